@@ -1,0 +1,84 @@
+# `make lab` opens the course, `make test` checks it; docs/install.md lists the rest.
+
+PYTHON ?= python3
+VENV ?= .venv
+COURSE ?= my-course
+JOBS ?= auto
+
+# CUDA 13.0 needs driver 580 and compute capability 7.5. Empty when there is no working driver.
+CARD_CUDA := $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null | \
+	LC_ALL=C awk -F', *' '$$1 + 0 > 0 { seen = 1; if ($$1 + 0 < 580 || $$2 + 0 < 7.5) old = 1 } \
+		END { if (seen) print (old ? "12.9" : "13.0") }')
+
+# An install leaves a file that names its choices, so that later commands need not repeat them.
+HELD := $(notdir $(wildcard $(VENV)/.gpulab-*))
+
+# Not `?=`: clusters often export CUDA and GPU with other meanings. Set them on make's command line.
+CUDA = $(if $(findstring 12.9,$(CARD_CUDA) $(HELD)),12.9,13.0)
+GPU = $(if $(CARD_CUDA)$(filter %-yes,$(HELD)),yes,no)
+
+EXTRAS_13.0_no = dev
+EXTRAS_13.0_yes = dev,gpu
+EXTRAS_12.9_no = dev,cu12
+EXTRAS_12.9_yes = dev,gpu-cu12
+EXTRAS := $(or $(EXTRAS_$(CUDA)_$(GPU)),$(error CUDA must be 13.0 or 12.9, and GPU must be yes or no))
+
+PINS = requirements/cuda-$(CUDA).txt
+INSTALLED = $(VENV)/.gpulab-$(CUDA)-$(GPU)
+RUN = $(VENV)/bin/python -m
+NBVAL = $(RUN) pytest --nbval-lax --nbval-current-env --nbval-cell-timeout=300 -n $(JOBS) --dist loadscope
+COMPILE_PINS = $(RUN) uv pip compile pyproject.toml --quiet --upgrade --universal --python-version 3.11 \
+	--no-annotate --custom-compile-command "make pins" --extra dev
+
+.PHONY: lab install doctor test lint types unit notebooks solved learner record pins
+
+lab: install
+	$(RUN) gpulab start "$(COURSE)"
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml $(PINS)
+	@test "$$(uname)" != Darwin || { echo "NVIDIA has no compilers for macOS: see docs/docker.md." >&2; exit 1; }
+	@test -z "$(filter-out .gpulab-$(CUDA)-%,$(HELD))" || { \
+		echo "$(VENV) holds another CUDA than $(CUDA). Delete it, or choose another folder with VENV=." >&2; exit 1; }
+	@$(RUN) pip --version >/dev/null 2>&1 || { \
+		$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+			echo "gpulab needs Python 3.11 or newer, and $(PYTHON) is $$($(PYTHON) -V 2>/dev/null || echo older or missing)." >&2; \
+			echo "Name a newer one, for example: make lab PYTHON=python3.12" >&2; exit 1; }; \
+		$(PYTHON) -m venv $(VENV); }
+	$(RUN) pip install --constraint $(PINS) --editable ".[$(EXTRAS)]"
+	@touch $@
+
+doctor: install
+	$(RUN) gpulab doctor
+
+test: lint types unit notebooks
+
+lint: install
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+
+types: install
+	$(RUN) mypy
+
+unit: install
+	$(RUN) pytest tests -n $(JOBS)
+
+notebooks: solved learner
+
+# Strict, because nbval only notices a failed check if it raises.
+solved: install
+	GPULAB_STRICT=1 $(NBVAL) notebooks
+
+learner: install
+	rm -rf build/learner
+	$(RUN) gpulab start build/learner --no-launch
+	env -u GPULAB_STRICT $(NBVAL) build/learner
+
+record: install
+	$(RUN) gpulab record $(NOTEBOOKS)
+
+pins: install
+	$(RUN) pip install --quiet uv
+	$(COMPILE_PINS) --extra gpu --output-file requirements/cuda-13.0.txt
+	$(COMPILE_PINS) --extra gpu-cu12 --output-file requirements/cuda-12.9.txt

@@ -1,0 +1,96 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+import zipfile
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_wheel_hands_out_its_own_lessons(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        shipped = set(wheel.namelist())
+    data = [*ROOT.glob("gpulab/**/*.cu"), *ROOT.glob("gpulab/notebook/recordings/*.json")]
+    assert {path.relative_to(ROOT).as_posix() for path in data} <= shipped
+    assert any(name.endswith("share/jupyter/lab/settings/overrides.d/gpulab.json") for name in shipped)
+
+    start = [sys.executable, "-m", "gpulab", "start", "--no-launch"]
+    subprocess.run(start, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}, check=True)
+    copies = sorted((tmp_path / "my-course").iterdir())
+    assert [path.name for path in copies] == sorted(path.name for path in ROOT.glob("notebooks/*.ipynb"))
+    assert not [path for path in copies if "BEGIN SOLUTION" in path.read_text(encoding="utf-8")]
+
+
+@pytest.mark.parametrize(("cuda", "extras"), [("13.0", ["gpu"]), ("12.9", ["cu12", "gpu-cu12"])])
+def test_the_pins_cover_the_requirements(cuda, extras):
+    text = (ROOT / "requirements" / f"cuda-{cuda}.txt").read_text()
+    assert not re.search(r"://|^-", text, re.MULTILINE)
+    pins = re.findall(r"^(\S+)==(\S+)", text, re.MULTILINE)
+    assert dict(pins)["cuda-toolkit"].startswith(cuda)
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    groups = [project["dependencies"], *(project["optional-dependencies"][name] for name in ["dev", *extras])]
+    for wanted in (Requirement(line) for group in groups for line in group if not line.startswith("gpulab")):
+        versions = [version for name, version in pins if name == canonicalize_name(wanted.name)]
+        assert versions and all(version in wanted.specifier for version in versions), f"{wanted}: make pins"
+
+
+@pytest.fixture
+def make(tmp_path):
+    """Runs `make install` for a new environment, with `smi` as what nvidia-smi prints."""
+    if shutil.which("make") is None:
+        pytest.skip("needs make")
+
+    def run(*arguments, smi=""):
+        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '{smi}'\n")
+        (tmp_path / "nvidia-smi").chmod(0o755)
+        command = ["make", "install", f"VENV={tmp_path}/venv", *arguments]
+        env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+        return subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("smi", "cuda", "extras"),
+    [
+        ("", "13.0", "dev"),
+        ("NVIDIA-SMI has failed because it could not communicate with the driver", "13.0", "dev"),
+        ("580.95.05, 9.0", "13.0", "dev,gpu"),
+        ("580.65.06, 7.5", "13.0", "dev,gpu"),
+        ("590.44.01, 12.0", "13.0", "dev,gpu"),
+        ("575.57.08, 8.6", "12.9", "dev,gpu-cu12"),
+        ("580.95.05, 6.1", "12.9", "dev,gpu-cu12"),
+        ("580.95.05, 8.9\n580.95.05, 7.0", "12.9", "dev,gpu-cu12"),
+    ],
+)
+def test_make_chooses_the_packages_for_the_card(make, smi, cuda, extras):
+    assert f'cuda-{cuda}.txt --editable ".[{extras}]"' in make("--dry-run", smi=smi).stdout
+
+
+def test_make_remembers_its_cuda_and_never_mixes_two(make, tmp_path):
+    (tmp_path / "venv").mkdir()
+    (tmp_path / "venv" / ".gpulab-12.9-no").touch()
+    assert '".[dev,gpu-cu12]"' in make("--dry-run", smi="580.95.05, 9.0").stdout
+    assert "holds another CUDA than 13.0" in make("CUDA=13.0").stderr
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [("PYTHON=false", "needs Python 3.11 or newer"), ("CUDA=11.8", "CUDA must be 13.0 or 12.9")],
+)
+def test_make_names_what_it_cannot_use(make, tmp_path, argument, message):
+    done = make(argument)
+    assert done.returncode != 0
+    assert message in done.stderr
+    assert not (tmp_path / "venv").exists()
