@@ -1,0 +1,3 @@
+from gpulab.cli import app
+
+app(prog_name="gpulab")

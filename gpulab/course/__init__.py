@@ -1,0 +1,1 @@
+"""The lessons as files: where they are, the learner's copy, and their recordings."""
