@@ -1,0 +1,36 @@
+# 13.0, or 12.9 for drivers under 580 and cards under compute capability 7.5.
+ARG CUDA=13.0
+
+FROM nvidia/cuda:13.0.2-devel-ubuntu24.04 AS cuda-13.0
+FROM nvidia/cuda:12.9.1-devel-ubuntu24.04 AS cuda-12.9
+
+# The name is one of the stages above, and has no tag.
+# hadolint ignore=DL3006
+FROM cuda-${CUDA}
+ARG CUDA
+
+# Ubuntu withdraws a package's old versions, so a pinned one would soon stop the build.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends make python3 python3-venv \
+    && rm -rf /var/lib/apt/lists/*
+
+# The base image's own user holds uid 1000, which is also the first user of most hosts.
+RUN userdel --remove ubuntu \
+    && useradd --create-home --uid 1000 --shell /bin/bash learner \
+    && install -d -o learner -g learner /opt/gpulab /home/learner/course
+USER 1000
+ENV PATH=/opt/gpulab/.venv/bin:$PATH SHELL=/bin/bash PIP_NO_CACHE_DIR=1
+
+# The packages first, so that a change to a lesson does not download them again.
+WORKDIR /opt/gpulab
+COPY --chown=learner:learner requirements requirements
+RUN python3 -m venv .venv \
+    && .venv/bin/pip install --requirement "requirements/cuda-${CUDA}.txt"
+
+COPY --chown=learner:learner . .
+RUN make install CUDA="${CUDA}" GPU=yes
+
+WORKDIR /home/learner/course
+EXPOSE 8888
+CMD ["gpulab", "start", ".", "--", "--ip=0.0.0.0", "--no-browser"]
