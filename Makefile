@@ -43,7 +43,7 @@ $(INSTALLED): pyproject.toml $(PINS)
 		echo "$(VENV) holds another CUDA than $(CUDA). Delete it, or choose another folder with VENV=." >&2; exit 1; }
 	@$(RUN) pip --version >/dev/null 2>&1 || { \
 		$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
-			echo "gpulab needs Python 3.11 or newer, and $(PYTHON) is $$($(PYTHON) -V 2>/dev/null || echo older or missing)." >&2; \
+			echo "gpulab needs Python 3.11 or newer, and $(PYTHON) is older or missing." >&2; \
 			echo "Name a newer one, for example: make lab PYTHON=python3.12" >&2; exit 1; }; \
 		$(PYTHON) -m venv $(VENV); }
 	$(RUN) pip install --constraint $(PINS) --editable ".[$(EXTRAS)]"
