@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import nbformat
@@ -73,6 +74,10 @@ def test_start_serves_the_real_lessons_behind_a_token(tmp_path):
         spare.bind(("127.0.0.1", 0))
         port = spare.getsockname()[1]
 
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
     def get(path, **headers):
         connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
         connection.request("GET", path, headers=headers)
@@ -85,6 +90,8 @@ def test_start_serves_the_real_lessons_behind_a_token(tmp_path):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | private) as lab:
         try:
             token = next(found[1] for line in lab.stderr if (found := re.search(r"token=(\w+)", line)))
+            while lab.poll() is None and not listening():  # it prints the link before it listens
+                time.sleep(0.1)
             listing = json.load(get("/api/contents", Authorization=f"token {token}"))
             assert sorted(item["name"] for item in listing["content"]) == names
             assert get("/").headers["Location"].startswith(f"/lab/tree/{names[0]}")
