@@ -1,0 +1,22 @@
+"""The PTX simulator: PTX in; results, findings, counters and accesses out. Internal to gpulab."""
+
+from .findings import Finding, SimulatorError, Site
+from .geometry import Geometry
+from .launch import MAX_THREADS, Run, simulate
+from .memory import Access, Argument, Label, mark_unwritten
+from .program import Program
+
+__all__ = [
+    "MAX_THREADS",
+    "Access",
+    "Argument",
+    "Finding",
+    "Geometry",
+    "Label",
+    "Program",
+    "Run",
+    "SimulatorError",
+    "Site",
+    "mark_unwritten",
+    "simulate",
+]

@@ -1,0 +1,48 @@
+"""Findings of the kind `slow`, read from a finished launch."""
+
+from collections.abc import Iterator
+
+from .counters import SECTOR
+from .findings import Site
+from .flow import written_and_read
+from .machine import Run
+from .program import Program, flops_of
+
+ENOUGH_REQUESTS = 4  # fewer say little about a kernel
+
+
+def advice(program: Program, run: Run, has_float64_array: bool) -> Iterator[tuple[Site, str]]:
+    for site, tally in run.counters.items():
+        for way in ("load", "store"):
+            requests, sectors = tally[f"global_{way}_requests"], tally[f"global_{way}_sectors"]
+            needed = tally[f"global_{way}_bytes"] / SECTOR
+            if requests >= ENOUGH_REQUESTS and sectors >= max(3 * needed, 8 * requests):
+                yield (
+                    site,
+                    f"A warp's {way} here touches {sectors / requests:.0f} sectors of global memory where "
+                    f"{needed / requests:.0f} would do. Neighbouring threads use addresses far apart: "
+                    "let x run along a row.",
+                )
+            requests, conflicts = tally[f"shared_{way}_requests"], tally[f"shared_{way}_conflicts"]
+            if requests >= ENOUGH_REQUESTS and conflicts >= requests:
+                yield (
+                    site,
+                    f"Bank conflicts make {requests:,} shared {way}s here wait for {conflicts:,} extra passes. "
+                    "Lanes of a warp use different words of one bank: pad the rows, or let neighbours use "
+                    "neighbouring words.",
+                )
+    if not has_float64_array:
+        for site in _promotions(program):
+            if site in run.counters and run.counters[site]["float64_flops"]:
+                yield (
+                    site,
+                    "This line computes in float64, though no array is float64; most cards are up to 64 times "
+                    "slower at that. A literal such as 0.0, or a Python float argument, is float64: "
+                    "write float32(0.0) in Python, 0.0f in C++.",
+                )
+
+
+def _promotions(program: Program) -> dict[Site, None]:
+    """Lines that compute on a widened float32. The float64 inside sinf and printf is not of that sort."""
+    widened = {i.operands[0] for i in program.code if i.op == "cvt" and i.modifiers[-2:] == ("f64", "f32")}
+    return {i.site: None for i in program.code if flops_of(i) and widened.intersection(written_and_read(i)[1])}

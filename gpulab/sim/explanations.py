@@ -1,0 +1,97 @@
+"""The sentences of findings: what happened, then its likely cause."""
+
+from .findings import Site
+from .geometry import WARP, Geometry
+from .memory import Region
+
+VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates", "swap": "atomically updates"}
+
+
+def _sentence(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
+def out_of_bounds(who: str, kind: str, region: Region | None, offset: int, width: int, dynamic: bool) -> str:
+    if region is None:
+        return _sentence(f"{who} {VERBS[kind]} an address in no array. A pointer is null, unset or far off.")
+    label = region.label
+    what = _sentence(f"{who} {VERBS[kind]} {label.element(offset, width)}")
+    if dynamic:
+        return (
+            f"{what}, but the launch gave it {region.size} bytes. Dynamic shared memory is sized by the launch, "
+            "in bytes: kernel[grid, block, 0, shared_bytes]."
+        )
+    count = region.size // (label.itemsize or width)
+    size = f"shape {label.shape}" if len(label.shape) > 1 else f"{count} element{'s' * (count != 1)}"
+    if 0 <= offset < region.size:
+        return f"{what} and on, {width} bytes in all, but {label.name} has {size}. A wide access runs off the end."
+    if offset < 0:
+        cause = "The index is negative: the first threads probably need a guard."
+    elif region.space == "global":
+        cause = "A guard is probably missing, or compares with the wrong size."
+    else:
+        cause = "The array is probably too small for the block, or this index is meant for another array."
+    return f"{what}, but {label.name} has {size}. {cause}"
+
+
+def misaligned(who: str, kind: str, region: Region, offset: int, width: int) -> str:
+    return _sentence(
+        f"{who} {VERBS[kind]} {width} bytes at once from {region.label.element(offset, min(width, 4))}, whose "
+        f"address is {(region.start + offset) % width} past a multiple of {width}. A pointer was probably cast "
+        "to a wider type at an offset, or in a row, that is not a multiple of that type's size."
+    )
+
+
+Side = tuple[int, int, str, Site]  # block, thread, kind of access, line
+
+
+def race(geometry: Geometry, element: str, space: str, first: Side, second: Side) -> str:
+    if first[0] != second[0]:
+        cause = "No barrier orders different blocks: give each element one owner, or use an atomic or two launches."
+    elif first[2] == second[2] == "write" and first[3] == second[3]:
+        cause = "Several threads share one index: give each its own element, or use an atomic."
+    elif first[3] == second[3]:
+        cause = "One line both reads and writes what other threads use: it needs an atomic, or a barrier mid-way."
+    elif first[2] == "read":
+        cause = "A barrier is probably missing after the read, so a fast thread overwrites what a slow one needs."
+    elif second[2] == "read":
+        cause = "A barrier is probably missing after the write, so a fast thread reads before a slow one has written."
+    else:
+        cause = "A barrier is probably missing between the two, or the threads were meant to use different elements."
+    if space == "shared" and first[1] // WARP == second[1] // WARP and first[3] != second[3]:
+        cause = cause[:-1] + " (lanes of one warp need one too)."
+    return _sentence(
+        f"{geometry.name(*first[:2])} {VERBS[first[2]]} {element} on {first[3]}, and {geometry.name(*second[:2])} "
+        f"{VERBS[second[2]]} it on {second[3]}, with no barrier between them. {cause}"
+    )
+
+
+def unwritten_cause(space: str, after_exits: bool) -> str:
+    if space == "global":
+        return "An array from gpulab.empty holds garbage until it is written: write it first, or use gpulab.zeros."
+    if space == "local":
+        return "Local arrays and variables start as garbage: give every element a value first."
+    if after_exits:
+        return (
+            "Some threads of this block had already exited, so their part was never filled: "
+            "keep them until the last barrier, and guard only their loads and stores."
+        )
+    return "Shared memory starts as garbage: fill every element that is read, with 0 where the data has run out."
+
+
+def unwritten_read(who: str, kind: str, element: str, cause: str) -> str:
+    return _sentence(f"{who} {VERBS[kind]} {element}, which nothing has written. {cause}")
+
+
+def unset_variable(who: str, use: str) -> str:
+    return _sentence(
+        f"{who} {use} a value that comes from a variable that was never set. "
+        "A declaration such as `float sum;` leaves garbage: give it a first value."
+    )
+
+
+def absent_lane(who: str) -> str:
+    return _sentence(
+        f"{who} shuffles a value from a lane that has exited or is not in the mask, and so gets garbage. "
+        "Keep the whole warp running until after the shuffle, with a neutral value in the idle lanes."
+    )

@@ -1,0 +1,54 @@
+"""What the simulator reports, and where in the source it happened."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Site(NamedTuple):
+    """A line of the user's source."""
+
+    line: int | None = None
+    text: str = ""
+    file: str = ""
+
+    def __str__(self) -> str:
+        return f"line {self.line}" if self.line else "an unknown line"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One reason why a kernel is wrong or slow."""
+
+    kind: str
+    line: int | None
+    message: str
+    source: str = ""
+    kernel: str = ""
+
+    def __str__(self) -> str:
+        place = (f" in {self.kernel}" if self.kernel else "") + (f", line {self.line}" if self.line else "")
+        quote = f"\n    {self.source.strip()}" if self.source else ""
+        return f"{self.kind}{place}:{quote}\n{self.message}"
+
+    def _repr_pretty_(self, printer: "object", cycle: bool) -> None:
+        printer.text(str(self))  # type: ignore[attr-defined]
+
+
+class Fatal(Exception):
+    """A fault that ends the launch."""
+
+    def __init__(self, kind: str, site: Site, message: str) -> None:
+        super().__init__(message)
+        self.kind, self.site, self.message = kind, site, message
+
+
+class SimulatorError(RuntimeError):
+    """The simulator cannot run this kernel, and will not guess."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [f"SimulatorError: {self}"]
+
+
+def unsupported(what: str, site: Site) -> SimulatorError:
+    quote = f"\n    {site.text.strip()}" if site.text else ""
+    return SimulatorError(f"The simulator cannot run {what}, on {site}.{quote}")

@@ -1,0 +1,39 @@
+"""The shape of a launch, and the names of its threads."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+WARP = 32
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """`grid` and `block` are (x, y, z). Blocks, and threads in a block, are numbered with x fastest."""
+
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    shared_bytes: int = 0
+
+    @cached_property
+    def blocks(self) -> int:
+        return math.prod(self.grid)
+
+    @cached_property
+    def threads(self) -> int:
+        return math.prod(self.block)
+
+    @cached_property
+    def lanes(self) -> int:
+        """Threads a block, rounded up to whole warps."""
+        return -(-self.threads // WARP) * WARP
+
+    def name(self, block: int, thread: int) -> str:
+        return f"thread {self._index(thread, self.block)} of block {self._index(block, self.grid)}"
+
+    def _index(self, number: int, extent: tuple[int, ...]) -> str:
+        axes = max([1] + [axis + 1 for axis in range(3) if self.grid[axis] * self.block[axis] > 1])
+        index = [str(i) for i in np.unravel_index(number, extent, order="F")[:axes]]
+        return index[0] if axes == 1 else f"({', '.join(index)})"

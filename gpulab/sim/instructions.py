@@ -1,0 +1,314 @@
+"""Each instruction as a step: a function that applies it to the machine's active lanes."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import printf, warps
+from .arithmetic import PRED, U32, computation
+from .counters import runs
+from .findings import SimulatorError, Site, unsupported
+from .floats import Array
+from .geometry import WARP
+from .hazards import SITE_BITS
+from .machine import Machine, Request
+from .parser import TYPES, Address, Instruction, Register
+from .threads import Reader, Threads, reader
+
+Step = Callable[[Machine], None]
+SPACES = {"global": "global", "shared": "shared", "local": "local", "const": "const", "param": None}
+# Hints about caches and ordering, which change no value here.
+HINTS = {"volatile", "relaxed", "acquire", "release", "acq_rel", "weak", "cta", "gpu", "sys"}
+HINTS |= {"nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "noftz"}
+ATOMICS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "min": min,
+    "max": max,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "exch": lambda old, new: new,
+    "cas": lambda old, expected, new: new if old == expected else old,
+    "inc": lambda old, limit: 0 if old >= limit else old + 1,
+    "dec": lambda old, limit: limit if old == 0 or old > limit else old - 1,
+}
+MAX_PRINTED = 10_000
+
+
+def _each(operand: Any) -> tuple[Any, ...]:
+    return operand if isinstance(operand, tuple) else (operand,)
+
+
+def _writer(operand: Any, dtype: np.dtype) -> Callable[[Threads, Array, Array | None, Array | None], None]:
+    if operand == "_":
+        return lambda threads, value, lanes, poison: None
+    if not isinstance(operand, Register) or operand.dtype.itemsize < dtype.itemsize:
+        raise ValueError(f"cannot write to {operand}")
+    return lambda threads, value, lanes, poison: threads.write(operand, value, lanes, poison)
+
+
+def _spread(op: str, values: list[Array], poisons: list[Array | None]) -> Array | None:
+    """A result is poisoned where a poisoned operand had a say in it."""
+    if all(poison is None for poison in poisons):
+        return None
+    tags: list[Any] = [0 if poison is None else poison for poison in poisons]
+    if op == "selp":
+        tags = [tags[2], np.where(values[2], tags[0], tags[1])]
+    elif op in ("and", "or"):
+        decides = [(value if op == "and" else ~value) == 0 for value in values]
+        tags = [np.where(decides[1 - i] & (tags[1 - i] == 0), 0, tags[i]) for i in (0, 1)]
+    result = tags[0]
+    for tag in tags[1:]:
+        result = np.where(result, result, tag)
+    return result if np.any(result) else None
+
+
+class Decoder:
+    """A method named after an opcode decodes it. `_compute` takes the rest."""
+
+    def __init__(self, addresses: dict[str, int]) -> None:
+        self.addresses = addresses
+        self.sites: dict[Site, int] = {}
+
+    def decode(self, instruction: Instruction) -> Step:
+        try:
+            return getattr(self, "op_" + instruction.op.strip("_"), self._compute)(instruction)
+        except (LookupError, ValueError, TypeError, AttributeError):
+            names = " ".join(o for o in instruction.operands if isinstance(o, str) and o.startswith("%"))
+            what = "a grid-wide barrier" if "%envreg" in names else f"`{instruction.name} {names}".strip() + "`"
+            raise unsupported(what, instruction.site) from None
+
+    def reader(self, operand: Any, dtype: np.dtype) -> Reader:
+        return reader(operand, dtype, self.addresses)
+
+    def checked_reader(self, operand: Any, dtype: np.dtype, site: Site, use: str) -> Callable[[Machine], Array]:
+        """For an operand that must not be garbage."""
+        read = self.reader(operand, dtype)
+
+        def checked(machine: Machine) -> Array:
+            threads = machine.threads
+            if threads.poison and (poison := threads.poison_of(operand, threads.active)) is not None:
+                machine.use_of_poison(poison, threads.lanes, site, use)
+            return read(threads, threads.active)
+
+        return checked
+
+    def _compute(self, instruction: Instruction) -> Step:
+        function, results, operands, _ = computation(instruction)
+        readers = [self.reader(*operand) for operand in operands]
+        writers = [_writer(*result) for result in results]
+
+        def step(machine: Machine) -> None:
+            threads = machine.threads
+            lanes, poison = threads.computing, None
+            values = [read(threads, lanes) for read in readers]
+            if threads.poison:
+                poison = _spread(instruction.op, values, [threads.poison_of(o, lanes) for o, _ in operands])
+            for write, value in zip(writers, _each(function(*values)), strict=True):
+                write(threads, value, lanes, poison)
+
+        return step
+
+    # Memory
+
+    def _request(self, instruction: Instruction, kind: str, own_words: set[str]) -> Request:
+        words = [m for m in instruction.modifiers if m not in HINTS | own_words and "::" not in m]
+        dtype = TYPES[words.pop()]
+        count = int(words.pop()[1:]) if words and words[-1] in ("v2", "v4") else 1
+        space = SPACES[words.pop()] if words else None
+        if words or dtype == PRED:
+            raise ValueError(words)
+        used = tuple(i for i in range(count) if instruction.used_bytes >> i * dtype.itemsize & 2**dtype.itemsize - 1)
+        number = self.sites.setdefault(instruction.site, len(self.sites))
+        if number >> SITE_BITS:
+            raise unsupported(f"more than {2**SITE_BITS:,} source lines that use memory", instruction.site)
+        return Request(kind, space, dtype, count, used or (0,), instruction.site, number)
+
+    def _address(self, address: Address, site: Site) -> Callable[[Machine], Array]:
+        base, offset = address.base, np.int64(address.offset)
+        if isinstance(base, Register) and base.dtype.itemsize == 4:
+            narrow = self.checked_reader(base, U32, site, "indexes with")
+            return lambda machine: narrow(machine) + offset
+        wide = self.checked_reader(base, TYPES["s64"], site, "indexes with")
+        return (lambda machine: wide(machine) + offset) if offset else wide
+
+    def op_ld(self, instruction: Instruction) -> Step:
+        request = self._request(instruction, "read", set())
+        results, source = instruction.operands
+        address = self._address(source, instruction.site)
+        writers = [_writer(r, request.dtype) for r, _ in zip(_each(results), range(request.length), strict=True)]
+
+        def step(machine: Machine) -> None:
+            for write, (value, poison) in zip(writers, machine.load(request, address(machine)), strict=True):
+                write(machine.threads, value, machine.threads.active, poison)
+
+        return step
+
+    op_ldu = op_ld
+
+    def op_st(self, instruction: Instruction) -> Step:
+        request = self._request(instruction, "write", set())
+        destination, values = instruction.operands
+        address = self._address(destination, instruction.site)
+        vector = [(v, self.reader(v, request.dtype)) for v, _ in zip(_each(values), range(request.length), strict=True)]
+
+        def step(machine: Machine) -> None:
+            threads, lanes = machine.threads, machine.threads.active
+            stored = [(read(threads, lanes), threads.poison_of(value, lanes)) for value, read in vector]
+            machine.store(request, address(machine), stored)
+
+        return step
+
+    def op_atom(self, instruction: Instruction) -> Step:
+        [name] = ATOMICS.keys() & instruction.modifiers
+        request = self._request(instruction, "swap" if name == "cas" else "atomic", {name})
+        result = instruction.operands[0] if instruction.op == "atom" else "_"
+        target, *operands = instruction.operands[instruction.op == "atom" :]
+        if len(operands) != 1 + (name == "cas"):
+            raise ValueError(operands)
+        address, write = self._address(target, instruction.site), _writer(result, request.dtype)
+        readers = [self.checked_reader(o, request.dtype, instruction.site, "stores") for o in operands]
+
+        def step(machine: Machine) -> None:
+            found = machine.atomic(request, address(machine), ATOMICS[name], [read(machine) for read in readers])
+            write(machine.threads, found, machine.threads.active, None)
+
+        return step
+
+    op_red = op_atom
+
+    def op_membar(self, instruction: Instruction) -> Step:
+        def step(machine: Machine) -> None:
+            if "cta" not in instruction.modifiers:
+                machine.ordering.fenced[machine.threads.lanes] = True
+
+        return step
+
+    op_fence = op_membar
+
+    def op_prefetch(self, instruction: Instruction) -> Step:
+        return lambda machine: None  # it changes timing alone
+
+    op_nanosleep = op_prefetch
+
+    # Threads together. The scheduler has already waited for them.
+
+    def op_bar(self, instruction: Instruction) -> Step:
+        words = [m for m in instruction.modifiers if m not in ("cta", "aligned")]
+        if words == ["warp", "sync"]:
+            return lambda machine: None  # the scheduler orders it, since two of these may match each other
+        if words == ["sync"] and instruction.operands == (0,):
+            return lambda machine: self._pass_barrier(machine, instruction.site)
+        result, number, condition = instruction.operands
+        if words[0] != "red" or number != 0:
+            raise ValueError(words)
+        read, write = self.reader(condition, PRED), _writer(result, TYPES[words[2]])
+        finish = {
+            "popc": lambda true, total: true.astype(np.uint32),
+            "and": lambda true, total: true == total,
+            "or": lambda true, total: true > 0,
+        }[words[1]]
+
+        def step(machine: Machine) -> None:
+            threads = machine.threads
+            blocks = threads.local_block[threads.lanes]
+            true = np.bincount(blocks, np.broadcast_to(read(threads, threads.active), blocks.shape))
+            write(threads, finish(true, np.bincount(blocks))[blocks], threads.active, None)
+            self._pass_barrier(machine, instruction.site)
+
+        return step
+
+    op_barrier = op_bar
+
+    @staticmethod
+    def _pass_barrier(machine: Machine, site: Site) -> None:
+        machine.block_barrier()
+        machine.run.counters[site]["barriers"] += runs(machine.threads.local_block[machine.threads.lanes])
+
+    def op_activemask(self, instruction: Instruction) -> Step:
+        write = _writer(instruction.operands[0], U32)
+
+        def step(machine: Machine) -> None:
+            threads = machine.threads
+            write(threads, warps.lane_bits(threads.lanes, threads.size)[threads.lanes // WARP], threads.active, None)
+
+        return step
+
+    def op_shfl(self, instruction: Instruction) -> Step:
+        [mode] = {"up", "down", "bfly", "idx"} & set(instruction.modifiers)
+        results, value, *controls = instruction.operands
+        read = self.reader(value, U32)
+        read_amount, read_control, read_mask = (self.reader(operand, U32) for operand in controls)
+        write, write_inside = (_writer(r, t) for r, t in zip((*_each(results), "_"), (U32, PRED), strict=False))
+
+        def step(machine: Machine) -> None:
+            threads, lanes, active = machine.threads, machine.threads.lanes, machine.threads.active
+            source, inside = warps.shuffle_sources(
+                mode, lanes, read_amount(threads, active), read_control(threads, active)
+            )
+            members = warps.lane_bits(lanes, threads.size)[lanes // WARP] & read_mask(threads, active)
+            absent = members >> source % WARP & 1 == 0
+            poison = threads.poison_of(value, source)
+            if absent.any():
+                tags = machine.new_poison(instruction.site, lanes, None)
+                poison = np.where(absent, tags, 0 if poison is None else poison)
+            write(threads, read(threads, source), active, poison)
+            write_inside(threads, inside, active, None)
+            machine.run.counters[instruction.site]["shuffles"] += runs(lanes // WARP)
+
+        return step
+
+    def op_vote(self, instruction: Instruction) -> Step:
+        mode, kind = (m for m in instruction.modifiers if m != "sync")
+        function = warps.COLLECTIVES[f"{instruction.op}.{mode}"]
+        results, value, mask = instruction.operands
+        dtype = PRED if instruction.op == "vote" else TYPES[kind]
+        read, read_mask = (self.checked_reader(value, dtype, instruction.site, "shares"), self.reader(mask, U32))
+        writers = [_writer(result, PRED) for result in _each(results)]
+
+        def step(machine: Machine) -> None:
+            threads = machine.threads
+            own = np.broadcast_to(read(machine), threads.lanes.shape)
+            peers = warps.peers(threads.lanes, read_mask(threads, threads.active), own, threads.size)
+            for write, result in zip(writers, _each(function(*peers, own)), strict=False):
+                write(threads, result, threads.active, None)
+
+        return step
+
+    op_match = op_redux = op_vote
+
+    # Calls into the driver
+
+    def _argument(self, machine: Machine, name: str, lane: int, site: Site) -> int:
+        return int(machine.bytes_at(self.addresses[name], lane, site)[:8].view(np.int64)[0])
+
+    def op_vprintf(self, instruction: Instruction) -> Step:
+        (results, template, values), site = instruction.operands, instruction.site
+        status = [self.op_st(Instruction("st", ("b32",), (Address(r, 0), 0), site=site)) for r in results]
+
+        def step(machine: Machine) -> None:
+            output = machine.run.output
+            for lane in machine.threads.lanes[: MAX_PRINTED + 1 - len(output)]:
+
+                def string_at(address: int, lane: int = lane) -> str:
+                    return printf.c_string(machine.bytes_at(address, lane, site))
+
+                packed = self._argument(machine, values, lane, site)
+                arguments = machine.bytes_at(packed, lane, site) if packed else np.zeros(0, np.uint8)
+                text = printf.render(string_at(self._argument(machine, template, lane, site)), arguments, string_at)
+                output.append(text if len(output) < MAX_PRINTED else f"(cut after {MAX_PRINTED:,} prints)\n")
+            for store in status:
+                store(machine)
+
+        return step
+
+    def op_trap(self, instruction: Instruction) -> Step:
+        def step(machine: Machine) -> None:
+            who, site = machine.threads.name(machine.threads.lanes[0]), instruction.site
+            raise SimulatorError(f"An assertion or trap stopped {who} on {site}.\n    {site.text.strip()}")
+
+        return step
+
+    op_assertfail = op_trap
