@@ -1,0 +1,34 @@
+"""A CUDA course that runs with a GPU and without one. docs/reference.md describes every public name."""
+
+from ._arrays import empty, to_device, zeros
+from ._compare import compare
+from ._device import device
+from ._errors import CompileError, KernelError
+from ._kernel import kernel
+from ._measure import benchmark
+from ._trace import trace
+from .exercises import check, hint
+from .kernels import METHODS, matmul, source
+from .notebook import register as _register
+from .sim import SimulatorError
+
+__all__ = [
+    "METHODS",
+    "CompileError",
+    "KernelError",
+    "SimulatorError",
+    "benchmark",
+    "check",
+    "compare",
+    "device",
+    "empty",
+    "hint",
+    "kernel",
+    "matmul",
+    "source",
+    "to_device",
+    "trace",
+    "zeros",
+]
+
+_register()

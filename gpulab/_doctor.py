@@ -116,9 +116,7 @@ def _card(card: Card | None, install: str) -> Check:
         return Check("note", "Card", "none found")
     if card and card.needs_cuda_12:
         install = f"It needs the CUDA 12.9 packages, in an environment that never held 13.0. {install}"
-    return Check(
-        "warn", "Card", f"{listed or 'found'}, but unusable: {reason or 'CUDA cannot see it'}", install
-    )
+    return Check("warn", "Card", f"{listed or 'found'}, but unusable: {reason or 'CUDA cannot see it'}", install)
 
 
 def _nvrtc() -> str:

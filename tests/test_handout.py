@@ -13,9 +13,7 @@ STUB = "def f():\n    # YOUR CODE HERE\n    raise NotImplementedError()"
 
 
 def write_lesson(path, source=SOLVED):
-    cell = v4.new_code_cell(
-        source, id="answer", execution_count=3, outputs=[v4.new_output("stream", text="42")]
-    )
+    cell = v4.new_code_cell(source, id="answer", execution_count=3, outputs=[v4.new_output("stream", text="42")])
     cell.metadata = {"tags": ["exercise"], "execution": {"iopub.status.idle": "2026-01-01T00:00:00Z"}}
     notebook = v4.new_notebook(cells=[v4.new_markdown_cell("# A 16×16 tile", id="title"), cell])
     notebook.metadata = {"gpulab": {"version": 1, "card": "H200"}, "language_info": {"name": "python"}}

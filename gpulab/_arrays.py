@@ -1,0 +1,190 @@
+"""Arrays in device memory: CuPy's on a GPU, and a small stand-in on the simulator."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from ._device import device
+from ._errors import NeedsGpu, Refused
+from ._events import note
+from .sim import mark_unwritten
+
+MAX_SIMULATED_BYTES = 2**30
+
+
+class _NeedsGpuAttribute(NeedsGpu, AttributeError):
+    pass
+
+
+class SimArray:
+    """An array in the simulator's device memory. As on a GPU, the host sees its values only through a copy."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self._values = values
+        self.shape, self.dtype, self.ndim = values.shape, values.dtype, values.ndim
+        self.size, self.itemsize, self.nbytes = values.size, values.itemsize, values.nbytes
+
+    def get(self) -> np.ndarray:
+        note("bytes_to_host", self.nbytes)
+        return self._values.copy()
+
+    def set(self, values: np.ndarray) -> None:
+        if not isinstance(values, np.ndarray) or values.dtype != self.dtype:
+            given = getattr(values, "dtype", None) if isinstance(values, np.ndarray) else type(values).__name__
+            raise TypeError(f"set() takes a NumPy array of {self.dtype}, not {given}.")
+        if values.shape != self.shape:
+            raise ValueError(f"set() takes an array of shape {self.shape}, not {values.shape}.")
+        note("bytes_to_device", self.nbytes)
+        self._values[...] = values
+
+    def fill(self, value: Any) -> None:
+        self._values.fill(value)
+
+    def reshape(self, *shape: Any) -> "SimArray":
+        return SimArray(self._values.reshape(*shape))
+
+    def ravel(self) -> "SimArray":
+        return self.reshape(-1)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __getitem__(self, index: Any) -> "SimArray":
+        parts = index if isinstance(index, tuple) else (index,)
+        if all(isinstance(part, int | np.integer | slice) or part is ... for part in parts):
+            view = self._values[parts if ... in parts else (*parts, ...)]
+            if view.flags.c_contiguous:
+                return SimArray(view)
+        raise NeedsGpu("A slice that is not contiguous needs a GPU. Slice on the host, then use gpulab.to_device.")
+
+    def __repr__(self) -> str:
+        return f"<device array {self.shape} of {self.dtype}: .get() copies it to the host>"
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("NumPy cannot see device memory. Copy the array to the host with .get() first.")
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise _NeedsGpuAttribute(
+            f".{name} needs a GPU. The simulator's arrays offer shape, dtype, size, get, set, fill, reshape "
+            "and contiguous slices."
+        )
+
+    def _compute(self, *args: Any) -> NoReturn:
+        raise NeedsGpu("Computing with a device array needs a GPU. Launch a kernel, or use .get() and .set().")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _compute
+    __floordiv__ = __mod__ = __pow__ = __matmul__ = __rmatmul__ = __neg__ = __abs__ = __setitem__ = _compute
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = __float__ = __int__ = __bool__ = _compute
+    __hash__ = object.__hash__
+
+
+def is_cupy(value: Any) -> bool:
+    return "cupy" in sys.modules and isinstance(value, sys.modules["cupy"].ndarray)
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray | SimArray) or is_cupy(value)
+
+
+def to_host(value: Any) -> np.ndarray:
+    return value.get() if isinstance(value, SimArray) or is_cupy(value) else np.asarray(value)
+
+
+def _allocate(shape: Any, dtype: DTypeLike) -> Any:
+    if np.dtype(dtype).kind not in "biufcV" or not np.dtype(dtype).isnative:
+        raise TypeError(f"A device array holds numbers in the machine's byte order, not {np.dtype(dtype)}.")
+    if device().is_gpu:
+        import cupy
+
+        return cupy.empty(shape, dtype)
+    if np.broadcast_to(np.empty((), dtype), shape).nbytes > MAX_SIMULATED_BYTES:
+        raise NeedsGpu(f"An array of shape {shape} is too large to simulate: the limit is 1 GiB.")
+    return SimArray(np.empty(shape, dtype))
+
+
+def empty(shape: Any, dtype: DTypeLike = np.float32) -> Any:
+    """A device array that nothing has written. It holds a recognisable garbage: NaN, for floats."""
+    array = _allocate(shape, dtype)
+    mark_unwritten(array._values if isinstance(array, SimArray) else array)
+    return array
+
+
+def zeros(shape: Any, dtype: DTypeLike = np.float32) -> Any:
+    """A device array of zeros."""
+    array = _allocate(shape, dtype)
+    array.fill(0)
+    return array
+
+
+def to_device(values: ArrayLike) -> Any:
+    """A contiguous copy of `values` in device memory."""
+    host = to_host(values)
+    array = _allocate(host.shape, host.dtype)
+    array.set(np.asarray(host, order="C"))
+    return array
+
+
+def overlap(a: Any, b: Any) -> bool:
+    a, b = (x._values if isinstance(x, SimArray) else x for x in (a, b))
+    if is_cupy(a) and is_cupy(b):
+        return bool(a.data.ptr < b.data.ptr + b.nbytes and b.data.ptr < a.data.ptr + a.nbytes)
+    return not is_cupy(a) and not is_cupy(b) and np.shares_memory(a, b)
+
+
+@contextmanager
+def staged(arrays: Mapping[str, Any], on_gpu: bool, read_only: set[str]) -> Iterator[dict[str, Any]]:
+    """The arrays as the chosen side needs them (CuPy's, or NumPy's for the simulator), copied in and back."""
+    placed: dict[str, Any] = {}
+    copies: dict[Any, tuple[Any, Any]] = {}  # the caller's array, and the copy that stands for it
+    written = set()
+    key: Any
+    for name, array in arrays.items():
+        if is_cupy(array) and not array.flags.c_contiguous:
+            raise Refused("argument", f"{name} is not contiguous. Pass cupy.ascontiguousarray({name}) instead.")
+        if (is_cupy(array) and on_gpu) or (isinstance(array, SimArray) and not on_gpu):
+            placed[name] = array if on_gpu else array._values
+            continue
+        if is_cupy(array):
+            key, placed[name] = _view_of_host_copy(array, copies)
+        else:
+            array = array._values if isinstance(array, SimArray) else array
+            key = (array.ctypes.data, array.shape, array.strides, array.dtype)
+            if key not in copies:
+                if any(overlap(array, other) for other, _ in copies.values()):
+                    raise Refused(
+                        "argument",
+                        f"{name} overlaps another NumPy argument, and each is copied on its own. "
+                        "Use gpulab.to_device once, and pass slices of the result.",
+                    )
+                copies[key] = array, _copy_in(array, on_gpu)
+            placed[name] = copies[key][1]
+        if name not in read_only:
+            written.add(key)
+    yield placed
+    for original, copy in (copies[key] for key in written):
+        if is_cupy(original):
+            original.set(copy)
+        elif original.flags.writeable:
+            note("bytes_to_host", original.nbytes)
+            original[...] = to_host(copy)
+
+
+def _copy_in(array: np.ndarray, on_gpu: bool) -> Any:
+    if on_gpu:
+        return to_device(array)
+    if array.nbytes > MAX_SIMULATED_BYTES:
+        raise Refused("launch", f"An array of shape {array.shape} is too large to simulate: the limit is 1 GiB.")
+    note("bytes_to_device", array.nbytes)
+    return np.array(array, order="C")
+
+
+def _view_of_host_copy(array: Any, copies: dict[Any, tuple[Any, Any]]) -> tuple[int, np.ndarray]:
+    """Slices of one CuPy array must stay slices of one array, or races between them would be lost."""
+    whole = array.base if array.base is not None and array.base.flags.c_contiguous else array
+    if id(whole) not in copies:
+        copies[id(whole)] = whole, _copy_in(whole.get(), on_gpu=False)
+    return id(whole), np.ndarray(array.shape, array.dtype, copies[id(whole)][1], array.data.ptr - whole.data.ptr)

@@ -1,0 +1,94 @@
+"""NVIDIA's run-time compiler. It needs no GPU and no driver."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from .._errors import CompileError
+
+FILE_NAME = "gpulab_kernel.cu"
+
+# NVRTC has printf, assert and the math functions built in, but none of the headers that textbooks include.
+_INTEGERS = "".join(
+    f"typedef signed {c} int{bits}_t; typedef unsigned {c} uint{bits}_t;"
+    for bits, c in ((8, "char"), (16, "short"), (32, "int"), (64, "long"))
+)
+_HEADERS = {
+    "stdio.h cstdio stdlib.h cstdlib string.h cstring assert.h cassert stddef.h cstddef time.h iostream vector "
+    "cuda.h cuda_runtime.h cuda_runtime_api.h device_launch_parameters.h": "namespace std {}",
+    "stdint.h cstdint": _INTEGERS + "typedef unsigned long uintptr_t;",
+    "math.h cmath": "#define INFINITY __int_as_float(0x7f800000)\n#define NAN __int_as_float(0x7fffffff)\n"
+    "#define M_PI 3.14159265358979323846\n#define M_E 2.7182818284590452354",
+    "float.h cfloat": "#define FLT_MAX 3.402823466e38f\n#define FLT_MIN 1.175494351e-38f\n"
+    "#define FLT_EPSILON 1.192092896e-7f\n#define DBL_MAX 1.7976931348623157e308",
+    "limits.h climits": "#define INT_MAX 2147483647\n#define INT_MIN (-INT_MAX - 1)\n#define UINT_MAX 4294967295U",
+}
+HOST_CODE = (
+    "This is host code, and here only kernels and __device__ functions are compiled. Keep the kernel and launch it "
+    "from Python, as kernel[grid, block](...). Whole programs are built with nvcc, the subject of lesson 12."
+)
+
+
+class Compiled(NamedTuple):
+    image: bytes  # PTX for a compute_ architecture, machine code for an sm_ one
+    lowered: list[str]  # the linker's name for each expression
+    warnings: str
+
+
+@cache
+def _include_options() -> list[str]:
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    folders = (find_nvidia_header_directory(library) for library in ("cudart", "cccl", "nvcc"))
+    return [f"--include-path={folder}" for folder in dict.fromkeys(folders) if folder]
+
+
+def compile_cpp(source: str, architecture: str, expressions: Sequence[str] = (), optimise: bool = True) -> Compiled:
+    from cuda.bindings import nvrtc
+
+    headers = {
+        name.encode(): f"#pragma once\n{text}\n".encode() for key, text in _HEADERS.items() for name in key.split()
+    }
+    # Unused variables are normal in an exercise that is half done.
+    options = [
+        f"--gpu-architecture={architecture}",
+        "--std=c++17",
+        "--diag-suppress=177,550",
+        *_include_options(),
+    ]
+    options.append("--generate-line-info" if optimise else "--device-debug")
+    _, program = nvrtc.nvrtcCreateProgram(
+        source.encode(), FILE_NAME.encode(), len(headers), list(headers.values()), list(headers)
+    )
+
+    def fetch(what: str) -> bytes:
+        buffer = b" " * getattr(nvrtc, f"nvrtcGet{what}Size")(program)[1]
+        getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
+        return buffer
+
+    try:
+        for expression in expressions:
+            nvrtc.nvrtcAddNameExpression(program, expression.encode())
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
+        log = re.sub(rf"{FILE_NAME}\((\d+)\)", r"line \1", log)
+        log = re.sub(
+            r"\n(\d+ (catastrophic )?errors? detected|Remark: The warnings|Compilation term).*", "", log
+        ).strip()
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            raise _error(log, status)
+        lowered = [nvrtc.nvrtcGetLoweredName(program, e.encode())[1].decode() for e in expressions]
+        return Compiled(fetch("CUBIN") if architecture.startswith("sm") else fetch("PTX").rstrip(b"\0"), lowered, log)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _error(log: str, status: Any) -> CompileError:
+    host = re.search(r"line (\d+): error: .*(?:host function|__host__ function).*\n(.*)", log)
+    if host:
+        return CompileError(f"line {host[1]}:\n  {host[2].strip()}\n{HOST_CODE}", int(host[1]))
+    first = re.search(r"line (\d+): (?:catastrophic )?error", log)
+    complaints = re.split(r"\n\n+", log or status.name)
+    more = [f"(and {len(complaints) - 5} more)"] if len(complaints) > 5 else []
+    return CompileError("\n\n".join(complaints[:5] + more), int(first[1]) if first else None)

@@ -1,0 +1,201 @@
+"""Kernels in Python, compiled by Numba."""
+
+import ast
+import dis
+import inspect
+import linecache
+import re
+import textwrap
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+from .._arrays import is_array, is_cupy
+from .._errors import CompileError, Refused
+from ..sim import Argument, Geometry, Label, Program, Site
+from ..sim.parser import parse
+from .cells import lines_above
+from .code import SIMULATED_CAPABILITY, Native, Simulated
+
+PYTHON_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
+
+
+class PythonKernel:
+    def __init__(self, function: Any) -> None:
+        """`function` is plain, or already under `cuda.jit`."""
+        self._given = function
+        self.function: Callable[..., Any] = getattr(function, "py_func", function)
+        self.name = self.function.__name__
+        self.parameter_names = list(inspect.signature(self.function).parameters)
+        self.read_only: set[str] = set()
+        self._offsets: dict[str, int] = {}
+        self._programs: dict[Any, tuple[Program, dict[str, Label]]] = {}
+        self._natives: dict[Any, tuple[int, int, bool]] = {}
+        code, tree = self.function.__code__, self._tree
+        self.site = self._locate(code.co_filename, code.co_firstlineno + (tree.lineno - 1 if tree else 0)) or Site()
+
+    @cached_property
+    def _tree(self) -> ast.stmt | None:
+        with suppress(OSError, SyntaxError):  # a function typed at the prompt has no source
+            return ast.parse(textwrap.dedent(inspect.getsource(self.function))).body[0]
+        return None
+
+    def _locate(self, file: str, line: int) -> Site | None:
+        own = self.function.__code__.co_filename
+        file = own if Path(file).name == Path(own).name else file
+        if file != own and (not file or {"numba", "numba_cuda"} & set(Path(file).parts)):
+            return None
+        lines = linecache.getlines(file)
+        if file not in self._offsets:
+            self._offsets[file] = lines_above("".join(lines)) or 0
+        return Site(line + self._offsets[file], lines[line - 1].rstrip() if line <= len(lines) else "", file)
+
+    @cached_property
+    def stub_line(self) -> int | None:
+        """Numba compiles `raise NotImplementedError` to nothing, so look in the Python code."""
+        functions = [self.function]
+        for function in functions:
+            for step in dis.get_instructions(function):
+                if step.opname != "LOAD_GLOBAL":
+                    continue
+                if step.argval == "NotImplementedError" and step.positions:
+                    site = self._locate(function.__code__.co_filename, step.positions.lineno or 1)
+                    return site.line if site else 1
+                called = getattr(function.__globals__.get(step.argval), "py_func", None)
+                if called and called not in functions:
+                    functions.append(called)
+        return None
+
+    def convert(self, position: int, value: Any) -> Any:
+        name = self.parameter_names[position]
+        if isinstance(value, tuple) and not any(map(is_array, value)):
+            return tuple(self.convert(position, item) for item in value)
+        if type(value) in PYTHON_NUMBERS:
+            try:
+                return PYTHON_NUMBERS[type(value)](value)
+            except OverflowError:
+                raise Refused("argument", f"{name} is {value}, which does not fit in 64 bits.") from None
+        if not (is_array(value) or isinstance(value, np.generic)):
+            raise Refused("argument", f"{name} is a {type(value).__name__}. A kernel takes arrays and numbers.")
+        if value.dtype.kind not in "biufc" or not value.dtype.isnative:
+            raise Refused("argument", f"{name} holds {value.dtype}. A kernel takes arrays of plain numbers.")
+        return value
+
+    @contextmanager
+    def _short_errors(self, types: tuple[Any, ...]) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            # Numba's errors come from two class trees, and end in pages about its own internals.
+            text = re.sub(r"\x1b\[[\d;]*m|Failed in .* pipeline.*\n", "", str(error))
+            summary = re.split(r"\n\s*(?:There are \d+ candidate|File \"|During: )", text)[0]
+            summary = "\n".join(line for line in summary.splitlines() if line.strip())
+            places = (self._locate(file, int(line)) for file, line in re.findall(r'File "(.*?)", line (\d+)', text))
+            site = next(filter(None, places), self.site)
+            given = ", ".join(f"{name}: {kind}" for name, kind in zip(self.parameter_names, types, strict=True))
+            message = f"{site}:\n    {site.text.strip()}\n{summary}"
+            raise CompileError(f"{message}\nNumba was compiling {self.name}({given}).", site.line) from None
+
+    def _key(self, arguments: Any) -> tuple[Any, ...]:
+        return tuple(self._key(a) if isinstance(a, tuple) else (a.dtype, a.ndim, is_array(a)) for a in arguments)
+
+    def for_simulator(self, arguments: list[Any], optimise: bool) -> Simulated:
+        key = (self._key(arguments), optimise)
+        if key not in self._programs:
+            self._programs[key] = self._compile(tuple(map(_numba_type, arguments)), optimise)
+        program, labels = self._programs[key]
+        named = zip(self.parameter_names, arguments, strict=True)
+        return Simulated(program, [part for name, value in named for part in _flatten(name, value)], labels)
+
+    def _compile(self, types: tuple[Any, ...], optimise: bool) -> tuple[Program, dict[str, Label]]:
+        from numba import cuda
+
+        given = getattr(self._given, "targetoptions", {})
+        options = {name: given[name] for name in ("fastmath", "launch_bounds") if given.get(name)}
+        # A call to a device function asks the current GPU what it is.
+        card = SimpleNamespace(compute_capability=SIMULATED_CAPABILITY)
+        with self._short_errors(types), patch("numba.cuda.dispatcher.get_current_device", lambda: card):
+            text, _ = cuda.compile_ptx(
+                self.function, types, cc=SIMULATED_CAPABILITY, lineinfo=True, opt=optimise, **options
+            )
+        module = parse(text)
+        entry = next(function.name for function in module.functions.values() if function.is_kernel)
+        program = Program(module, entry, self._locate, {})
+        labels = {v.name: Label(f"a {v.space} array") for v in program.variables}
+        # Numba numbers shared arrays in the order of their declarations.
+        shared = sorted((v for v in program.variables if v.space == "shared"), key=lambda v: (len(v.name), v.name))
+        declared = list(self._shared_arrays())
+        for variable, (name, shape) in zip(shared, declared, strict=True) if len(shared) == len(declared) else ():
+            labels[variable.name] = (
+                Label(name, shape, (variable.size or 0) // int(np.prod(shape))) if shape else Label(name)
+            )
+        return program, labels
+
+    def _shared_arrays(self) -> Iterator[tuple[str, tuple[int, ...]]]:
+        """Each `name = cuda.shared.array(shape, ...)`, with () for a shape that is not a known constant."""
+        nodes = (node for node in ast.walk(self._tree) if isinstance(node, ast.Assign)) if self._tree else ()
+        for node in sorted(nodes, key=lambda node: node.lineno):
+            call, shape = node.value, tuple[int, ...]()
+            if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("shared.array"):
+                with suppress(NameError, StopIteration):
+                    extent = next(iter(call.args + [k.value for k in call.keywords if k.arg == "shape"]))
+                    outer = inspect.getclosurevars(self.function)
+                    shape = tuple(
+                        np.atleast_1d(eval(ast.unparse(extent), {**outer.globals, **outer.nonlocals})).tolist()
+                    )
+                yield ast.unparse(node.targets[0]), shape if all(shape) else ()
+
+    @cached_property
+    def _dispatcher(self) -> Any:
+        from numba import cuda
+
+        warnings.filterwarnings("ignore", ".*Grid size .* will likely result in GPU under-utilization")
+        return cuda.jit(self.function) if self._given is self.function else self._given
+
+    def for_gpu(self, arguments: list[Any]) -> Native:
+        from numba import cuda
+
+        dispatcher, key = self._dispatcher, self._key(arguments)
+        # Left to itself, Numba would wait for the GPU before each launch on a CuPy array.
+        values = [cuda.as_cuda_array(a, sync=False) if is_cupy(a) else a for a in arguments]
+        if key not in self._natives:
+            types = tuple(map(_numba_type, arguments))
+            with self._short_errors(types):
+                compiled = (
+                    dispatcher.compile(types) if dispatcher._can_compile else next(iter(dispatcher.overloads.values()))
+                )
+            prints = "vprintf" in compiled.inspect_asm(cuda.get_current_device().compute_capability)
+            self._natives[key] = compiled.shared_mem_per_block, compiled.max_threads_per_block, prints
+
+        def launch(geometry: Geometry, stream: Any) -> None:
+            queue = cuda.external_stream(stream.ptr) if stream.ptr else 0
+            dispatcher[geometry.grid, geometry.block, queue, geometry.shared_bytes](*values)
+
+        return Native(launch, *self._natives[key])
+
+    def variable(self, name: str, dtype: np.dtype) -> Any:
+        raise TypeError("Only CUDA C++ kernels have variables. Numba fixes cuda.const.array_like when it compiles.")
+
+
+def _numba_type(value: Any) -> Any:
+    from numba.cuda.typing.typeof import typeof
+
+    return typeof(np.empty((2,) * value.ndim, value.dtype) if is_array(value) else value)
+
+
+def _flatten(name: str, value: Any) -> list[Argument | bytes]:
+    """One argument as the parameters that Numba makes of it."""
+    if isinstance(value, np.ndarray):
+        strides = [value.itemsize * int(np.prod(value.shape[axis + 1 :])) for axis in range(value.ndim)]
+        words = [np.int64(n).tobytes() for n in (0, 0, value.size, value.itemsize, *value.shape, *strides)]
+        return [*words[:4], Argument(name, value), *words[4:]]
+    if isinstance(value, np.complexfloating):
+        value = (value.real, value.imag)
+    return [part for item in value for part in _flatten(name, item)] if isinstance(value, tuple) else [value.tobytes()]

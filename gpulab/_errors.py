@@ -1,0 +1,42 @@
+"""Errors about the learner's code. Jupyter shows their message without gpulab's own stack."""
+
+from collections.abc import Sequence
+
+from .sim import Finding
+
+
+class ShortError(Exception):
+    def _render_traceback_(self) -> list[str]:
+        return [f"{type(self).__name__}: {self}"]
+
+
+class CompileError(ShortError):
+    """The compiler refused a kernel. `line` is that of its first complaint."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+class KernelError(ShortError):
+    """A launch had faults, which `findings` lists."""
+
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        super().__init__("\n\n".join(map(str, findings)))
+        self.findings = list(findings)
+
+
+class Refused(Exception):
+    """A launch that must not start. It becomes a finding."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+class NotSolved(ShortError, NotImplementedError):
+    """The kernel is still an exercise's stub."""
+
+
+class NeedsGpu(ShortError, RuntimeError):
+    """The simulator has nothing to offer here."""

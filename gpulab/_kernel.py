@@ -1,0 +1,140 @@
+"""`gpulab.kernel`, and its launches on either side."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+from tqdm import tqdm
+
+from . import _trace
+from ._arrays import is_array, staged
+from ._compile import Code, CppKernel, CppModule, PythonKernel
+from ._device import device
+from ._errors import CompileError, KernelError, NotSolved, Refused
+from ._geometry import check_resources, geometry
+from .sim import Finding, Geometry, Run, Site, simulate
+
+HOW_TO_LAUNCH = "Launch a kernel as {0}[grid, block](...), or {0}[grid, block, stream, shared_bytes](...)."
+
+
+class Kernel:
+    """A kernel of either language. Launch it as `kernel[grid, block](arguments)`."""
+
+    def __init__(self, code: Code) -> None:
+        self._code = code
+        self.name = code.name
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name}>"
+
+    def __call__(self, *arguments: Any) -> None:
+        raise KernelError([Finding("launch", None, HOW_TO_LAUNCH.format(self.name), kernel=self.name)])
+
+    def __getitem__(self, configuration: Any) -> Callable[..., None]:
+        if not isinstance(configuration, tuple) or not 2 <= len(configuration) <= 4:
+            self()
+        return _Launch(self._code, *configuration)
+
+    def variable(self, name: str, dtype: DTypeLike = np.float32) -> Any:
+        """A `__constant__` or `__device__` variable of the kernel's source, as a flat device array."""
+        return self._code.variable(name, np.dtype(dtype))
+
+
+@dataclass
+class _Launch:
+    code: Code
+    grid: Any
+    block: Any
+    stream: Any = 0
+    shared_bytes: Any = 0
+
+    def __call__(self, *arguments: Any) -> None:
+        code, trace = self.code, _trace.current.get()
+        if line := code.stub_line:
+            raise NotSolved(f"{code.name} is not solved yet: your code goes in place of line {line}.")
+        on_gpu = trace is None and device().is_gpu
+        try:
+            launch = geometry(self.grid, self.block, self.shared_bytes)
+            values = self._convert(arguments)
+            given = {name: value for name, value in values.items() if is_array(value)}
+            with self._queue(on_gpu), staged(given, on_gpu, code.read_only) as arrays:
+                (self._on_gpu if on_gpu else self._on_simulator)(launch, list((values | arrays).values()))
+        except Refused as refusal:
+            site = code.site if refusal.kind == "argument" else Site()
+            finding = Finding(refusal.kind, site.line, str(refusal), site.text, code.name)
+            if trace is None:
+                raise KernelError([finding]) from None
+            trace._add(Run(code.name, Geometry((1, 1, 1), (1, 1, 1)), [finding], accesses=[]))
+
+    def _queue(self, on_gpu: bool) -> Any:
+        """Makes the launch's stream the current one, so that copies of NumPy arguments use it too."""
+        if self.stream and not hasattr(self.stream, "ptr"):
+            raise Refused(
+                "launch",
+                f"The third item of a launch is a CuPy stream or 0, not {self.stream!r}. "
+                "Shared memory comes fourth: kernel[grid, block, 0, shared_bytes].",
+            )
+        return self.stream if self.stream and on_gpu else nullcontext()
+
+    def _convert(self, arguments: tuple[Any, ...]) -> dict[str, Any]:
+        names = self.code.parameter_names
+        if len(arguments) != len(names):
+            wanted = f"{len(names)} argument{'s' * (len(names) != 1)} ({', '.join(names)})"
+            raise Refused("argument", f"{self.code.name} takes {wanted}, but was given {len(arguments)}.")
+        return {name: self.code.convert(position, arguments[position]) for position, name in enumerate(names)}
+
+    def _on_simulator(self, launch: Geometry, arguments: list[Any]) -> None:
+        trace = _trace.current.get()
+        program, parameters, labels = self.code.for_simulator(arguments, trace is None or trace._optimise)
+        check_resources(launch, program.bytes_in("shared"), program.max_threads)
+        run = Run(self.code.name, launch, accesses=[] if trace and trace._keep_accesses else None)
+        description = f"Simulating {self.code.name}"
+        # No rate or clock: the simulator's speed says nothing about a GPU's.
+        layout = "{desc}: {n:,} of {total:,} blocks {bar}"
+        with tqdm(desc=description, total=launch.blocks, bar_format=layout, delay=3, leave=False, miniters=0) as bar:
+            try:
+                simulate(program, run, parameters, labels, bar.update)
+            finally:
+                print("".join(run.output), end="")
+        if trace:
+            trace._add(run)
+        elif faults := [finding for finding in run.findings if finding.kind != "slow"]:
+            raise KernelError(faults)
+
+    def _on_gpu(self, launch: Geometry, arguments: list[Any]) -> None:
+        import cupy
+
+        stream = cupy.cuda.get_current_stream()
+        native = self.code.for_gpu(arguments)
+        check_resources(launch, native.static_shared_bytes, native.max_threads)
+        if native.prints:
+            from wurlitzer import pipes
+
+            # The driver prints to the C library's stdout, which a notebook does not show, at the next wait.
+            with pipes(stderr=None) as (output, _):
+                native.launch(launch, stream)
+                stream.synchronize()
+            print(output.read(), end="")
+        else:
+            native.launch(launch, stream)
+
+
+def kernel(source: Any, name: str | None = None) -> Kernel:
+    """A kernel from a Python function, a `cuda.jit` kernel, or CUDA C++ text (`name` picks one of several)."""
+    if isinstance(source, Kernel):
+        return source
+    if inspect.isfunction(getattr(source, "py_func", source)):
+        return Kernel(PythonKernel(source))
+    if not isinstance(source, str):
+        raise TypeError(f"gpulab.kernel takes a function or CUDA C++ text, not {type(source).__name__}.")
+    module = CppModule(source, instance=name if name and "<" in name else None)
+    if name is None and len(module.entries) == 1:
+        [name] = module.entries
+    if name is None or name not in module.entries:
+        found = ", ".join(module.entries) or 'no __global__ function (for a template, try name="add<16>")'
+        raise CompileError(f"Choose a kernel with name=. The text holds {found}.")
+    return Kernel(CppKernel(module, name))

@@ -1,0 +1,52 @@
+"""Run solved lessons on a GPU, and keep their outputs and recordings."""
+
+import datetime
+import os
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError, CellTimeoutError
+from tqdm import tqdm
+
+from .._device import device
+from ..notebook import recordings
+from ..notebook.magics import LIVE_LABEL
+
+CELL_SECONDS = 300
+
+
+def record(paths: list[Path]) -> None:
+    """A lesson that fails keeps its old outputs and recordings, and the others are still recorded."""
+    if not device().is_gpu:
+        raise RuntimeError("Recording needs a GPU: a recording is what a real card showed.")
+    failures = []
+    for path in tqdm(paths, desc="Recording", unit="lesson"):
+        try:
+            _record(path, device().name)
+        except (CellExecutionError, CellTimeoutError, OSError, ValueError) as error:
+            failures.append(f"{path.name} was left as it was: {error}")
+    if failures:
+        raise RuntimeError("\n".join(failures))
+
+
+def _record(path: Path, card: str) -> None:
+    notebook = nbformat.read(path, as_version=4)
+    client = NotebookClient(notebook, timeout=CELL_SECONDS, record_timing=False, coalesce_streams=True)
+    client.execute(
+        cwd=path.parent, env=os.environ | {"GPULAB_BACKEND": "gpu", "GPULAB_STRICT": "1", "TQDM_DISABLE": "1"}
+    )
+    date = datetime.date.today().isoformat()
+    notebook.metadata["gpulab"] = {"version": 1, "card": card, "date": date}
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code" and cell.source.lstrip().startswith("%%gpu")]
+    if cells:
+        recordings.save(path.stem, card, date, {cell.source: without_label(cell.outputs, card) for cell in cells})
+    nbformat.write(notebook, path)
+
+
+def without_label(outputs: list[Any], card: str) -> list[dict[str, Any]]:
+    """A replay prints a label of its own."""
+    label, *rest = outputs
+    text = label["text"].removeprefix(LIVE_LABEL.format(card) + "\n")
+    return [{**label, "text": text}, *rest] if text else rest

@@ -1,0 +1,96 @@
+"""`check` and `hint`."""
+
+import difflib
+import os
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._errors import ShortError
+from .._kernel import Kernel
+from ..sim import Finding, SimulatorError
+from . import basics, matmul, measuring, patterns
+from .kinds import Exercise, Failed
+
+EXERCISES: dict[str, Exercise] = basics.EXERCISES | matmul.EXERCISES | measuring.EXERCISES | patterns.EXERCISES
+solved: set[str] = set()
+_hints_given: Counter[str] = Counter()
+
+
+@dataclass(frozen=True, repr=False)
+class Verdict:
+    exercise: str
+    status: str  # passed, failed or not solved yet
+    message: str
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "passed"
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        return f"{self.exercise}: {self.status}. {self.message}"
+
+    def _ipython_display_(self) -> None:
+        """`check` has already shown it."""
+
+
+def _find(name: str) -> Exercise:
+    if name not in EXERCISES:
+        close = difflib.get_close_matches(str(name), EXERCISES, n=1)
+        advice = f"Did you mean {close[0]!r}?" if close else f"They are {', '.join(EXERCISES)}."
+        raise ValueError(f"There is no exercise {name!r}. {advice}")
+    return EXERCISES[name]
+
+
+def check(name: str, answer: Callable[..., Any]) -> Verdict:
+    """Try an answer on fresh inputs and print the verdict. A bad answer raises only under GPULAB_STRICT=1."""
+    exercise, picture = _find(name), None
+    solved.discard(name)
+    try:
+        if isinstance(answer, Kernel) or not callable(answer):
+            raise Failed(f"Pass the host function itself, which the check calls as {exercise.call}.")
+        summary, advice = exercise.judge(answer, np.random.default_rng())
+        verdict = Verdict(name, "passed", "\n\n".join(map(str, [summary, *advice])), advice)
+        solved.add(name)
+    except NotImplementedError:
+        advice_text = f'Put your code in place of the YOUR CODE HERE lines. gpulab.hint("{name}") gives a hint.'
+        verdict = Verdict(name, "not solved yet", advice_text)
+    except Failed as failure:
+        cause = f" {_describe(failure.__cause__)}" if failure.__cause__ else ""
+        verdict, picture = Verdict(name, "failed", f"{failure}{cause}", failure.findings), failure.comparison
+    print(verdict)
+    if picture is not None and picture.wrong.size > 1:
+        from .. import plots
+
+        plots.errors(picture)
+    if not verdict.passed and os.environ.get("GPULAB_STRICT") == "1":
+        raise AssertionError(verdict)
+    return verdict
+
+
+def _describe(error: BaseException) -> str:
+    """An exception from the answer, with the answer's own line."""
+    package = Path(__file__).parents[1]
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if package not in Path(frame.filename).parents
+    ]
+    if isinstance(error, ShortError | SimulatorError) or not frames or not frames[0].line:
+        return f"{type(error).__name__}: {error}"
+    return f"{type(error).__name__}: {error}\n    in: {frames[0].line}"
+
+
+def hint(name: str) -> None:
+    """Print the hints so far, and one more with each call."""
+    hints = _find(name).hints
+    _hints_given[name] += 1
+    for number, text in enumerate(hints[: _hints_given[name]], 1):
+        print(f"Hint {number} of {len(hints)}: {text}")

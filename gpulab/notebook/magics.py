@@ -1,0 +1,86 @@
+"""%%cuda compiles a cell of CUDA C++. %%gpu runs a cell on a GPU, or shows its recording."""
+
+import ast
+import os
+import sys
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand
+from IPython.display import display
+
+from .._compile import CppKernel, CppModule
+from .._compile.cells import lines_above
+from .._device import device
+from .._errors import CompileError
+from .._kernel import Kernel
+from ..exercises import EXERCISES, solved
+from . import recordings
+
+LIVE_LABEL = "[run on {}]"
+
+
+@magics_class
+class CourseMagics(Magics):
+    shell: Any
+
+    @no_var_expand
+    @cell_magic
+    def cuda(self, line: str, cell: str) -> None:
+        """Compile the cell as CUDA C++, and bind each __global__ function to its name in Python."""
+        if line.strip():
+            raise UsageError("%%cuda stands alone on the cell's first line, and the code goes below it.")
+        module = CppModule("\n" * (lines_above(cell) or 1) + cell)
+        if not module.entries:
+            raise CompileError(
+                "The cell has no __global__ function. Each cell is compiled on its own, so keep a kernel and its "
+                'helpers together. For a template, use gpulab.kernel(text, name="add<16>").'
+            )
+        if module.warnings:
+            print(module.warnings, file=sys.stderr)
+        for name in module.entries:
+            self.shell.user_ns[name.rpartition("::")[2]] = Kernel(CppKernel(module, name))
+
+    @no_var_expand
+    @cell_magic
+    def gpu(self, line: str, cell: str) -> Any:
+        """Run the cell on a GPU, or show its recording. `--needs EXERCISE ...` waits for those checks to pass."""
+        flag, *needs = line.split() or ["--needs"]
+        if flag != "--needs" or any(name not in EXERCISES for name in needs):
+            raise UsageError("Write %%gpu, or %%gpu --needs followed by the names of exercises.")
+        if not device().is_gpu:
+            return _replay(f"%%gpu {line.strip()}\n{cell}", uses_answers=bool(needs))
+        if waiting := [name for name in needs if name not in solved]:
+            message = f"This cell uses your answer. Run it again when the check passes for {', '.join(waiting)}."
+            if os.environ.get("GPULAB_STRICT") == "1":
+                raise AssertionError(message)
+            return print(message)
+        print(LIVE_LABEL.format(device().name))
+        return self._run(cell)
+
+    def _run(self, cell: str) -> Any:
+        """As a cell of its own would run: its last expression is its result, and its errors are its own."""
+        code, namespace = self.shell.transform_cell(cell), self.shell.user_ns
+        file = self.shell.compile.cache(code)
+        tree = ast.parse(code, file)
+        last = tree.body[-1] if tree.body else None
+        if isinstance(last, ast.Expr):
+            tree.body.pop()
+        exec(compile(tree, file, "exec"), namespace)
+        return (
+            eval(compile(ast.Expression(last.value), file, "eval"), namespace) if isinstance(last, ast.Expr) else None
+        )
+
+
+def _replay(cell: str, uses_answers: bool) -> None:
+    recording = recordings.find(cell)
+    if recording is None:
+        print("[not run: this cell needs a GPU, and this source has no recording]")
+        return
+    whose = ": the course's solution, not your code" if uses_answers else ""
+    print(f"[recorded on {recording.card}{whose}]")
+    for output in recording.outputs:
+        if output["output_type"] == "stream":
+            print(output["text"], end="", file=getattr(sys, output["name"]))
+        else:
+            display(output["data"], metadata=output["metadata"], raw=True)

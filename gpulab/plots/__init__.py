@@ -1,0 +1,23 @@
+"""Pictures of traces, comparisons and timings. Each is shown at once in a notebook, and returned as a Figure."""
+
+from ._arrays import errors, reads, writers
+from ._costs import costs
+from ._diagrams import host_and_device, memory_order, row_major_trick
+from ._timings import roofline, sweep, timings
+from ._warps import activity, banks, sectors
+
+__all__ = [
+    "activity",
+    "banks",
+    "costs",
+    "errors",
+    "host_and_device",
+    "memory_order",
+    "reads",
+    "roofline",
+    "row_major_trick",
+    "sectors",
+    "sweep",
+    "timings",
+    "writers",
+]

@@ -1,0 +1,75 @@
+"""Pictures of measurements. Each names the card that it was measured on."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from .._measure import Timing, duration
+from ._canvas import BLUE, DARK, GREEN, ORANGE, PINK, RED, SKY, Picture
+
+STYLES = list(zip((BLUE, ORANGE, GREEN, PINK, RED, SKY), "os^Dv*", strict=True))
+
+
+def _chart(title: str, measured: Iterable[Timing], height: float) -> tuple[Picture, Axes]:
+    cards = ", ".join(dict.fromkeys(timing.card for timing in measured))
+    if not cards:
+        raise ValueError("There are no timings to draw.")
+    picture = Picture(f"{title} on {cards}", 7, height)
+    axes = picture.subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    return picture, axes
+
+
+def _rate(timing: Timing) -> tuple[float, str]:
+    if not (timing.gflops or timing.gb_per_s):
+        raise ValueError("This picture shows rates: give benchmark flops= or nbytes=.")
+    return (timing.gflops, "GFLOP/s") if timing.gflops else (timing.gb_per_s or 0, "GB/s")
+
+
+def timings(results: Mapping[str, Timing]) -> Picture:
+    """A bar for each median time, with a line over the middle half of its times."""
+    picture, axes = _chart("Time", results.values(), 0.38 * len(results) + 1.1)
+    for row, timing in enumerate(results.values()):
+        low, high = np.percentile(timing.times, [25, 75]) * 1e3
+        axes.barh(row, timing.median * 1e3, color=SKY)
+        axes.hlines(row, low, high, DARK)
+        rate = ", {:,.0f} {}".format(*_rate(timing)) if timing.flops or timing.nbytes else ""
+        axes.text(high, row, f" {duration(timing.median)}{rate}", va="center", fontsize=9)
+    axes.set_yticks(range(len(results)), list(results), parse_math=False)
+    axes.invert_yaxis()
+    axes.set(xlabel="milliseconds (shorter is better)", xlim=(0, 1.45 * axes.get_xlim()[1]))
+    return picture.shown()
+
+
+def sweep(sizes: Sequence[float], results: Mapping[str, Sequence[Timing]], xlabel: str = "size") -> Picture:
+    """Rate against size, with a line for each method."""
+    picture, axes = _chart("Rate", (timing for row in results.values() for timing in row), 3.8)
+    for number, (label, row) in enumerate(results.items()):
+        colour, marker = STYLES[number % len(STYLES)]
+        axes.loglog(sizes, [_rate(timing)[0] for timing in row], color=colour, marker=marker, label=label)
+        axes.set(xlabel=xlabel, ylabel=_rate(row[0])[1])
+    axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
+    axes.set_xticks([], minor=True)
+    axes.grid(alpha=0.3)
+    axes.legend(frameon=False)
+    return picture.shown()
+
+
+def roofline(results: Mapping[str, Timing], peak: Timing, copy: Timing) -> Picture:
+    """Kernels under the ceilings set by `peak` (arithmetic) and `copy` (memory). Each needs flops and nbytes."""
+    if not (peak.gflops and copy.gb_per_s and all(t.flops and t.nbytes for t in results.values())):
+        raise ValueError("A roofline needs flops= for peak, nbytes= for copy, and both for every result.")
+    picture, axes = _chart("Roofline", [*results.values(), peak, copy], 4)
+    intensities = [(timing.flops or 0) / (timing.nbytes or 1) for timing in results.values()]
+    ridge = peak.gflops / copy.gb_per_s
+    corners = np.array([min([ridge, *intensities]) / 3, ridge, max([ridge, *intensities]) * 3])
+    roof = f"ceilings: {copy.gb_per_s:,.0f} GB/s and {peak.gflops:,.0f} GFLOP/s"
+    axes.loglog(corners, np.minimum(corners * copy.gb_per_s, peak.gflops), color=DARK, label=roof)
+    for number, (label, timing) in enumerate(results.items()):
+        colour, marker = STYLES[number % len(STYLES)]
+        axes.plot(intensities[number], timing.gflops or 0, marker, color=colour, label=label)
+    axes.set(xlabel="arithmetic intensity (flops for each byte)", ylabel="GFLOP/s")
+    axes.grid(alpha=0.3)
+    axes.legend(frameon=False, loc="lower right")
+    return picture.shown()
