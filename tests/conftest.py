@@ -1,0 +1,30 @@
+from contextlib import nullcontext
+
+import pytest
+
+import gpulab
+from gpulab._device import simulating
+from gpulab._trace import Trace, tracing
+
+GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not gpulab.device().is_gpu:
+        pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(params=["simulator", GPU])
+def side(request):
+    """Runs a test on the simulator, and again on the GPU if there is one."""
+    with simulating() if request.param == "simulator" else nullcontext():
+        yield request.param
+
+
+@pytest.fixture(params=["simulator", "unoptimised", GPU])
+def build(request):
+    """As `side`, and also on the simulator with the optimiser off. A fault fails the test in all three."""
+    trace = Trace(optimise=False, keep_accesses=False) if request.param == "unoptimised" else None
+    with nullcontext() if request.param == "gpu" else simulating(), tracing(trace):
+        yield request.param
+    assert not (trace and [finding for finding in trace.findings if finding.kind != "slow"])
