@@ -41,6 +41,8 @@ class Computation(NamedTuple):
 
 def computation(instruction: Instruction) -> Computation:
     """Raises KeyError or ValueError for an instruction that the tables do not hold."""
+    if "f16x2" in instruction.modifiers:
+        return _on_pairs(instruction)
     op, (result, *operands) = instruction.op, instruction.operands
     types = [TYPES[m] for m in instruction.modifiers if m in TYPES]
     words = [m for m in instruction.modifiers if m not in TYPES]
@@ -65,6 +67,8 @@ def computation(instruction: Instruction) -> Computation:
         compare = floats.with_modifiers(COMPARISONS[words[0]], set(words))
         true = np.array([1 if types[0].kind == "f" else -1]).astype(types[0])
         return typed(lambda a, b: compare(a, b) * true, types[0], dtype, dtype)
+    if name == "dp4a":
+        return typed(integers.dot_of_bytes, U32, types[0], types[1], U32)
     if op == "testp":
         return typed(TESTS[words[0]], PRED, dtype)
     if op == "cvt" and set(words) <= ROUNDING and len(types) == 2:
@@ -80,6 +84,23 @@ def computation(instruction: Instruction) -> Computation:
         return Computation(function, results, [*((o, dtype) for o in operands), (CARRY if op[3:] else 0, PRED)])
     function, signature = integers.OPERATIONS[name]
     return typed(function, *(dtype if t == "T" else U32 if t == "U" else integers.wider(dtype) for t in signature))
+
+
+def _on_pairs(instruction: Instruction) -> Computation:
+    """An instruction on two float16 values in one register, made from the instruction on one."""
+    modifiers, (result, *operands) = tuple(m.removesuffix("x2") for m in instruction.modifiers), instruction.operands
+    if instruction.op == "cvt":
+        convert = computation(Instruction("cvt", modifiers, (result, operands[0]))).function
+        typed = list(zip(operands, [TYPES["f32"]] * 2, strict=True))
+        return Computation(lambda high, low: _pack((convert(low), convert(high)), U32), [(result, U32)], typed)
+    single = computation(Instruction(instruction.op, modifiers, instruction.operands))
+    if single.results[0][1] != np.float16:
+        raise KeyError(instruction.name)
+
+    def both(*pairs: Array) -> Array:
+        return single.function(*(pair.view(np.float16).reshape(-1, 2) for pair in pairs)).view(U32).ravel()
+
+    return Computation(both, [(result, U32)], [(operand, U32) for operand in operands])
 
 
 def _unpack(whole: Array, part: np.dtype) -> tuple[Array, ...]:

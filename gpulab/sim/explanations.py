@@ -13,7 +13,8 @@ def _sentence(text: str) -> str:
 
 def out_of_bounds(who: str, kind: str, region: Region | None, offset: int, width: int, dynamic: bool) -> str:
     if region is None:
-        return _sentence(f"{who} {VERBS[kind]} an address in no array. A pointer is null, unset or far off.")
+        cause = "The index is far too large or small, or the pointer is null or unset."
+        return _sentence(f"{who} {VERBS[kind]} an address in no array. {cause}")
     label = region.label
     what = _sentence(f"{who} {VERBS[kind]} {label.element(offset, width)}")
     if dynamic:
@@ -23,15 +24,18 @@ def out_of_bounds(who: str, kind: str, region: Region | None, offset: int, width
         )
     count = region.size // (label.itemsize or width)
     size = f"shape {label.shape}" if len(label.shape) > 1 else f"{count} element{'s' * (count != 1)}"
+    name = label.name if label.is_named else "that array"
     if 0 <= offset < region.size:
-        return f"{what} and on, {width} bytes in all, but {label.name} has {size}. A wide access runs off the end."
+        return f"{what} and on, {width} bytes in all, but {name} has {size}. A wide access runs off the end."
     if offset < 0:
         cause = "The index is negative: the first threads probably need a guard."
+    elif 0 < 2**32 - offset // (label.itemsize or width) < 2**20:
+        cause = "An unsigned index went below zero and wrapped round (threadIdx and blockIdx are unsigned)."
     elif region.space == "global":
         cause = "A guard is probably missing, or compares with the wrong size."
     else:
         cause = "The array is probably too small for the block, or this index is meant for another array."
-    return f"{what}, but {label.name} has {size}. {cause}"
+    return f"{what}, but {name} has {size}. {cause}"
 
 
 def misaligned(who: str, kind: str, region: Region, offset: int, width: int) -> str:
@@ -45,20 +49,26 @@ def misaligned(who: str, kind: str, region: Region, offset: int, width: int) -> 
 Side = tuple[int, int, str, Site]  # block, thread, kind of access, line
 
 
-def race(geometry: Geometry, element: str, space: str, first: Side, second: Side) -> str:
-    if first[0] != second[0]:
-        cause = "No barrier orders different blocks: give each element one owner, or use an atomic or two launches."
-    elif first[2] == second[2] == "write" and first[3] == second[3]:
+def race(geometry: Geometry, element: str, space: str, first: Side, second: Side, crowded: bool) -> str:
+    """`crowded` says that several threads make the second access to this one element."""
+    same_line = first[3] == second[3]
+    if same_line and crowded and (first[2], second[2]) == ("read", "write"):
+        cause = "Threads that update one element at once lose updates: use an atomic, or give each its own element."
+    elif first[0] != second[0] and same_line and first[2] == second[2]:
+        cause = "Threads of different blocks share one index: it probably leaves out blockIdx, or has a wrong stride."
+    elif first[0] != second[0]:
+        cause = "No barrier orders different blocks: write to a second array, or split the work into two launches."
+    elif same_line and first[2] == second[2]:
         cause = "Several threads share one index: give each its own element, or use an atomic."
-    elif first[3] == second[3]:
-        cause = "One line both reads and writes what other threads use: it needs an atomic, or a barrier mid-way."
+    elif same_line:
+        cause = "This line writes what other threads read: it needs a barrier between each read and write."
     elif first[2] == "read":
         cause = "A barrier is probably missing after the read, so a fast thread overwrites what a slow one needs."
     elif second[2] == "read":
         cause = "A barrier is probably missing after the write, so a fast thread reads before a slow one has written."
     else:
         cause = "A barrier is probably missing between the two, or the threads were meant to use different elements."
-    if space == "shared" and first[1] // WARP == second[1] // WARP and first[3] != second[3]:
+    if space == "shared" and first[1] // WARP == second[1] // WARP and not (same_line and crowded):
         cause = cause[:-1] + " (lanes of one warp need one too)."
     return _sentence(
         f"{geometry.name(*first[:2])} {VERBS[first[2]]} {element} on {first[3]}, and {geometry.name(*second[:2])} "

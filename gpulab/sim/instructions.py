@@ -1,12 +1,11 @@
 """Each instruction as a step: a function that applies it to the machine's active lanes."""
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from . import printf, warps
+from . import atomics, printf, warps
 from .arithmetic import PRED, U32, computation
 from .counters import runs
 from .findings import SimulatorError, Site, unsupported
@@ -22,18 +21,6 @@ SPACES = {"global": "global", "shared": "shared", "local": "local", "const": "co
 # Hints about caches and ordering, which change no value here.
 HINTS = {"volatile", "relaxed", "acquire", "release", "acq_rel", "weak", "cta", "gpu", "sys"}
 HINTS |= {"nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "noftz"}
-ATOMICS: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "min": min,
-    "max": max,
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-    "exch": lambda old, new: new,
-    "cas": lambda old, expected, new: new if old == expected else old,
-    "inc": lambda old, limit: 0 if old >= limit else old + 1,
-    "dec": lambda old, limit: limit if old == 0 or old > limit else old - 1,
-}
 MAX_PRINTED = 10_000
 
 
@@ -162,7 +149,7 @@ class Decoder:
         return step
 
     def op_atom(self, instruction: Instruction) -> Step:
-        [name] = ATOMICS.keys() & instruction.modifiers
+        [name] = atomics.NAMES.intersection(instruction.modifiers)
         request = self._request(instruction, "swap" if name == "cas" else "atomic", {name})
         result = instruction.operands[0] if instruction.op == "atom" else "_"
         target, *operands = instruction.operands[instruction.op == "atom" :]
@@ -172,7 +159,7 @@ class Decoder:
         readers = [self.checked_reader(o, request.dtype, instruction.site, "stores") for o in operands]
 
         def step(machine: Machine) -> None:
-            found = machine.atomic(request, address(machine), ATOMICS[name], [read(machine) for read in readers])
+            found = machine.atomic(request, address(machine), name, [read(machine) for read in readers])
             write(machine.threads, found, machine.threads.active, None)
 
         return step

@@ -97,6 +97,11 @@ def subtract_with_borrow(a: Array, b: Array, borrow: Array) -> tuple[Array, Arra
     return total, ~carry
 
 
+def dot_of_bytes(a: Array, b: Array, c: Array) -> Array:
+    a, b = (x.view(f"{x.dtype.kind}1").reshape(-1, 4).astype(np.int64) for x in (a, b))
+    return ((a * b).sum(axis=1) + c).astype(c.dtype)
+
+
 def _low24(a: Array) -> Array:
     return a << 8 >> 8
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from .advice import advice
-from .findings import Fatal, SimulatorError, Site
+from .findings import Fatal, Finding, SimulatorError
 from .geometry import Geometry
 from .machine import Machine, Run
 from .memory import SHARED_SPACING, SPACING, Argument, Buffer, Label, Region
@@ -30,21 +30,21 @@ def simulate(
     """Change the arrays in place and fill in `run`. `labels` names the PTX's variables; `progress` takes blocks."""
     geometry = run.geometry
     run.listing, run.shared_bytes = program.listing, program.bytes_in("shared") + geometry.shared_bytes
-    regions = _regions(program, geometry, parameters, labels)
-    machine = Machine(run, regions, program.sites, regions.get(SHARED_SPACING))
-    scheduler = Scheduler(program, machine, progress)
     # A byte of shared or local memory brings up to about 16 more, in stamps and poison.
     thread_bytes = 8 * program.registers + 16 * program.bytes_in("local")
     block_bytes = geometry.lanes * thread_bytes + 16 * run.shared_bytes
     batch = max(1, min(BATCH_THREADS // geometry.lanes, BATCH_BYTES // (block_bytes + 1)))
+    if geometry.blocks * geometry.lanes > MAX_THREADS or block_bytes > 4 * BATCH_BYTES:
+        message = (
+            f"This launch ({geometry.blocks:,} blocks of {geometry.threads:,} threads) is too large to simulate: "
+            f"the limits are {MAX_THREADS:,} threads, and 1 GiB of state a block. Use a smaller problem."
+        )
+        run.findings.append(Finding("launch", None, message, kernel=run.kernel))
+        return
+    regions = _regions(program, geometry, parameters, labels)
+    machine = Machine(run, regions, program.sites, regions.get(SHARED_SPACING))
+    scheduler = Scheduler(program, machine, progress)
     try:
-        if geometry.blocks * geometry.lanes > MAX_THREADS or block_bytes > 4 * BATCH_BYTES:
-            raise Fatal(
-                "launch",
-                Site(),
-                f"This launch ({geometry.blocks:,} blocks of {geometry.threads:,} threads) is too large to simulate: "
-                f"the limits are {MAX_THREADS:,} threads, and 1 GiB of state a block. Use a smaller problem.",
-            )
         with np.errstate(all="ignore"):
             for first in range(0, geometry.blocks, batch):
                 blocks = min(batch, geometry.blocks - first)

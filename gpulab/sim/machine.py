@@ -1,13 +1,12 @@
 """The state of a launch, and every access to its memory: checked, counted and carried out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import counters, explanations
+from . import atomics, counters, explanations
 from .findings import Fatal, Finding, Site, unsupported
 from .floats import Array
 from .geometry import Geometry
@@ -131,30 +130,26 @@ class Machine:
                     self.use_of_poison(poison, target.lanes, request.site, "stores")
                     poison = None
                 elements, memory = target.elements + index, buffer.view(bits)
-                changed = None if target.region.space == "local" else memory[elements] != values
+                changed = memory[elements] != values
                 memory[elements] = values
-                if changed is not None:
-                    changed |= memory[elements] != values  # another lane's value won
+                overwritten = memory[elements] != values
                 for cells in buffer.cells(elements, bits.itemsize):
-                    self._look_for_races(request, target, cells, index, changed)
+                    self._look_for_races(request, target, cells, index, changed, overwritten)
                     if buffer.poison is not None:
                         buffer.poison[cells] = 0 if poison is None else poison
 
-    def atomic(self, request: Request, addresses: Array, update: Callable[..., Any], operands: list[Array]) -> Array:
-        """Apply `update` one lane after another, and give each lane the value that it found."""
+    def atomic(self, request: Request, addresses: Array, name: str, operands: list[Array]) -> Array:
+        """The value that each lane found."""
         found = np.empty(self.threads.lanes.size, request.dtype)
         for target in self._targets(request, addresses):
             _, poison = self._read(request, target, 0)
             if poison is not None and target.buffer.poison is not None:
-                self.use_of_poison(poison, target.lanes, request.site, "updates", request.kind)
+                if name != "exch":
+                    self.use_of_poison(poison, target.lanes, request.site, "updates", request.kind)
                 for cells in target.buffer.cells(target.elements, request.dtype.itemsize):
                     target.buffer.poison[cells] = 0
-            memory, olds = target.buffer.view(request.dtype), []
-            columns = (np.broadcast_to(operand, found.shape)[target.chosen] for operand in operands)
-            for element, *values in zip(target.elements.tolist(), *columns, strict=True):
-                olds.append(old := memory[element])
-                memory[element] = update(old, *values)
-            found[target.chosen] = olds
+            columns = [np.broadcast_to(operand, found.shape)[target.chosen] for operand in operands]
+            found[target.chosen] = atomics.apply(name, target.buffer.view(request.dtype), target.elements, columns)
             if target.region.space == "global":
                 self.ordering.publish(target.lanes)
         return found
@@ -256,30 +251,34 @@ class Machine:
     # Hazards
 
     def _look_for_races(
-        self, request: Request, target: Target, cells: Array, index: int, changed: Array | None = None
+        self, request: Request, target: Target, cells: Array, index: int, changed: Any = ..., overwritten: Any = None
     ) -> None:
-        region, ordering, shadow = target.region, self.ordering, target.buffer.shadow
-        if region.space not in ("global", "shared"):
+        """Stores of one value do not race with each other, so a store says which of its lanes `changed` memory,
+        and which were `overwritten` by another lane."""
+        ordering, shadow = self.ordering, target.buffer.shadow
+        if target.region.space not in ("global", "shared"):
             return
-        stamps = ordering.stamp if target.lanes.size == self.threads.size else ordering.stamp[target.lanes]
-        # Recording first lets the lanes of this one instruction race with each other.
-        ordering.record(shadow, request.kind, cells, target.buffer.cell_count, stamps | request.site_number)
         for kind in CONFLICTS[request.kind]:
-            if kind not in shadow.open:
-                continue
-            # Stores of one value do not race with each other.
-            among: Any = changed if kind == "write" and changed is not None else slice(None)
-            lanes, offsets = target.lanes[among], target.offsets[among]
-            for position, stamp in ordering.races(shadow, kind, cells[among], lanes):
-                block, thread, number = ordering.owner(stamp)
-                key = ("race", region, frozenset((self.sites[number], request.site)))
-                if key not in self._reported:
-                    lane, itemsize = lanes[position], request.dtype.itemsize
-                    element = region.label.element(int(offsets[position]) + index * itemsize, itemsize)
-                    first = (block, thread, kind, self.sites[number])
-                    second = (self.threads.block[lane], self.threads.thread[lane], request.kind, request.site)
-                    message = explanations.race(self.run.geometry, element, region.space, first, second)
-                    self.report("race", request.site, message, key)
+            if kind in shadow.open:
+                self._report_races(request, target, cells, index, kind, changed if kind == "write" else ...)
+        stamps = ordering.stamp if target.lanes.size == self.threads.size else ordering.stamp[target.lanes]
+        ordering.record(shadow, request.kind, cells, target.buffer.cell_count, stamps | request.site_number)
+        if overwritten is not None and overwritten.any():
+            self._report_races(request, target, cells, index, "write", overwritten)
+
+    def _report_races(self, request: Request, target: Target, cells: Array, index: int, kind: str, among: Any) -> None:
+        region, lanes, itemsize = target.region, target.lanes[among], request.dtype.itemsize
+        for position, stamp in self.ordering.races(target.buffer.shadow, kind, cells[among], lanes):
+            block, thread, number = self.ordering.owner(stamp)
+            key = ("race", region, frozenset((self.sites[number], request.site)))
+            if key not in self._reported:
+                lane, offset = lanes[position], int(target.offsets[among][position])
+                element = region.label.element(offset + index * itemsize, itemsize)
+                first = (block, thread, kind, self.sites[number])
+                second = (self.threads.block[lane], self.threads.thread[lane], request.kind, request.site)
+                crowded = np.count_nonzero(cells == cells[among][position]) > 1
+                message = explanations.race(self.run.geometry, element, region.space, first, second, crowded)
+                self.report("race", request.site, message, key)
 
     def new_poison(self, site: Site, lanes: Array, region: Region | None, offsets: Any = 0, width: int = 0) -> Array:
         """Poison that remembers the read (or, with no region, the shuffle) that made it.

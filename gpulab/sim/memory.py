@@ -37,11 +37,17 @@ class Label:
     shape: tuple[int, ...] = ()
     itemsize: int = 0  # 0 where the source does not say
 
+    @property
+    def is_named(self) -> bool:
+        """False for a description, such as "a local array"."""
+        return " " not in self.name
+
     def element(self, offset: int, width: int) -> str:
         index = [offset // (self.itemsize or width)]
         for extent in reversed(self.shape[1:] if offset >= 0 and all(self.shape) else ()):
             index[:1] = divmod(index[0], extent)
-        return f"{self.name}[{', '.join(map(str, index))}]"
+        text = ", ".join(map(str, index))
+        return f"{self.name}[{text}]" if self.is_named else f"element {text} of {self.name}"
 
 
 class Argument(NamedTuple):

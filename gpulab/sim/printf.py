@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable
+from typing import Any
 
 from .floats import Array
 
-FIELD = re.compile(r"%([-+ #0]*\d*(?:\.\d*)?)(hh?|ll?|z)?([diuoxXcspfFeEgGaA%])")
+FIELD = re.compile(r"%([-+ #0]*(?:\*|\d*)(?:\.\d*)?)(hh?|ll?|z)?([diuoxXcspfFeEgGaA%])")
+MAX_WIDTH = 1000
 
 
 def c_string(data: Array) -> str:
@@ -15,17 +17,23 @@ def c_string(data: Array) -> str:
 def render(template: str, arguments: Array, string_at: Callable[[int], str]) -> str:
     position = 0
 
-    def field(match: re.Match[str]) -> str:
+    def take(letter: str, size: int) -> Any:
         nonlocal position
+        position = -(-position // size) * size + size
+        return (
+            arguments[position - size : position].view(f"{letter}{size}").item() if position <= arguments.size else None
+        )
+
+    def field(match: re.Match[str]) -> str:
         flags, length, kind = match.groups("")
         if kind == "%":
             return "%"
+        if "*" in flags:
+            flags = flags.replace("*", str(max(-MAX_WIDTH, min(take("i", 4) or 0, MAX_WIDTH))))
         size = 8 if kind in "spfFeEgGaA" or length in ("l", "ll", "z") else 4
-        position = -(-position // size) * size + size
-        if position > arguments.size:
+        value = take("f" if kind in "fFeEgGaA" else "i" if kind in "di" else "u", size)
+        if value is None:
             return f"<no argument for {match[0]}>"
-        letter = "f" if kind in "fFeEgGaA" else "i" if kind in "di" else "u"
-        value = arguments[position - size : position].view(f"{letter}{size}").item()
         if kind in "aA":
             return value.hex()
         if kind == "p":

@@ -18,7 +18,7 @@ from .parser import Instruction, Module, Variable
 from .threads import Reader, constant
 
 # What an instruction costs: (in a thread's budget, in the launch's work for each lane that runs it).
-COSTS = {"ld": (10, 30), "st": (20, 60), "atom": (20, 700), "red": (20, 700)}
+COSTS = {"ld": (10, 30), "st": (20, 60), "atom": (30, 150), "red": (30, 150)}
 COSTS |= dict.fromkeys(flow.BARRIERS | flow.WARP_WIDE, (20, 40))
 PLAIN_COST = (1, 1)
 
@@ -118,8 +118,8 @@ class Program:
 
 def flops_of(instruction: Instruction) -> int:
     op = {"mad": "fma", "atom": "add", "red": "add"}.get(instruction.op, instruction.op)
-    is_float = bool({"f16", "f32", "f64"} & set(instruction.modifiers))
-    return floats.OPERATIONS[op][2] if is_float and op in floats.OPERATIONS else 0
+    values = sum({"f16": 1, "f16x2": 2, "f32": 1, "f64": 1}.get(word, 0) for word in instruction.modifiers)
+    return values * floats.OPERATIONS[op][2] if op in floats.OPERATIONS else 0
 
 
 def _symbols(operand: object) -> list[str]:

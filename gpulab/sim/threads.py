@@ -26,6 +26,7 @@ SPECIAL: dict[str, Callable[["Threads"], Any]] = {
     "%lanemask_le": lambda t: (2 << t.thread % WARP) - 1,
     "%lanemask_ge": lambda t: -(1 << t.thread % WARP),
     "%lanemask_gt": lambda t: -(2 << t.thread % WARP),
+    "%reserved_smem_offset_1": lambda t: [0],  # cooperative groups note it, and use it only for tiles beyond a warp
     "%dynamic_smem_size": lambda t: [t.geometry.shared_bytes],
 }
 

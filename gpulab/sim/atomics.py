@@ -1,0 +1,54 @@
+"""Atomic updates by many lanes at once, with the results of some order of one at a time."""
+
+import numpy as np
+
+from .floats import Array, Operation
+
+UPDATES: dict[str, Operation] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "exch": lambda old, new: new,
+    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
+    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
+}
+NAMES = {*UPDATES, "cas"}
+
+
+def apply(name: str, memory: Array, elements: Array, operands: list[Array]) -> Array:
+    """Change `memory`, and give the value that each lane found."""
+    if name == "cas":
+        return _compare_and_swap(memory, elements, *operands)
+    update, [values], found = UPDATES[name], operands, np.empty(elements.size, memory.dtype)
+    order = np.argsort(elements, kind="stable")
+    starts = np.flatnonzero(np.diff(elements[order], prepend=-1))
+    ends = np.append(starts[1:], order.size)
+    # Each element has a queue of lanes. Serve the heads of all queues together while there are many.
+    while starts.size and (starts.size > (ends - starts).max() or not isinstance(update, np.ufunc)):
+        lanes = order[starts]
+        found[lanes] = memory[elements[lanes]]
+        memory[elements[lanes]] = update(found[lanes], values[lanes])
+        unfinished = starts + 1 < ends
+        starts, ends = starts[unfinished] + 1, ends[unfinished]
+    for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
+        assert isinstance(update, np.ufunc)
+        lanes = order[start:end]
+        element = elements[lanes[0]]
+        history = update.accumulate(np.append(memory[element], values[lanes]), dtype=memory.dtype)
+        found[lanes], memory[element] = history[:-1], history[-1]
+    return found
+
+
+def _compare_and_swap(memory: Array, elements: Array, expected: Array, new: Array) -> Array:
+    """One lane changes each element. The others go before or after it, whichever makes them change nothing."""
+    before = memory[elements]
+    able = np.flatnonzero((before == expected) & (before != new))
+    winners = able[np.unique(elements[able], return_index=True)[1]]
+    memory[elements[winners]] = new[winners]
+    after = memory[elements]
+    found = np.where(after == expected, before, after)
+    found[winners] = before[winners]
+    return found
