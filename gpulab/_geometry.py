@@ -7,7 +7,8 @@ from ._device import SIMULATOR
 from ._errors import Refused
 from .sim import Geometry
 
-LIMITS = {"grid": (2**31 - 1, 65535, 65535), "block": (1024, 1024, 64)}
+# A block's x and y are limited by its count of threads, which has a clearer message.
+LIMITS = {"grid": (2**31 - 1, 65535, 65535), "block": (2**63, 2**63, 64)}
 
 
 def _whole(value: Any, what: str) -> int:
@@ -36,7 +37,7 @@ def geometry(grid: Any, block: Any, shared_bytes: Any) -> Geometry:
     if result.threads > SIMULATOR.threads_per_block:
         raise Refused(
             "launch",
-            f"A block of {block} has {result.threads:,} threads, and the limit is {SIMULATOR.threads_per_block:,}. "
+            f"This block has {result.threads:,} threads, and the limit is {SIMULATOR.threads_per_block:,}. "
             "Use smaller blocks, and more of them.",
         )
     if result.shared_bytes < 0:
