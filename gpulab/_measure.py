@@ -13,12 +13,16 @@ from ._device import device
 from ._errors import NeedsGpu
 from ._kernel import Kernel, kernel
 
-HEAD_START_CYCLES = 600_000  # about a third of a millisecond
+HEAD_START_CYCLES = 2_000_000  # about a millisecond
 
 
 def duration(seconds: float) -> str:
     scale, unit = next((pair for pair in ((1, "s"), (1e-3, "ms")) if seconds >= 0.9995 * pair[0]), (1e-6, "µs"))
     return f"{seconds / scale:.3g} {unit}" if seconds < 999 else f"{seconds:,.0f} s"
+
+
+def speed(rate: float, unit: str) -> str:
+    return f"{rate:,.0f} {unit}" if rate >= 100 else f"{rate:.3g} {unit}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,7 +51,7 @@ class Timing:
 
     def __repr__(self) -> str:
         rates = ((self.gflops, "GFLOP/s"), (self.gb_per_s, "GB/s"))
-        shown = "".join(f", {rate:{',.0f' if rate >= 100 else '.3g'}} {unit}" for rate, unit in rates if rate)
+        shown = "".join(f", {speed(rate, unit)}" for rate, unit in rates if rate)
         method = f"median of {len(self.times)}, spread {self.spread / self.median:.1%}"
         return f"{duration(self.median)}{shown} ({method}) on {self.card}"
 

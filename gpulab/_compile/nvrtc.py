@@ -63,9 +63,9 @@ def compile_cpp(source: str, architecture: str, expressions: Sequence[str] = (),
     )
 
     def fetch(what: str) -> bytes:
-        buffer = b" " * getattr(nvrtc, f"nvrtcGet{what}Size")(program)[1]
+        buffer = bytearray(getattr(nvrtc, f"nvrtcGet{what}Size")(program)[1])
         getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
-        return buffer
+        return bytes(buffer)
 
     try:
         for expression in expressions:

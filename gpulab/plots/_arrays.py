@@ -14,7 +14,7 @@ from ._accesses import elements, launch_of, phases, select, shape_of, threads
 from ._canvas import CYCLE, DARK, ORANGE, PALE, SKY, WHITE, Picture, as_matrix, draw_cells, height_for, name_axes, write
 
 NOBODY, FILLER = -1, -2
-MAX_STILL_PHASES, MAX_SLIDER_PHASES = 4, 32
+MAX_STILL_PHASES, MAX_SLIDER_PHASES, MAX_LABELLED_BLOCKS = 4, 32, 36
 
 
 def _last_writers(run: Run, array: str | None) -> tuple[Access, np.ndarray]:
@@ -35,29 +35,32 @@ def writers(trace: Trace, array: str | None = None) -> Picture:
     block, thread = np.divmod(matrix, geometry.lanes)
     x, y, z = np.unravel_index(block.clip(0), geometry.grid, order="F")
     codes = np.where(matrix < 0, matrix, (x + 3 * y + 2 * z) % 6)
-    picture = Picture(f"Who wrote {example.label.name} in {run.kernel}", 8, height_for(matrix, 7.4) + 1.3)
+    blocks = np.unique(block[matrix >= 0])
+    numbered = matrix.shape[0] <= 14 and matrix.shape[1] <= 32
+    labelled = not numbered and owners.ndim > 1 and len(blocks) <= MAX_LABELLED_BLOCKS
+
+    caption = "one colour a block" + ("; numbers are threadIdx" if numbered else "; numbers are blockIdx" * labelled)
+    title = f"{run.kernel}: who wrote each element of {example.label.name}\n({caption})"
+    picture = Picture(title, 8, height_for(matrix, 7.4) + 1.6)
     axes = picture.subplots()
     draw_cells(axes, codes, (*CYCLE[:6], WHITE, DARK))
     name_axes(axes, owners.shape, matrix)
 
-    blocks = np.unique(block[matrix >= 0])
-    names = {number: geometry.name(number, 0).partition(" of ")[2] for number in blocks[:25]}
-    colours = {names[n]: CYCLE[codes[block == n][0]] for n in names} if len(blocks) <= 25 else {}
-    numbered = matrix.shape[0] <= 14 and matrix.shape[1] <= 32
-    if numbered:
-        for row, column in np.argwhere(matrix >= 0):
-            index = geometry.name(0, thread[row, column]).split(" of ")[0].removeprefix("thread ")
-            write(axes, column, row, index.strip("()").replace(" ", ""), 8 if "," not in index else 6.5)
-        axes.set_title("each element shows its writer's threadIdx", fontsize=9)
-    if len(set(colours.values())) < len(colours) or (owners.ndim == 2 and not numbered):
-        for number in names if colours else ():
-            row, column = np.argwhere((block == number) & (matrix >= 0)).mean(axis=0)
-            if not numbered:
-                write(axes, column, row, names[number].removeprefix("block "), 8)
+    def index(number: int, extent: tuple[int, ...]) -> str:
+        return geometry._index(number, extent).strip("()").replace(" ", "")
+
+    for row, column in np.argwhere(matrix >= 0) if numbered else ():
+        write(axes, column, row, text := index(thread[row, column], geometry.block), 7 if "," in text else 9)
+    for number in blocks if labelled else ():
+        places = np.argwhere(block == number)
+        layers = places[:, 1] // (owners.shape[-1] + 1)
+        for layer in np.unique(layers):
+            row, column = places[layers == layer].mean(axis=0)
+            write(axes, column, row, index(number, geometry.grid))
+
+    colours = {f"block {geometry._index(n, geometry.grid)}": CYCLE[codes[block == n][0]] for n in blocks[:7]}
+    if labelled or len(set(colours.values())) < len(colours):
         colours = {}
-        axes.set_title(
-            "one colour a block; " + ("numbers are " + ("threadIdx" if numbered else "blockIdx")), fontsize=9
-        )
     if missed := int((owners == NOBODY).sum()):
         colours[f"nobody ({missed:,} elements)"] = DARK
     if colours:
@@ -108,7 +111,9 @@ def _panels(title: str, rows: Sequence[tuple[str, dict[str, np.ndarray]]]) -> Pi
     for (caption, arrays), row in zip(rows, grid, strict=True):
         axes: Axes
         for (label, marks), axes in zip(arrays.items(), row, strict=True):
-            draw_cells(axes, as_matrix(marks, 3), (PALE, SKY, DARK, WHITE))
+            draw_cells(axes, matrix := as_matrix(marks, 3), (PALE, SKY, DARK, WHITE), lines=False)
+            if np.count_nonzero(matrix == 2) <= 8:  # a lone element is too small to see
+                axes.plot(*np.nonzero(matrix == 2)[::-1], "s", color=DARK, markersize=5)
             axes.set_title(label, fontsize=9)
         row[0].set_ylabel(caption, fontsize=9)
     picture.key({"this thread": DARK, "the rest of its block": SKY})
@@ -124,7 +129,8 @@ def _show_slider(pictures: Sequence[Picture]) -> None:
         f'src="data:image/png;base64,{base64.b64encode(picture.png()).decode()}">'
         for number, picture in enumerate(pictures)
     )
-    script = "this.closest('div').querySelectorAll('img').forEach((x, i) => x.style.display = i == this.value ? 'block' : 'none')"
+    frames = "this.closest('div').querySelectorAll('img')"
+    script = f"{frames}.forEach((frame, i) => frame.style.display = i == this.value ? 'block' : 'none')"
     control = f'<input type="range" min="0" max="{len(pictures) - 1}" value="0" oninput="{script}">'
     display(HTML(f"<div><label>phase {control}</label>{images}</div>"))
 

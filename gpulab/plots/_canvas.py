@@ -53,12 +53,12 @@ class Picture(Figure):
         """It was shown when it was drawn."""
 
 
-def draw_cells(axes: Axes, codes: np.ndarray, colours: Sequence[str], **options: Any) -> None:
+def draw_cells(axes: Axes, codes: np.ndarray, colours: Sequence[str], lines: bool = True, **options: Any) -> None:
     """A matrix with each element in `colours[code]`."""
     rows, columns = codes.shape
     options.setdefault("aspect", "equal" if max(rows, columns) <= 40 or 1 / 8 < rows / columns < 8 else "auto")
     axes.imshow(np.array([to_rgb(c) for c in colours], np.float32)[codes], interpolation="nearest", **options)
-    if columns <= 64 and rows <= 64:
+    if lines and columns <= 64 and rows <= 64:
         axes.hlines(np.arange(rows) - 0.5, -0.5, columns - 0.5, WHITE, linewidth=0.6)
         axes.vlines(np.arange(columns) - 0.5, -0.5, rows - 0.5, WHITE, linewidth=0.6)
     for axis in (axes.xaxis, axes.yaxis):

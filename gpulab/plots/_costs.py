@@ -6,7 +6,7 @@ from .._trace import Trace
 from ._accesses import launch_of
 from ._canvas import BLUE, GREEN, ORANGE, PINK, SKY, Picture, write
 
-MAX_LINES, MAX_CHARACTERS = 80, 84
+MAX_LINES, MAX_CHARACTERS = 80, 96
 COLUMNS = {
     "global\nsectors": (SKY, ("global_load_sectors", "global_store_sectors", "global_atomic_sectors")),
     "shared\nrequests*": (GREEN, ("shared_load_requests", "shared_store_requests")),
@@ -27,8 +27,8 @@ def costs(trace: Trace) -> Picture:
     columns = {title: counts for title, counts in columns.items() if any(counts)}
     texts = [f"{site.line:>3} {site.text.expandtabs(4)}".rstrip() for site in lines]
     texts = [text if len(text) <= MAX_CHARACTERS else text[: MAX_CHARACTERS - 1] + "…" for text in texts]
-    widths = [0.069 * max(map(len, texts)), *[0.9] * len(columns)]
-    picture = Picture(f"What each line of {run.kernel} costs", max(sum(widths) + 0.3, 4), 0.2 * len(lines) + 1.1)
+    widths = [0.074 * max(map(len, texts)) + 0.2, *[0.9] * len(columns)]
+    picture = Picture(f"{run.kernel}: what each line costs", max(sum(widths) + 0.3, 4), 0.2 * len(lines) + 1.1)
     source, *bars = picture.subplots(1, len(widths), width_ratios=widths, sharey=True, squeeze=False)[0]
     for row, text in enumerate(texts):
         write(source, 0, row, text, ha="left", family="monospace", in_layout=False)

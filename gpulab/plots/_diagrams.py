@@ -62,7 +62,7 @@ def memory_order(matrix: np.ndarray, column_major_too: bool = False) -> Picture:
     matrix = _small(matrix)
     orders = {"row-major": matrix.ravel(), "column-major": matrix.ravel("F")}
     names = list(orders)[: 1 + column_major_too]
-    picture = Picture("A matrix in memory", 8, 1.1 + 0.9 * len(names))
+    picture = Picture("A matrix in memory", 8, 0.7 + 1.4 * len(names))
     axes = picture.subplot_mosaic([["matrix", name] for name in names], width_ratios=[1, 3])
     _draw_matrix(axes["matrix"], matrix, _rows(matrix), "")
     for name, groups in zip(names, (_rows(matrix).ravel(), _rows(matrix).ravel("F")), strict=False):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from .._measure import Timing, duration
+from .._measure import Timing, duration, speed
 from ._canvas import BLUE, DARK, GREEN, ORANGE, PINK, RED, SKY, Picture
 
 STYLES = list(zip((BLUE, ORANGE, GREEN, PINK, RED, SKY), "os^Dv*", strict=True))
@@ -34,7 +34,7 @@ def timings(results: Mapping[str, Timing]) -> Picture:
         low, high = np.percentile(timing.times, [25, 75]) * 1e3
         axes.barh(row, timing.median * 1e3, color=SKY)
         axes.hlines(row, low, high, DARK)
-        rate = ", {:,.0f} {}".format(*_rate(timing)) if timing.flops or timing.nbytes else ""
+        rate = f", {speed(*_rate(timing))}" if timing.flops or timing.nbytes else ""
         axes.text(high, row, f" {duration(timing.median)}{rate}", va="center", fontsize=9)
     axes.set_yticks(range(len(results)), list(results), parse_math=False)
     axes.invert_yaxis()

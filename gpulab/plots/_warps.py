@@ -50,7 +50,7 @@ def sectors(trace: Trace, array: str | None = None, kind: str = "read", warp: in
     shown = np.array(lines)[:, None] * LINE_WORDS + np.arange(LINE_WORDS)
     codes = np.isin(shown // SECTOR_WORDS, list(moved)).astype(int) + np.isin(shown, list(words))
     used = len(np.unique(request.offsets)) * request.width
-    summary = f"{len(moved)} sector{'s' * (len(moved) > 1)}, {len(moved) * SECTOR} bytes moved for {used} used"
+    summary = f"{len(moved)} sector{'s' * (len(moved) > 1)}, {len(moved) * SECTOR:,} bytes moved for {used} used"
     picture = Picture(f"{_title(request, warp)}: {summary}", 8, 0.225 * len(lines) + 1.25)
     axes = picture.subplots()
     draw_cells(axes, codes, (PALE, ORANGE, SKY))
@@ -105,7 +105,7 @@ def activity(trace: Trace) -> Picture:
     order = sorted(working)[:32]
     warps = np.array([working[phase] for phase in order]).reshape(len(order), -1, WARP)
     codes = (warps + warps.any(axis=2, keepdims=True)).reshape(len(order), -1)
-    picture = Picture(f"Who works in the first block of {run.kernel}", 8, 0.25 * len(order) + 1.4)
+    picture = Picture(f"{run.kernel}: who works in the first block", 8, 0.25 * len(order) + 1.4)
     axes = picture.subplots()
     draw_cells(axes, codes, (PALE, ORANGE, BLUE), aspect="auto")
     axes.hlines(np.arange(len(order)) - 0.5, -0.5, codes.shape[1] - 0.5, WHITE)
