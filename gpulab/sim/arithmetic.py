@@ -51,11 +51,13 @@ def computation(instruction: Instruction) -> Computation:
     def typed(function: Operation, gives: np.dtype, *takes: np.dtype, flops: int = 0) -> Computation:
         return Computation(function, [(result, gives)], list(zip(operands, takes, strict=True)), flops)
 
+    if dtype == PRED and op not in ("mov", "and", "or", "xor", "not"):
+        raise KeyError(name)
     if op == "mov" and isinstance(result, tuple):
-        part = np.dtype(f"u{dtype.itemsize // len(result)}")
+        part = _part(dtype, result)
         return Computation(lambda a: _unpack(a, part), [(r, part) for r in result], [(operands[0], dtype)])
     if op == "mov" and isinstance(operands[0], tuple):
-        part = np.dtype(f"u{dtype.itemsize // len(operands[0])}")
+        part = _part(dtype, operands[0])
         return Computation(lambda *p: _pack(p, dtype), [(result, dtype)], [(p, part) for p in operands[0]])
     if name == "mov" or op == "cvta":  # an address means the same in every space
         return typed(np.copy, dtype, dtype)
@@ -71,7 +73,7 @@ def computation(instruction: Instruction) -> Computation:
         return typed(integers.dot_of_bytes, U32, types[0], types[1], U32)
     if op == "testp":
         return typed(TESTS[words[0]], PRED, dtype)
-    if op == "cvt" and set(words) <= ROUNDING and len(types) == 2:
+    if op == "cvt" and set(words) <= ROUNDING and len(types) == 2 and types[0] != PRED:
         return typed(floats.conversion(types[0], dtype, set(words)), types[0], dtype)
     if dtype.kind == "f" and set(words) <= ROUNDING:
         function, count, flops = floats.operation("fma" if op == "mad" else op, dtype, set(words))
@@ -101,6 +103,12 @@ def _on_pairs(instruction: Instruction) -> Computation:
         return single.function(*(pair.view(np.float16).reshape(-1, 2) for pair in pairs)).view(U32).ravel()
 
     return Computation(both, [(result, U32)], [(operand, U32) for operand in operands])
+
+
+def _part(whole: np.dtype, parts: tuple[Any, ...]) -> np.dtype:
+    if len(parts) not in (2, 4):
+        raise ValueError(parts)
+    return np.dtype(f"u{whole.itemsize // len(parts)}")
 
 
 def _unpack(whole: Array, part: np.dtype) -> tuple[Array, ...]:

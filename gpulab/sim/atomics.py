@@ -16,6 +16,7 @@ UPDATES: dict[str, Operation] = {
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
 }
 NAMES = {*UPDATES, "cas"}
+SCRAMBLE = 0x9E3779B97F4A7C15
 
 
 def apply(name: str, memory: Array, elements: Array, operands: list[Array]) -> Array:
@@ -46,6 +47,8 @@ def _compare_and_swap(memory: Array, elements: Array, expected: Array, new: Arra
     """One lane changes each element. The others go before or after it, whichever makes them change nothing."""
     before = memory[elements]
     able = np.flatnonzero((before == expected) & (before != new))
+    # Were the first lane always to win, a maximum over ascending values would take a round for each lane.
+    able = able[np.argsort(new[able].astype(np.uint64) * SCRAMBLE, kind="stable")]
     winners = able[np.unique(elements[able], return_index=True)[1]]
     memory[elements[winners]] = new[winners]
     after = memory[elements]

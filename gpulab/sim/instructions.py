@@ -58,14 +58,15 @@ class Decoder:
     def __init__(self, addresses: dict[str, int]) -> None:
         self.addresses = addresses
         self.sites: dict[Site, int] = {}
+        self.has_grid_group = False
 
     def decode(self, instruction: Instruction) -> Step:
+        names = " ".join(o for o in instruction.operands if isinstance(o, str) and o.startswith("%"))
+        self.has_grid_group |= "%envreg" in names
         try:
             return getattr(self, "op_" + instruction.op.strip("_"), self._compute)(instruction)
         except (LookupError, ValueError, TypeError, AttributeError):
-            names = " ".join(o for o in instruction.operands if isinstance(o, str) and o.startswith("%"))
-            what = "a grid-wide barrier" if "%envreg" in names else f"`{instruction.name} {names}".strip() + "`"
-            raise unsupported(what, instruction.site) from None
+            raise unsupported(f"`{instruction.name} {names}".strip() + "`", instruction.site) from None
 
     def reader(self, operand: Any, dtype: np.dtype) -> Reader:
         return reader(operand, dtype, self.addresses)
@@ -126,10 +127,12 @@ class Decoder:
         results, source = instruction.operands
         address = self._address(source, instruction.site)
         writers = [_writer(r, request.dtype) for r, _ in zip(_each(results), range(request.length), strict=True)]
+        # Unoptimised code copies a struct from the stack as whole words, its unset padding included.
+        may_be_padding = request.dtype.kind == "u" and getattr(source.base, "name", "").startswith("%SP@")
 
         def step(machine: Machine) -> None:
             for write, (value, poison) in zip(writers, machine.load(request, address(machine)), strict=True):
-                write(machine.threads, value, machine.threads.active, poison)
+                write(machine.threads, value, machine.threads.active, None if may_be_padding else poison)
 
         return step
 
@@ -186,11 +189,13 @@ class Decoder:
         words = [m for m in instruction.modifiers if m not in ("cta", "aligned")]
         if words == ["warp", "sync"]:
             return lambda machine: None  # the scheduler orders it, since two of these may match each other
-        if words == ["sync"] and instruction.operands == (0,):
-            return lambda machine: self._pass_barrier(machine, instruction.site)
+        if words == ["sync"]:
+            [number] = instruction.operands
+            return self._block_barrier(number, instruction.site)
         result, number, condition = instruction.operands
-        if words[0] != "red" or number != 0:
+        if words[0] != "red":
             raise ValueError(words)
+        pass_barrier = self._block_barrier(number, instruction.site)
         read, write = self.reader(condition, PRED), _writer(result, TYPES[words[2]])
         finish = {
             "popc": lambda true, total: true.astype(np.uint32),
@@ -203,16 +208,23 @@ class Decoder:
             blocks = threads.local_block[threads.lanes]
             true = np.bincount(blocks, np.broadcast_to(read(threads, threads.active), blocks.shape))
             write(threads, finish(true, np.bincount(blocks))[blocks], threads.active, None)
-            self._pass_barrier(machine, instruction.site)
+            pass_barrier(machine)
 
         return step
 
     op_barrier = op_bar
 
-    @staticmethod
-    def _pass_barrier(machine: Machine, site: Site) -> None:
-        machine.block_barrier()
-        machine.run.counters[site]["barriers"] += runs(machine.threads.local_block[machine.threads.lanes])
+    def _block_barrier(self, number: Any, site: Site) -> Step:
+        read_number = self.reader(number, U32)
+
+        def step(machine: Machine) -> None:
+            threads = machine.threads
+            if read_number(threads, threads.active).any():
+                raise unsupported("a barrier other than number 0", site)
+            machine.block_barrier()
+            machine.run.counters[site]["barriers"] += runs(threads.local_block[threads.lanes])
+
+        return step
 
     def op_activemask(self, instruction: Instruction) -> Step:
         write = _writer(instruction.operands[0], U32)
@@ -268,11 +280,13 @@ class Decoder:
 
     # Calls into the driver
 
-    def _argument(self, machine: Machine, name: str, lane: int, site: Site) -> int:
-        return int(machine.bytes_at(self.addresses[name], lane, site)[:8].view(np.int64)[0])
+    @staticmethod
+    def _argument(machine: Machine, address: int, lane: int, site: Site) -> int:
+        return int.from_bytes(machine.bytes_at(address, lane, site)[:8].tobytes(), "little")
 
     def op_vprintf(self, instruction: Instruction) -> Step:
-        (results, template, values), site = instruction.operands, instruction.site
+        (results, *names), site = instruction.operands, instruction.site
+        template, values = (self.addresses[name] for name in names)
         status = [self.op_st(Instruction("st", ("b32",), (Address(r, 0), 0), site=site)) for r in results]
 
         def step(machine: Machine) -> None:
@@ -294,6 +308,8 @@ class Decoder:
     def op_trap(self, instruction: Instruction) -> Step:
         def step(machine: Machine) -> None:
             who, site = machine.threads.name(machine.threads.lanes[0]), instruction.site
+            if instruction.op == "trap" and self.has_grid_group:  # grid.sync() traps in an ordinary launch
+                raise unsupported("a grid-wide barrier", site)
             raise SimulatorError(f"An assertion or trap stopped {who} on {site}.\n    {site.text.strip()}")
 
         return step

@@ -50,6 +50,15 @@ def find_top_bit(a: Array, as_shift: bool) -> Array:
     return np.where(length == 0, np.uint32(0xFFFFFFFF), bits(a) - length if as_shift else length - 1)
 
 
+def _find_nth_bit(mask: Array, base: Array, nth: Array) -> Array:
+    """Counts set bits from `base`, upwards or, for a negative `nth`, downwards."""
+    mask, base, nth = (x.view(np.int32)[:, None] for x in np.broadcast_arrays(mask, base, nth))
+    position = base + np.sign(nth) * np.arange(32)
+    is_set = (position >= 0) & (position < 32) & (mask >> position % 32 & 1 == 1)
+    found = is_set & (is_set.cumsum(axis=1) == np.maximum(abs(nth), 1))
+    return np.where(found, position, -1).max(axis=1).astype(np.uint32)
+
+
 def _reverse(a: Array) -> Array:
     return np.packbits(np.unpackbits(a.byteswap().view(np.uint8)), bitorder="little").view(a.dtype)
 
@@ -137,6 +146,7 @@ OPERATIONS: dict[str, tuple[Operation, str]] = {
     "clz": (lambda a: bits(a) - _bit_length(a), "UT"),
     "bfind": (lambda a: find_top_bit(a, as_shift=False), "UT"),
     "bfind.shiftamt": (lambda a: find_top_bit(a, as_shift=True), "UT"),
+    "fns": (_find_nth_bit, "UUUU"),
     "brev": (_reverse, "TT"),
     "bfe": (_extract, "TTUU"),
     "bfi": (_insert, "TTTUU"),

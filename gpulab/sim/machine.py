@@ -276,7 +276,10 @@ class Machine:
                 element = region.label.element(offset + index * itemsize, itemsize)
                 first = (block, thread, kind, self.sites[number])
                 second = (self.threads.block[lane], self.threads.thread[lane], request.kind, request.site)
-                crowded = np.count_nonzero(cells == cells[among][position]) > 1
+                cell, poison = cells[among][position], target.buffer.poison
+                if kind == "read" and first[3] != second[3] and poison is not None and poison[cell] == NEVER_WRITTEN:
+                    first, second = second, first  # the read found nothing, so it was meant to come second
+                crowded = int(np.count_nonzero(cells == cell)) > 1
                 message = explanations.race(self.run.geometry, element, region.space, first, second, crowded)
                 self.report("race", request.site, message, key)
 

@@ -21,6 +21,7 @@ from .threads import Reader, constant
 COSTS = {"ld": (10, 30), "st": (20, 60), "atom": (30, 150), "red": (30, 150)}
 COSTS |= dict.fromkeys(flow.BARRIERS | flow.WARP_WIDE, (20, 40))
 PLAIN_COST = (1, 1)
+BLOCK_COST = (3, 1)  # choosing who runs next
 
 
 @dataclass
@@ -107,7 +108,7 @@ class Program:
         elif first and first.op in flow.BARRIERS:
             waits_for = "block"
         code = block.body + ([jump] if jump else [])
-        cost, lane_work = np.sum([PLAIN_COST, *(COSTS.get(i.op, PLAIN_COST) for i in code)], axis=0).tolist()
+        cost, lane_work = np.sum([BLOCK_COST, *(COSTS.get(i.op, PLAIN_COST) for i in code)], axis=0).tolist()
         flops: Counter[tuple[Site, str]] = Counter()
         for instruction in block.body:
             if count := flops_of(instruction):

@@ -127,7 +127,7 @@ class Scheduler:
             self.progress(0)
         if self.issued > THREAD_BUDGET // 2:
             self.recent[pc] += 1
-            if self.executed[lanes].max() > THREAD_BUDGET:
+            if self.issued > THREAD_BUDGET and self.executed[lanes].max() > THREAD_BUDGET:
                 raise self._timeout(lanes[self.executed[lanes].argmax()], pc)
         if self.work > 2 * MAX_WORK:
             raise self._too_large()

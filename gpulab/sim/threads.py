@@ -26,7 +26,8 @@ SPECIAL: dict[str, Callable[["Threads"], Any]] = {
     "%lanemask_le": lambda t: (2 << t.thread % WARP) - 1,
     "%lanemask_ge": lambda t: -(1 << t.thread % WARP),
     "%lanemask_gt": lambda t: -(2 << t.thread % WARP),
-    "%reserved_smem_offset_1": lambda t: [0],  # cooperative groups note it, and use it only for tiles beyond a warp
+    # Cooperative groups note these addresses, and use them only for tiles beyond a warp and for a grid's barrier.
+    **dict.fromkeys(("%reserved_smem_offset_1", "%envreg1", "%envreg2"), lambda t: [0]),
     "%dynamic_smem_size": lambda t: [t.geometry.shared_bytes],
 }
 
@@ -107,11 +108,13 @@ Reader = Callable[[Threads, Array | None], Array]
 
 
 def constant(value: int | np.floating, dtype: np.dtype) -> Array:
+    if not isinstance(value, int | np.floating):
+        raise TypeError(f"{value} is not a number")
     if dtype.kind in "fb":
         return np.array([value]).astype(dtype)
     if isinstance(value, int):
         return np.array([value % 2 ** (8 * dtype.itemsize)], f"u{dtype.itemsize}").view(dtype)
-    return np.array([value]).view(dtype)
+    return np.array([value]).view(dtype).reshape(1)
 
 
 def reader(operand: Any, dtype: np.dtype, addresses: dict[str, int]) -> Reader:
