@@ -53,7 +53,7 @@ def find_top_bit(a: Array, as_shift: bool) -> Array:
 def _find_nth_bit(mask: Array, base: Array, nth: Array) -> Array:
     """Counts set bits from `base`, upwards or, for a negative `nth`, downwards."""
     mask, base, nth = (x.view(np.int32)[:, None] for x in np.broadcast_arrays(mask, base, nth))
-    position = base + np.sign(nth) * np.arange(32)
+    position: Array = base + np.sign(nth) * np.arange(32)
     is_set = (position >= 0) & (position < 32) & (mask >> position % 32 & 1 == 1)
     found = is_set & (is_set.cumsum(axis=1) == np.maximum(abs(nth), 1))
     return np.where(found, position, -1).max(axis=1).astype(np.uint32)
