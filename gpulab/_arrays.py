@@ -59,7 +59,10 @@ class SimArray:
             view = self._values[parts if ... in parts else (*parts, ...)]
             if view.flags.c_contiguous:
                 return SimArray(view)
-        raise NeedsGpu("A slice that is not contiguous needs a GPU. Slice on the host, then use gpulab.to_device.")
+        raise NeedsGpu(
+            "This slice is not contiguous, so it needs a GPU; a kernel or cuBLAS could not use it even there. Pass "
+            "the whole array, or array.ravel()[first:], with the length of its rows (the leading dimension)."
+        )
 
     def __repr__(self) -> str:
         return f"<device array {self.shape} of {self.dtype}: .get() copies it to the host>"
@@ -70,11 +73,14 @@ class SimArray:
     def __getattr__(self, name: str) -> NoReturn:
         raise _NeedsGpuAttribute(
             f".{name} needs a GPU. The simulator's arrays offer shape, dtype, size, get, set, fill, reshape "
-            "and contiguous slices."
+            "and contiguous slices." + " To transpose, index the other way round, or give cuBLAS OP_T." * (name == "T")
         )
 
     def _compute(self, *args: Any) -> NoReturn:
-        raise NeedsGpu("Computing with a device array needs a GPU. Launch a kernel, or use .get() and .set().")
+        raise NeedsGpu(
+            "This array is in device memory, so host code cannot compute with it (CuPy can, but that needs a GPU). "
+            "Launch a kernel, or use .fill(value), .set(array) or .get()."
+        )
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _compute
     __floordiv__ = __mod__ = __pow__ = __matmul__ = __rmatmul__ = __neg__ = __abs__ = __setitem__ = _compute

@@ -35,12 +35,12 @@ class Comparison:
         return self.passed
 
     def __repr__(self) -> str:
-        summary = f"Relative L2 error {self.relative_error:.2g}."
+        summary = "" if np.isnan(self.relative_error) else f"Relative L2 error {self.relative_error:.2g}. "
         if self.passed:
-            return f"{summary} All {self.wrong.size:,} elements agree."
+            return f"{summary}All {self.wrong.size:,} elements agree."
         nans = f" ({self.missing.sum():,} are NaN)" if self.missing.any() else ""
         listed = "".join(f"\n  {difference}" for difference in self.first)
-        return f"{summary} {self.wrong.sum():,} of {self.wrong.size:,} elements are wrong{nans}. The first:{listed}"
+        return f"{summary}{self.wrong.sum():,} of {self.wrong.size:,} elements are wrong{nans}. The first:{listed}"
 
     def _ipython_display_(self) -> None:
         print(self)

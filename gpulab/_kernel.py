@@ -18,7 +18,7 @@ from ._errors import CompileError, KernelError, NotSolved, Refused
 from ._geometry import check_resources, geometry
 from .sim import Finding, Geometry, Run, Site, simulate
 
-HOW_TO_LAUNCH = "Launch a kernel as {0}[grid, block](...), or {0}[grid, block, stream, shared_bytes](...)."
+HOW_TO_LAUNCH = "Launch a kernel as {0}[grid, block](...), with the grid and the block in square brackets."
 
 
 class Kernel:
@@ -44,7 +44,7 @@ class Kernel:
         return self._code.variable(name, np.dtype(dtype))
 
 
-@dataclass
+@dataclass(repr=False)
 class _Launch:
     code: Code
     grid: Any
@@ -52,10 +52,13 @@ class _Launch:
     stream: Any = 0
     shared_bytes: Any = 0
 
+    def __repr__(self) -> str:
+        return f"<{self.code.name}, ready to launch: call it with its arguments in parentheses>"
+
     def __call__(self, *arguments: Any) -> None:
         code, trace = self.code, _trace.current.get()
         if line := code.stub_line:
-            raise NotSolved(f"{code.name} is not solved yet: your code goes in place of line {line}.")
+            raise NotSolved(f"{code.name} still has its placeholder on line {line}.")
         on_gpu = trace is None and device().is_gpu
         try:
             launch = geometry(self.grid, self.block, self.shared_bytes)
@@ -76,7 +79,7 @@ class _Launch:
             raise Refused(
                 "launch",
                 f"The third item of a launch is a CuPy stream or 0, not {self.stream!r}. "
-                "Shared memory comes fourth: kernel[grid, block, 0, shared_bytes].",
+                "A 2D block needs parentheses, as in kernel[grid, (16, 16)], and shared memory comes fourth.",
             )
         return self.stream if self.stream and on_gpu else nullcontext()
 

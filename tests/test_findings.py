@@ -236,7 +236,7 @@ def never_advances(a, out, count, n):
     ("function", "kind", "phrase"),
     [
         (unguarded, "out-of-bounds", "a[128]"),
-        (tile_too_small, "out-of-bounds", "tile[4, 0]"),
+        (tile_too_small, "out-of-bounds", "too small for the block"),
         (not_atomic, "race", "atomic"),
         (no_barrier, "race", "tile["),
         (barrier_in_branch, "barrier-divergence", "same barrier"),

@@ -8,7 +8,8 @@ def lines_above(text: str) -> int | None:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if shell is None or not text.strip():
         return None
-    for cell in reversed(shell.history_manager.input_hist_raw):
-        if cell.rstrip().endswith(text.rstrip()):
-            return cell.rstrip().count("\n") - text.rstrip().count("\n")
+    history, text = shell.history_manager, text.rstrip()
+    for typed, translated in zip(history.input_hist_raw[::-1], history.input_hist_parsed[::-1], strict=False):
+        if typed.rstrip().endswith(text) or translated.rstrip() == text:
+            return typed.rstrip().count("\n") - text.count("\n")
     return None

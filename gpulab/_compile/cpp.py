@@ -1,6 +1,5 @@
 """Kernels in CUDA C++."""
 
-import math
 import re
 from collections.abc import Iterator
 from functools import cached_property
@@ -12,8 +11,9 @@ from .._arrays import SimArray
 from .._device import device
 from .._errors import CompileError
 from ..sim import Argument, Geometry, Label, Program, Site
-from ..sim.parser import Module, Variable, parse
+from ..sim.parser import Module, parse
 from .code import SIMULATED_CAPABILITY, Native, Simulated
+from .labels import cpp_label
 from .nvrtc import FILE_NAME, compile_cpp
 from .signature import PROBE, Parameter, parameters, probe_expression
 
@@ -26,7 +26,8 @@ class CppModule:
 
     def __init__(self, text: str, instance: str | None = None) -> None:
         """`instance` names a template's instance to compile, such as `tiled<16>`."""
-        text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+        # Code pasted from a web page often has no-break spaces.
+        text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\u00a0", " ")
         self.lines = text.split("\n")
         # nbgrader writes its Python stub into cells of any language.
         self.text = re.sub(rf"(?m)^[ \t]*(# {PLACEHOLDER}|raise NotImplementedError\(\))", r"// \1", text)
@@ -67,25 +68,6 @@ class CppModule:
     def locate(self, file: str, line: int) -> Site | None:
         ours = file.endswith(FILE_NAME) and line <= len(self.lines)
         return Site(line, self.lines[line - 1]) if ours else None
-
-    def label(self, variable: Variable) -> Label:
-        """A variable's name and shape, as far as its declaration spells them out."""
-        tails = (re.match(r"(\d+)(\w+)", variable.name[m.end() :]) for m in re.finditer("E", variable.name))
-        names = [t[2][: int(t[1])] for t in tails if t and re.fullmatch(rf"\w{{{t[1]}}}(_+\d+_?)?", t[2])]
-        name = names[-1] if names and variable.name.startswith("_Z") else variable.name
-        pattern = rf"__(?:shared|constant|device)__[^;{{]*?\b{re.escape(name)}\s*((?:\[[^\]]+\])+)"
-        for extents in re.findall(pattern, self.code) if variable.size else ():
-            shape = tuple(self._value(extent) for extent in re.findall(r"\[(.*?)\]", extents))
-            if all(shape) and (variable.size or 0) / math.prod(shape) in (1, 2, 4, 8, 16):
-                return Label(name, shape, (variable.size or 0) // math.prod(shape))
-        return Label(name)
-
-    def _value(self, expression: str) -> int:
-        """A sum of products of numbers and named constants; 0 for anything harder."""
-        constants = dict(re.findall(r"(?:#\s*define|const(?:expr)?\s+\w+)\s+(\w+)[\s=]+(\d+)\s*[;\n]", self.code))
-        terms = [[constants.get(f.strip(), f.strip()) for f in term.split("*")] for term in expression.split("+")]
-        known = all(factor.isdecimal() for term in terms for factor in term)
-        return sum(math.prod(map(int, term)) for term in terms) if known else 0
 
 
 def _source_name(entry: str) -> str | None:
@@ -147,7 +129,7 @@ class CppKernel:
                     {name: data for name, data in storage.items() if "$" not in name},
                 )
             program = Program(ptx, self.entry, module.locate, storage)
-            labels = {v.name: module.label(v) for v in program.variables if v.space != "local"}
+            labels = {v.name: cpp_label(v, module.code) for v in program.variables if v.space != "local"}
             self._programs[optimise] = program, labels
         return self._programs[optimise]
 

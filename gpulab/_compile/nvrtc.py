@@ -6,18 +6,19 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from .._errors import CompileError
+from .complaints import CPP_ADVICE, advice
 
 FILE_NAME = "gpulab_kernel.cu"
 
 # NVRTC has printf, assert and the math functions built in, but none of the headers that textbooks include.
 _INTEGERS = "".join(
     f"typedef signed {c} int{bits}_t; typedef unsigned {c} uint{bits}_t;"
-    for bits, c in ((8, "char"), (16, "short"), (32, "int"), (64, "long"))
+    for bits, c in ((8, "char"), (16, "short"), (32, "int"), (64, "long long"))
 )
 _HEADERS = {
     "stdio.h cstdio stdlib.h cstdlib string.h cstring assert.h cassert stddef.h cstddef time.h iostream vector "
     "cuda.h cuda_runtime.h cuda_runtime_api.h device_launch_parameters.h": "namespace std {}",
-    "stdint.h cstdint": _INTEGERS + "typedef unsigned long uintptr_t;",
+    "stdint.h cstdint": _INTEGERS + "typedef uint64_t uintptr_t;",
     "math.h cmath": "#define INFINITY __int_as_float(0x7f800000)\n#define NAN __int_as_float(0x7fffffff)\n"
     "#define M_PI 3.14159265358979323846\n#define M_E 2.7182818284590452354",
     "float.h cfloat": "#define FLT_MAX 3.402823466e38f\n#define FLT_MIN 1.175494351e-38f\n"
@@ -26,7 +27,7 @@ _HEADERS = {
 }
 HOST_CODE = (
     "This is host code, and here only kernels and __device__ functions are compiled. Keep the kernel and launch it "
-    "from Python, as kernel[grid, block](...). Whole programs are built with nvcc, the subject of lesson 12."
+    "from Python, as kernel[grid, block](...). Whole programs need nvcc: see the end of lesson 2, and lesson 12."
 )
 
 
@@ -79,7 +80,11 @@ def compile_cpp(source: str, architecture: str, expressions: Sequence[str] = (),
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             raise _error(log, status)
         lowered = [nvrtc.nvrtcGetLoweredName(program, e.encode())[1].decode() for e in expressions]
-        return Compiled(fetch("CUBIN") if architecture.startswith("sm") else fetch("PTX").rstrip(b"\0"), lowered, log)
+        return Compiled(
+            fetch("CUBIN") if architecture.startswith("sm") else fetch("PTX").rstrip(b"\0"),
+            lowered,
+            log + advice(CPP_ADVICE, log),
+        )
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
@@ -90,5 +95,6 @@ def _error(log: str, status: Any) -> CompileError:
         return CompileError(f"line {host[1]}:\n  {host[2].strip()}\n{HOST_CODE}", int(host[1]))
     first = re.search(r"line (\d+): (?:catastrophic )?error", log)
     complaints = re.split(r"\n\n+", log or status.name)
-    more = [f"(and {len(complaints) - 5} more)"] if len(complaints) > 5 else []
-    return CompileError("\n\n".join(complaints[:5] + more), int(first[1]) if first else None)
+    complaints[0] += advice(CPP_ADVICE, complaints[0])
+    more = [f"(and {len(complaints) - 3} more)"] if len(complaints) > 3 else []
+    return CompileError("\n\n".join(complaints[:3] + more), int(first[1]) if first else None)

@@ -4,11 +4,10 @@ import ast
 import dis
 import inspect
 import linecache
-import re
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,8 +20,11 @@ from .._arrays import is_array, is_cupy
 from .._errors import CompileError, Refused
 from ..sim import Argument, Geometry, Label, Program, Site
 from ..sim.parser import parse
+from .axes import marking_indices
 from .cells import lines_above
 from .code import SIMULATED_CAPABILITY, Native, Simulated
+from .complaints import numba_places, numba_summary
+from .labels import python_labels
 
 PYTHON_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
 
@@ -90,18 +92,21 @@ class PythonKernel:
 
     @contextmanager
     def _short_errors(self, types: tuple[Any, ...]) -> Iterator[None]:
+        self._refuse_uncalled_barrier()
         try:
             yield
-        except Exception as error:
-            # Numba's errors come from two class trees, and end in pages about its own internals.
-            text = re.sub(r"\x1b\[[\d;]*m|Failed in .* pipeline.*\n", "", str(error))
-            summary = re.split(r"\n\s*(?:There are \d+ candidate|File \"|During: )", text)[0]
-            summary = "\n".join(line for line in summary.splitlines() if line.strip())
-            places = (self._locate(file, int(line)) for file, line in re.findall(r'File "(.*?)", line (\d+)', text))
-            site = next(filter(None, places), self.site)
+        except Exception as error:  # Numba raises all sorts, down to KeyError
+            site = next(filter(None, (self._locate(*place) for place in numba_places(error))), self.site)
             given = ", ".join(f"{name}: {kind}" for name, kind in zip(self.parameter_names, types, strict=True))
-            message = f"{site}:\n    {site.text.strip()}\n{summary}"
-            raise CompileError(f"{message}\nNumba was compiling {self.name}({given}).", site.line) from None
+            raise _error(site, f"{numba_summary(error)}\n(It was compiling {self.name} for {given}.)") from None
+
+    def _refuse_uncalled_barrier(self) -> None:
+        """Python allows `cuda.syncthreads` without its parentheses, and it then does nothing."""
+        code = self.function.__code__
+        for node in ast.walk(self._tree) if self._tree else ():
+            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Attribute) and "sync" in node.value.attr:
+                site = self._locate(code.co_filename, code.co_firstlineno + node.lineno - 1) or self.site
+                raise _error(site, f"This line does nothing. Call it: {ast.unparse(node)}().")
 
     def _key(self, arguments: Any) -> tuple[Any, ...]:
         return tuple(self._key(a) if isinstance(a, tuple) else (a.dtype, a.ndim, is_array(a)) for a in arguments)
@@ -121,36 +126,15 @@ class PythonKernel:
         options = {name: given[name] for name in ("fastmath", "launch_bounds") if given.get(name)}
         # A call to a device function asks the current GPU what it is.
         card = SimpleNamespace(compute_capability=SIMULATED_CAPABILITY)
-        with self._short_errors(types), patch("numba.cuda.dispatcher.get_current_device", lambda: card):
+        marking = nullcontext() if optimise else marking_indices(self.name)
+        with self._short_errors(types), marking, patch("numba.cuda.dispatcher.get_current_device", lambda: card):
             text, _ = cuda.compile_ptx(
                 self.function, types, cc=SIMULATED_CAPABILITY, lineinfo=True, opt=optimise, **options
             )
         module = parse(text)
         entry = next(function.name for function in module.functions.values() if function.is_kernel)
         program = Program(module, entry, self._locate, {})
-        labels = {v.name: Label(f"a {v.space} array") for v in program.variables}
-        # Numba numbers shared arrays in the order of their declarations.
-        shared = sorted((v for v in program.variables if v.space == "shared"), key=lambda v: (len(v.name), v.name))
-        declared = list(self._shared_arrays())
-        for variable, (name, shape) in zip(shared, declared, strict=True) if len(shared) == len(declared) else ():
-            labels[variable.name] = (
-                Label(name, shape, (variable.size or 0) // int(np.prod(shape))) if shape else Label(name)
-            )
-        return program, labels
-
-    def _shared_arrays(self) -> Iterator[tuple[str, tuple[int, ...]]]:
-        """Each `name = cuda.shared.array(shape, ...)`, with () for a shape that is not a known constant."""
-        nodes = (node for node in ast.walk(self._tree) if isinstance(node, ast.Assign)) if self._tree else ()
-        for node in sorted(nodes, key=lambda node: node.lineno):
-            call, shape = node.value, tuple[int, ...]()
-            if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("shared.array"):
-                with suppress(NameError, StopIteration):
-                    extent = next(iter(call.args + [k.value for k in call.keywords if k.arg == "shape"]))
-                    outer = inspect.getclosurevars(self.function)
-                    shape = tuple(
-                        np.atleast_1d(eval(ast.unparse(extent), {**outer.globals, **outer.nonlocals})).tolist()
-                    )
-                yield ast.unparse(node.targets[0]), shape if all(shape) else ()
+        return program, python_labels(program.variables, self.function, self._tree)
 
     @cached_property
     def _dispatcher(self) -> Any:
@@ -182,6 +166,10 @@ class PythonKernel:
 
     def variable(self, name: str, dtype: np.dtype) -> Any:
         raise TypeError("Only CUDA C++ kernels have variables. Numba fixes cuda.const.array_like when it compiles.")
+
+
+def _error(site: Site, message: str) -> CompileError:
+    return CompileError(f"{site}:\n    {site.text.strip()}\n{message}", site.line)
 
 
 def _numba_type(value: Any) -> Any:

@@ -41,14 +41,16 @@ def matrix(name: str, array: Any, dtype: np.dtype, rows: int, columns: int, lead
     if isinstance(array, np.ndarray) and not (array.flags.c_contiguous or array.flags.f_contiguous):
         raise CublasError(f"{name} is not contiguous. Pass np.ascontiguousarray({name}) instead.")
     count(f"ld{name}", leading)
+    place = {"a": "the first matrix", "b": "the second matrix", "c": "the result"}[name]
     if leading < max(1, rows):
         raise CublasError(
-            f"ld{name} is {leading}, but a column of {name} has {rows} elements. It must be at least {max(1, rows)}."
+            f"ld{name} is {leading}, but must be at least {max(1, rows)}, the length of a column of {place}."
         )
     needed = int(leading) * (int(columns) - 1) + int(rows) if rows and columns else 0
     if array.size < needed:
         raise CublasError(
-            f"{name} has {array.size} elements, but {columns} columns of {rows}, {leading} apart, need {needed}."
+            f"{name} ({place}) has {array.size} elements, but {columns} columns of {rows}, "
+            f"with ld{name} = {leading}, need {needed}."
         )
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from .kinds import ArrayExercise, Budget, Exercise, ValueExercise, values
+from .kinds import Exercise, ValueExercise, values
+from .launching import ArrayExercise, Budget
 
 VECTORS = [(5,), (1,), (37,), (256,), (1025,), (5000,)]
 MATRICES = [(3, 5), (1, 40), (33, 17), (32, 32), (2, 1100), (1100, 3), (70, 130)]
@@ -86,6 +87,7 @@ EXERCISES: dict[str, Exercise] = {
         VECTORS,
         lambda rng, n: [values(rng, n), values(rng, n)],
         np.add,
+        large=[(300_000,)],  # too many for a fixed grid, or for a launch with its two numbers swapped
         hints=[
             "A thread's element is the number of threads in the blocks before its own, plus its place in its block.",
             "i = cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x, and store only if i < out.size.",
@@ -110,12 +112,12 @@ EXERCISES: dict[str, Exercise] = {
         lambda rng, n: [values(rng, n)],
         lambda x: x[::-1],
         budgets=[
-            Budget("threads", "Keep the grid small, and let each thread loop over several elements.", at_most=256),
             Budget(
-                "global_store_requests",
-                "Share the elements out among all the threads, each once.",
-                at_most=320,
+                "the threads launched",
+                "Keep the grid small, and let each thread loop over several elements.",
+                at_most=256,
             ),
+            Budget("global_store_bytes", "Step by the threads of the whole grid, to write each once.", at_most=20_000),
         ],
         hints=[
             "Element i of out comes from element n - 1 - i of x.",
@@ -182,8 +184,13 @@ EXERCISES: dict[str, Exercise] = {
         on_host=True,
         budgets=[
             Budget("global_store_bytes", "Let the kernel compute the result.", at_least=20_000),
-            Budget("bytes_to_device", "Copy a and b, once. The output needs only allocating.", 40_000, 40_000),
-            Budget("bytes_to_host", "Copy the result back, and nothing else.", 20_000, 20_000),
+            Budget(
+                "the bytes copied to the device",
+                "Copy a and b, once. The output needs only allocating.",
+                40_000,
+                40_000,
+            ),
+            Budget("the bytes copied to the host", "Copy the result back, and nothing else.", 20_000, 20_000),
         ],
         hints=[
             "Four steps: copy each input with gpulab.to_device, allocate the output, launch, copy it back.",
@@ -214,8 +221,8 @@ EXERCISES: dict[str, Exercise] = {
         on_host=True,
         budgets=[
             Budget("global_store_bytes", "Let the kernel compute the result.", at_least=4000),
-            Budget("bytes_to_device", "Copy x to the device once, before the loop.", 4000, 4000),
-            Budget("bytes_to_host", "Copy the result back once, after the loop.", 4000, 4000),
+            Budget("the bytes copied to the device", "Copy x to the device once, before the loop.", 4000, 4000),
+            Budget("the bytes copied to the host", "Copy the result back once, after the loop.", 4000, 4000),
         ],
         hints=[
             "One array cannot be both input and output: a thread would read a neighbour that is already smoothed.",

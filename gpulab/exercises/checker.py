@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import ShortError
+from .._errors import NotSolved, ShortError
 from .._kernel import Kernel
 from ..sim import Finding, SimulatorError
 from . import basics, matmul, measuring, patterns
@@ -61,9 +61,10 @@ def check(name: str, answer: Callable[..., Any]) -> Verdict:
         summary, advice = exercise.judge(answer, np.random.default_rng())
         verdict = Verdict(name, "passed", "\n\n".join(map(str, [summary, *advice])), advice)
         solved.add(name)
-    except NotImplementedError:
-        advice_text = f'Put your code in place of the YOUR CODE HERE lines. gpulab.hint("{name}") gives a hint.'
-        verdict = Verdict(name, "not solved yet", advice_text)
+    except NotImplementedError as stub:
+        function = traceback.extract_tb(stub.__traceback__)[-1].name
+        where = stub if isinstance(stub, NotSolved) else f"{function} still has its `raise NotImplementedError()`."
+        verdict = Verdict(name, "not solved yet", f'{where} Put your code in its place, or try gpulab.hint("{name}").')
     except Failed as failure:
         cause = f" {_describe(failure.__cause__)}" if failure.__cause__ else ""
         verdict, picture = Verdict(name, "failed", f"{failure}{cause}", failure.findings), failure.comparison

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.random import Generator
 
 from .basics import round_up
-from .kinds import ArrayExercise, Budget, Exercise, ValueExercise, values
+from .kinds import Exercise, ValueExercise, values
+from .launching import ArrayExercise, Budget
 
 SHAPES = [
     (3, 5, 4),
@@ -30,6 +31,11 @@ TILED = [
 ]
 
 _product = partial(ArrayExercise, sizes="M N K", shapes=SHAPES, terms=lambda m, n, k: k)
+_by_cublas = partial(
+    _product,
+    uses_cublas=True,
+    when_wrong="cuBLAS is column-major: is b first, n before m, and each leading dimension its array's shape[1]?",
+)
 
 
 def _a_b(rng: Generator, m: int, n: int, k: int) -> list[np.ndarray]:
@@ -62,7 +68,8 @@ EXERCISES: dict[str, Exercise] = {
         _near_pairs,
         lambda got, expected: float(np.linalg.norm(got - expected) / np.linalg.norm(expected)),
         hints=[
-            "The length of an array is the square root of the sum of its squares: np.linalg.norm computes it.",
+            "The length of an array is the square root of the sum of its squares: "
+            "np.linalg.norm(x) computes it. Do not pass it ord=2, which means something else for a matrix.",
             "Divide the length of got - expected by the length of expected.",
         ],
     ),
@@ -110,8 +117,8 @@ EXERCISES: dict[str, Exercise] = {
         hints=[
             "Every thread takes part in every load and every barrier, even one outside the matrix. "
             "So guard the loads and the last store, and do not return early.",
-            "Load a[row, start + tx] if row < M and start + tx < K, and otherwise put 0 in the tile. "
-            "For b the conditions are start + ty < K and col < N.",
+            "Load a[row, start + tx] if row < m and start + tx < k, and otherwise put 0 in the tile. "
+            "For b the conditions are start + ty < k and col < n.",
             "Each phase is: fill both tiles, barrier, add TILE products to total, barrier.",
         ],
     ),
@@ -122,7 +129,7 @@ EXERCISES: dict[str, Exercise] = {
         budgets=[
             *TILED,
             Budget(
-                "bytes_moved_per_byte_loaded",
+                "the bytes moved for each byte loaded",
                 "Read global memory along its rows: tx should pick the position along k, for b as well as for a.",
                 at_most=2,
             ),
@@ -145,33 +152,30 @@ EXERCISES: dict[str, Exercise] = {
         lambda row, col, ld: col * ld + row,
         hints=["Step over col whole columns, each of which starts ld after the last. Then go down row elements."],
     ),
-    "cublas-matmul": _product(
+    "cublas-matmul": _by_cublas(
         "f(a, b, out)",
         inputs=_a_b,
         reference=np.matmul,
-        uses_cublas=True,
         hints=[
             "Ask cuBLAS for out.T = b.T @ a.T. It already sees each array transposed, so both ops are OP_N.",
             "b goes first, and the sizes are n, m, k. Each leading dimension is the length of that array's rows.",
-            "cublas.sgemm(handle, OP_N, OP_N, n, m, k, 1.0, b, n, a, k, 0.0, out, n)",
+            "cublas.sgemm(handle, cublas.OP_N, cublas.OP_N, n, m, k, 1.0, b, n, a, k, 0.0, out, n)",
         ],
     ),
-    "cublas-matmul-bt": _product(
+    "cublas-matmul-bt": _by_cublas(
         "f(a, b, out)",
         inputs=_a_bt,
         reference=lambda a, b: a @ b.T,
-        uses_cublas=True,
         hints=[
             "Transpose both sides: out.T = b @ a.T. cuBLAS sees b.T and a.T. Which must it turn back?",
             "The first op is OP_T. A leading dimension describes the array as stored, so b's is now k.",
         ],
     ),
-    "cublas-corner": _product(
+    "cublas-corner": _by_cublas(
         "f(a, b, out)",
         shapes=[(3, 5, 4), (1, 40, 7), (17, 19, 37), (37, 35, 70)],
         inputs=lambda rng, m, n, k: [values(rng, m, k + 3), values(rng, k, n)],
         reference=lambda a, b: 2 * a[:, -len(b) :] @ b,
-        uses_cublas=True,
         hints=[
             "The corner's rows are k long, but they start a.shape[1] apart. That is its leading dimension.",
             "In C you would pass a pointer to the corner's first element. Here that is a.ravel()[first:].",

@@ -8,13 +8,16 @@ from numpy.random import Generator
 from ..sim import Finding
 from .kinds import Answer, Exercise, Failed, ValueExercise, blamed
 
+START, FIRST_SLOWDOWN = 100.0, 1000
+
 
 class _Queue:
     """A make-believe device with a clock of its own, so that the verdict depends on no real time."""
 
     def __init__(self, job: float) -> None:
         self.job, self.launches = job, 0
-        self.now = self.busy_until = 100.0
+        self.readings: list[float] = []
+        self.now = self.busy_until = START
 
     def launch(self) -> None:
         self.launches += 1
@@ -22,7 +25,7 @@ class _Queue:
             raise RuntimeError("100,000 launches are too many. A few dozen will do.")
         self.now += self.job / 1000
         # The first call compiles, and something else interrupts every fifth.
-        slowdown = 1000 if self.launches == 1 else 20 if self.launches % 5 == 2 else 1
+        slowdown = FIRST_SLOWDOWN if self.launches == 1 else 20 if self.launches % 5 == 2 else 1
         self.busy_until = max(self.busy_until, self.now) + self.job * slowdown
 
     def synchronize(self) -> None:
@@ -30,6 +33,7 @@ class _Queue:
 
     def clock(self) -> float:
         self.now += self.job / 10_000
+        self.readings.append(self.now)
         return self.now
 
 
@@ -48,13 +52,17 @@ class _HonestTimer:
             with blamed(case):
                 got = float(answer(queue.launch, queue.synchronize, queue.clock))
             if not np.isclose(got, job, rtol=0.02):
-                if got < job:
+                if not queue.readings:
+                    cause = "This device has a time of its own: read it with clock()."
+                elif got < job:
                     cause = "Did you wait for the job before reading the clock?"
                 elif queue.launches < 5:
                     cause = "One or two timings prove little: warm up, then repeat."
                 else:
                     cause = "The first launch and a few later ones are slow. They spoil a mean, but not a median."
                 raise Failed(f"{case}, your answer returned {got:.3g}. {cause}")
+            if not queue.readings or queue.readings[0] < START + FIRST_SLOWDOWN * job:
+                raise Failed("The figure is right, but you timed the slow first job too. Warm up before you start.")
         return "Right for 3 jobs, in spite of a slow start and interruptions.", []
 
 

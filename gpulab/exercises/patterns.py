@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from .kinds import ArrayExercise, Budget, Exercise, ValueExercise, values
+from .kinds import Exercise, ValueExercise, values
+from .launching import ArrayExercise, Budget
 
 MATRICES = [(3, 5), (1, 40), (33, 17), (2, 300), (300, 3), (70, 45), (64, 96)]
 SECTORS = 64 * 96 // 8  # in the last matrix
@@ -132,11 +133,14 @@ EXERCISES: dict[str, Exercise] = {
         ],
     ),
     "swizzled-transpose": _transpose(
-        budgets=[*TRANSPOSE, Budget("shared_bytes_reserved", "Use no padding.", at_most=32 * SECTORS)],
+        budgets=[
+            *TRANSPOSE,
+            Budget("the shared bytes of all blocks together", "Use no padding.", at_most=32 * SECTORS),
+        ],
         hints=[
             "You may keep a row's elements in any order, so long as the reader knows which.",
-            "Padding in effect rotates row r by r banks. Do the same inside the row, with % or with ^.",
-            "Keep element (r, c) at tile[r][c ^ r]. Store by that rule, and load by it with r and c swapped.",
+            "Padding in effect rotates row r by r banks. Do the same inside the row, wrapping round with % 32.",
+            "Keep element (r, c) at tile[r][(c + r) % 32]. Store by that rule, and load by it with r and c swapped.",
         ],
     ),
     "atomic-asum": _asum(
@@ -152,6 +156,7 @@ EXERCISES: dict[str, Exercise] = {
             Budget("global_atomics", "Sum each block first, and add one value a block.", at_most=5000 / 30),
             Budget("shared_load_requests", "Sum each block in shared memory.", at_least=5),
             Budget("shared_atomics", "Halve the values in a tree, instead of queueing at one address.", 5000 / 30),
+            Budget("absent_at_barriers", "Every thread must reach every barrier: keep it out of the if.", at_most=0),
             Budget("shared_load_conflicts", "Keep the working threads, and their words, side by side.", at_most=0),
             Budget("shared_load_requests", "Use a tree, with its working threads side by side.", at_most=1250),
         ],
@@ -192,6 +197,7 @@ EXERCISES: dict[str, Exercise] = {
         ],
         _with_ties,
         lambda x: np.abs(x).argmax(keepdims=True),
+        when_wrong="Are you comparing magnitudes, and does the lower index win a tie, in the loop and in the tree?",
         budgets=[IN_PARALLEL._replace(at_most=5000 / 4)],
         hints=[
             "Reduce pairs: a magnitude and the index it came from, in two shared arrays.",

@@ -2,8 +2,10 @@
 
 import ast
 import os
+import re
 import sys
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand
@@ -20,6 +22,15 @@ from . import recordings
 LIVE_LABEL = "[run on {}]"
 
 
+@dataclass
+class _Uncompiled:
+    name: str
+    error: CompileError
+
+    def __getitem__(self, configuration: Any) -> NoReturn:
+        raise CompileError(f"The cell of {self.name} did not compile. Mend it and run it again.\n{self.error}")
+
+
 @magics_class
 class CourseMagics(Magics):
     shell: Any
@@ -30,7 +41,13 @@ class CourseMagics(Magics):
         """Compile the cell as CUDA C++, and bind each __global__ function to its name in Python."""
         if line.strip():
             raise UsageError("%%cuda stands alone on the cell's first line, and the code goes below it.")
-        module = CppModule("\n" * (lines_above(cell) or 1) + cell)
+        try:
+            module = CppModule("\n" * (lines_above(cell) or 1) + cell)
+        except CompileError as error:
+            # Otherwise a check would go on judging the last version that did compile.
+            for name in re.findall(r"__global__[^;{]*?(?!__launch)\b(\w+)\s*\(", cell):
+                self.shell.user_ns[name] = _Uncompiled(name, error)
+            raise
         if not module.entries:
             raise CompileError(
                 "The cell has no __global__ function. Each cell is compiled on its own, so keep a kernel and its "
@@ -75,7 +92,7 @@ class CourseMagics(Magics):
 def _replay(cell: str, uses_answers: bool) -> None:
     recording = recordings.find(cell)
     if recording is None:
-        print("[not run: this cell needs a GPU, and this source has no recording]")
+        print("[not run: this cell needs a GPU, and this source has no recording. If you edited it, undo that.]")
         return
     whose = ": the course's solution, not your code" if uses_answers else ""
     print(f"[recorded on {recording.card}{whose}]")

@@ -47,7 +47,7 @@ def writers(trace: Trace, array: str | None = None) -> Picture:
     name_axes(axes, owners.shape, matrix)
 
     def index(number: int, extent: tuple[int, ...]) -> str:
-        return geometry._index(number, extent).strip("()").replace(" ", "")
+        return geometry.index(number, extent).strip("()").replace(" ", "")
 
     for row, column in np.argwhere(matrix >= 0) if numbered else ():
         write(axes, column, row, text := index(thread[row, column], geometry.block), 7 if "," in text else 9)
@@ -58,7 +58,7 @@ def writers(trace: Trace, array: str | None = None) -> Picture:
             row, column = places[layers == layer].mean(axis=0)
             write(axes, column, row, index(number, geometry.grid))
 
-    colours = {f"block {geometry._index(n, geometry.grid)}": CYCLE[codes[block == n][0]] for n in blocks[:7]}
+    colours = {f"block {geometry.index(n, geometry.grid)}": CYCLE[codes[block == n][0]] for n in blocks[:7]}
     if labelled or len(set(colours.values())) < len(colours):
         colours = {}
     if missed := int((owners == NOBODY).sum()):

@@ -60,7 +60,7 @@ def roofline(results: Mapping[str, Timing], peak: Timing, copy: Timing) -> Pictu
     """Kernels under the ceilings set by `peak` (arithmetic) and `copy` (memory). Each needs flops and nbytes."""
     if not (peak.gflops and copy.gb_per_s and all(t.flops and t.nbytes for t in results.values())):
         raise ValueError("A roofline needs flops= for peak, nbytes= for copy, and both for every result.")
-    picture, axes = _chart("Roofline", [*results.values(), peak, copy], 4)
+    picture, axes = _chart("Roofline", [*results.values(), peak, copy], 4.4)
     intensities = [(timing.flops or 0) / (timing.nbytes or 1) for timing in results.values()]
     ridge = peak.gflops / copy.gb_per_s
     corners = np.array([min([ridge, *intensities]) / 3, ridge, max([ridge, *intensities]) * 3])
@@ -71,5 +71,5 @@ def roofline(results: Mapping[str, Timing], peak: Timing, copy: Timing) -> Pictu
         axes.plot(intensities[number], timing.gflops or 0, marker, color=colour, label=label)
     axes.set(xlabel="arithmetic intensity (flops for each byte)", ylabel="GFLOP/s")
     axes.grid(alpha=0.3)
-    axes.legend(frameon=False, loc="lower right")
+    picture.legend(loc="outside lower center", ncols=2, frameon=False)
     return picture.shown()

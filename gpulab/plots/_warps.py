@@ -60,7 +60,13 @@ def sectors(trace: Trace, array: str | None = None, kind: str = "read", warp: in
     axes.set_yticks(range(len(lines)), [f"byte {4 * LINE_WORDS * line:,}" for line in lines])
     axes.set_xticks(range(0, LINE_WORDS, SECTOR_WORDS), [f"+{4 * word}" for word in range(0, LINE_WORDS, SECTOR_WORDS)])
     shared = any(len(lanes) > 1 for lanes in words.values())
-    picture.key({"used, by this lane" + " (+ others)" * shared: SKY, "moved but not used": ORANGE, "not moved": PALE})
+    picture.key(
+        {
+            "used (numbers are lanes" + "; + marks several" * shared + ")": SKY,
+            "moved but not used": ORANGE,
+            "not moved": PALE,
+        }
+    )
     return picture.shown()
 
 
@@ -87,7 +93,7 @@ def banks(trace: Trace, array: str | None = None, kind: str = "read", warp: int 
     axes.set_xlabel("bank", fontsize=9)
     axes.set_ylabel("pass", fontsize=9)
     shared = any(len(lanes) > 1 for lanes in words.values())
-    picture.key({"this lane's word" + " (+ others')" * shared: SKY, "a word that has to wait": ORANGE})
+    picture.key({"served at once (numbers are lanes" + "; + marks several" * shared + ")": SKY, "has to wait": ORANGE})
     return picture.shown()
 
 

@@ -5,31 +5,32 @@ from collections.abc import Iterator
 from .counters import SECTOR
 from .findings import Site
 from .flow import written_and_read
-from .machine import Run
+from .machine import Machine
 from .program import Program, flops_of
 
 ENOUGH_REQUESTS = 4  # fewer say little about a kernel
 
 
-def advice(program: Program, run: Run, has_float64_array: bool) -> Iterator[tuple[Site, str]]:
-    for site, tally in run.counters.items():
+def advice(program: Program, machine: Machine, has_float64_array: bool) -> Iterator[tuple[Site, str]]:
+    run = machine.run
+    for (site, region), tally in machine.traffic.items():
         for way in ("load", "store"):
             requests, sectors = tally[f"global_{way}_requests"], tally[f"global_{way}_sectors"]
             needed = tally[f"global_{way}_bytes"] / SECTOR
             if requests >= ENOUGH_REQUESTS and sectors >= max(3 * needed, 8 * requests):
                 yield (
                     site,
-                    f"A warp's {way} here touches {sectors / requests:.0f} sectors of global memory where "
-                    f"{needed / requests:.0f} would do. Neighbouring threads use addresses far apart: "
+                    f"A warp's {way} of {region.label.name} here touches {sectors / requests:.0f} sectors "
+                    f"where {needed / requests:.0f} would do. Neighbouring threads use addresses far apart: "
                     "let x run along a row.",
                 )
             requests, conflicts = tally[f"shared_{way}_requests"], tally[f"shared_{way}_conflicts"]
             if requests >= ENOUGH_REQUESTS and conflicts >= requests:
                 yield (
                     site,
-                    f"Bank conflicts make {requests:,} shared {way}s here wait for {conflicts:,} extra passes. "
-                    "Lanes of a warp use different words of one bank: pad the rows, or let neighbours use "
-                    "neighbouring words.",
+                    f"Bank conflicts make {requests:,} {way}s of {region.label.name} here wait for "
+                    f"{conflicts:,} extra passes. Lanes of a warp use different words of one bank: pad the rows, "
+                    "or let neighbours use neighbouring words.",
                 )
     if not has_float64_array:
         for site in _promotions(program):
@@ -37,8 +38,8 @@ def advice(program: Program, run: Run, has_float64_array: bool) -> Iterator[tupl
                 yield (
                     site,
                     "This line computes in float64, though no array is float64; most cards are up to 64 times "
-                    "slower at that. A literal such as 0.0, or a Python float argument, is float64: "
-                    "write float32(0.0) in Python, 0.0f in C++.",
+                    "slower at that. A literal such as 0.0 or 2.0, or a Python float argument, is float64: "
+                    "write float32(2.0) in Python, 2.0f in C++.",
                 )
 
 

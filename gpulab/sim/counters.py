@@ -17,6 +17,7 @@ NAMES = (
     "shared_atomics",
     "shuffles",
     "barriers",
+    "absent_at_barriers",
     "divergent_branches",
     "flops",
     "float64_flops",

@@ -28,14 +28,25 @@ def out_of_bounds(who: str, kind: str, region: Region | None, offset: int, width
     if 0 <= offset < region.size:
         return f"{what} and on, {width} bytes in all, but {name} has {size}. A wide access runs off the end."
     if offset < 0:
-        cause = "The index is negative: the first threads probably need a guard."
+        cause = "The index is negative, which in C++ does not count from the end: is a guard missing?"
     elif 0 < 2**32 - offset // (label.itemsize or width) < 2**20:
         cause = "An unsigned index went below zero and wrapped round (threadIdx and blockIdx are unsigned)."
-    elif region.space == "global":
-        cause = "A guard is probably missing, or compares with the wrong size."
     else:
-        cause = "The array is probably too small for the block, or this index is meant for another array."
+        cause = _overrun(region)
     return f"{what}, but {name} has {size}. {cause}"
+
+
+def off_axis(who: str, region: Region | None, axis: int, index: int, size: int) -> str:
+    name = region.label.name if region else "an array"
+    return _sentence(
+        f"{who} uses index {index} on axis {axis} of {name}, which has size {size} along it. {_overrun(region)}"
+    )
+
+
+def _overrun(region: Region | None) -> str:
+    if region is None or region.space == "global":
+        return "A guard is probably missing, or compares with the wrong size."
+    return "The array is probably too small for the block, or this index is meant for another array."
 
 
 def misaligned(who: str, kind: str, region: Region, offset: int, width: int) -> str:
@@ -49,17 +60,22 @@ def misaligned(who: str, kind: str, region: Region, offset: int, width: int) -> 
 Side = tuple[int, int, str, Site]  # block, thread, kind of access, line
 
 
-def race(geometry: Geometry, element: str, space: str, first: Side, second: Side, crowded: bool) -> str:
-    """`crowded` says that several threads make the second access to this one element."""
+def race(
+    geometry: Geometry, element: str, space: str, first: Side, second: Side, crowded: bool, aliases: list[str]
+) -> str:
+    """`crowded` says that several threads make the second access to this one element, and `aliases` names the
+    arguments that share its memory."""
     same_line = first[3] == second[3]
-    if same_line and crowded and (first[2], second[2]) == ("read", "write"):
+    if len(aliases) > 1 and first[2] != second[2]:
+        cause = f"Here {' and '.join(aliases)} are the same memory: read one array, and write a separate one."
+    elif same_line and crowded and (first[2], second[2]) == ("read", "write"):
         cause = "Threads that update one element at once lose updates: use an atomic, or give each its own element."
     elif first[0] != second[0] and same_line and first[2] == second[2]:
         cause = "Threads of different blocks share one index: it probably leaves out blockIdx, or has a wrong stride."
     elif first[0] != second[0]:
         cause = "No barrier orders different blocks: write to a second array, or split the work into two launches."
     elif same_line and first[2] == second[2]:
-        cause = "Several threads share one index: give each its own element, or use an atomic."
+        cause = "Several threads arrive at one index: check how it is worked out, or use an atomic if that is meant."
     elif same_line:
         cause = "This line writes what other threads read: it needs a barrier between each read and write."
     elif first[2] == "read":

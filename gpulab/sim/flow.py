@@ -37,7 +37,7 @@ def registers_in(operand: Any) -> Iterator[Register]:
 def written_and_read(instruction: Instruction) -> tuple[list[Register], list[Register]]:
     op, operands = instruction.op, instruction.operands
     waits = op in BARRIERS and "red" not in instruction.modifiers
-    outputs = 0 if waits or op in ("st", "red", "brx", "nanosleep", "prefetch") else 1
+    outputs = 0 if waits or op in ("st", "red", "brx", "nanosleep", "prefetch", "axis") else 1
     return list(registers_in(operands[:outputs])), list(registers_in((*operands[outputs:], instruction.guard)))
 
 

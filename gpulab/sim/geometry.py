@@ -31,9 +31,9 @@ class Geometry:
         return -(-self.threads // WARP) * WARP
 
     def name(self, block: int, thread: int) -> str:
-        return f"thread {self._index(thread, self.block)} of block {self._index(block, self.grid)}"
+        return f"thread {self.index(thread, self.block)} of block {self.index(block, self.grid)}"
 
-    def _index(self, number: int, extent: tuple[int, ...]) -> str:
+    def index(self, number: int, extent: tuple[int, ...]) -> str:
         axes = max([1] + [axis + 1 for axis in range(3) if self.grid[axis] * self.block[axis] > 1])
         index = [str(i) for i in np.unravel_index(number, extent, order="F")[:axes]]
         return index[0] if axes == 1 else f"({', '.join(index)})"

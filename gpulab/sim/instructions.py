@@ -8,11 +8,13 @@ import numpy as np
 from . import atomics, printf, warps
 from .arithmetic import PRED, U32, computation
 from .counters import runs
-from .findings import SimulatorError, Site, unsupported
+from .explanations import off_axis
+from .findings import Fatal, SimulatorError, Site, unsupported
 from .floats import Array
 from .geometry import WARP
 from .hazards import SITE_BITS
 from .machine import Machine, Request
+from .memory import base_of
 from .parser import TYPES, Address, Instruction, Register
 from .threads import Reader, Threads, reader
 
@@ -169,6 +171,20 @@ class Decoder:
 
     op_red = op_atom
 
+    def op_axis(self, instruction: Instruction) -> Step:
+        """Not PTX: a note, which gpulab has Numba leave, of an index into one axis of a matrix."""
+        *operands, axis = instruction.operands
+        readers = [self.reader(operand, TYPES["s64"]) for operand in operands]
+
+        def step(machine: Machine) -> None:
+            threads = machine.threads
+            address, index, size = np.broadcast_arrays(*(read(threads, threads.active) for read in readers))
+            for bad in np.flatnonzero((index >= size) | (index < -size))[:1]:
+                who, region = threads.name(threads.lanes[bad]), machine.regions.get(base_of(int(address[bad])))
+                raise Fatal("out-of-bounds", instruction.site, off_axis(who, region, axis, index[bad], size[bad]))
+
+        return step
+
     def op_membar(self, instruction: Instruction) -> Step:
         def step(machine: Machine) -> None:
             if "cta" not in instruction.modifiers:
@@ -222,7 +238,10 @@ class Decoder:
             if read_number(threads, threads.active).any():
                 raise unsupported("a barrier other than number 0", site)
             machine.block_barrier()
-            machine.run.counters[site]["barriers"] += runs(threads.local_block[threads.lanes])
+            threads, tally = machine.threads, machine.run.counters[site]
+            blocks = runs(threads.local_block[threads.lanes])
+            tally["barriers"] += blocks
+            tally["absent_at_barriers"] += blocks * threads.geometry.threads - threads.lanes.size
 
         return step
 

@@ -54,13 +54,15 @@ def simulate(
     except Fatal as fault:
         machine.report(fault.kind, fault.site, fault.message)
 
+    for (site, _), tally in machine.traffic.items():
+        run.counters[site].update(tally)
     for block, visits in zip(program.blocks, scheduler.visits, strict=True):
         for (site, name), count in block.flops.items() if visits else ():
             run.counters[site][name] += count * visits
     # A read that lost a race also looks unwritten, so the race is the one to read first.
     run.findings.sort(key=lambda finding: finding.kind != "race")
     has_float64 = any(isinstance(p, Argument) and p.array.dtype in (np.float64, np.complex128) for p in parameters)
-    for site, message in list(advice(program, run, has_float64)):
+    for site, message in list(advice(program, machine, has_float64)):
         machine.report("slow", site, message, (site, message))
 
 

@@ -64,6 +64,7 @@ class Machine:
     def __init__(self, run: Run, regions: dict[int, Region], sites: list[Site], dynamic: Region | None) -> None:
         self.run, self.regions, self.sites, self.dynamic = run, regions, sites, dynamic
         self.ordering = Ordering(run.geometry)
+        self.traffic: defaultdict[tuple[Site, Region], Counter[str]] = defaultdict(Counter)
         self._reported: set[Any] = set()
         self._origins: dict[tuple[Site, Region | None, int, bool], int] = {}
         self._recorded = 0
@@ -218,7 +219,7 @@ class Machine:
         return Target(region, self._buffer(region), chosen, lanes, offsets, place >> itemsize.bit_length() - 1)
 
     def _count(self, request: Request, region: Region, lanes: Array, offsets: Array) -> None:
-        tally, space, full = self.run.counters[request.site], region.space, lanes.size == self.threads.size
+        tally, space, full = self.traffic[request.site, region], region.space, lanes.size == self.threads.size
         way = {"read": "load", "write": "store"}.get(request.kind, "atomic")
         if way == "atomic":
             tally[f"{space}_atomics"] += lanes.size
@@ -280,7 +281,8 @@ class Machine:
                 if kind == "read" and first[3] != second[3] and poison is not None and poison[cell] == NEVER_WRITTEN:
                     first, second = second, first  # the read found nothing, so it was meant to come second
                 crowded = int(np.count_nonzero(cells == cell)) > 1
-                message = explanations.race(self.run.geometry, element, region.space, first, second, crowded)
+                aliases = [other.label.name for other in self.regions.values() if other.buffer is target.buffer]
+                message = explanations.race(self.run.geometry, element, region.space, first, second, crowded, aliases)
                 self.report("race", request.site, message, key)
 
     def new_poison(self, site: Site, lanes: Array, region: Region | None, offsets: Any = 0, width: int = 0) -> Array:

@@ -15,6 +15,7 @@ TYPES: dict[str, np.dtype] = {
     **{f"s{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
     **{f"{kind}{bits}": np.dtype(f"uint{bits}") for kind in "ub" for bits in (8, 16, 32, 64)},
 }
+AXIS_COMMENT = "// axis"  # then an array's address, an index, the size of its axis, and the axis
 MAX_REGISTERS = 100_000
 MAX_VARIABLE_BYTES = 2**30
 
@@ -89,7 +90,8 @@ class Module:
 
 
 STATEMENT = re.compile(
-    r"""\s+ | //[^\n]* | \.section\s[^{}]*\{[^{}]*\} | \.(?:version|target|address_size)\s[^\n]*
+    r"""\s+ | //\s(?P<axis>axis\s[^\n;]*);
+    | //[^\n]* | \.section\s[^{}]*\{[^{}]*\} | \.(?:version|target|address_size)\s[^\n]*
     | \.file\s+(?P<file>\d+\s+"[^\n]*")[^\n]*
     | \.loc\s(?P<loc>[^\n]*)
     | (?P<open>\{) | (?P<close>\})
@@ -211,6 +213,8 @@ class _Parser:
                 Instruction(op, tuple(modifiers), parsed, condition, self.positions, self.used_bytes)
             )
             self.used_bytes = -1
+
+    axis = plain
 
     def registers(self, text: str) -> None:
         kind, names = _match(re.compile(r"\.reg\s*\.(\w+)\s+(.*)", re.S), text)

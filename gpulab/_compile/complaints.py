@@ -1,0 +1,58 @@
+"""The compilers' complaints, cut short, with advice for those that beginners meet."""
+
+import re
+import traceback
+from collections.abc import Iterator
+
+NO_NUMPY = (
+    "A kernel works on one number at a time, and cannot make or compute on whole arrays. "
+    "Use indices, loops, abs(), min(), max() and the math module."
+)
+NUMBA_ADVICE = {
+    r"(shared|local)\.array": "Write cuda.shared.array(shape, float32), with sizes that are plain numbers or names "
+    "defined outside the kernel. Even TILE + 1 must be worked out there.",
+    r"etitem\(array\(.*?\), (Dim3|float|.*Tuple.*(float|Dim3))": "An index must be a whole number. Is a .x missing, "
+    "or a / meant to be //?",
+    r"etitem\(array\(.*?\), (Uni)?Tuple": "Does the array have as many dimensions as this line gives it indices?",
+    r"etitem\((float|int)": "This indexes a single number, not an array. Are the arguments in the right order?",
+    r"Storing double to ptr of i64": "A variable changes from a whole number to a float. Is a / meant to be //?",
+    r"expected 3, got|cuda\.atomic|stubs\.atomic": "An atomic takes the array, the index and the value: "
+    "cuda.atomic.add(out, 0, value).",
+    r"name '(threadIdx|blockIdx|blockDim|gridDim|syncthreads|grid)'": "In Python, write cuda. in front of it.",
+    r"format|Format|str\)|unicode": 'A kernel has no f-strings. Write print("text", value).',
+    r"Dim3": "Is a .x or a .y missing?",
+    r"void return type": "A kernel returns nothing. Store the result in an array.",
+    r"failed to unpack|wrong tuple length": "cuda.grid(1) gives one index, cuda.grid(2) two and cuda.grid(3) three.",
+    r"<ufunc|array_allocate|NRT|function (zeros|empty|array|dot|matmul|sum|ones)\b|@": NO_NUMPY,
+}
+CPP_ADVICE = {
+    r"\w\[[^\[\]()]+,[^\[\]()]+\]": "C++ has no a[row, col]. Write a[row][col] for an array that is declared with two "
+    "sizes, and a[row * cols + col] for a pointer.",
+    r"pointer-to-object type": "A pointer takes one index: a[row * cols + col].",
+    r"preprocessing directive": "In C++, a comment starts with //.",
+    r"\bcuda\.\w": "In C++, leave out cuda. and write the index in full: blockIdx.x * blockDim.x + threadIdx.x.",
+    r"\.(size|shape)\b": "A pointer does not know its size. Use the size that is passed as an argument.",
+    r'expected a ";"': "The semicolon is often missing from the line before.",
+    r'identifier "\w+" is undefined': "A new variable needs a type, as in int i = 0; is the name spelt right?",
+}
+
+
+def advice(table: dict[str, str], complaint: str) -> str:
+    return next((f"\n{text}" for pattern, text in table.items() if re.search(pattern, complaint)), "")
+
+
+def numba_summary(error: Exception) -> str:
+    """Numba's errors end in pages about its own internals."""
+    text = re.sub(r"\x1b\[[\d;]*m|Failed in .* pipeline.*\n", "", str(error))
+    start = re.split(r"\n\s*(?:There are \d+ candidate|File \"|During: )", text)[0]
+    summary = "\n".join(line for line in start.splitlines() if line.strip())
+    return "Numba says: " + re.sub(r" at 0x\w+", "", summary) + advice(NUMBA_ADVICE, summary)
+
+
+def numba_places(error: Exception) -> Iterator[tuple[str, int]]:
+    """Files and lines that Numba was working on, the likeliest first. Its messages seldom give them."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    subjects = [frame.f_locals.get(name) for frame in reversed(frames) for name in ("inst", "constraint")]
+    for place in (getattr(subject, "loc", None) for subject in (*subjects, error)):
+        if getattr(place, "line", None):
+            yield place.filename, place.line  # type: ignore[union-attr]

@@ -1,0 +1,196 @@
+"""Exercises that are judged by what their launches and cuBLAS calls do to arrays."""
+
+import io
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from .._arrays import empty, to_device, to_host
+from .._compare import Comparison, within
+from .._device import device, simulating
+from .._events import counting
+from .._trace import Trace, tracing
+from ..sim import Finding
+from .kinds import Answer, Failed, blamed, parameter_names
+
+Shape = tuple[int, ...]
+
+
+class Budget(NamedTuple):
+    """A limit on a counter, or on one of the totals that `_Outcome.measures` adds."""
+
+    counter: str
+    advice: str
+    at_most: float = np.inf
+    at_least: float = 0
+
+
+ONCE = Budget("the stores for each result", "Each thread should do its own share of the work, not all of it.")
+IN_PARALLEL = Budget(
+    "the threads that store together in a warp",
+    "Share the work among many threads, in blocks of 32 or more: the launch is kernel[blocks, threads].",
+    at_least=3,
+)
+
+
+class _Outcome(NamedTuple):
+    trace: Trace
+    events: Counter[str]
+    results: int
+
+    @property
+    def measures(self) -> Mapping[str, float]:
+        runs, counters = self.trace._runs, self.trace.counters
+        stores = counters["global_store_bytes"] / 4 + counters["global_atomics"]
+        requests = counters["global_store_requests"] + counters["global_atomic_requests"]
+        return {
+            **counters,
+            ONCE.counter: stores / self.results,
+            IN_PARALLEL.counter: stores / max(requests, 1),
+            "the bytes moved for each byte loaded": 32
+            * counters["global_load_sectors"]
+            / max(counters["global_load_bytes"], 1),
+            "the bytes copied to the device": self.events["bytes_to_device"],
+            "the bytes copied to the host": self.events["bytes_to_host"],
+            "the threads launched": sum(run.geometry.blocks * run.geometry.threads for run in runs),
+            "the shared bytes of all blocks together": sum(run.geometry.blocks * run.shared_bytes for run in runs),
+        }
+
+
+@dataclass(frozen=True)
+class ArrayExercise:
+    """The answer takes the inputs and `out`, all on the device; with `on_host`, NumPy arrays, and returns one."""
+
+    call: str
+    sizes: str  # what the numbers of a shape are called
+    shapes: Sequence[Shape]  # smallest first. The first also runs unoptimised; budgets apply to the last
+    inputs: Callable[..., list[Any]]  # of a generator and a shape's numbers
+    reference: Callable[..., np.ndarray]
+    hints: Sequence[str]
+    budgets: Sequence[Budget] = ()
+    terms: Callable[..., int] = lambda *shape: 2  # how many terms a result sums, for the tolerance
+    magnitudes: Callable[..., np.ndarray] | None = None  # the reference without its minus signs, if it has any
+    large: Sequence[Shape] = ()  # tried last, when the budgets have ruled out answers that would take long
+    when_wrong: str = ""  # the likeliest cause of wrong values
+    uses_cublas: bool = False
+    on_host: bool = False
+
+    def judge(self, answer: Answer, rng: Generator) -> tuple[str, list[Finding]]:
+        with simulating():
+            for shape in self.shapes:
+                outcome = self._simulate(answer, rng, shape)
+                if outcome.results >= 100 and not self.uses_cublas:
+                    self._hold_to([ONCE._replace(at_most=2 + self.terms(*shape))], outcome, shape)
+            in_parallel = [IN_PARALLEL] if outcome.results >= 100 and not self.uses_cublas else []
+            self._hold_to([*self.budgets, *in_parallel], outcome, shape)
+            for shape in self.large:
+                self._try(answer, rng, shape, Trace(keep_accesses=False))
+        # The GPU comes last, because a fault there would end the notebook's CUDA context.
+        for shape in self.shapes if device().is_gpu else ():
+            self._try(answer, rng, shape, None)
+        where = f"the simulator and on {device().name}" if device().is_gpu else "the simulator"
+        within_budget = ", and within budget" if self.budgets else ""
+        return f"Right on {len(self.shapes)} shapes on {where}{within_budget}.", outcome.trace.findings
+
+    def _hold_to(self, budgets: Sequence[Budget], outcome: _Outcome, shape: Shape) -> None:
+        for counter, advice, at_most, at_least in budgets:
+            if not at_least <= (spent := outcome.measures[counter]) <= at_most:
+                limit = f"at most {at_most:,.0f}" if spent > at_most else f"at least {at_least:,.0f}"
+                raise Failed(
+                    f"The values are right, but the technique is not there yet. {self._case(shape)}, "
+                    f"{counter} came to {round(spent, 1):,}, and should be {limit}. {advice}",
+                    outcome.trace.findings,
+                )
+
+    def _simulate(self, answer: Answer, rng: Generator, shape: Shape) -> _Outcome:
+        """The optimiser can delete a fault, and only the unoptimised build sees an index that is off its axis."""
+        unoptimised = Trace(optimise=False, keep_accesses=False)
+        try:
+            outcome = self._try(answer, rng, shape, Trace(keep_accesses=False))
+        except Failed as failure:
+            if failure.comparison is not None or any(f.kind == "out-of-bounds" for f in failure.findings):
+                try:
+                    self._try(answer, rng, shape, unoptimised)
+                except Failed as sharper:
+                    if any(finding.kind == "out-of-bounds" for finding in sharper.findings):
+                        raise
+            raise
+        if shape == self.shapes[0] and not self.uses_cublas:
+            self._try(answer, rng, shape, unoptimised)
+        return outcome
+
+    def _wrong_values(self, comparison: Comparison) -> str:
+        if not comparison.missing.any():
+            cause = self.when_wrong
+        elif self.uses_cublas:
+            cause = "out starts as NaN. Is beta 0, and do the sizes cover all of out?"
+        else:
+            cause = "out starts as NaN, so probably no thread wrote those elements: check the grid and the guard."
+        values = f"The result is wrong: {comparison.first[0]}." if comparison.wrong.size == 1 else comparison
+        return f"{values}\n{cause}".strip()
+
+    def _case(self, shape: Shape) -> str:
+        return "With " + ", ".join(f"{name} = {size}" for name, size in zip(self.sizes.split(), shape, strict=True))
+
+    def _try(self, answer: Answer, rng: Generator, shape: Shape, trace: Trace | None) -> _Outcome:
+        """One run, on the GPU if there is no trace."""
+        case = self._case(shape) + ("" if trace else f", on {device().name}")
+        inputs = self.inputs(rng, *shape)
+        expected, allowed = self._expected(inputs, shape)
+        place = np.copy if self.on_host else to_device
+        given = [place(x) if isinstance(x, np.ndarray) else x for x in inputs]
+        out = [] if self.on_host else [empty(expected.shape, np.float32 if expected.dtype.kind == "f" else np.int32)]
+        printed = io.StringIO()
+        with blamed(case), tracing(trace), counting() as events, redirect_stdout(printed):
+            returned = answer(*given, *out)
+        outcome = _Outcome(trace or Trace(), events, expected.size)
+        if trace:
+            self._check_means(outcome)
+
+        got = returned if self.on_host else out[0].get()
+        faults = [finding for finding in outcome.trace.findings if finding.kind != "slow"]
+        if not faults and (not isinstance(got, np.ndarray) or got.shape != expected.shape):
+            what = f"one of shape {got.shape}" if isinstance(got, np.ndarray) else repr(got)[:80]
+            raise Failed(f"{case}, your answer must return a NumPy array of shape {expected.shape}, not {what}.")
+        ran_to_the_end = all(fault.kind in ("race", "uninitialized") for fault in faults)
+        comparison = within(got, expected, allowed) if ran_to_the_end and np.shape(got) == expected.shape else None
+        wrong = comparison if comparison is not None and not comparison.passed else None
+        if faults or wrong is not None:
+            parts = [f"{case}:", *map(str, faults[:3])]
+            parts += [] if wrong is None else [str(wrong) if faults else self._wrong_values(wrong)]
+            parts += ["It printed:\n" + "\n".join(printed.getvalue().splitlines()[:10])] if printed.tell() else []
+            raise Failed("\n\n".join(parts), faults, wrong)
+        for name, before, after in zip(parameter_names(self.call), inputs, given, strict=False):
+            if isinstance(before, np.ndarray) and not np.array_equal(before, to_host(after)):
+                raise Failed(f"{case}, your answer changed its input {name}. Inputs must come back as they were.")
+        return outcome
+
+    def _expected(self, inputs: list[Any], shape: Shape) -> tuple[np.ndarray, Any]:
+        exact = [x.astype(np.float64) if isinstance(x, np.ndarray) else x for x in inputs]
+        expected = self.reference(*exact)
+        if expected.dtype.kind != "f":
+            return expected, 0
+        # Rounding errors grow like a random walk, on the scale of the terms rather than of their sum.
+        scale = (self.magnitudes or self.reference)(*map(abs, exact))
+        return expected, 4 * np.finfo(np.float32).eps * np.sqrt(self.terms(*shape)) * scale
+
+    def _check_means(self, outcome: _Outcome) -> None:
+        events, launches = outcome.events, len(outcome.trace._runs)
+        if events["course_kernels"]:
+            raise Failed("Your answer calls gpulab.matmul. That is the course's own answer: write yours.")
+        if events["bytes_to_host"] and not self.on_host:
+            raise Failed(
+                "Your answer copies values to the host, with .get() or by giving a kernel a NumPy array. "
+                "Compute on the device arrays that it is given; the host may use their shapes alone."
+            )
+        if self.uses_cublas and (launches or not events["cublas_calls"]):
+            raise Failed("This exercise asks for a cuBLAS call, and no kernel of your own.")
+        if not self.uses_cublas and events["cublas_calls"]:
+            raise Failed("Your answer calls cuBLAS. This exercise asks for a kernel of your own.")
+        if not self.uses_cublas and not launches:
+            raise Failed("Your answer launched no kernel. Use @gpulab.kernel or %%cuda, then kernel[grid, block](...).")

@@ -1,0 +1,159 @@
+"""What `check` does with any answer, whatever the exercise."""
+
+import numpy as np
+import pytest
+from answers import answer, replacing
+from numba import cuda
+
+import gpulab
+from gpulab import cublas
+
+ADD = """__global__ void add(const float* a, const float* b, float* out, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    BODY
+}"""
+
+
+def adder(body):
+    kernel = gpulab.kernel(ADD.replace("BODY", body))
+    return lambda a, b, out: kernel[(out.size + 63) // 64, 64](a, b, out, out.size)
+
+
+RIGHT = "if (i < n) out[i] = a[i] + b[i];"
+
+
+def test_a_right_answer_passes_on_this_side(side, capsys):
+    verdict = gpulab.check("vector-add", adder(RIGHT))
+    assert verdict.passed
+    assert (gpulab.device().name in verdict.message) and capsys.readouterr().out.startswith("vector-add: passed.")
+
+
+def test_a_fault_is_caught_before_it_reaches_a_gpu(side):
+    verdict = gpulab.check("vector-add", adder("out[i + 100000000] = 1;"))
+    assert [finding.kind for finding in verdict.findings] == ["out-of-bounds"]
+    assert gpulab.zeros(1).get() == 0
+
+
+def test_the_smallest_failing_shape_is_shown():
+    assert gpulab.check("vector-add", adder("if (i < n && i < 300) out[i] = a[i] + b[i];")).message.startswith(
+        "With n = 1025:"
+    )
+
+
+def on_the_host(a, b, out):
+    out.set(a.get() @ b.get())
+
+
+def by_the_course(a, b, out):
+    gpulab.matmul(a, b, "tiled", out=out)
+
+
+def by_cublas(a, b, out):
+    (m, n), k = out.shape, a.shape[1]
+    cublas.sgemm(cublas.Handle(), 0, 0, n, m, k, 1.0, b, n, a, k, 0.0, out, n)
+
+
+@pytest.mark.parametrize(
+    ("cheat", "message"),
+    [
+        (on_the_host, "copies values to the host"),
+        (by_the_course, "course's own"),
+        (by_cublas, "calls cuBLAS"),
+        (lambda a, b, out: None, "launched no kernel"),
+        (lambda a, b, out: a @ b, "Launch a kernel"),
+        (lambda a, b: None, "positional argument"),
+        (lambda a, b, out: exit(), "raised"),
+        (None, "f(a, b, out)"),
+    ],
+)
+def test_an_answer_that_is_not_the_learners_kernel_fails(cheat, message):
+    verdict = gpulab.check("tiled-matmul", cheat)
+    assert verdict.status == "failed"
+    assert message in verdict.message
+
+
+def test_a_naive_kernel_fails_the_tiling_exercise():
+    assert "global_load_bytes" in gpulab.check("tiled-matmul", answer("naive-matmul")).message
+
+
+def test_a_kernel_fails_a_cublas_exercise():
+    assert "asks for a cuBLAS call" in gpulab.check("cublas-matmul", answer("naive-matmul")).message
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        ("__shared__ float s; s = i < n ? a[i] + b[i] : 0; float v = s; if (i < n) out[i] = v;", "race"),
+        ("float t[2]; t[0] = 0; t[5] = 1; if (i < n) out[i] = a[i] + b[i] + t[0];", "out-of-bounds"),
+    ],
+)
+def test_a_fault_that_the_optimiser_deletes_is_still_found(body, kind):
+    assert kind in {finding.kind for finding in gpulab.check("vector-add", adder(body)).findings}
+
+
+def test_a_strided_load_is_not_excused_by_a_good_one_on_its_line():
+    assert "load of b here touches" in gpulab.check("matmul-bt", answer("matmul-bt")).message
+
+
+def test_a_wider_tile_cures_the_conflicts_as_the_lessons_promise():
+    wider = replacing("tile_b[TILE][TILE]", "tile_b[TILE][TILE + 1]")
+    assert "Bank conflicts" in gpulab.check("tiled-matmul-bt", answer("tiled-matmul-bt")).message
+    assert gpulab.check("tiled-matmul-bt", answer("tiled-matmul-bt", wider)).message.endswith("within budget.")
+
+
+def test_a_pass_carries_advice_about_speed():
+    verdict = gpulab.check("naive-matmul", answer("naive-matmul", replacing("float32(0)", "0.0")))
+    assert verdict.passed
+    assert "float64" in verdict.message
+
+
+@pytest.mark.parametrize("stub", ["// YOUR CODE HERE", "\n# YOUR CODE HERE\nraise NotImplementedError()"])
+def test_a_cpp_stub_is_not_solved_yet(stub):
+    assert gpulab.check("vector-add", adder(stub)).status == "not solved yet"
+
+
+def test_a_placeholder_left_beside_a_cpp_answer_does_no_harm():
+    assert gpulab.check("vector-add", adder("// YOUR CODE HERE\n" + RIGHT)).passed
+
+
+@cuda.jit(device=True)
+def unsolved_helper(x):
+    raise NotImplementedError
+
+
+def test_a_stub_in_a_device_function_is_not_solved_yet():
+    @gpulab.kernel
+    def kernel(x, out):
+        out[0] = unsolved_helper(x[0])
+
+    assert gpulab.check("squares", lambda x, out: kernel[1, 1](x, out)).status == "not solved yet"
+
+
+@pytest.mark.parametrize("body", ["// YOUR CODE HERE", "if (i < n) out[i] = 0;"])
+def test_strict_mode_raises_unless_the_answer_passes(monkeypatch, body):
+    monkeypatch.setenv("GPULAB_STRICT", "1")
+    assert gpulab.check("vector-add", adder(RIGHT)).passed
+    with pytest.raises(AssertionError, match="vector-add"):
+        gpulab.check("vector-add", adder(body))
+
+
+def test_an_interrupt_is_not_a_verdict():
+    def interrupted(a, b, out):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        gpulab.check("vector-add", interrupted)
+    assert gpulab.to_device(np.ones(1)).get() == 1
+
+
+def test_hints_come_one_at_a_time(capsys):
+    shown = []
+    for _ in range(4):
+        gpulab.hint("stack-add")
+        shown.append(capsys.readouterr().out.count("Hint "))
+    assert shown == [1, 2, 3, 3]
+
+
+def test_a_misspelt_name_gets_a_suggestion():
+    with pytest.raises(ValueError, match="Did you mean 'tiled-matmul'"):
+        gpulab.hint("tiled_matmul")

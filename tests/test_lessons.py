@@ -1,0 +1,72 @@
+"""What must hold of the committed notebooks."""
+
+import re
+import shutil
+import subprocess
+
+import nbformat
+import pytest
+
+import gpulab
+from gpulab._device import simulating
+from gpulab.course._lessons import lessons
+from gpulab.course._record import record, without_label
+from gpulab.exercises import EXERCISES
+from gpulab.notebook import recordings
+
+each_lesson = pytest.mark.parametrize("path", lessons(), ids=lambda path: path.stem)
+
+
+def cells(path, kind):
+    return [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == kind]
+
+
+def checked(path):
+    return [name for cell in cells(path, "code") for name in re.findall(r'gpulab\.check\("(.*?)"', cell.source)]
+
+
+@each_lesson
+def test_outputs_are_from_one_clean_run_on_a_gpu(path):
+    code, card = cells(path, "code"), nbformat.read(path, as_version=4).metadata.gpulab.card
+    assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
+    assert code[0].outputs[-1].data["text/plain"] == f"Running on a GPU: {card}."
+    assert not [o for cell in code for o in cell.outputs if o.output_type == "error" or o.get("name") == "stderr"]
+    for cell in code:
+        if cell.source.startswith("%%gpu"):
+            assert recordings.find(cell.source) == (card, without_label(cell.outputs, card))
+
+
+@each_lesson
+def test_a_lesson_has_pictures_and_two_to_four_exercises(path):
+    assert 2 <= len(checked(path)) <= 4
+    assert any("image/png" in output.get("data", {}) for cell in cells(path, "code") for output in cell.outputs)
+
+
+@each_lesson
+def test_links_lead_to_lessons(path):
+    links = {link for cell in cells(path, "markdown") for link in re.findall(r"\]\((.*?\.ipynb)\)", cell.source)}
+    assert links <= {lesson.name for lesson in lessons()}
+
+
+def test_every_exercise_is_in_a_lesson():
+    assert {name for path in lessons() for name in checked(path)} == EXERCISES.keys()
+
+
+def test_recording_needs_a_gpu():
+    with simulating(), pytest.raises(RuntimeError, match="needs a GPU"):
+        record(lessons())
+
+
+@pytest.fixture
+def matadd(tmp_path):
+    if not shutil.which("nvcc"):
+        pytest.skip("needs nvcc")
+    [text] = [cell.source for cell in cells(lessons()[2], "markdown") if "int main" in cell.source]
+    (tmp_path / "matadd.cu").write_text(text.partition("```cpp\n")[2].partition("```")[0])
+    subprocess.run(["nvcc", "matadd.cu", "-o", "matadd"], cwd=tmp_path, check=True)
+    return subprocess.run([tmp_path / "matadd"], capture_output=True, text=True)
+
+
+def test_the_whole_program_builds_and_reports(matadd):
+    right = matadd.stdout == "0 of 1600 elements are wrong\n"
+    assert right or (not gpulab.device().is_gpu and matadd.stderr.startswith("CUDA error:"))
