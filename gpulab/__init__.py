@@ -1,5 +1,7 @@
 """A CUDA course that runs with a GPU and without one. docs/reference.md describes every public name."""
 
+from importlib import import_module as _import_module
+
 from ._arrays import empty, to_device, zeros
 from ._compare import compare
 from ._device import device
@@ -30,5 +32,12 @@ __all__ = [
     "trace",
     "zeros",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name != "plots":  # loaded on first use, because Matplotlib is slow to import
+        raise AttributeError(f"module 'gpulab' has no attribute {name!r}")
+    return _import_module(".plots", __name__)
+
 
 _register()

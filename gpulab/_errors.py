@@ -1,13 +1,8 @@
-"""Errors about the learner's code. Jupyter shows their message without gpulab's own stack."""
+"""Errors about the learner's code."""
 
 from collections.abc import Sequence
 
-from .sim import Finding
-
-
-class ShortError(Exception):
-    def _render_traceback_(self) -> list[str]:
-        return [f"{type(self).__name__}: {self}"]
+from .sim import Finding, ShortError
 
 
 class CompileError(ShortError):

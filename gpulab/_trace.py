@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from .sim import Finding, Run
+from .sim import Finding, Run, wrapped
 from .sim.counters import NAMES, SECTOR
 
 
@@ -22,8 +22,8 @@ class Trace:
         self._runs: list[Run] = []
 
     def _add(self, run: Run) -> None:
-        for earlier in self._runs[:-7]:  # a long loop of launches must not fill the memory
-            earlier.accesses = None
+        if self._runs:  # pictures show the last launch, and a long loop of launches must not fill the memory
+            self._runs[-1].accesses = None
         self._runs.append(run)
 
     @property
@@ -51,7 +51,7 @@ class Trace:
         return {line: totals(lines[line]) for line in sorted(lines)}
 
     def __repr__(self) -> str:
-        return "\n\n".join(map(str, self.findings)) or ("No findings." if self._runs else "No kernel was launched.")
+        return "\n\n".join(map(wrapped, self.findings)) or ("No findings." if self._runs else "No kernel was launched.")
 
 
 current: ContextVar[Trace | None] = ContextVar("trace", default=None)

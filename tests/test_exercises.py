@@ -107,7 +107,7 @@ WRONG = [
     ("cublas-matmul", "column-major", "n, m, k, 1.0, b, n, a, k, 0.0, out, n", "m, n, k, 1.0, a, m, b, k, 0.0, out, m"),
     ("cublas-matmul", "Is beta 0", "0.0, out", "1.0, out"),
     ("cublas-matmul", "must be an array of float64", "sgemm", "dgemm"),
-    ("cublas-matmul-bt", "lda is 4", "cublas.OP_T, cublas.OP_N", "cublas.OP_N, cublas.OP_T"),
+    ("cublas-matmul-bt", "lda is 4", "OP_T, OP_N", "OP_N, OP_T"),
     ("cublas-corner", "are wrong", "corner, width", "corner, k"),
     ("cublas-corner", "not contiguous", "a.ravel()[width - k :]", "a[:, width - k :]"),
     ("honest-timer", "wait for the job", "        synchronize()\n", ""),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import is_array
-from .._errors import ShortError
+from ..sim import ShortError
 
 OP_N, OP_T, OP_C = 0, 1, 2
 

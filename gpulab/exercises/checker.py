@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import NotSolved, ShortError
+from .._errors import NotSolved
 from .._kernel import Kernel
-from ..sim import Finding, SimulatorError
+from ..sim import Finding, ShortError, wrapped
 from . import basics, matmul, measuring, patterns
 from .kinds import Exercise, Failed
 
@@ -68,7 +68,7 @@ def check(name: str, answer: Callable[..., Any]) -> Verdict:
     except Failed as failure:
         cause = f" {_describe(failure.__cause__)}" if failure.__cause__ else ""
         verdict, picture = Verdict(name, "failed", f"{failure}{cause}", failure.findings), failure.comparison
-    print(verdict)
+    print(wrapped(verdict))
     if picture is not None and picture.wrong.size > 1:
         from .. import plots
 
@@ -84,7 +84,7 @@ def _describe(error: BaseException) -> str:
     frames = [
         frame for frame in traceback.extract_tb(error.__traceback__) if package not in Path(frame.filename).parents
     ]
-    if isinstance(error, ShortError | SimulatorError) or not frames or not frames[0].line:
+    if isinstance(error, ShortError) or not frames or not frames[0].line:
         return f"{type(error).__name__}: {error}"
     return f"{type(error).__name__}: {error}\n    in: {frames[0].line}"
 
@@ -94,4 +94,4 @@ def hint(name: str) -> None:
     hints = _find(name).hints
     _hints_given[name] += 1
     for number, text in enumerate(hints[: _hints_given[name]], 1):
-        print(f"Hint {number} of {len(hints)}: {text}")
+        print(wrapped(f"Hint {number} of {len(hints)}: {text}"))

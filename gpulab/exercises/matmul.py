@@ -159,7 +159,7 @@ EXERCISES: dict[str, Exercise] = {
         hints=[
             "Ask cuBLAS for out.T = b.T @ a.T. It already sees each array transposed, so both ops are OP_N.",
             "b goes first, and the sizes are n, m, k. Each leading dimension is the length of that array's rows.",
-            "cublas.sgemm(handle, cublas.OP_N, cublas.OP_N, n, m, k, 1.0, b, n, a, k, 0.0, out, n)",
+            "cublas.sgemm(handle, OP_N, OP_N, n, m, k, 1.0, b, n, a, k, 0.0, out, n)",
         ],
     ),
     "cublas-matmul-bt": _by_cublas(

@@ -1,6 +1,6 @@
 """The PTX simulator: PTX in; results, findings, counters and accesses out. Internal to gpulab."""
 
-from .findings import Finding, SimulatorError, Site
+from .findings import Finding, ShortError, SimulatorError, Site, wrapped
 from .geometry import Geometry
 from .launch import MAX_THREADS, Run, simulate
 from .memory import Access, Argument, Label, mark_unwritten
@@ -15,8 +15,10 @@ __all__ = [
     "Label",
     "Program",
     "Run",
+    "ShortError",
     "SimulatorError",
     "Site",
     "mark_unwritten",
     "simulate",
+    "wrapped",
 ]

@@ -1,7 +1,16 @@
 """What the simulator reports, and where in the source it happened."""
 
+import textwrap
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+
+def wrapped(text: object) -> str:
+    """For a notebook, which would break long lines in mid-word. Indented lines quote source, and stay whole."""
+    lines = str(text).split("\n")
+    return "\n".join(
+        line if line.startswith(" ") else textwrap.fill(line, 100, break_on_hyphens=False) for line in lines
+    )
 
 
 class Site(NamedTuple):
@@ -30,8 +39,8 @@ class Finding:
         quote = f"\n    {self.source.strip()}" if self.source else ""
         return f"{self.kind}{place}:{quote}\n{self.message}"
 
-    def _repr_pretty_(self, printer: "object", cycle: bool) -> None:
-        printer.text(str(self))  # type: ignore[attr-defined]
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(wrapped(self))
 
 
 class Fatal(Exception):
@@ -42,11 +51,15 @@ class Fatal(Exception):
         self.kind, self.site, self.message = kind, site, message
 
 
-class SimulatorError(RuntimeError):
-    """The simulator cannot run this kernel, and will not guess."""
+class ShortError(Exception):
+    """An error about the learner's code. Jupyter shows its message without gpulab's own stack."""
 
     def _render_traceback_(self) -> list[str]:
-        return [f"SimulatorError: {self}"]
+        return [wrapped(f"{type(self).__name__}: {self}")]
+
+
+class SimulatorError(ShortError, RuntimeError):
+    """The simulator cannot run this kernel, and will not guess."""
 
 
 def unsupported(what: str, site: Site) -> SimulatorError:
