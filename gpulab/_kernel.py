@@ -135,9 +135,10 @@ def kernel(source: Any, name: str | None = None) -> Kernel:
     if not isinstance(source, str):
         raise TypeError(f"gpulab.kernel takes a function or CUDA C++ text, not {type(source).__name__}.")
     module = CppModule(source, instance=name if name and "<" in name else None)
+    if not module.entries:
+        raise CompileError('The text has no __global__ function. For a template, name an instance: name="add<16>".')
     if name is None and len(module.entries) == 1:
         [name] = module.entries
     if name is None or name not in module.entries:
-        found = ", ".join(module.entries) or 'no __global__ function (for a template, try name="add<16>")'
-        raise CompileError(f"Choose a kernel with name=. The text holds {found}.")
+        raise CompileError(f"Choose a kernel with name=. The text holds {', '.join(module.entries)}.")
     return Kernel(CppKernel(module, name))

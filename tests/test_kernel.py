@@ -175,13 +175,14 @@ def test_launch_bounds_are_enforced(side):
     [
         "\ufeff" + SCALE,
         SCALE.replace("\n", "\r\n"),
+        ("// a comment\n" + SCALE).replace("\n", "\r"),
         SCALE.replace("    ", "\u00a0" * 4),
         "// größe, 大小 __global__ void other()\n" + SCALE,
         '#include <stdio.h>\n#include <stdlib.h>\n#include <math.h>\n#include "cuda_runtime.h"\n'
         "#include <stdint.h>\n#include <float.h>\n#include <iostream>\nusing namespace std;\n" + SCALE,
         "#include <cuda_fp16.h>\n#include <stdint.h>\n#include <cooperative_groups.h>\n#include <mma.h>\n" + SCALE,
     ],
-    ids=["byte order mark", "CRLF", "no-break spaces", "comment", "textbook includes", "CUDA's includes"],
+    ids=["byte order mark", "CRLF", "CR", "no-break spaces", "comment", "textbook includes", "CUDA's includes"],
 )
 def test_source_as_people_paste_it(text):
     out = floats()

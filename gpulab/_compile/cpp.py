@@ -27,7 +27,7 @@ class CppModule:
     def __init__(self, text: str, instance: str | None = None) -> None:
         """`instance` names a template's instance to compile, such as `tiled<16>`."""
         # Code pasted from a web page often has no-break spaces.
-        text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\u00a0", " ")
+        text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).replace("\u00a0", " ")
         self.lines = text.split("\n")
         # nbgrader writes its Python stub into cells of any language.
         self.text = re.sub(rf"(?m)^[ \t]*(# {PLACEHOLDER}|raise NotImplementedError\(\))", r"// \1", text)
