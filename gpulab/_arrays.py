@@ -14,6 +14,10 @@ from ._events import note
 from .sim import mark_unwritten
 
 MAX_SIMULATED_BYTES = 2**30
+ADVICE = {
+    "T": " To transpose, index the other way round, or give cuBLAS OP_T.",
+    "copy_to_host": " To copy it to the host, use .get(), as in CuPy.",
+}
 
 
 class _NeedsGpuAttribute(NeedsGpu, AttributeError):
@@ -73,7 +77,7 @@ class SimArray:
     def __getattr__(self, name: str) -> NoReturn:
         raise _NeedsGpuAttribute(
             f".{name} needs a GPU. The simulator's arrays offer shape, dtype, size, get, set, fill, reshape "
-            "and contiguous slices." + " To transpose, index the other way round, or give cuBLAS OP_T." * (name == "T")
+            "and contiguous slices." + ADVICE.get(name, "")
         )
 
     def _compute(self, *args: Any) -> NoReturn:
@@ -101,6 +105,8 @@ def to_host(value: Any) -> np.ndarray:
 
 
 def _allocate(shape: Any, dtype: DTypeLike) -> Any:
+    if type(dtype).__module__.startswith("numba"):  # the float32 that kernels use
+        dtype = str(dtype)
     if np.dtype(dtype).kind not in "biufcV" or not np.dtype(dtype).isnative:
         raise TypeError(f"A device array holds numbers in the machine's byte order, not {np.dtype(dtype)}.")
     if device().is_gpu:
@@ -146,7 +152,7 @@ def staged(arrays: Mapping[str, Any], on_gpu: bool, read_only: set[str]) -> Iter
     """The arrays as the chosen side needs them (CuPy's, or NumPy's for the simulator), copied in and back."""
     placed: dict[str, Any] = {}
     copies: dict[Any, tuple[Any, Any]] = {}  # the caller's array, and the copy that stands for it
-    written = set()
+    written: dict[Any, str] = {}
     key: Any
     for name, array in arrays.items():
         if is_cupy(array) and not array.flags.c_contiguous:
@@ -169,14 +175,17 @@ def staged(arrays: Mapping[str, Any], on_gpu: bool, read_only: set[str]) -> Iter
                 copies[key] = array, _copy_in(array, on_gpu)
             placed[name] = copies[key][1]
         if name not in read_only:
-            written.add(key)
+            written[key] = name
     yield placed
-    for original, copy in (copies[key] for key in written):
+    for key, name in written.items():
+        original, copy = copies[key]
         if is_cupy(original):
             original.set(copy)
         elif original.flags.writeable:
             note("bytes_to_host", original.nbytes)
             original[...] = to_host(copy)
+        elif original.tobytes() != to_host(copy).tobytes():
+            raise Refused("argument", f"{name} was written to, but is a read-only array. Pass {name}.copy() instead.")
 
 
 def _copy_in(array: np.ndarray, on_gpu: bool) -> Any:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from ._compile import Code, CppKernel, CppModule, PythonKernel
 from ._device import device
 from ._errors import CompileError, KernelError, NotSolved, Refused
 from ._geometry import check_resources, geometry
-from .sim import Finding, Geometry, Run, Site, simulate
+from .sim import Finding, Geometry, Run, SimulatorError, Site, rehearse, simulate
 
 HOW_TO_LAUNCH = "Launch a kernel as {0}[grid, block](...), with the grid and the block in square brackets."
 
@@ -55,13 +55,15 @@ class _Launch:
     def __repr__(self) -> str:
         return f"<{self.code.name}, ready to launch: call it with its arguments in parentheses>"
 
-    def __call__(self, *arguments: Any) -> None:
+    def __call__(self, *arguments: Any, **named: Any) -> None:
         code, trace = self.code, _trace.current.get()
         if line := code.stub_line:
             raise NotSolved(f"{code.name} still has its placeholder on line {line}.")
         on_gpu = trace is None and device().is_gpu
         try:
             launch = geometry(self.grid, self.block, self.shared_bytes)
+            if named:
+                raise Refused("argument", f"A kernel takes its arguments in order: leave out {next(iter(named))}=.")
             values = self._convert(arguments)
             given = {name: value for name, value in values.items() if is_array(value)}
             with self._queue(on_gpu), staged(given, on_gpu, code.read_only) as arrays:
@@ -92,8 +94,10 @@ class _Launch:
 
     def _on_simulator(self, launch: Geometry, arguments: list[Any]) -> None:
         trace = _trace.current.get()
-        program, parameters, labels = self.code.for_simulator(arguments, trace is None or trace._optimise)
+        optimise = trace is None or trace._optimise
+        program, parameters, labels = self.code.for_simulator(arguments, optimise)
         check_resources(launch, program.bytes_in("shared"), program.max_threads)
+        unset = self._unset_variables(launch, arguments) if optimise and self.code.may_leave_unset else []
         run = Run(self.code.name, launch, accesses=[] if trace and trace._keep_accesses else None)
         description = f"Simulating {self.code.name}"
         # No rate or clock: the simulator's speed says nothing about a GPU's.
@@ -103,10 +107,22 @@ class _Launch:
                 simulate(program, run, parameters, labels, bar.update)
             finally:
                 print("".join(run.output), end="")
+        if all(finding.kind == "slow" for finding in run.findings):
+            run.findings[:0] = unset
         if trace:
             trace._add(run)
         elif faults := [finding for finding in run.findings if finding.kind != "slow"]:
             raise KernelError(faults)
+
+    def _unset_variables(self, launch: Geometry, arguments: list[Any]) -> list[Finding]:
+        """In a short loop the optimiser folds `float sum;` into a constant. The unoptimised build keeps it."""
+        run = Run(self.code.name, launch)
+        with suppress(SimulatorError, CompileError):  # some kernels suit the optimised build alone
+            program, parameters, labels = self.code.for_simulator(arguments, optimise=False)
+            rehearse(program, run, parameters, labels)
+        findings = [finding for finding in run.findings if finding.kind == "uninitialized"]
+        self.code.may_leave_unset = bool(findings)
+        return findings
 
     def _on_gpu(self, launch: Geometry, arguments: list[Any]) -> None:
         import cupy

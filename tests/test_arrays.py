@@ -61,3 +61,9 @@ def test_numpy_cannot_see_device_memory(side):
 def test_a_huge_array_is_refused_before_it_is_allocated():
     with simulating(), pytest.raises(RuntimeError, match="too large to simulate"):
         gpulab.empty((10**6, 10**6))
+
+
+def test_numbas_names_for_types_work_too(side):
+    from numba import float32
+
+    assert gpulab.empty(3, float32).dtype == np.float32

@@ -157,3 +157,57 @@ def test_hints_come_one_at_a_time(capsys):
 def test_a_misspelt_name_gets_a_suggestion():
     with pytest.raises(ValueError, match="Did you mean 'tiled-matmul'"):
         gpulab.hint("tiled_matmul")
+
+
+PADDED = """
+__global__ void copy(const float* x, float* y, int rows, int cols, int y_rows, int y_cols) {
+    int c = blockIdx.x * 16 + threadIdx.x, r = blockIdx.y * 16 + threadIdx.y;
+    if (r < y_rows && c < y_cols) y[r * y_cols + c] = r < rows && c < cols ? x[r * cols + c] : 0;
+}
+__global__ void by_warps(const float* a, const float* b, float* out, int n, int k) {
+    float sum = 0;
+    for (int i = threadIdx.x; i < k; i += 32) sum += a[blockIdx.y * k + i] * b[i * n + blockIdx.x];
+    for (int gap = 16; gap; gap /= 2) sum += __shfl_down_sync(~0u, sum, gap);
+    if (threadIdx.x == 0) out[blockIdx.y * n + blockIdx.x] = sum;
+}"""
+
+
+def test_an_answer_may_pad_its_inputs_into_scratch_arrays():
+    copy, tiled = gpulab.kernel(PADDED, name="copy"), answer("tiled-matmul")
+
+    def resized(x, y):
+        copy[(-(-y.shape[1] // 16), -(-y.shape[0] // 16)), (16, 16)](x, y, *x.shape, *y.shape)
+        return y
+
+    def padded(a, b, out):
+        a, b, c = (resized(x, gpulab.zeros([-(-size // 16) * 16 for size in x.shape])) for x in (a, b, out))
+        tiled(a, b, c)
+        resized(c, out)
+
+    assert gpulab.check("naive-matmul", lambda a, b, out: (out.fill(0), padded(a, b, out))).passed
+
+
+def test_a_warp_may_share_one_result():
+    kernel = gpulab.kernel(PADDED, name="by_warps")
+    assert gpulab.check("naive-matmul", lambda a, b, out: kernel[out.shape[::-1], 32](a, b, out, *b.shape[::-1]))
+
+
+def test_one_thread_with_wide_stores_is_not_parallel():
+    wide = "for (; i + 4 <= n; i += 4) *(float4*)&out[i] = make_float4(S(0), S(1), S(2), S(3));"
+    wide += "for (; i < n; ++i) out[i] = S(0);"
+    kernel = gpulab.kernel("#define S(j) a[i + j] + b[i + j]\n" + ADD.replace("BODY", wide))
+    assert "many threads" in gpulab.check("vector-add", lambda a, b, out: kernel[1, 1](a, b, out, out.size)).message
+
+
+def test_an_answer_may_wait_as_numba_programs_do(side):
+    add = adder(RIGHT)
+    assert gpulab.check("vector-add", lambda a, b, out: (add(a, b, out), cuda.synchronize())).passed
+
+
+@pytest.mark.filterwarnings("ignore:.*Grid size")
+def test_a_plain_numba_launch_gets_advice():
+    @cuda.jit
+    def plain(x, out):
+        out[0] = x[0]
+
+    assert "in place of @cuda.jit" in gpulab.check("squares", lambda x, out: plain[1, 1](x, out)).message

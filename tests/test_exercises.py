@@ -71,6 +71,7 @@ WRONG = [
     ("naive-matmul", "uninitialized", "out[row, col] = total", "out[row, col] += total"),
     ("naive-matmul", "out-of-bounds", "range(a.shape[1])", "range(out.shape[1])"),
     ("naive-matmul", "no thread wrote those", "(n + 15) // 16, (m + 15) // 16", "(m + 15) // 16, (n + 15) // 16"),
+    ("naive-matmul", "N = 1100", "(n + 15) // 16, (m + 15) // 16", "20, 20"),
     ("relative-error", "expected 0.2", "np.sum(expected**2)", "np.sum(got**2)"),
     ("matmul-bt", "are wrong", "b[col * k + i]", "b[i * n + col]"),
     ("matmul-bt", "never set", "float total = 0.0f", "float total"),

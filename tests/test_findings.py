@@ -351,3 +351,43 @@ def test_an_interrupt_leaves_the_kernel_usable(monkeypatch):
         trace_of(source, out=out)
     assert trace_of(source, out=out).findings == []
     assert out.get()[0] == 64
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "float sum; for (int j = 0; j < 4; ++j) sum += a[j]; out[i] = sum;",
+        "int j = 0, sum; for (; j < 4; ++j) sum += a[j]; out[i] = sum;",
+        "float most; for (int j = 0; j < 4; ++j) if (a[j] > most) most = a[j]; out[i] = most;",
+        "float sums[2]; for (int j = 0; j < 4; ++j) sums[j % 2] += a[j]; out[i] = sums[1];",
+    ],
+)
+def test_an_unset_variable_that_the_optimiser_folds_away_is_found_every_time(body):
+    for _ in range(2):
+        assert [(f.kind, f.line) for f in faults(trace_of(cpp(body)))] == [("uninitialized", 4)]
+
+
+def test_looking_for_unset_variables_changes_nothing(capsys):
+    kernel = gpulab.kernel(
+        '__device__ int calls; __global__ void k(int* out) { int one; one = 1; calls += one; ++*out; printf("x"); }'
+    )
+    kernel[1, 1](out := np.zeros(1, np.int32))
+    assert (out, kernel.variable("calls", np.int32).get(), capsys.readouterr().out) == (1, 1, "x")
+
+
+@both_builds
+def test_an_unsigned_index_below_zero_names_its_shared_array(optimise):
+    [finding] = faults(trace_of(cpp("s[t] = 1; __syncthreads(); out[i] = s[threadIdx.x - 1];"), optimise))
+    assert "s has 64 elements" in finding.message
+
+
+@both_builds
+def test_a_fault_in_a_device_function_is_on_its_own_line(optimise):
+    @cuda.jit(device=True)
+    def next_one(a, i):
+        return a[i + 1]
+
+    def caller(a, out, count, n):
+        out[cuda.grid(1)] = next_one(a, cuda.grid(1))
+
+    assert [f.source.strip() for f in faults(trace_of(caller, optimise))] == ["return a[i + 1]"]

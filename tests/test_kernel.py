@@ -262,3 +262,36 @@ def test_a_launch_joins_its_stream(kernel):
     out = floats()
     kernel[1, 32, cupy.cuda.Stream(non_blocking=True)](floats(), out, 2, 8)
     assert out[7] == 14
+
+
+def test_what_nvcc_programs_take_for_granted(build):
+    includes = "".join(f"#include <{name}>\n" for name in ("cmath", "cstdint", "algorithm", "cublas_v2.h"))
+    kernel = gpulab.kernel(
+        includes + "enum Mode { LOW, HIGH };\n__global__ void k(float2* z, Mode mode) {"
+        "uint n = std::uint32_t(UINT32_MAX) % 16; z->x = std::sqrt(z->y) + n * (mode == HIGH); }"
+    )
+    kernel[1, 1](z := np.complex64([9j]), 1)
+    assert z == 18 + 9j
+
+
+def test_a_read_only_array_can_be_read_but_not_written(kernel, side):
+    frozen, out = floats(), floats()
+    frozen.flags.writeable = False
+    kernel[1, 8](frozen, out, 2.0, 8)
+    np.testing.assert_array_equal(out, 2 * frozen)
+    with pytest.raises(gpulab.KernelError, match="out was written to, but is a read-only"):
+        kernel[1, 8](out, frozen, 2.0, 8)
+
+
+def test_named_arguments_are_refused(kernel):
+    with pytest.raises(gpulab.KernelError, match="leave out n="):
+        kernel[1, 8](floats(), floats(), 2.0, n=8)
+
+
+def test_an_uncalled_barrier_in_a_device_function_is_refused():
+    @cuda.jit(device=True)
+    def wait():
+        cuda.syncthreads  # noqa: B018
+
+    with pytest.raises(gpulab.CompileError, match="Call it"):
+        gpulab.kernel(lambda: wait())[1, 1]()

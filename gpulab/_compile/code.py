@@ -26,6 +26,7 @@ class Native(NamedTuple):
 class Code(Protocol):
     name: str
     site: Site  # where the kernel is declared
+    may_leave_unset: bool  # whether it declares a variable with no first value, and has not yet been cleared
 
     @property
     def parameter_names(self) -> Sequence[str]: ...

@@ -19,6 +19,9 @@ from .signature import PROBE, Parameter, parameters, probe_expression
 
 ARCHITECTURE = "compute_{}{}".format(*SIMULATED_CAPABILITY)
 PLACEHOLDER = "YOUR CODE HERE"
+BARE_DECLARATION = (
+    r"[;{}]\s*(?:float|double|int|unsigned|long|short|char|bool|size_t|T)\w*\s(?:[^;{}]*,)?[^;{}=(,]*[;,]"
+)
 
 
 class CppModule:
@@ -92,6 +95,7 @@ class CppKernel:
         self._declaration = found[2] if found else ""
         line = module.code.count("\n", 0, found.start(1)) + 1 if found else None
         self.site = Site(line, module.lines[line - 1]) if line else Site()
+        self.may_leave_unset = bool(re.search(BARE_DECLARATION, module.code))
         self._programs: dict[bool, tuple[Program, dict[str, Label]]] = {}
 
     @cached_property

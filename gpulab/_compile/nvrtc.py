@@ -13,14 +13,23 @@ FILE_NAME = "gpulab_kernel.cu"
 # NVRTC has printf, assert and the math functions built in, but none of the headers that textbooks include.
 _INTEGERS = "".join(
     f"typedef signed {c} int{bits}_t; typedef unsigned {c} uint{bits}_t;"
-    for bits, c in ((8, "char"), (16, "short"), (32, "int"), (64, "long long"))
+    for bits, c in ((8, "char"), (16, "short"), (32, "int"), (64, "long long"), ("ptr", "long long"))
 )
+_MATH = "abs ceil cos erf exp exp2 fabs floor fma fmax fmin fmod isinf isnan log log2 pow round sin sqrt tan tanh"
+_ALWAYS = "gpulab_types.h"  # what nvcc gives a program that includes nothing
 _HEADERS = {
-    "stdio.h cstdio stdlib.h cstdlib string.h cstring assert.h cassert stddef.h cstddef time.h iostream vector "
-    "cuda.h cuda_runtime.h cuda_runtime_api.h device_launch_parameters.h": "namespace std {}",
-    "stdint.h cstdint": _INTEGERS + "typedef uint64_t uintptr_t;",
+    _ALWAYS: "typedef unsigned int uint; typedef unsigned short ushort; namespace std { using ::size_t; }",
+    "stdio.h cstdio string.h cstring assert.h cassert stddef.h cstddef stdbool.h time.h ctime sys/time.h unistd.h "
+    "algorithm chrono iomanip iostream limits numeric random string vector "
+    "cuda.h cuda_runtime.h cuda_runtime_api.h device_launch_parameters.h cublas_v2.h": "",
+    "stdlib.h cstdlib": "#define RAND_MAX 2147483647",
+    "stdint.h cstdint": f"{_INTEGERS} namespace std {{ {_INTEGERS} }}\n#define INT32_MAX 2147483647\n"
+    "#define INT32_MIN (-INT32_MAX - 1)\n#define UINT32_MAX 4294967295U",
     "math.h cmath": "#define INFINITY __int_as_float(0x7f800000)\n#define NAN __int_as_float(0x7fffffff)\n"
-    "#define M_PI 3.14159265358979323846\n#define M_E 2.7182818284590452354",
+    "#define M_PI 3.14159265358979323846\n#define M_E 2.7182818284590452354\n#define HUGE_VALF INFINITY\n"
+    "#define M_SQRT2 1.41421356237309504880\n#define M_SQRT1_2 0.70710678118654752440\n"
+    "#define M_LN2 0.69314718055994530942\n"
+    + "".join(f"namespace std {{ using ::{name}; }}" for name in _MATH.split()),
     "float.h cfloat": "#define FLT_MAX 3.402823466e38f\n#define FLT_MIN 1.175494351e-38f\n"
     "#define FLT_EPSILON 1.192092896e-7f\n#define DBL_MAX 1.7976931348623157e308",
     "limits.h climits": "#define INT_MAX 2147483647\n#define INT_MIN (-INT_MAX - 1)\n#define UINT_MAX 4294967295U",
@@ -56,6 +65,7 @@ def compile_cpp(source: str, architecture: str, expressions: Sequence[str] = (),
         f"--gpu-architecture={architecture}",
         "--std=c++17",
         "--diag-suppress=177,550",
+        f"--pre-include={_ALWAYS}",
         *_include_options(),
     ]
     options.append("--generate-line-info" if optimise else "--device-debug")

@@ -37,17 +37,26 @@ class PythonKernel:
         self.name = self.function.__name__
         self.parameter_names = list(inspect.signature(self.function).parameters)
         self.read_only: set[str] = set()
+        self.may_leave_unset = False  # Numba zeroes its variables
         self._offsets: dict[str, int] = {}
         self._programs: dict[Any, tuple[Program, dict[str, Label]]] = {}
         self._natives: dict[Any, tuple[int, int, bool]] = {}
-        code, tree = self.function.__code__, self._tree
+        code, tree = self.function.__code__, _tree(self.function)
         self.site = self._locate(code.co_filename, code.co_firstlineno + (tree.lineno - 1 if tree else 0)) or Site()
 
-    @cached_property
-    def _tree(self) -> ast.stmt | None:
-        with suppress(OSError, SyntaxError):  # a function typed at the prompt has no source
-            return ast.parse(textwrap.dedent(inspect.getsource(self.function))).body[0]
-        return None
+    def _with_callees(self) -> dict[Any, Any]:
+        """The kernel's function and every device function that it names, each with its dispatcher."""
+        found, pending = {self.function: self._given}, [self.function]
+        for function in pending:
+            named = [function.__globals__.get(name) for name in function.__code__.co_names]
+            for cell in function.__closure__ or ():
+                with suppress(ValueError):  # a name that is not bound yet
+                    named.append(cell.cell_contents)
+            for callee in named:
+                if inspect.isfunction(called := getattr(callee, "py_func", None)) and called not in found:
+                    found[called] = callee
+                    pending.append(called)
+        return found
 
     def _locate(self, file: str, line: int) -> Site | None:
         own = self.function.__code__.co_filename
@@ -62,17 +71,11 @@ class PythonKernel:
     @cached_property
     def stub_line(self) -> int | None:
         """Numba compiles `raise NotImplementedError` to nothing, so look in the Python code."""
-        functions = [self.function]
-        for function in functions:
+        for function in self._with_callees():
             for step in dis.get_instructions(function):
-                if step.opname != "LOAD_GLOBAL":
-                    continue
-                if step.argval == "NotImplementedError" and step.positions:
+                if step.opname == "LOAD_GLOBAL" and step.argval == "NotImplementedError" and step.positions:
                     site = self._locate(function.__code__.co_filename, step.positions.lineno or 1)
                     return site.line if site else 1
-                called = getattr(function.__globals__.get(step.argval), "py_func", None)
-                if called and called not in functions:
-                    functions.append(called)
         return None
 
     def convert(self, position: int, value: Any) -> Any:
@@ -92,7 +95,10 @@ class PythonKernel:
 
     @contextmanager
     def _short_errors(self, types: tuple[Any, ...]) -> Iterator[None]:
-        self._refuse_uncalled_barrier()
+        for function, dispatcher in self._with_callees().items():
+            self._refuse_uncalled_barrier(function)
+            if function is not self.function and not dispatcher.targetoptions.get("debug"):
+                dispatcher.targetoptions["lineinfo"] = True  # or its faults would be blamed on the line that calls it
         try:
             yield
         except Exception as error:  # Numba raises all sorts, down to KeyError
@@ -100,10 +106,10 @@ class PythonKernel:
             given = ", ".join(f"{name}: {kind}" for name, kind in zip(self.parameter_names, types, strict=True))
             raise _error(site, f"{numba_summary(error)}\n(It was compiling {self.name} for {given}.)") from None
 
-    def _refuse_uncalled_barrier(self) -> None:
+    def _refuse_uncalled_barrier(self, function: Any) -> None:
         """Python allows `cuda.syncthreads` without its parentheses, and it then does nothing."""
-        code = self.function.__code__
-        for node in ast.walk(self._tree) if self._tree else ():
+        code, tree = function.__code__, _tree(function)
+        for node in ast.walk(tree) if tree else ():
             if isinstance(node, ast.Expr) and isinstance(node.value, ast.Attribute) and "sync" in node.value.attr:
                 site = self._locate(code.co_filename, code.co_firstlineno + node.lineno - 1) or self.site
                 raise _error(site, f"This line does nothing. Call it: {ast.unparse(node)}().")
@@ -134,7 +140,7 @@ class PythonKernel:
         module = parse(text)
         entry = next(function.name for function in module.functions.values() if function.is_kernel)
         program = Program(module, entry, self._locate, {})
-        return program, python_labels(program.variables, self.function, self._tree)
+        return program, python_labels(program.variables, self.function, _tree(self.function))
 
     @cached_property
     def _dispatcher(self) -> Any:
@@ -166,6 +172,12 @@ class PythonKernel:
 
     def variable(self, name: str, dtype: np.dtype) -> Any:
         raise TypeError("Only CUDA C++ kernels have variables. Numba fixes cuda.const.array_like when it compiles.")
+
+
+def _tree(function: Any) -> ast.stmt | None:
+    with suppress(OSError, SyntaxError):  # a function typed at the prompt has no source
+        return ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+    return None
 
 
 def _error(site: Site, message: str) -> CompileError:

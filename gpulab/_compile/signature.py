@@ -25,7 +25,7 @@ PROBE = (
 struct __half;
 namespace gpulab_probe {
 template <long long K, long long S> struct is { static const long long kind = K, size = S, row = 0, pointer = 0; };
-template <class T> struct type : is<'V', sizeof(T)> {};
+template <class T> struct type : is<__is_enum(T) ? 'i' : 'V', sizeof(T)> {};
 template <class T> struct type<const T> : type<T> {};
 template <class T> struct type<volatile T> : type<T> {};
 template <class T> struct element : type<T> {};
@@ -87,7 +87,8 @@ class Parameter(NamedTuple):
     def _array(self, value: Any) -> Any:
         if not is_array(value):
             raise self._refuse(f"is a pointer and takes a NumPy or device array, not {type(value).__name__}.")
-        same_bits = value.dtype.str.replace("u", "i") == self.dtype.str.replace("u", "i")
+        held = np.empty(0, value.dtype).real.dtype  # a complex number is a float2 or double2
+        same_bits = held.str.replace("u", "i") == self.dtype.str.replace("u", "i")
         if value.dtype.kind not in "biufcV" or (self.dtype.kind != "V" and not same_bits):
             raise self._refuse(
                 f"points to {self.dtype}, but the array holds {value.dtype}, whose bytes would be misread. "

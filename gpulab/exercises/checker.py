@@ -86,6 +86,11 @@ def _describe(error: BaseException) -> str:
     ]
     if isinstance(error, ShortError) or not frames or not frames[0].line:
         return f"{type(error).__name__}: {error}"
+    if any("numba_cuda" in Path(frame.filename).parts for frame in frames):
+        return (
+            f"{type(error).__name__}\n    in: {frames[0].line}\nA check starts on the simulator, where Numba's own "
+            "launches and arrays cannot run. Use @gpulab.kernel in place of @cuda.jit, and gpulab's arrays."
+        )
     return f"{type(error).__name__}: {error}\n    in: {frames[0].line}"
 
 

@@ -1,11 +1,13 @@
 """Exercises that are judged by what their launches and cuBLAS calls do to arrays."""
 
 import io
+import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import redirect_stdout
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 from numpy.random import Generator
@@ -32,10 +34,15 @@ class Budget(NamedTuple):
 
 ONCE = Budget("the stores for each result", "Each thread should do its own share of the work, not all of it.")
 IN_PARALLEL = Budget(
-    "the threads that store together in a warp",
+    "the threads of a warp that use memory together",
     "Share the work among many threads, in blocks of 32 or more: the launch is kernel[blocks, threads].",
     at_least=3,
 )
+
+
+def _waiting(trace: Trace | None) -> AbstractContextManager[Any]:
+    """An answer may end with Numba's cuda.synchronize(). The simulator has nothing to wait for."""
+    return patch("numba.cuda.synchronize", lambda: None) if trace and "numba.cuda" in sys.modules else nullcontext()
 
 
 class _Outcome(NamedTuple):
@@ -46,12 +53,14 @@ class _Outcome(NamedTuple):
     @property
     def measures(self) -> Mapping[str, float]:
         runs, counters = self.trace._runs, self.trace.counters
-        stores = counters["global_store_bytes"] / 4 + counters["global_atomics"]
-        requests = counters["global_store_requests"] + counters["global_atomic_requests"]
+        # Array by array, so that an answer may keep padded copies and other scratch arrays.
+        stores = [stored / max(size, 4 * self.results) for run in runs for (_, size), stored in run.stored.items()]
+        lanes = sum(tally["global_lanes"] for run in runs for tally in run.counters.values())
+        requests = sum(counters[f"global_{way}_requests"] for way in ("load", "store", "atomic"))
         return {
             **counters,
-            ONCE.counter: stores / self.results,
-            IN_PARALLEL.counter: stores / max(requests, 1),
+            ONCE.counter: max(stores, default=0),
+            IN_PARALLEL.counter: lanes / max(requests, 1),
             "the bytes moved for each byte loaded": 32
             * counters["global_load_sectors"]
             / max(counters["global_load_bytes"], 1),
@@ -146,7 +155,7 @@ class ArrayExercise:
         given = [place(x) if isinstance(x, np.ndarray) else x for x in inputs]
         out = [] if self.on_host else [empty(expected.shape, np.float32 if expected.dtype.kind == "f" else np.int32)]
         printed = io.StringIO()
-        with blamed(case), tracing(trace), counting() as events, redirect_stdout(printed):
+        with blamed(case), tracing(trace), counting() as events, redirect_stdout(printed), _waiting(trace):
             returned = answer(*given, *out)
         outcome = _Outcome(trace or Trace(), events, expected.size)
         if trace:

@@ -19,6 +19,7 @@ SHAPES = [
     (37, 35, 70),
     (64, 64, 64),
 ]
+THIN = [(2, 1100, 3), (1100, 2, 3), (2, 3, 1100)]  # too long for a fixed grid, one block, or one tile
 NAIVE_BYTES = 2 * 64**3 * 4  # on the last shape
 # Tiles of 8 load an eighth of that. The slack admits one that also keeps its running total in global memory.
 TILED = [
@@ -30,7 +31,7 @@ TILED = [
     Budget("shared_store_bytes", "Stage the tiles of both inputs in shared memory.", at_least=2 * 64**2 * 4),
 ]
 
-_product = partial(ArrayExercise, sizes="M N K", shapes=SHAPES, terms=lambda m, n, k: k)
+_product = partial(ArrayExercise, sizes="M N K", shapes=SHAPES, large=THIN, terms=lambda m, n, k: k)
 _by_cublas = partial(
     _product,
     uses_cublas=True,

@@ -16,6 +16,8 @@ def launch_of(trace: Trace) -> Run:
 
 
 def select(run: Run, space: str, kinds: tuple[str, ...], array: str | None = None) -> list[Access]:
+    if not isinstance(array, str | None):
+        raise TypeError('Give the array by its name in the kernel, in quotes, such as "out".')
     if run.accesses is None:
         raise ValueError("This launch made too many accesses to draw. Trace a smaller one, such as 64 by 64.")
     accesses = [a for a in run.accesses if a.space == space and a.kind in kinds]

@@ -137,6 +137,8 @@ def _show_slider(pictures: Sequence[Picture]) -> None:
 
 def errors(comparison: Comparison) -> Picture:
     """Where a result is wrong."""
+    if not isinstance(comparison, Comparison):
+        raise TypeError("Pass the result of gpulab.compare(got, expected).")
     wrong = comparison.wrong
     if not wrong.size:
         raise ValueError("The arrays are empty, so there is nothing to draw.")

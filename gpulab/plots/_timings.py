@@ -12,6 +12,9 @@ STYLES = list(zip((BLUE, ORANGE, GREEN, PINK, RED, SKY), "os^Dv*", strict=True))
 
 
 def _chart(title: str, measured: Iterable[Timing], height: float) -> tuple[Picture, Axes]:
+    measured = list(measured)
+    if not all(isinstance(timing, Timing) for timing in measured):
+        raise TypeError("Pass results of gpulab.benchmark, which know the card that they were measured on.")
     cards = ", ".join(dict.fromkeys(timing.card for timing in measured))
     if not cards:
         raise ValueError("There are no timings to draw.")

@@ -2,7 +2,7 @@
 
 from .findings import Finding, ShortError, SimulatorError, Site, wrapped
 from .geometry import Geometry
-from .launch import MAX_THREADS, Run, simulate
+from .launch import MAX_THREADS, Run, rehearse, simulate
 from .memory import Access, Argument, Label, mark_unwritten
 from .program import Program
 
@@ -19,6 +19,7 @@ __all__ = [
     "SimulatorError",
     "Site",
     "mark_unwritten",
+    "rehearse",
     "simulate",
     "wrapped",
 ]

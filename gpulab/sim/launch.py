@@ -1,6 +1,8 @@
 """Run one launch, a batch of blocks at a time."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from copy import copy, deepcopy
 
 import numpy as np
 
@@ -13,11 +15,12 @@ from .program import Program
 from .scheduler import Scheduler
 from .threads import Threads
 
-__all__ = ["MAX_THREADS", "Run", "simulate"]
+__all__ = ["MAX_THREADS", "Run", "rehearse", "simulate"]
 
 MAX_THREADS = 2**24
 BATCH_THREADS = 2**14  # enough to hide Python's overhead, few enough to stay in the cache
 BATCH_BYTES = 2**28
+REHEARSAL_SHARE = 1 / 300  # of a launch's work, so a fraction of a second
 
 
 def simulate(
@@ -54,8 +57,9 @@ def simulate(
     except Fatal as fault:
         machine.report(fault.kind, fault.site, fault.message)
 
-    for (site, _), tally in machine.traffic.items():
+    for (site, region), tally in machine.traffic.items():
         run.counters[site].update(tally)
+        run.stored[region.label.name, region.size] += tally["global_store_bytes"] + 4 * tally["global_atomics"]
     for block, visits in zip(program.blocks, scheduler.visits, strict=True):
         for (site, name), count in block.flops.items() if visits else ():
             run.counters[site][name] += count * visits
@@ -64,6 +68,19 @@ def simulate(
     has_float64 = any(isinstance(p, Argument) and p.array.dtype in (np.float64, np.complex128) for p in parameters)
     for site, message in list(advice(program, machine, has_float64)):
         machine.report("slow", site, message, (site, message))
+
+
+def rehearse(program: Program, run: Run, parameters: Sequence[Argument | bytes], labels: Mapping[str, Label]) -> None:
+    """Run the start of the first block on copies of its arrays, for its findings alone."""
+    if run.geometry.lanes * program.bytes_in("local") > BATCH_BYTES // 16:
+        return
+    program = copy(program)
+    program.storage, parameters = deepcopy((program.storage, parameters))
+    regions = _regions(program, run.geometry, parameters, labels)
+    machine = Machine(run, regions, program.sites, regions.get(SHARED_SPACING))
+    machine.start(Threads(run.geometry, 0, 1, program.unwritten))
+    with suppress(Fatal), np.errstate(all="ignore"):
+        Scheduler(program, machine, lambda blocks: None, REHEARSAL_SHARE).run_batch()
 
 
 def _regions(

@@ -12,6 +12,7 @@ from .parser import Address, Function, Instruction, Module, Negated, Register, V
 
 Locate = Callable[[str, int], Site | None]  # a file and line of the PTX; None where it is not the user's
 BUILT_IN = {"vprintf", "__assertfail"}
+MISSING = {"cudaCG": "a grid-wide barrier", "nocopy_reshape": "reshape inside a kernel (reshape before the launch)"}
 MAX_INSTRUCTIONS = 200_000
 
 
@@ -96,7 +97,8 @@ class Linker:
         elif name in callers:
             raise unsupported("recursion", call.site)
         elif name not in self.module.functions:
-            raise unsupported("a grid-wide barrier" if "cudaCG" in name else f"a call to {name}", call.site)
+            known = (what for part, what in MISSING.items() if part in name)
+            raise unsupported(next(known, f"a call to {name}"), call.site)
         else:
             callee = self.module.functions[name]
             formal = [v.name for v in callee.results + callee.parameters]

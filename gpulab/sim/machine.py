@@ -27,6 +27,7 @@ class Run:
     listing: list[Site] = field(default_factory=list)  # the kernel's source
     shared_bytes: int = 0  # a block's, static and dynamic
     counters: defaultdict[Site, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    stored: Counter[tuple[str, int]] = field(default_factory=Counter)  # bytes, by an array's name and size
     accesses: list[Access] | None = None  # None: not asked for, or too many to keep
     output: list[str] = field(default_factory=list)
 
@@ -186,6 +187,8 @@ class Machine:
     def _target(self, request: Request, base: int, addresses: Array, chosen: Any, low: int, high: int) -> Target:
         threads, region, itemsize = self.threads, self.regions.get(base), request.dtype.itemsize
         lanes = threads.lanes[chosen]
+        if region is None:  # an unsigned index that wrapped round lands far past its shared array
+            region = self.regions.get(base := base_of(low % 2**32))
         if region is None or request.space not in (None, region.space):
             message = explanations.out_of_bounds(threads.name(lanes[0]), request.kind, None, 0, 1, False)
             raise Fatal("out-of-bounds", request.site, message)
@@ -230,6 +233,7 @@ class Machine:
         tally[f"{space}_{way}_requests"] += lanes.size // 32 if full else counters.runs(lanes >> 5)
         if space == "global":
             tally[f"global_{way}_sectors"] += counters.sectors(lanes, offsets)
+            tally["global_lanes"] += lanes.size
         else:
             block_lanes = self.run.geometry.lanes if full else None
             conflicts = counters.bank_conflicts(lanes, offsets, request.width, way == "load", block_lanes)

@@ -27,10 +27,11 @@ def _join(groups: Groups, pc: int, lanes: Array) -> None:
 
 
 class Scheduler:
-    def __init__(self, program: Program, machine: Machine, progress: Callable[[int], object]) -> None:
+    def __init__(self, program: Program, machine: Machine, progress: Callable[[int], object], share: float = 1) -> None:
+        """`share` is the part of a launch's limit on work that it may use."""
         self.blocks, self.machine, self.progress = program.blocks, machine, progress
         self.visits = [0] * len(self.blocks)  # by how many threads, over the whole launch
-        self.work = 0
+        self.work, self.max_work = 0, share * MAX_WORK
 
     def run_batch(self) -> None:
         threads = self.threads = self.machine.threads
@@ -38,7 +39,7 @@ class Scheduler:
         self.issued, self.next_look = 0, SUSPICIOUS
         self.recent: Counter[int] = Counter()
         # Stop as soon as it is plain that the whole launch would take too long.
-        self.allowance = MAX_WORK * (threads.first_block + threads.blocks) / threads.geometry.blocks
+        self.allowance = self.max_work * (threads.first_block + threads.blocks) / threads.geometry.blocks
         self._run({0: threads.lanes}, {}, {}, alone=False)
 
     def _run(self, ready: Groups, held: Groups, waiting: Groups, alone: bool) -> None:
@@ -129,7 +130,7 @@ class Scheduler:
             self.recent[pc] += 1
             if self.issued > THREAD_BUDGET and self.executed[lanes].max() > THREAD_BUDGET:
                 raise self._timeout(lanes[self.executed[lanes].argmax()], pc)
-        if self.work > 2 * MAX_WORK:
+        if self.work > 2 * self.max_work:
             raise self._too_large()
 
     def _timeout(self, lane: int, pc: int) -> Exception:
