@@ -140,6 +140,12 @@ def to_device(values: ArrayLike) -> Any:
     return array
 
 
+def address(array: Any) -> int:
+    """Where an array starts, in whichever memory holds it."""
+    array = array._values if isinstance(array, SimArray) else array
+    return int(array.data.ptr if is_cupy(array) else array.ctypes.data)
+
+
 def overlap(a: Any, b: Any) -> bool:
     a, b = (x._values if isinstance(x, SimArray) else x for x in (a, b))
     if is_cupy(a) and is_cupy(b):

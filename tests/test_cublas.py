@@ -51,7 +51,7 @@ def test_edge_cases(handle, m, k, alpha, a, beta, c, expected):
     ("change", "message"),
     [
         ({"lda": 1}, "lda is 1"),
-        ({"ldc": 3}, "the result. has 4 elements"),
+        ({"ldc": 3}, "c has 4 elements"),
         ({"m": -1}, "m must be a whole number"),
         ({"k": 2.0}, "k must be a whole number"),
         ({"transb": "T"}, "transb must be"),

@@ -1,11 +1,46 @@
 """cuBLAS, with the C API's names and argument order, and arrays in place of pointers.
 
+`cublasSgemmStridedBatched` is `sgemm_strided_batched`, and `CUBLAS_OP_N` is `OP_N`.
 Matrices are column-major, as in C: an array's shape is ignored, and only its memory counts.
-On a GPU each call reaches libcublas. Without one, SciPy's BLAS keeps the same contract.
+On a GPU each call reaches libcublas. Without one, SciPy's BLAS and LAPACK keep the same contract.
 """
 
-from ._contract import OP_C, OP_N, OP_T, CublasError
-from ._gemm import dgemm, sgemm
-from ._handle import Handle
+import difflib as _difflib
+from typing import Any as _Any
 
-__all__ = ["OP_C", "OP_N", "OP_T", "CublasError", "Handle", "dgemm", "sgemm"]
+from . import _constants, _matrices, _solvers, _transfers, _vectors  # noqa: F401 (they fill the table)
+from ._contract import CublasError
+from ._handle import (
+    Handle,
+    get_atomics_mode,
+    get_math_mode,
+    get_pointer_mode,
+    get_stream,
+    set_atomics_mode,
+    set_math_mode,
+    set_pointer_mode,
+    set_stream,
+)
+from ._routine import ROUTINES as _ROUTINES
+
+_TABLE = _ROUTINES | {name: value for name, value in vars(_constants).items() if name.isupper()}
+globals().update(_TABLE)
+__all__ = [
+    "CublasError",
+    "Handle",
+    "get_atomics_mode",
+    "get_math_mode",
+    "get_pointer_mode",
+    "get_stream",
+    "set_atomics_mode",
+    "set_math_mode",
+    "set_pointer_mode",
+    "set_stream",
+    *_TABLE,
+]
+
+
+def __getattr__(name: str) -> _Any:
+    spellings = {known.lower(): known for known in __all__}
+    close = _difflib.get_close_matches(name.lower().removeprefix("cublas").removeprefix("cuda_"), spellings, n=1)
+    raise AttributeError(f"gpulab.cublas has no {name}." + (f" Did you mean {spellings[close[0]]}?" if close else ""))

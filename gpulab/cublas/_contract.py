@@ -1,14 +1,18 @@
 """What cuBLAS requires of its arguments. It is checked before either side is called."""
 
 import numbers
-from typing import Any
+import re
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._arrays import is_array
 from ..sim import ShortError
+from . import _constants
 
-OP_N, OP_T, OP_C = 0, 1, 2
+Call = SimpleNamespace  # a call's arguments by name, and its `dtype`
 
 
 class CublasError(ShortError):
@@ -19,40 +23,108 @@ class CublasError(ShortError):
         self.status = status
 
 
-def operation(name: str, value: Any) -> None:
-    if not isinstance(value, numbers.Integral) or value not in (OP_N, OP_T, OP_C):
-        raise CublasError(f"{name} must be cublas.OP_N, OP_T or OP_C, not {value!r}.")
+def short(value: Any) -> str:
+    return f"an array of {value.dtype}" if is_array(value) else repr(value)[:40]
 
 
-def count(name: str, value: Any) -> None:
-    if not isinstance(value, numbers.Integral) or not 0 <= int(value) < 2**31:
-        raise CublasError(f"{name} must be a whole number from 0 to 2**31 - 1, not {_short(value)}.")
+def constants(pattern: str) -> dict[int, str]:
+    return {value: name for name, value in vars(_constants).items() if re.fullmatch(pattern, name)}
 
 
-def scalar(name: str, value: Any) -> None:
-    if not isinstance(value, numbers.Real):
-        raise CublasError(f"{name} must be a number, not {_short(value)}.")
+def choice(name: str, value: Any, allowed: dict[int, str]) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) not in allowed:
+        raise CublasError(f"{name} must be one of cublas.{', '.join(allowed.values())}, not {short(value)}.")
+    return int(value)
 
 
-def matrix(name: str, array: Any, dtype: np.dtype, rows: int, columns: int, leading: Any) -> None:
-    """`array` must hold a column-major matrix whose columns start `leading` elements apart."""
-    if not is_array(array) or array.dtype != dtype:
-        raise CublasError(f"{name} must be an array of {dtype}, not {_short(array)}.")
-    if isinstance(array, np.ndarray) and not (array.flags.c_contiguous or array.flags.f_contiguous):
-        raise CublasError(f"{name} is not contiguous. Pass np.ascontiguousarray({name}) instead.")
-    count(f"ld{name}", leading)
-    place = {"a": "the first matrix", "b": "the second matrix", "c": "the result"}[name]
+def whole(name: str, value: Any, least: int = -(2**31) + 1, most: int = 2**31 - 1) -> int:
+    if not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        raise CublasError(f"{name} must be a whole number from {least:,} to {most:,}, not {short(value)}.")
+    return int(value)
+
+
+_CHOICES = {
+    **dict.fromkeys(("trans", "transa", "transb"), constants("OP_.")),
+    **dict.fromkeys(("atype", "btype", "ctype"), constants(r"[RC]_\d.*")),
+    "side": constants("SIDE_.*"),
+    "uplo": constants("FILL_.*"),
+    "diag": constants("DIAG_.*"),
+    "compute_type": constants("COMPUTE_.*"),
+    "algo": constants("GEMM_.*"),
+}
+
+
+def integer(name: str, value: Any, may_be_negative: Iterable[str]) -> int:
+    """An argument that is neither an array nor a scalar. Its name says what it may be."""
+    if name in _CHOICES:
+        return choice(name, value, _CHOICES[name])
+    if name.startswith("stride"):
+        return whole(name, value, 0, 2**63 - 1)
+    return whole(name, value) if name in may_be_negative else whole(name, value, 0)
+
+
+class Layout(NamedTuple):
+    """The elements of an array that a call uses."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements
+    words: str
+
+    @property
+    def span(self) -> int:
+        steps = sum((size - 1) * abs(stride) for size, stride in zip(self.shape, self.strides, strict=True))
+        return steps + 1 if all(self.shape) else 0
+
+    def view(self, memory: np.ndarray) -> np.ndarray:
+        backwards = self.strides[0] < 0  # a negative increment starts at the far end
+        strides = [abs(stride) * memory.itemsize for stride in self.strides]
+        return np.lib.stride_tricks.as_strided(memory, self.shape, strides)[:: -1 if backwards else 1]
+
+
+def vector(call: Call, name: str, length: int) -> Layout:
+    step = getattr(call, f"inc{name}")
+    return Layout((max(length, 0),), (step,), f"{length} elements with inc{name} = {step}")
+
+
+def matrix(call: Call, name: str, rows: int, columns: int, op: int = _constants.OP_N) -> Layout:
+    """A column-major matrix that is `rows` by `columns` once `op` is applied. With a stride, a batch of them."""
+    rows, columns = (rows, columns) if op == _constants.OP_N else (columns, rows)
+    leading = getattr(call, f"ld{name}")
     if leading < max(1, rows):
+        place = {"a": "the first matrix", "b": "the second matrix", "c": "the result"}[name]
         raise CublasError(
             f"ld{name} is {leading}, but must be at least {max(1, rows)}, the length of a column of {place}."
         )
-    needed = int(leading) * (int(columns) - 1) + int(rows) if rows and columns else 0
-    if array.size < needed:
-        raise CublasError(
-            f"{name} ({place}) has {array.size} elements, but {columns} columns of {rows}, "
-            f"with ld{name} = {leading}, need {needed}."
-        )
+    words = f"{columns} columns of {rows} with ld{name} = {leading}"
+    if (stride := getattr(call, f"stride_{name}", None)) is None:
+        return Layout((rows, columns), (1, leading), words)
+    words = f"{call.batch_count} matrices, {stride} apart, of {words}"
+    return Layout((call.batch_count, rows, columns), (stride, 1, leading), words)
 
 
-def _short(value: Any) -> str:
-    return f"an array of {value.dtype}" if is_array(value) else repr(value)[:40]
+class Operand(NamedTuple):
+    """An argument that is a pointer in C."""
+
+    layout: Callable[[Call], Layout]
+    written: bool = False
+    apart: str = ""  # the operands that may not start at the same address
+    dtype: Callable[[Call], Any] = lambda call: call.dtype
+    optional: Callable[[Call], bool] = lambda call: False  # whether None will do
+    on_host: bool = False
+    pointers: bool = False  # an array of pointers, one for each matrix of a batch
+
+    def check(self, name: str, array: Any, call: Call, layout: Layout) -> None:
+        dtype = np.dtype(self.dtype(call))
+        if not is_array(array) or array.dtype != dtype:
+            raise CublasError(f"{name} must be an array of {dtype}, not {short(array)}.")
+        if isinstance(array, np.ndarray):
+            if not (array.flags.c_contiguous or array.flags.f_contiguous):
+                raise CublasError(f"{name} is not contiguous. Pass the whole array, and step through it by its stride.")
+            if self.written and not array.flags.writeable:
+                raise CublasError(f"{name} is a read-only array.")
+        elif self.on_host:
+            raise CublasError(f"{name} must be in host memory, as a NumPy array, but is a device array.")
+        if array.size < layout.span:
+            raise CublasError(f"{name} has {array.size} elements, but {layout.words} need {layout.span}.")
+        if self.written and any(n > 1 and not step for n, step in zip(layout.shape, layout.strides, strict=True)):
+            raise CublasError(f"{name} is written, and {layout.words} would all land in one place.")
