@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import gpulab
+from gpulab.native import toolkit
 
 Status = Literal["ok", "note", "warn", "fail"]  # only "fail" stops the course
 
@@ -51,7 +52,8 @@ def examine() -> Iterator[Check]:
 
     yield _probe("NVRTC", _nvrtc, "fail", _REINSTALL)
     yield _probe("Numba", _numba, "fail", _REINSTALL)
-    yield _probe("nvcc", _nvcc, "note", "Only whole C programs need it. It is part of NVIDIA's CUDA Toolkit.")
+    yield _probe("nvcc", _nvcc, "note", "Only lessons 12 and 13 need it.")
+    yield _probe("Debuggers", _debuggers, "note", "Lesson 13 shows recordings of them instead.")
     for subject, module, probe in (("CuPy", "cupy", _cupy), ("cuBLAS", "nvmath", _cublas)):
         if card or importlib.util.find_spec(module):
             yield _probe(subject, probe, "warn" if card else "note", install)
@@ -147,11 +149,16 @@ def _numba() -> str:
 
 
 def _nvcc() -> str:
-    path = shutil.which("nvcc")
-    if path is None:
-        raise RuntimeError("not on PATH")
-    release = re.search(r"release ([\d.]+)", _run(path, "--version"))
-    return f"{release[1] if release else 'unknown version'} at {path}"
+    home = Path(toolkit.environment()["CUDA_HOME"])
+    release = re.search(r"release ([\d.]+)", _run(str(home / "bin/nvcc"), "--version"))
+    if not (home / "include/cublas_v2.h").exists():
+        raise RuntimeError(f"found, but with no cuBLAS. {toolkit.GET_CUBLAS}")
+    return f"{release[1] if release else 'unknown version'} in {home}"
+
+
+def _debuggers() -> str:
+    toolkit.environment(tuple(toolkit.OPTIONAL))
+    return ", ".join(toolkit.OPTIONAL)
 
 
 def _cupy() -> str:

@@ -64,6 +64,15 @@ def doctor() -> None:
 
 
 @app.command()
+def toolkit() -> None:
+    """Print the lines that put nvcc on a shell's PATH and set CUDA_HOME. Use it as: eval "$(gpulab toolkit)"."""
+    from gpulab.native.toolkit import exports
+
+    with _short_errors():
+        typer.echo(exports())
+
+
+@app.command()
 def record(
     notebooks: Annotated[
         list[Path] | None,

@@ -24,7 +24,7 @@ def _define(source, namespace):
     if source.startswith("%%cuda"):
         kernel = gpulab.kernel(source.replace("%%cuda", ""))
         namespace[kernel.name] = kernel
-    elif not source.startswith("%%gpu"):
+    elif not source.startswith("%%"):
         file = f"cell-{next(_files)}.py"
         linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
         tree = ast.parse(source)
@@ -32,7 +32,7 @@ def _define(source, namespace):
             node
             for node in tree.body
             if isinstance(node, ast.Import | ast.ImportFrom | ast.FunctionDef)
-            or ast.unparse(node).startswith(("TILE =", "handle ="))
+            or ast.unparse(node).startswith(("TILE =", "handle =", "on_device =", "cublas.set_pointer_mode("))
         ]
         exec(compile(tree, file, "exec"), namespace)
 

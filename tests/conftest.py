@@ -1,3 +1,4 @@
+import os
 from contextlib import nullcontext
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 import gpulab
 from gpulab._device import simulating
 from gpulab._trace import Trace, tracing
+from gpulab.native import toolkit
 
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 
@@ -12,6 +14,15 @@ GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not gpulab.device().is_gpu:
         pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(scope="session")
+def tools():
+    """The variables under which whole programs build."""
+    try:
+        return toolkit.environment()
+    except toolkit.Unavailable as lack:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(lack))
 
 
 @pytest.fixture(params=["simulator", GPU])

@@ -36,7 +36,7 @@ def test_a_laptop_can_run_the_course(doctor):
     assert not [row for row in rows.values() if row.startswith(("warn", "fail"))]
     assert re.match(r"ok +NVRTC +1[23]\.\d", rows["NVRTC"])
     assert re.match(r"ok +Numba .* NVVM 1[23]\.\d", rows["Numba"])
-    assert "not on PATH" in rows["nvcc"]
+    assert "was not found" in rows["nvcc"]
     assert "the simulator" in rows["Runs on"]
 
 

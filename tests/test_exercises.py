@@ -12,6 +12,10 @@ GUARD = "if row < out.shape[0] and col < out.shape[1]:"
 LOAD_A = "tile_a[ty, tx] = a[row, start + tx] if row < m and start + tx < k else float32(0)"
 FOLD = "gap = 64\n    while gap > 0:\n        if t < gap:"
 TIE_BREAK = " or (sizes[rival] == sizes[t] and places[rival] < places[t])"
+RETURNED = "dot.fill(cublas.sdot(handle, n, x, 1, u, 1))"
+SCALE_LAST = "cublas.scopy(on_device, n, u, 1, out, 1)\n    cublas.sscal(on_device, n, dot, out, 1)"
+SCALE_FIRST = "cublas.sscal(on_device, n, dot, u, 1); cublas.scopy(on_device, n, u, 1, out, 1)"
+BUILT = {"host-steps", "link-line"}  # their answers are in test_programs.py
 
 # (exercise, what the verdict must say, then old and new texts in turn)
 WRONG = [
@@ -153,6 +157,32 @@ WRONG = [
     ("index-of-largest", "win a tie", TIE_BREAK, ""),
     ("index-of-largest", "win a tie", "abs(x[i]) > best", "abs(x[i]) >= best"),
     ("index-of-largest", "win a tie", "abs(x[i]) > best", "x[i] > best"),
+    ("cublas-diagonal", "length of a row", "cols + 1", "cols"),
+    ("cublas-diagonal", "rows = 3, cols = 5", "cols + 1", "rows + 1"),
+    ("cublas-project", "a result that cuBLAS returns", "cublas.sdot(on_device, n, x, 1, u, 1, dot)", RETURNED),
+    ("cublas-project", "use set_pointer_mode", "sscal(on_device", "sscal(handle"),
+    ("cublas-project", "changed its input u", SCALE_LAST, SCALE_FIRST),
+    ("cublas-matvec", "a has 15 elements", "cols, rows, 1.0", "rows, cols, 1.0"),
+    ("cublas-matvec", "turn it back", "OP_T, cols, rows, 1.0, a, cols", "OP_N, rows, cols, 1.0, a, rows"),
+    ("cublas-solve", "which op", "OP_T", "OP_N"),
+    (
+        "cublas-solve",
+        "changed its input a",
+        "factors, pivots, info = gpulab.empty((n, n))",
+        "factors, pivots, info = a",
+    ),
+    ("cublas-solve", "pivots", "n, pivots, info", "n, None, info", "n, pivots, [out]", "n, None, [out]"),
+    ("runs-on", "card = 90, machine_code = [86]", "code // 10 == card // 10 and ", ""),
+    ("runs-on", "card = 86, machine_code = [80]", "code <= card", "code == card"),
+    ("runs-on", "card = 89", "version <= card", "version < card"),
+    ("find-thread", "expected ((1, 0), (3, 2))", "(row, col, block)", "(col, row, block)"),
+    ("mend-histogram", "uninitialized", "if (t < 16) bins[t] = 0;", ""),
+    ("mend-histogram", "race", "atomicAdd(&bins[x[i]], 1)", "bins[x[i]] += 1"),
+    ("mend-histogram", "n = 1:", "if (t < 16) {", "if (i < n && t < 16) {"),
+    ("mend-histogram", "Count in shared", "&bins[x[i]]", "&out[x[i]]"),
+    ("mend-running-sums", "out-of-bounds", "i < n ? x[i] : 0.0f", "x[i]"),
+    ("mend-running-sums", "race", f"{CPP_SYNC}\n        sums[t] +=", "sums[t] +="),
+    ("mend-running-sums", "by hand", "t >= gap", "t > gap"),
 ]
 
 RIGHT = [
@@ -169,7 +199,7 @@ RIGHT = [
 
 
 def test_every_exercise_has_wrong_answers_and_hints():
-    assert {row[0] for row in WRONG} == EXERCISES.keys()
+    assert {row[0] for row in WRONG} | BUILT == EXERCISES.keys()
     assert all(exercise.hints for exercise in EXERCISES.values())
 
 
@@ -187,7 +217,7 @@ def test_another_right_answer_passes(row):
     assert gpulab.check(exercise, answer(exercise, replacing(*changes))).passed
 
 
-@pytest.mark.parametrize("exercise", EXERCISES)
+@pytest.mark.parametrize("exercise", sorted(EXERCISES.keys() - {"host-steps"}))
 def test_the_stub_is_not_solved_yet(exercise):
     def stub(cells):
         return "\f".join(map(remove_solutions, cells.split("\f")))

@@ -128,3 +128,17 @@ def test_lessons_come_in_order_from_the_first_folder_that_has_any(solved, tmp_pa
     monkeypatch.setattr("gpulab.course._lessons._FOLDERS", (tmp_path / "absent",))
     with pytest.raises(RuntimeError, match="Found no lessons"):
         lessons()
+
+
+def test_programs_come_without_solutions_or_builds_and_edits_are_kept(solved, tmp_path):
+    source = solved[0].parent / "programs"
+    (source / "build").mkdir(parents=True)
+    (source / "build/old.txt").touch()
+    (source / "a.out").touch()
+    (source / "task.c").write_text("{\n    // BEGIN SOLUTION\n    secret();\n    // END SOLUTION\n}\n")
+    hand_out(solved, tmp_path / "course")
+    [copy] = (tmp_path / "course/programs").iterdir()
+    assert copy.read_text() == "{\n    // YOUR CODE HERE\n}\n"
+    copy.write_text("mine")
+    hand_out(solved, tmp_path / "course")
+    assert copy.read_text() == "mine"

@@ -1,7 +1,6 @@
 """What must hold of the committed notebooks."""
 
 import re
-import shutil
 import subprocess
 
 import nbformat
@@ -43,9 +42,9 @@ def test_a_lesson_has_pictures_and_two_to_four_exercises(path):
 
 
 @each_lesson
-def test_links_lead_to_lessons(path):
-    links = {link for cell in cells(path, "markdown") for link in re.findall(r"\]\((.*?\.ipynb)\)", cell.source)}
-    assert links <= {lesson.name for lesson in lessons()}
+def test_links_lead_to_files(path):
+    links = {link for cell in cells(path, "markdown") for link in re.findall(r"\]\((.*?)\)", cell.source)}
+    assert [link for link in links if re.search(r"ipynb$|^programs/", link) and not (path.parent / link).exists()] == []
 
 
 def test_every_exercise_is_in_a_lesson():
@@ -58,12 +57,10 @@ def test_recording_needs_a_gpu():
 
 
 @pytest.fixture
-def matadd(tmp_path):
-    if not shutil.which("nvcc"):
-        pytest.skip("needs nvcc")
+def matadd(tmp_path, tools):
     [text] = [cell.source for cell in cells(lessons()[2], "markdown") if "int main" in cell.source]
     (tmp_path / "matadd.cu").write_text(text.partition("```cpp\n")[2].partition("```")[0])
-    subprocess.run(["nvcc", "matadd.cu", "-o", "matadd"], cwd=tmp_path, check=True)
+    subprocess.run(["nvcc", "matadd.cu", "-o", "matadd"], cwd=tmp_path, env=tools, check=True)
     return subprocess.run([tmp_path / "matadd"], capture_output=True, text=True)
 
 

@@ -120,3 +120,44 @@ def test_on_a_gpu_the_cell_runs_once_its_check_has_passed(run_on_gpu):
     run_on_gpu('gpulab.check("warps-per-block", lambda n: (n + 31) // 32)')
     assert run_on_gpu(cell).startswith("[run on NVIDIA") and run_on_gpu(cell).endswith("21")
     assert "ZeroDivisionError" in run_on_gpu("%%gpu\n1 / 0")
+
+
+def test_terminal_runs_in_its_folder_and_stops_at_a_failure(run, tools, tmp_path):
+    (folder := tmp_path / "my programs").mkdir()
+    (folder / "bad.cu").write_text("int main() { return missing; }")
+    shown = run(f"%%terminal '{folder}'\necho '{{x}} $HOME'\nnvcc bad.cu\necho unreached")
+    assert shown.startswith("{x} $HOME\n") and 'identifier "missing" is undefined' in shown
+    assert "[exit status" in shown and "unreached" not in shown
+
+
+def test_terminal_explains_a_link_error(run, tools):
+    assert "name their folder with -L" in run("%%terminal\ngcc -lcublas_absent -o /dev/null")
+
+
+@pytest.mark.parametrize(
+    ("cell", "raises"), [("\ntrue", False), ("\nfalse", True), (" --fails\ntrue", True), (" --fails\nfalse", False)]
+)
+def test_a_strict_terminal_raises_on_a_surprise(run, tools, cell, raises):
+    run("%env GPULAB_STRICT=1")
+    shown = run("%%terminal" + cell)
+    run("%env GPULAB_STRICT=")
+    assert ("AssertionError" in shown) == raises
+
+
+def test_terminal_names_a_missing_folder_or_tool(run):
+    assert "There is no folder nowhere" in run("%%terminal nowhere\ntrue")
+    run("import os; path = os.environ['PATH']; os.environ['PATH'] = '/nowhere'")
+    shown = run("%%terminal\ngcc --version")
+    run("os.environ['PATH'] = path")
+    assert shown.startswith("[not run: ") and "was not found" in shown
+
+
+@pytest.mark.gpu
+def test_a_profiler_without_rights_gives_way_to_the_recording(run_on_gpu, tools, tmp_path):
+    (tmp_path / "programs").mkdir()
+    refusal = "ncu() { echo '==ERROR== ERR_NVGPUCTRPERM'; return 1; }"
+    (tmp_path / "refusal.sh").write_text(refusal)
+    run_on_gpu(f"import os; os.chdir({str(tmp_path)!r}); os.environ['BASH_ENV'] = {str(tmp_path / 'refusal.sh')!r}")
+    shown = run_on_gpu(gpu_cell("ncu --clock-control"))
+    run_on_gpu("del os.environ['BASH_ENV']")
+    assert "[not run: " in shown and "[recorded on" in shown and "l1tex__t_sectors" in shown

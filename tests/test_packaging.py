@@ -20,14 +20,16 @@ def test_the_wheel_hands_out_its_own_lessons(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
         shipped = set(wheel.namelist())
-    data = [*ROOT.glob("gpulab/**/*.cu"), *ROOT.glob("gpulab/notebook/recordings/*.json")]
+    data = [*ROOT.glob("gpulab/**/*.cu"), *ROOT.glob("gpulab/**/*.c"), *ROOT.glob("gpulab/notebook/recordings/*.json")]
     assert {path.relative_to(ROOT).as_posix() for path in data} <= shipped
     assert any(name.endswith("share/jupyter/lab/settings/overrides.d/gpulab.json") for name in shipped)
 
     start = [sys.executable, "-m", "gpulab", "start", "--no-launch"]
     subprocess.run(start, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}, check=True)
-    copies = sorted((tmp_path / "my-course").iterdir())
+    copies = sorted((tmp_path / "my-course").glob("*.ipynb"))
     assert [path.name for path in copies] == sorted(path.name for path in ROOT.glob("notebooks/*.ipynb"))
+    copies += [tmp_path / "my-course/programs" / name for name in ("row_sums.c", "Makefile", ".vscode/launch.json")]
+    assert not [name for name in shipped if "/build/" in name]
     assert not [path for path in copies if "BEGIN SOLUTION" in path.read_text(encoding="utf-8")]
 
 

@@ -97,3 +97,11 @@ def test_pictures_of_timings_name_the_card():
 def test_a_picture_that_cannot_be_drawn_says_why(draw, message):
     with pytest.raises(ValueError, match=message):
         draw()
+
+
+def test_an_increment_must_stay_inside_its_matrix():
+    matrix = np.arange(12).reshape(3, 4)
+    cells = plots.increment(matrix, 3, 5).axes[0].images[0].get_array()
+    np.testing.assert_array_equal(cells[..., 2] == 0, np.eye(3, 4))  # orange has no blue
+    with pytest.raises(ValueError, match="within the 12"):
+        plots.increment(matrix, 3, 6)

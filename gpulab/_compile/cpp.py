@@ -24,6 +24,10 @@ BARE_DECLARATION = (
 )
 
 
+def without_comments(text: str) -> str:
+    return re.sub(r"(?s)//[^\n]*|/\*.*?\*/", lambda comment: "\n" * comment[0].count("\n"), text)
+
+
 class CppModule:
     """One text and its kernels, which share its `__device__` and `__constant__` variables."""
 
@@ -34,7 +38,7 @@ class CppModule:
         self.lines = text.split("\n")
         # nbgrader writes its Python stub into cells of any language.
         self.text = re.sub(rf"(?m)^[ \t]*(# {PLACEHOLDER}|raise NotImplementedError\(\))", r"// \1", text)
-        self.code = re.sub(r"(?s)//[^\n]*|/\*.*?\*/", lambda comment: "\n" * comment[0].count("\n"), self.text)
+        self.code = without_comments(self.text)
         self.instances = [f"&{instance}"] if instance else []
         compiled = compile_cpp(self.text, ARCHITECTURE, self.instances)
         self.warnings, self.ptx = compiled.warnings, parse(compiled.image.decode())

@@ -36,7 +36,7 @@ _HEADERS = {
 }
 HOST_CODE = (
     "This is host code, and here only kernels and __device__ functions are compiled. Keep the kernel and launch it "
-    "from Python, as kernel[grid, block](...). Whole programs need nvcc: see the end of lesson 2, and lesson 12."
+    "from Python, as kernel[grid, block](...). Whole programs need nvcc: see lesson 12."
 )
 
 

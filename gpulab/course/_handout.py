@@ -2,10 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 import nbformat
+
+from ._lessons import programs
 
 # Looser than a marker, so that a mistyped one is an error and cannot leak its solution.
 _MARKER = re.compile(r"(#+|//+)\s*(BEGIN|END) SOLUTION")
@@ -59,23 +61,31 @@ def learner_copy(lesson: Path) -> nbformat.NotebookNode:
     return notebook
 
 
-def hand_out(lessons: Iterable[Path], folder: Path) -> list[Path]:
-    """Write a learner's copy of each lesson that `folder` lacks, and return the new files."""
+def _text_for_learner(source: Path) -> str:
+    if source.suffix == ".ipynb":
+        return nbformat.writes(learner_copy(source)) + "\n"
+    try:
+        return remove_solutions(source.read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise RuntimeError(f"{source.name}, {error}.") from error
+
+
+def hand_out(lessons: Sequence[Path], folder: Path) -> list[Path]:
+    """Write a learner's copy of each lesson and program that `folder` lacks, and return the new lessons."""
+    origin = lessons[0].parent
+    places = {folder / source.relative_to(origin): source for source in (*lessons, *programs(origin))}
     # Convert everything first, so that a bad lesson leaves nothing behind.
-    copies = {
-        folder / lesson.name: nbformat.writes(learner_copy(lesson)) + "\n"
-        for lesson in lessons
-        if not os.path.lexists(folder / lesson.name)
-    }
+    copies = {path: _text_for_learner(source) for path, source in places.items() if not os.path.lexists(path)}
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for path, text in copies.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
             _write_whole(path, text)
     except FileExistsError as error:
         raise RuntimeError(f"{error.filename} exists and is not a folder. Choose another name.") from error
     except OSError as error:
         raise RuntimeError(f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from error
-    return list(copies)
+    return [path for path in copies if path.suffix == ".ipynb"]
 
 
 def _write_whole(path: Path, text: str) -> None:

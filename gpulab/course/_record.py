@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from tqdm import tqdm
 
 from .._device import device
 from ..notebook import recordings
-from ..notebook.magics import LIVE_LABEL
+from ..notebook.magics import LIVE_LABEL, NOT_RUN
 
 CELL_SECONDS = 300
 
@@ -37,6 +38,9 @@ def _record(path: Path, card: str) -> None:
     client.execute(
         cwd=path.parent, env=os.environ | {"GPULAB_BACKEND": "gpu", "GPULAB_STRICT": "1", "TQDM_DISABLE": "1"}
     )
+    printed = "".join(output.get("text", "") for cell in notebook.cells for output in cell.get("outputs", ()))
+    if skipped := re.search(rf"({re.escape(NOT_RUN)}|\S+: not checked).*", printed):
+        raise ValueError(skipped[0])
     date = datetime.date.today().isoformat()
     notebook.metadata["gpulab"] = {"version": 1, "card": card, "date": date}
     cells = [cell for cell in notebook.cells if cell.cell_type == "code" and cell.source.lstrip().startswith("%%gpu")]

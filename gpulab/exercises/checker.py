@@ -4,7 +4,6 @@ import difflib
 import os
 import traceback
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,19 +12,25 @@ import numpy as np
 
 from .._errors import NotSolved
 from .._kernel import Kernel
+from ..native.toolkit import Unavailable
 from ..sim import Finding, ShortError, wrapped
-from . import basics, matmul, measuring, patterns
+from . import basics, matmul, measuring, patterns, programs, toolbox
 from .kinds import Exercise, Failed
 
-EXERCISES: dict[str, Exercise] = basics.EXERCISES | matmul.EXERCISES | measuring.EXERCISES | patterns.EXERCISES
+EXERCISES: dict[str, Exercise] = {
+    name: exercise
+    for part in (basics, matmul, measuring, patterns, toolbox, programs)
+    for name, exercise in part.EXERCISES.items()
+}
 solved: set[str] = set()
+unchecked: set[str] = set()  # for want of a tool
 _hints_given: Counter[str] = Counter()
 
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
     exercise: str
-    status: str  # passed, failed or not solved yet
+    status: str  # passed, failed, not solved yet or not checked
     message: str
     findings: list[Finding] = field(default_factory=list)
 
@@ -51,12 +56,13 @@ def _find(name: str) -> Exercise:
     return EXERCISES[name]
 
 
-def check(name: str, answer: Callable[..., Any]) -> Verdict:
+def check(name: str, answer: Any) -> Verdict:
     """Try an answer on fresh inputs and print the verdict. A bad answer raises only under GPULAB_STRICT=1."""
     exercise, picture = _find(name), None
     solved.discard(name)
+    unchecked.discard(name)
     try:
-        if isinstance(answer, Kernel) or not callable(answer):
+        if exercise.call.startswith("f(") and (isinstance(answer, Kernel) or not callable(answer)):
             raise Failed(f"Pass the host function itself, which the check calls as {exercise.call}.")
         summary, advice = exercise.judge(answer, np.random.default_rng())
         verdict = Verdict(name, "passed", "\n\n".join(map(str, [summary, *advice])), advice)
@@ -65,6 +71,9 @@ def check(name: str, answer: Callable[..., Any]) -> Verdict:
         function = traceback.extract_tb(stub.__traceback__)[-1].name
         where = stub if isinstance(stub, NotSolved) else f"{function} still has its `raise NotImplementedError()`."
         verdict = Verdict(name, "not solved yet", f'{where} Put your code in its place, or try gpulab.hint("{name}").')
+    except Unavailable as lack:
+        verdict = Verdict(name, "not checked", str(lack))
+        unchecked.add(name)
     except Failed as failure:
         cause = f" {_describe(failure.__cause__)}" if failure.__cause__ else ""
         verdict, picture = Verdict(name, "failed", f"{failure}{cause}", failure.findings), failure.comparison
@@ -73,7 +82,7 @@ def check(name: str, answer: Callable[..., Any]) -> Verdict:
         from .. import plots
 
         plots.errors(picture)
-    if not verdict.passed and os.environ.get("GPULAB_STRICT") == "1":
+    if verdict.status not in ("passed", "not checked") and os.environ.get("GPULAB_STRICT") == "1":
         raise AssertionError(verdict)
     return verdict
 

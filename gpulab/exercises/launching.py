@@ -137,7 +137,7 @@ class ArrayExercise:
         if not comparison.missing.any():
             cause = self.when_wrong
         elif self.uses_cublas:
-            cause = "out starts as NaN. Is beta 0, and do the sizes cover all of out?"
+            cause = f"out starts as NaN. Is beta 0, if there is one, and is all of out written? {self.when_wrong}"
         else:
             cause = "out starts as NaN, so probably no thread wrote those elements: check the grid and the guard."
         values = f"The result is wrong: {comparison.first[0]}." if comparison.wrong.size == 1 else comparison
@@ -194,7 +194,7 @@ class ArrayExercise:
             raise Failed("Your answer calls gpulab.matmul. That is the course's own answer: write yours.")
         if events["bytes_to_host"] and not self.on_host:
             raise Failed(
-                "Your answer copies values to the host, with .get() or by giving a kernel a NumPy array. "
+                "Your answer copies values to the host: by .get(), a NumPy argument, or a result that cuBLAS returns. "
                 "Compute on the device arrays that it is given; the host may use their shapes alone."
             )
         if self.uses_cublas and (launches or not events["cublas_calls"]):

@@ -1,4 +1,4 @@
-"""The cell magics %%cuda and %%gpu. Internal to gpulab."""
+"""The cell magics %%cuda, %%gpu and %%terminal. Internal to gpulab."""
 
 import sys
 

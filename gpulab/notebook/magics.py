@@ -1,4 +1,4 @@
-"""%%cuda compiles a cell of CUDA C++. %%gpu runs a cell on a GPU, or shows its recording."""
+"""%%cuda compiles CUDA C++. %%gpu runs a cell on a GPU, or shows its recording. %%terminal runs commands."""
 
 import ast
 import os
@@ -16,10 +16,13 @@ from .._compile.cells import lines_above
 from .._device import device
 from .._errors import CompileError
 from .._kernel import Kernel
-from ..exercises import EXERCISES, solved
-from . import recordings
+from ..exercises import EXERCISES, solved, unchecked
+from ..native.toolkit import Unavailable
+from ..sim import wrapped
+from . import recordings, terminal
 
 LIVE_LABEL = "[run on {}]"
+NOT_RUN = "[not run"
 
 
 @dataclass
@@ -34,6 +37,7 @@ class _Uncompiled:
 @magics_class
 class CourseMagics(Magics):
     shell: Any
+    _lacked_a_tool = False
 
     @no_var_expand
     @cell_magic
@@ -65,15 +69,28 @@ class CourseMagics(Magics):
         flag, *needs = line.split() or ["--needs"]
         if flag != "--needs" or any(name not in EXERCISES for name in needs):
             raise UsageError("Write %%gpu, or %%gpu --needs followed by the names of exercises.")
+        source = f"%%gpu {line.strip()}\n{cell}"
         if not device().is_gpu:
-            return _replay(f"%%gpu {line.strip()}\n{cell}", uses_answers=bool(needs))
+            return _replay(source, uses_answers=bool(needs))
         if waiting := [name for name in needs if name not in solved]:
             message = f"This cell uses your answer. Run it again when the check passes for {', '.join(waiting)}."
-            if os.environ.get("GPULAB_STRICT") == "1":
+            if os.environ.get("GPULAB_STRICT") == "1" and not unchecked.issuperset(waiting):
                 raise AssertionError(message)
             return print(message)
         print(LIVE_LABEL.format(device().name))
-        return self._run(cell)
+        self._lacked_a_tool = False
+        result = self._run(cell)
+        return _replay(source, uses_answers=bool(needs)) if self._lacked_a_tool else result
+
+    @no_var_expand
+    @cell_magic
+    def terminal(self, line: str, cell: str) -> None:
+        """Run the cell in bash, with CUDA's tools on PATH. Name a folder to run in, and --fails if it is meant to."""
+        try:
+            terminal.run_cell(line, cell)
+        except Unavailable as lack:
+            self._lacked_a_tool = True
+            print(wrapped(f"{NOT_RUN}: {lack}]"))
 
     def _run(self, cell: str) -> Any:
         """As a cell of its own would run: its last expression is its result, and its errors are its own."""
@@ -92,7 +109,7 @@ class CourseMagics(Magics):
 def _replay(cell: str, uses_answers: bool) -> None:
     recording = recordings.find(cell)
     if recording is None:
-        print("[not run: this cell needs a GPU, and this source has no recording. If you edited it, undo that.]")
+        print(f"{NOT_RUN}: this cell needs a GPU, and this source has no recording. If you edited it, undo that.]")
         return
     whose = ": the course's solution, not your code" if uses_answers else ""
     print(f"[recorded on {recording.card}{whose}]")

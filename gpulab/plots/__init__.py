@@ -2,16 +2,18 @@
 
 from ._arrays import errors, reads, writers
 from ._costs import costs
-from ._diagrams import host_and_device, memory_order, row_major_trick
+from ._diagrams import build_steps, host_and_device, increment, memory_order, row_major_trick
 from ._timings import roofline, sweep, timings
 from ._warps import activity, banks, sectors
 
 __all__ = [
     "activity",
     "banks",
+    "build_steps",
     "costs",
     "errors",
     "host_and_device",
+    "increment",
     "memory_order",
     "reads",
     "roofline",

@@ -1,5 +1,7 @@
 """Diagrams that the lessons explain with."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
@@ -45,8 +47,10 @@ def _small(matrix: np.ndarray) -> np.ndarray:
     return np.asarray(matrix)
 
 
-def _draw_matrix(axes: Axes, values: np.ndarray, groups: np.ndarray, title: str) -> None:
-    draw_cells(axes, groups % 6, CYCLE)
+def _draw_matrix(
+    axes: Axes, values: np.ndarray, groups: np.ndarray, title: str, colours: Sequence[str] = CYCLE
+) -> None:
+    draw_cells(axes, groups % 6, colours)
     for (row, column), value in np.ndenumerate(values):
         write(axes, column, row, f"{value:.4g}", 9)
     axes.set(xticks=[], yticks=[])
@@ -88,4 +92,51 @@ def row_major_trick(a: np.ndarray, b: np.ndarray) -> Picture:
             axes.axis("off")
     top[0].set_ylabel("NumPy reads rows")
     bottom[0].set_ylabel("cuBLAS reads columns")
+    return picture.shown()
+
+
+def increment(matrix: np.ndarray, n: int, inc: int, first: int = 0) -> Picture:
+    """The vector that BLAS sees in a row-major matrix: n elements, `inc` apart, from element `first` of its memory."""
+    matrix = _small(matrix)
+    if min(n, inc, first + 1) < 1 or first + (n - 1) * inc >= matrix.size:
+        raise ValueError(f"n and inc must be 1 or more, and the vector must lie within the {matrix.size} elements.")
+    chosen = np.isin(np.arange(matrix.size), range(first, first + n * inc, inc)).astype(int)
+    picture = Picture(f"n = {n} and incx = {inc}, starting at element {first}", 8, 2.1)
+    left, right = picture.subplots(1, 2, width_ratios=[1, 3])
+    _draw_matrix(left, matrix, chosen.reshape(matrix.shape), "", (PALE, ORANGE))
+    _draw_matrix(right, matrix.reshape(1, -1), chosen[None], "memory", (PALE, ORANGE))
+    right.set_xticks(range(matrix.size))
+    return picture.shown()
+
+
+def build_steps() -> Picture:
+    """The files and tools between the DGEMM's sources and its running program."""
+    files = {
+        "dgemm.cu": (7, 26, SKY),
+        "dgemm.o": (29, 26, YELLOW),
+        "libdgemm.a": (51, 26, YELLOW),
+        "dgemm_main.c": (7, 37, SKY),
+        "dgemm_main.o": (51, 37, YELLOW),
+        "libcublas.so\nlibcudart.so\nlibstdc++.so": (51, 10, PALE),
+        "dgemm": (73, 26, ORANGE),
+        "running": (94, 26, WHITE),
+    }
+    steps = [(0, 1, "nvcc -c"), (1, 2, "ar"), (3, 4, "gcc -c"), (4, 6, ""), (2, 6, "gcc"), (5, 6, "-l  -L")]
+    steps += [(6, 7, "loader"), (5, 7, "rpath")]
+    picture = Picture("From two source files to a running program", 8.5, 3.3)
+    axes = picture.subplots()
+    axes.set(xlim=(-1, 100), ylim=(2, 42))
+    axes.axis("off")
+    boxes = [
+        axes.text(x, y, name, ha="center", va="center", fontsize=9, bbox={"facecolor": colour, "pad": 5})
+        for name, (x, y, colour) in files.items()
+    ]
+    for start, end, tool in steps:
+        ends = np.array([boxes[start].get_position(), boxes[end].get_position()])
+        arrow = {"arrowstyle": "->", "patchA": boxes[start].get_bbox_patch(), "patchB": boxes[end].get_bbox_patch()}
+        axes.annotate("", tuple(ends[1]), tuple(ends[0]), arrowprops=arrow)
+        x, y = ends.mean(axis=0)
+        right, up = {"rpath": (3, -1.5), "-l  -L": (-3.5, 1)}.get(tool, (0, 1.8))
+        write(axes, x + right, y + up, tool, 9)
+    picture.key({"you write": SKY, "compiled": YELLOW, "installed": PALE, "linked": ORANGE})
     return picture.shown()

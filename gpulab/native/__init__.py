@@ -1,0 +1,1 @@
+"""Building and running whole programs. Internal to gpulab."""

@@ -1,0 +1,37 @@
+"""A cell of shell commands. Unlike `!` and %%bash, it finds the toolkit, and a strict run notices what goes wrong."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+from IPython.core.error import UsageError
+
+from ..native.commands import run
+from ..native.toolkit import OPTIONAL, Unavailable, environment
+from ..sim import wrapped
+
+NO_COUNTERS = (
+    "the driver lets only administrators read this card's counters. Run ncu with sudo, or ask an administrator "
+    "to load the driver with NVreg_RestrictProfilingToAdminUsers=0."
+)
+
+
+def run_cell(line: str, script: str) -> None:
+    try:
+        words = shlex.split(line)
+        [folder] = [word for word in words if word != "--fails"] or ["."]
+    except ValueError:
+        raise UsageError("Write %%terminal [FOLDER] [--fails], and put the commands on the lines below.") from None
+    if not Path(folder).is_dir():
+        raise UsageError(f"There is no folder {folder} in {Path.cwd()}. `gpulab start` writes the course's.")
+    tools = tuple(tool for tool in OPTIONAL if re.search(rf"(?m)^\s*{tool}\s", script))
+    script = script.replace("\r\n", "\n").replace("\u00a0", " ")
+    ran = run(["bash", "-e", "-c", script], Path(folder), environment(tools), show=lambda text: print(text, end=""))
+    if "ERR_NVGPUCTRPERM" in ran.output:
+        raise Unavailable(NO_COUNTERS)
+    meant_to_fail = "--fails" in words
+    if ran.status:
+        print(wrapped(f"[exit status {ran.status}]{'' if meant_to_fail else ran.advice}"))
+    if bool(ran.status) != meant_to_fail and os.environ.get("GPULAB_STRICT") == "1":
+        raise AssertionError(f"The commands ended with exit status {ran.status}:\n{ran.output}")
