@@ -102,7 +102,7 @@ def test_a_factor_of_zero_hides_nan_except_in_scal(h):
     assert np.isnan(after(cublas.sscal, 1, 0, "nan", 1)[0])
     assert after(cublas.sgemv, OP_N, 1, 1, 2, "one", 1, "one", 1, 0, "nan", 1)[0] == 2
     assert after(cublas.sgeam, OP_N, OP_N, 1, 1, 0, "nan", 1, 2, "one", 1, "one", 1)[1] == 2
-    assert after(cublas.strsm, 0, 0, OP_N, 0, 1, 1, 0, "one", 1, "nan", 1)[0] == 0
+    assert after(cublas.sgemv, OP_N, 1, 1, 0, "nan", 1, "nan", 1, 2, "one", 1)[1] == 2
 
 
 @each_type
@@ -356,7 +356,7 @@ def test_a_bad_call_names_its_argument_and_changes_nothing(h, text, message):
     [
         "sgemm(h, 0, 0, 2, 2, 2, one, x, 1, x, 2, one, y, 2)",
         "sgemm(h, 0, 0, -1, 2, 2, one, x, 2, x, 2, one, y, 2)",
-        "sgemv(h, 0, 2, 2, one, x, 2, x, 0, one, y, 1)",
+        "sgemv(h, 0, 2, 2, one, x, 1, x, 1, one, y, 1)",
         "sgeam(h, 1, 0, 2, 2, one, x, 2, one, y, 2, x, 2)",
         "strsm(h, 1, 0, 0, 0, 2, 3, one, x, 2, y, 2)",
         "get_vector(1, 4, x, 0, one, 1)",

@@ -1,6 +1,5 @@
 """What cuBLAS requires of its arguments. It is checked before either side is called."""
 
-import numbers
 import re
 from collections.abc import Callable, Iterable
 from types import SimpleNamespace
@@ -12,6 +11,7 @@ from .._arrays import is_array
 from ..sim import ShortError
 from . import _constants
 
+WHOLE = (int, np.integer)
 Call = SimpleNamespace  # a call's arguments by name, and its `dtype`
 
 
@@ -32,13 +32,13 @@ def constants(pattern: str) -> dict[int, str]:
 
 
 def choice(name: str, value: Any, allowed: dict[int, str]) -> int:
-    if not isinstance(value, numbers.Integral) or int(value) not in allowed:
+    if not isinstance(value, WHOLE) or value not in allowed:
         raise CublasError(f"{name} must be one of cublas.{', '.join(allowed.values())}, not {short(value)}.")
     return int(value)
 
 
 def whole(name: str, value: Any, least: int = -(2**31) + 1, most: int = 2**31 - 1) -> int:
-    if not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+    if not isinstance(value, WHOLE) or not least <= int(value) <= most:
         raise CublasError(f"{name} must be a whole number from {least:,} to {most:,}, not {short(value)}.")
     return int(value)
 
@@ -63,17 +63,14 @@ def integer(name: str, value: Any, may_be_negative: Iterable[str]) -> int:
     return whole(name, value) if name in may_be_negative else whole(name, value, 0)
 
 
-class Layout(NamedTuple):
-    """The elements of an array that a call uses."""
+class Layout:
+    """The elements of an array that a call uses. Strides count elements, and `span` is the length that they need."""
 
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]  # in elements
-    words: str
-
-    @property
-    def span(self) -> int:
-        steps = sum((size - 1) * abs(stride) for size, stride in zip(self.shape, self.strides, strict=True))
-        return steps + 1 if all(self.shape) else 0
+    def __init__(self, shape: tuple[int, ...], strides: tuple[int, ...], words: str) -> None:
+        self.shape, self.strides, self.words = shape, strides, words
+        self.span = int(all(shape))
+        for size, stride in zip(shape, strides, strict=True) if self.span else ():
+            self.span += (size - 1) * abs(stride)
 
     def view(self, memory: np.ndarray) -> np.ndarray:
         backwards = self.strides[0] < 0  # a negative increment starts at the far end
@@ -126,5 +123,9 @@ class Operand(NamedTuple):
             raise CublasError(f"{name} must be in host memory, as a NumPy array, but is a device array.")
         if array.size < layout.span:
             raise CublasError(f"{name} has {array.size} elements, but {layout.words} need {layout.span}.")
-        if self.written and any(n > 1 and not step for n, step in zip(layout.shape, layout.strides, strict=True)):
+        if (
+            self.written
+            and 0 in layout.strides
+            and any(n > 1 and not step for n, step in zip(layout.shape, layout.strides, strict=True))
+        ):
             raise CublasError(f"{name} is written, and {layout.words} would all land in one place.")

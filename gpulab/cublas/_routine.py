@@ -1,5 +1,6 @@
 """Makes public routines from a description: check the arguments, place the arrays, and call either side."""
 
+import math
 import numbers
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -52,6 +53,8 @@ def _public(described: "_Routine", order: list[str]) -> Callable[..., Any]:
     signature = Signature([Parameter(n, Parameter.POSITIONAL_OR_KEYWORD, default=d) for n, d in defaults.items()])
 
     def function(*arguments: Any, **named: Any) -> Any:
+        if len(arguments) == len(order) and not named:  # binding takes longer than a small product does
+            return described.run(dict(zip(order, arguments, strict=True)))
         try:
             bound = signature.bind(*arguments, **named)
         except TypeError as error:
@@ -114,13 +117,14 @@ class _Routine:
         for name, array in on_host.items():
             if name not in ("alpha", "beta", "info"):
                 way = "bytes_to_host" if self.operands[name].written else "bytes_to_device"
-                note(way, array.itemsize * int(np.prod(layouts[name].shape)))
+                note(way, array.itemsize * math.prod(layouts[name].shape))
         return on_host["result"][0].item() if "result" in on_host else None
 
     def _keep_apart(self, arrays: dict[str, Any], layouts: dict[str, Layout]) -> None:
         for name, operand in self.operands.items():
+            start = address(arrays[name]) if operand.apart and layouts[name].span else None
             for other in operand.apart.split():
-                if layouts[name].span and layouts[other].span and address(arrays[name]) == address(arrays[other]):
+                if layouts[other].span and start == address(arrays[other]):
                     raise CublasError(f"{name} is also {other}, which would be overwritten while it is read.")
 
     def _on_gpu(self, handle: Any, given: dict[str, Any], arrays: dict[str, Any]) -> None:
@@ -154,6 +158,8 @@ class _Routine:
 
 
 def _host_scalar(name: str, value: Any, dtype: Any) -> np.ndarray:
+    if isinstance(value, float) and abs(value) < 1e4 and name != "result" and dtype != np.int32:  # the usual case
+        return np.array([value], dtype)
     mode = " To keep it on the device, use set_pointer_mode." * is_array(value)
     if name == "result":
         if value is not None:

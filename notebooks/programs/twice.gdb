@@ -1,4 +1,5 @@
 set print thread-events off
+set filename-display basename
 set trace-commands on
 break twice
 run twice
