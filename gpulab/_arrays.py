@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from numpy.typing import ArrayLike, DTypeLike
 
 from ._device import device
@@ -16,11 +17,12 @@ from .sim import mark_unwritten
 MAX_SIMULATED_BYTES = 2**30
 ADVICE = {
     "T": " To transpose, index the other way round, or give cuBLAS OP_T.",
+    "copy": " To copy it on the device, use a kernel or cublas.scopy.",
     "copy_to_host": " To copy it to the host, use .get(), as in CuPy.",
 }
 
 
-class _NeedsGpuAttribute(NeedsGpu, AttributeError):
+class NoSuchAttribute(NeedsGpu, AttributeError):
     pass
 
 
@@ -75,7 +77,7 @@ class SimArray:
         raise TypeError("NumPy cannot see device memory. Copy the array to the host with .get() first.")
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise _NeedsGpuAttribute(
+        raise NoSuchAttribute(
             f".{name} needs a GPU. The simulator's arrays offer shape, dtype, size, get, set, fill, reshape "
             "and contiguous slices." + ADVICE.get(name, "")
         )
@@ -133,7 +135,7 @@ def zeros(shape: Any, dtype: DTypeLike = np.float32) -> Any:
 
 
 def to_device(values: ArrayLike) -> Any:
-    """A contiguous copy of `values` in device memory."""
+    """A row-major copy of `values` in device memory. For a column-major one, pass `values.T`."""
     host = to_host(values)
     array = _allocate(host.shape, host.dtype)
     array.set(np.asarray(host, order="C"))
@@ -162,7 +164,10 @@ def staged(arrays: Mapping[str, Any], on_gpu: bool, read_only: set[str]) -> Iter
     key: Any
     for name, array in arrays.items():
         if is_cupy(array) and not array.flags.c_contiguous:
-            raise Refused("argument", f"{name} is not contiguous. Pass cupy.ascontiguousarray({name}) instead.")
+            raise Refused(
+                "argument",
+                f"{name} is not contiguous. Pass the whole array, or a contiguous copy of an input.",
+            )
         if (is_cupy(array) and on_gpu) or (isinstance(array, SimArray) and not on_gpu):
             placed[name] = array if on_gpu else array._values
             continue
@@ -172,16 +177,11 @@ def staged(arrays: Mapping[str, Any], on_gpu: bool, read_only: set[str]) -> Iter
             array = array._values if isinstance(array, SimArray) else array
             key = (array.ctypes.data, array.shape, array.strides, array.dtype)
             if key not in copies:
-                if any(overlap(array, other) for other, _ in copies.values()):
-                    raise Refused(
-                        "argument",
-                        f"{name} overlaps another NumPy argument, and each is copied on its own. "
-                        "Use gpulab.to_device once, and pass slices of the result.",
-                    )
                 copies[key] = array, _copy_in(array, on_gpu)
             placed[name] = copies[key][1]
         if name not in read_only:
             written[key] = name
+    _refuse_overlaps({key: array for key, (array, _) in copies.items() if not is_cupy(array)}, written)
     yield placed
     for key, name in written.items():
         original, copy = copies[key]
@@ -192,6 +192,21 @@ def staged(arrays: Mapping[str, Any], on_gpu: bool, read_only: set[str]) -> Iter
             original[...] = to_host(copy)
         elif original.tobytes() != to_host(copy).tobytes():
             raise Refused("argument", f"{name} was written to, but is a read-only array. Pass {name}.copy() instead.")
+
+
+def _refuse_overlaps(originals: dict[Any, np.ndarray], written: dict[Any, str]) -> None:
+    """In order of address, because a batch may hold thousands."""
+    reaching: list[tuple[Any, int]] = []
+    for (start, end), key in sorted(((byte_bounds(a), key) for key, a in originals.items()), key=lambda pair: pair[0]):
+        reaching = [(other, stop) for other, stop in reaching if stop > start]
+        for other, _ in reaching:
+            if (name := written.get(key) or written.get(other)) and overlap(originals[key], originals[other]):
+                raise Refused(
+                    "argument",
+                    f"{name} overlaps another NumPy argument, and each is copied on its own. Use gpulab.to_device "
+                    "once, and pass slices of the result. It is row-major: to keep Fortran order, copy array.T.",
+                )
+        reaching.append((key, end))
 
 
 def _copy_in(array: np.ndarray, on_gpu: bool) -> Any:

@@ -284,6 +284,29 @@ def test_device_pointer_mode_keeps_scalars_on_the_device(h):
             misuse()
 
 
+def test_parts_of_one_matrix_may_interleave(h):
+    a = to_device(np.float32([2, 1, 3, 1, 4, 1]))  # two rows, of which the first is read and the second written
+    cublas.sgemm(h, OP_N, OP_N, 1, 3, 1, 1, np.float32([10]), 1, a, 2, 0, a[1:], 2)
+    assert a.get().tolist() == [2, 20, 3, 30, 4, 40]
+
+
+def test_inputs_may_overlap(h):
+    x = np.float32([1, 2, 3])
+    assert cublas.sdot(h, 2, x, 1, x[1:], 1) == 8
+
+
+def test_a_batch_may_be_one_numpy_array(h):
+    stack, info = np.random.default_rng(0).random((2000, 3, 3)), np.ones(2000, np.int32)
+    expected = abs(np.linalg.det(stack))
+    cublas.dgetrf_batched(h, 3, stack, 3, np.empty(6000, np.int32), info, 2000)
+    np.testing.assert_allclose(abs(stack.diagonal(0, 1, 2).prod(axis=1)), expected)
+
+
+def test_a_solve_with_no_right_hand_side_does_nothing(h):
+    cublas.sgetrs_batched(h, OP_N, 1, 0, [gpulab.zeros(1)], 1, None, None, 1, info := np.int32([9]), 1)
+    assert info == 0
+
+
 def test_the_stream_starts_as_0(h):
     assert cublas.get_stream(h) == 0
     cublas.set_stream(h, None)
@@ -311,18 +334,25 @@ REFUSED = [
     ("sasum(h, 2**31, x, 1)", "n must be a whole number"),
     ("dasum(h, 8, x, 1)", "x must be an array of float64"),
     ("sasum(h, 8, None, 1)", "x must be an array"),
-    ("sasum(h, 8, x, 1, y)", "use set_pointer_mode"),
-    ("sscal(h, 8, y, x, 1)", "use set_pointer_mode"),
+    ("sasum(h, 8, x, 1, y)", "a handle in POINTER_MODE_DEVICE"),
+    ("sscal(h, 8, y, x, 1)", "a handle in POINTER_MODE_DEVICE"),
     ("sscal(h, 8, 1j, x, 1)", "alpha must be a real number"),
     ("sscal(h, 8, 1e60, x, 1)", "does not fit in float32"),
     ("scopy(h, 2, x, 1, y, 0)", "all land in one place"),
     ("sgemv(h, 0, 2, 2, 1, x, 2, x, 0, 0, y, 1)", "incx must not be 0"),
     ("sgemv(h, 0, 3, 2, 1, x, 2, x, 1, 0, y, 1)", "lda is 2"),
-    ("sgemv(h, 0, 2, 2, 1, x, 2, y, 1, 0, y[0:], 1)", "y is also x"),
+    ("sgemv(h, 0, 2, 2, 1, x, 2, y, 1, 0, y[0:], 1)", "y overlaps x"),
     ("sgeam(h, 1, 0, 2, 2, 1, x, 2, 0, None, 2, x, 2)", "only when transa is OP_N"),
     ("sgeam(h, 0, 0, 2, 2, 1, x, 2, 1, None, 2, y, 2)", "b must be an array"),
     ("sgemm_strided_batched(h, 0, 0, 2, 2, 2, 1, x, 2, 5, x, 2, 0, 0, y, 2, 4, 2)", "a has 8 elements"),
     ("sgemm_strided_batched(h, 0, 0, 2, 2, 2, 1, x, 2, 4, x, 2, 4, 0, y, 2, 0, 2)", "all land in one place"),
+    ("sgemm(h, 0, 0, 2, 2, 2, 1, x, 2, y, 2, 0, x[3:], 2)", "c overlaps a"),
+    ("sgeam(h, 1, 0, 2, 2, 1, x[1:], 2, 0, None, 2, x, 2)", "c overlaps a"),
+    ("sgemm_strided_batched(h, 0, 0, 2, 2, 2, 1, x, 2, 4, x, 2, 4, 0, y, 2, 1, 2)", "would overlap"),
+    ("sgemm_strided_batched(h, 0, 0, 2, 2, 2, 1, x, 2, 2**62, x, 2, 4, 0, y, 2, 4, 1)", "stride_a must be"),
+    ("sgetrf_batched(h, 2, [x, x], 2, None, p, 2)", "only once"),
+    ("sgetrs_batched(h, 0, 2, 1, [x], 2, None, [x], 2, None, 1)", "only once"),
+    ("saxpy(h, 4, 1, n, 1, n[1:], 1)", "y overlaps another NumPy argument"),
     ("strsm(h, 1, 0, 0, 0, 2, 3, 1, x, 2, y, 2)", "lda is 2, but must be at least 3"),
     ("strsm(h, 2, 0, 0, 0, 2, 2, 1, x, 2, y, 2)", "side must be one of cublas.SIDE_LEFT"),
     ("sgetrf_batched(h, 2, x, 2, p, p, 1)", "pass a list of arrays"),

@@ -391,3 +391,10 @@ def test_a_fault_in_a_device_function_is_on_its_own_line(optimise):
         out[cuda.grid(1)] = next_one(a, cuda.grid(1))
 
     assert [f.source.strip() for f in faults(trace_of(caller, optimise))] == ["return a[i + 1]"]
+
+
+def test_threads_that_finish_after_the_barrier_are_not_blamed_for_unwritten_memory():
+    [finding] = faults(trace_of(cpp("s[t] += a[i]; __syncthreads(); if (t < 16) out[i] = s[t + 1];")))
+    assert "starts as garbage" in finding.message
+    [finding] = faults(trace_of(cpp("if (t == 63) s[t] = 0; __syncthreads(); if (t < 16) out[i] = s[t];")))
+    assert "starts as garbage" in finding.message

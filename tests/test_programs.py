@@ -105,6 +105,20 @@ def test_with_no_nvcc_a_check_says_how_to_get_it(monkeypatch):
     assert "CUDA Toolkit" in verdict.message
 
 
+def test_a_cache_that_cannot_be_written_is_named(tmp_path, monkeypatch):
+    packages = fake_toolkit(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(packages / "bin/nvcc"))
+    monkeypatch.setattr(toolkit, "_installed", list)
+    monkeypatch.setattr(toolkit, "_packaged", lambda library: [packages])
+    with pytest.raises(toolkit.Unavailable, match="XDG_CACHE_HOME"):
+        toolkit.environment()
+
+
+def test_a_crash_is_explained_and_a_status_is_not_taken_for_a_limit():
+    assert "device pointer" in commands.run(["sh", "-c", "kill -SEGV $$"], Path(), os.environ).advice
+    assert commands.run(["sh", "-c", "exit 124"], Path(), os.environ) == (124, "")
+
+
 @pytest.mark.parametrize(("script", "limit"), [("sleep 60 & wait", "0.2 seconds"), ("yes", "characters of output")])
 def test_a_command_is_stopped_at_its_limits(script, limit):
     ran = commands.run(["sh", "-c", script], Path(), os.environ, seconds=0.2 if "sleep" in script else 60)
@@ -142,6 +156,9 @@ def check_file(tools, tmp_path):
         ("uninitialized", "(void**)&device_a", "(void**)device_a"),
         ("row_sums.c:1", "double *device_a, *device_sums;", "double *device_a, *device_sums"),
         ("The check offers", "cudaGetLastError()", "cudaDeviceReset()"),
+        ("Declare each as double*", "double *device_a", "float *device_a"),
+        ("leave out .data()", "device_a, a,", "device_a, a.data(),"),
+        ("Call it bare", "CUDA_CHECK(cudaGetLastError())", "CUDA_CHECK(launch_row_sums(a, sums, 1, 1))"),
         ("ended early", "CUDA_CHECK(cudaGetLastError());", "exit(0);"),
     ],
     ids=lambda row: row[0],
@@ -159,7 +176,7 @@ def test_endless_host_code_is_stopped(check_file, monkeypatch):
 def test_host_code_as_people_write_and_save_it(check_file):
     assert check_file(ROW_SUMS.replace("\n", "\r\n"), "utf-8-sig").passed
     assert check_file("// größe\n" + ROW_SUMS, "cp1252").passed
-    assert check_file(ROW_SUMS.replace("(void**)", "").replace("cudaMemcpyDeviceToHost", "cudaMemcpyDefault")).passed
+    assert check_file(ROW_SUMS.replace("cudaMemcpyDeviceToHost", "cudaMemcpyDefault")).passed
     assert check_file(ROW_SUMS.replace("// END SOLUTION", 'printf("done"); // YOUR CODE HERE')).passed
     assert "UTF-16" in check_file(ROW_SUMS, "utf-16").message
     assert check_file(remove_solutions(ROW_SUMS)).status == "not solved yet"
@@ -175,6 +192,9 @@ def test_host_code_as_people_write_and_save_it(check_file):
         ("undefined reference to `__cxa", '"-lstdc++", ', ""),
         ("looks for libname.so", '"libnorms.a"', '"-lnorms"'),
         ("a string of its own", '"-lcublas", "-lcudart"', '"-lcublas -lcudart"'),
+        ("No shell reads", 'f"-L{lib}"', '"-L$CUDA_HOME/lib64"'),
+        ("No shell reads", "-L{lib}", "-L {lib}"),
+        ("no folder 'lib'", "-L{lib}", "-Llib"),
         ("does not start", '"-lm"', '"-lm", "-c"'),
         ("list of strings", "return", "_ ="),
     ],

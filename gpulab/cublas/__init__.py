@@ -41,6 +41,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _Any:
-    spellings = {known.lower(): known for known in __all__}
+    spellings = {known.lower(): known for known in __all__} | {"create": "Handle", "destroy": "Handle.close"}
+    spellings |= {f"{t}gemm_batched": f"{t}gemm_strided_batched" for t in "sdcz"}
     close = _difflib.get_close_matches(name.lower().removeprefix("cublas").removeprefix("cuda_"), spellings, n=1)
     raise AttributeError(f"gpulab.cublas has no {name}." + (f" Did you mean {spellings[close[0]]}?" if close else ""))

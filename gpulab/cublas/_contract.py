@@ -50,7 +50,6 @@ _CHOICES = {
     "uplo": constants("FILL_.*"),
     "diag": constants("DIAG_.*"),
     "compute_type": constants("COMPUTE_.*"),
-    "algo": constants("GEMM_.*"),
 }
 
 
@@ -59,7 +58,9 @@ def integer(name: str, value: Any, may_be_negative: Iterable[str]) -> int:
     if name in _CHOICES:
         return choice(name, value, _CHOICES[name])
     if name.startswith("stride"):
-        return whole(name, value, 0, 2**63 - 1)
+        return whole(name, value, 0, 2**48)
+    if name == "algo":
+        return whole(name, value, -1, 115)
     return whole(name, value) if name in may_be_negative else whole(name, value, 0)
 
 
@@ -71,6 +72,14 @@ class Layout:
         self.span = int(all(shape))
         for size, stride in zip(shape, strides, strict=True) if self.span else ():
             self.span += (size - 1) * abs(stride)
+
+    def meets(self, other: "Layout", distance: int) -> bool:
+        """Whether they share an element, when `other` starts that many elements later."""
+        if not (self.span and other.span and -other.span < distance < self.span):
+            return False
+        # Views of memory that does not exist, and is never read: NumPy can tell from their addresses.
+        line = np.lib.stride_tricks.as_strided(np.zeros(1, np.uint8), (abs(distance) + 1,), (1,))
+        return np.shares_memory(self.view(line[max(-distance, 0) :]), other.view(line[max(distance, 0) :]))
 
     def view(self, memory: np.ndarray) -> np.ndarray:
         backwards = self.strides[0] < 0  # a negative increment starts at the far end
@@ -104,7 +113,8 @@ class Operand(NamedTuple):
 
     layout: Callable[[Call], Layout]
     written: bool = False
-    apart: str = ""  # the operands that may not start at the same address
+    apart: str = ""  # the operands that it may not overlap
+    in_place: bool = False  # whether it may yet be exactly one of those
     dtype: Callable[[Call], Any] = lambda call: call.dtype
     optional: Callable[[Call], bool] = lambda call: False  # whether None will do
     on_host: bool = False
@@ -129,3 +139,7 @@ class Operand(NamedTuple):
             and any(n > 1 and not step for n, step in zip(layout.shape, layout.strides, strict=True))
         ):
             raise CublasError(f"{name} is written, and {layout.words} would all land in one place.")
+        if self.written and len(layout.shape) == 3 and layout.shape[0] > 1:
+            one = Layout(layout.shape[1:], layout.strides[1:], "")
+            if one.meets(one, layout.strides[0]):
+                raise CublasError(f"{name} is written, and {layout.words} would overlap.")

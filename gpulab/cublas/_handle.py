@@ -1,5 +1,6 @@
 """The library's context, and its settings."""
 
+import weakref
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
@@ -25,15 +26,23 @@ class Handle:
     def __init__(self) -> None:
         self._open, self._stream = True, 0
         self._modes: dict[str, int] = {}
-        self._native: int | None = library("create") if device().is_gpu else None
+        self._native: int | None = None
+        if device().is_gpu:
+            self._create()
+
+    def _create(self) -> None:
+        self._native = library("create")
+        # Running a cell again drops its handle, which would otherwise keep its device memory.
+        self._destroy = weakref.finalize(self, library, "destroy", self._native)
+        self._destroy.atexit = False
+        for setting, mode in self._modes.items():
+            library(f"set_{setting}", self._native, mode)
 
     def _call(self, name: str, *arguments: Any) -> None:
         import cupy
 
         if self._native is None:  # it was made while a check ran on the simulator
-            self._native = library("create")
-            for setting, mode in self._modes.items():
-                library(f"set_{setting}", self._native, mode)
+            self._create()
         # Work goes where kernels and CuPy put theirs, so that it stays in order with them.
         if (stream := cupy.cuda.get_current_stream().ptr) != library("get_stream", self._native):
             library("set_stream", self._native, stream)
@@ -41,7 +50,7 @@ class Handle:
 
     def close(self) -> None:
         if self._native is not None:
-            library("destroy", self._native)
+            self._destroy()
         self._native, self._open = None, False
 
     def __enter__(self) -> Self:

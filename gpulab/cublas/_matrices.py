@@ -62,7 +62,7 @@ def _is_zero(factor: Any) -> bool:
     rule=_in_place,
     a=Operand(lambda c: matrix(c, "a", c.m, c.n, c.transa), optional=lambda c: _is_zero(c.alpha)),
     b=Operand(lambda c: matrix(c, "b", c.m, c.n, c.transb), optional=lambda c: _is_zero(c.beta)),
-    c=C._replace(apart=""),
+    c=C._replace(in_place=True),
 )
 def _geam(c: Call) -> None:
     """C = alpha op(A) + beta op(B), all m by n. A matrix whose factor is 0 may be None."""

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from inspect import Parameter, Signature
@@ -122,10 +123,15 @@ class _Routine:
 
     def _keep_apart(self, arrays: dict[str, Any], layouts: dict[str, Layout]) -> None:
         for name, operand in self.operands.items():
-            start = address(arrays[name]) if operand.apart and layouts[name].span else None
-            for other in operand.apart.split():
-                if layouts[other].span and start == address(arrays[other]):
-                    raise CublasError(f"{name} is also {other}, which would be overwritten while it is read.")
+            if operand.pointers and operand.written:
+                starts = Counter(address(array) for part, array in arrays.items() if "[" in part)
+                if layouts[name].span and any(starts[address(array)] > 1 for array in _batch(name, arrays)):
+                    raise CublasError(f"Each array of {name} is written, so it may appear only once in the call.")
+            for other in arrays.keys() & operand.apart.split() if name in arrays else ():
+                distance = (address(arrays[other]) - address(arrays[name])) // arrays[name].itemsize
+                same_type = arrays[other].dtype == arrays[name].dtype
+                if same_type and (distance or not operand.in_place) and layouts[name].meets(layouts[other], distance):
+                    raise CublasError(f"{name} overlaps {other}, which would be overwritten while it is read.")
 
     def _on_gpu(self, handle: Any, given: dict[str, Any], arrays: dict[str, Any]) -> None:
         import cupy
@@ -160,7 +166,7 @@ class _Routine:
 def _host_scalar(name: str, value: Any, dtype: Any) -> np.ndarray:
     if isinstance(value, float) and abs(value) < 1e4 and name != "result" and dtype != np.int32:  # the usual case
         return np.array([value], dtype)
-    mode = " To keep it on the device, use set_pointer_mode." * is_array(value)
+    mode = " To keep it on the device, use a handle in POINTER_MODE_DEVICE." * is_array(value)
     if name == "result":
         if value is not None:
             raise CublasError(f"In POINTER_MODE_HOST the result is returned, so leave out that argument.{mode}")

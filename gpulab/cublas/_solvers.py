@@ -79,8 +79,7 @@ def _getrs_batched(c: Call) -> None:
     """
     from scipy.linalg import get_lapack_funcs
 
-    for number, (a, b) in enumerate(zip(c.a, c.b, strict=True)):
-        if b.size:
-            rows = np.arange(c.n) if c.pivots is None else c.pivots[number] - 1
-            b[...], _ = get_lapack_funcs("getrs", dtype=c.dtype)(a, rows, b, trans=c.trans)
+    for number, (a, b) in enumerate(zip(c.a, c.b, strict=True) if c.n and c.nrhs else ()):
+        rows = np.arange(c.n) if c.pivots is None else c.pivots[number] - 1
+        b[...], _ = get_lapack_funcs("getrs", dtype=c.dtype)(a, rows, b, trans=c.trans)
     c.info[0] = 0

@@ -36,6 +36,7 @@ for way, to_host in (("set", False), ("get", True)):
         routine(
             f"{way}_vector{suffix}",
             f"n, elem_size, x, incx, y, incy{stream}",
+            signed="incx incy",
             rule=partial(_sides, "x", "x" if to_host else "y"),
             x=Operand(lambda c: vector(c, "x", c.n), on_host=not to_host),
             y=Operand(lambda c: vector(c, "y", c.n), written=True, on_host=to_host),

@@ -86,6 +86,7 @@ class ArrayExercise:
     magnitudes: Callable[..., np.ndarray] | None = None  # the reference without its minus signs, if it has any
     large: Sequence[Shape] = ()  # tried last, when the budgets have ruled out answers that would take long
     when_wrong: str = ""  # the likeliest cause of wrong values
+    when_nan: str = "Is beta 0, and do the sizes cover all of out?"  # and of NaN from cuBLAS
     uses_cublas: bool = False
     on_host: bool = False
 
@@ -137,7 +138,7 @@ class ArrayExercise:
         if not comparison.missing.any():
             cause = self.when_wrong
         elif self.uses_cublas:
-            cause = f"out starts as NaN. Is beta 0, if there is one, and is all of out written? {self.when_wrong}"
+            cause = f"out starts as NaN, as any array from gpulab.empty does. {self.when_nan}"
         else:
             cause = "out starts as NaN, so probably no thread wrote those elements: check the grid and the guard."
         values = f"The result is wrong: {comparison.first[0]}." if comparison.wrong.size == 1 else comparison
@@ -166,6 +167,9 @@ class ArrayExercise:
         if not faults and (not isinstance(got, np.ndarray) or got.shape != expected.shape):
             what = f"one of shape {got.shape}" if isinstance(got, np.ndarray) else repr(got)[:80]
             raise Failed(f"{case}, your answer must return a NumPy array of shape {expected.shape}, not {what}.")
+        for name, before, after in zip(parameter_names(self.call), inputs, given, strict=False):
+            if not faults and isinstance(before, np.ndarray) and not np.array_equal(before, to_host(after)):
+                raise Failed(f"{case}, your answer changed its input {name}. Inputs must come back as they were.")
         ran_to_the_end = all(fault.kind in ("race", "uninitialized") for fault in faults)
         comparison = within(got, expected, allowed) if ran_to_the_end and np.shape(got) == expected.shape else None
         wrong = comparison if comparison is not None and not comparison.passed else None
@@ -174,9 +178,6 @@ class ArrayExercise:
             parts += [] if wrong is None else [str(wrong) if faults else self._wrong_values(wrong)]
             parts += ["It printed:\n" + "\n".join(printed.getvalue().splitlines()[:10])] if printed.tell() else []
             raise Failed("\n\n".join(parts), faults, wrong)
-        for name, before, after in zip(parameter_names(self.call), inputs, given, strict=False):
-            if isinstance(before, np.ndarray) and not np.array_equal(before, to_host(after)):
-                raise Failed(f"{case}, your answer changed its input {name}. Inputs must come back as they were.")
         return outcome
 
     def _expected(self, inputs: list[Any], shape: Shape) -> tuple[np.ndarray, Any]:

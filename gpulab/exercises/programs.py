@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-import signal
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,9 +14,10 @@ from typing import Any
 
 from numpy.random import Generator
 
+from .._compile.complaints import advice
 from .._compile.cpp import PLACEHOLDER, without_comments
 from .._errors import NotSolved
-from ..native.commands import TIMED_OUT, Ran, run
+from ..native.commands import CRASHED, TIMED_OUT, Ran, run
 from ..native.toolkit import GET_CUBLAS, Unavailable, environment
 from ..sim import Finding
 from .kinds import Answer, Exercise, Failed, ValueExercise, blamed
@@ -25,6 +25,12 @@ from .kinds import Answer, Exercise, Failed, ValueExercise, blamed
 SOURCES = Path(__file__).with_name("sources")
 BUILD_SECONDS, RUN_SECONDS = 60, 5
 MAX_SOURCE_BYTES = 2**20
+HOST_CODE_ADVICE = {
+    r"reference to .cuda": "The check offers cudaMalloc, cudaMemcpy, cudaMemset, cudaFree and the calls for errors.",
+    r"member .data": "a and sums are pointers already, so leave out .data().",
+    r"void value not ignored": "A launch returns nothing to check. Call it bare, and then check cudaGetLastError().",
+    r"incompatible (pointer )?type": "Declare each as double* name; and give cudaMalloc (void**)&name.",
+}
 
 
 @contextmanager
@@ -77,8 +83,13 @@ class LinkExercise:
             given = shlex.split(given) if isinstance(given, str) else given
         if not isinstance(given, list | tuple) or not all(isinstance(argument, str) for argument in given):
             raise Failed(f"Return gcc's arguments as a list of strings, not {given!r:.80}.")
-        if "gcc" in given[:1] or any(argument.startswith("-") and " -" in argument for argument in given):
+        if "gcc" in given[:1] or any(" -" in argument.replace(lib, "") for argument in given):
             raise Failed("Return only gcc's arguments, and give each a string of its own.")
+        for argument in given:
+            if re.search(r"""["'$]|^-\S+ """, argument.replace(lib, "")):
+                raise Failed(f'No shell reads {argument!r}, so leave out quotes, $ and spaces, as in f"-L{{lib}}".')
+            if argument.startswith("-L") and not os.path.isdir(argument[2:] or ".") and lib not in argument:
+                raise Failed(f'There is no folder {argument[2:]!r}. To put the value of lib there, write f"-L{{lib}}".')
         return list(given)
 
 
@@ -103,13 +114,18 @@ class HostCodeExercise:
         shapes = [(2, 3), (1, 40), (300, 1), tuple(rng.integers(20, 99, 2).tolist())]
         with _scratch() as folder:
             strict = [
-                f"-Werror={slip}" for slip in ("implicit-function-declaration", "int-conversion", "uninitialized")
+                f"-Werror={slip}"
+                for slip in (
+                    "implicit-function-declaration",
+                    "int-conversion",
+                    "uninitialized",
+                    "incompatible-pointer-types",
+                )
             ]
             files = ["-x", "c", f"./{path.name}", str(SOURCES / "watched_runtime.c"), "-o", str(folder / "program")]
             command = ["gcc", "-O1", *strict, f"-I{variables['CUDA_HOME']}/include", *files]
             if (built := run(command, path.parent, variables, BUILD_SECONDS)).status:
-                offered = "\nThe check offers cudaMalloc, cudaMemcpy, cudaMemset, cudaFree and the calls for errors."
-                raise Failed(f"gcc says:{_words(built)}" + offered * ("reference to `cuda" in built.output))
+                raise Failed(f"gcc says:{_words(built)}{advice(HOST_CODE_ADVICE, built.output)}")
             for shape in shapes:
                 calls = self._try(folder, variables, shape, 0)
             for failing in range(1, calls + 1):
@@ -124,7 +140,7 @@ class HostCodeExercise:
             raise Failed(complaint[1] if failing else f"{case} {complaint[1]}")
         if ran.status == TIMED_OUT:
             raise Failed(f"{case} it did not finish. Is a loop endless?")
-        if ran.status in (-signal.SIGSEGV, 128 + signal.SIGSEGV):
+        if ran.status == CRASHED:
             raise Failed(f"{case} it crashed. The host cannot read or write through a device pointer.")
         calls = re.search(r"\nCALLS (\d+)\Z", ran.output)
         if not failing and not calls:

@@ -10,6 +10,7 @@ from .launching import ArrayExercise, Budget
 
 MATRICES = [(3, 5), (5, 3), (1, 40), (40, 1), (33, 17), (70, 130)]
 _by_cublas = partial(ArrayExercise, uses_cublas=True)
+ALL_COPIED = "Is all of it copied, from the first array to the second, before it is used?"
 
 
 def _system(rng: Generator, n: int) -> list[np.ndarray]:
@@ -36,6 +37,7 @@ EXERCISES: dict[str, Exercise] = {
         lambda rng, *shape: [values(rng, *shape)],
         lambda a: np.diagonal(a).copy(),
         when_wrong="How far apart in memory are a[0, 0] and a[1, 1]? It depends on the length of a row.",
+        when_nan="Does n cover all of out?",
         hints=[
             "From one diagonal element to the next is one whole row onwards, and then one element more.",
             "cublas.scopy(handle, min(rows, cols), a, cols + 1, out, 1)",
@@ -48,6 +50,7 @@ EXERCISES: dict[str, Exercise] = {
         lambda rng, n: [values(rng, n), values(rng, n)],
         lambda x, u: (x @ u) * u,
         terms=lambda n: n + 1,
+        when_nan=ALL_COPIED,
         hints=[
             "Three calls do it: a dot product, a copy of u into out, and a scaling of out.",
             "With on_device as the handle, sdot takes one more argument: the device array that receives the result.",
@@ -61,7 +64,7 @@ EXERCISES: dict[str, Exercise] = {
         lambda rng, rows, cols: [values(rng, rows, cols), values(rng, cols)],
         np.matmul,
         terms=lambda rows, cols: cols,
-        when_wrong="cuBLAS sees a transposed. Do m, n and lda describe what it sees, and does the op turn it back?",
+        when_wrong="cuBLAS sees a.T. Do m, n and lda describe what it sees, and does the op turn it back?",
         hints=[
             "cuBLAS sees a matrix of cols rows and rows columns. Those are m and n, whatever the op.",
             "You want the transpose of what it sees, so the op is OP_T. lda is cols, and both increments are 1.",
@@ -74,6 +77,7 @@ EXERCISES: dict[str, Exercise] = {
         _system,
         np.linalg.solve,
         terms=lambda n: n,
+        when_nan=f"{ALL_COPIED} Without pivots, a 0 on the diagonal makes NaN too.",
         magnitudes=lambda a, b: np.full(b.shape, 8.0),
         when_wrong="cuBLAS factors the transpose of a, so which op does the solve need? Did you keep the pivots?",
         hints=[
@@ -102,9 +106,10 @@ EXERCISES: dict[str, Exercise] = {
         [(37,), (1,), (128,), (129,), (5000,)],
         lambda rng, n: [rng.integers(0, 16, n, np.int32)],
         lambda x: np.bincount(x.astype(int), minlength=16),
+        when_wrong="There is no fault to find. When a block has fewer than 16 elements, which threads report?",
         budgets=[Budget("global_atomics", "Count in shared memory, and add each block's 16 totals once.", 5000 / 2)],
         hints=[
-            "Run the check, mend what its first finding names, and run it again. There are three bugs.",
+            "Run the check, mend what its first finding names, and run it again. The last bug has no finding.",
             "What does shared memory hold when a block starts? Who should set it, and who must wait for that?",
             "Threads 0 to 15 each zero a bin, before a barrier. Count with atomicAdd, and keep the guard on the "
             "counting alone, so that a short last block still has the 16 threads that report.",

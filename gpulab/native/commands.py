@@ -1,6 +1,8 @@
 """Runs a command within limits, and explains the failures that people really meet."""
 
+import signal
 import subprocess
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +13,7 @@ from .toolkit import GET_CUBLAS
 MAX_SECONDS = 300
 MAX_OUTPUT = 200_000  # characters
 TIMED_OUT = 124  # the status that `timeout` gives
+CRASHED = 128 + signal.SIGSEGV
 
 ADVICE = {
     r"cublas_v2.h: No such file": f"cuBLAS is not installed, or -I does not name its headers. {GET_CUBLAS}",
@@ -18,6 +21,7 @@ ADVICE = {
     r"cannot find -l(cublas|cudart)": "The linker does not know where CUDA's libraries are: name their folder with -L.",
     r"cannot find -l": "-lname looks for libname.so or libname.a, in the folders that -L names.",
     r"cannot open shared object": "It linked, but cannot find a library when it starts: link with -Wl,-rpath,FOLDER.",
+    r"option .-W1": "-Wl ends in the letter l, for linker.",
     r"unsupported GNU version": "This gcc is newer than this nvcc knows. Name an older one with nvcc -ccbin.",
     r"Unsupported gpu architecture": "This nvcc does not know that card. CUDA 13 starts at sm_75.",
     r"no kernel image is available": "It holds no code that this card can run: build it again with -arch=native.",
@@ -34,6 +38,8 @@ class Ran(NamedTuple):
 
     @property
     def advice(self) -> str:
+        if self.status == CRASHED:
+            return "\nSegmentation fault: the host used a bad address. Is it reading through a device pointer?"
         return advice(ADVICE, self.output)
 
 
@@ -45,7 +51,7 @@ def run(
     show: Callable[[str], object] = lambda text: None,
 ) -> Ran:
     """`show` is given the output as it comes."""
-    output = ""
+    output, deadline = "", time.monotonic() + seconds
     # `timeout` passes a signal on to everything that the command has started.
     with subprocess.Popen(
         ["timeout", "--kill-after=2", str(seconds), *command],
@@ -66,8 +72,9 @@ def run(
                 process.wait()
         finally:
             process.terminate()
-    if len(output) > MAX_OUTPUT or process.returncode == TIMED_OUT:
+    if len(output) > MAX_OUTPUT or (process.returncode and time.monotonic() > deadline):
         limit = f"{MAX_OUTPUT:,} characters of output" if len(output) > MAX_OUTPUT else f"{seconds} seconds"
         show(stopped := f"\n[stopped after {limit}]\n")
         return Ran(TIMED_OUT, output + stopped)
-    return Ran(process.returncode, output)
+    # As a shell reports a signal.
+    return Ran(128 - process.returncode if process.returncode < 0 else process.returncode, output)

@@ -45,7 +45,10 @@ def home() -> Path | None:
         if (root / "include/cublas_v2.h").exists() and any(any(root.glob(p)) for p in LIBCUBLAS):
             return root
     found = compilers(_packaged("nvcc")) or installed
-    return _mirror([found[0], *_packaged("cublas")]) if found else None
+    try:
+        return _mirror([found[0], *_packaged("cublas")]) if found else None
+    except OSError as error:
+        raise Unavailable(f"Cannot write {error.filename}. Set XDG_CACHE_HOME to a folder of yours.") from None
 
 
 def _mirror(roots: list[Path]) -> Path:

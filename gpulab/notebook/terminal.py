@@ -12,7 +12,7 @@ from ..native.toolkit import OPTIONAL, Unavailable, environment
 from ..sim import wrapped
 
 NO_COUNTERS = (
-    "the driver lets only administrators read this card's counters. Run ncu with sudo, or ask an administrator "
+    "only administrators may read this card's counters. Run sudo $(which ncu), or ask an administrator "
     "to load the driver with NVreg_RestrictProfilingToAdminUsers=0."
 )
 
@@ -24,8 +24,8 @@ def run_cell(line: str, script: str) -> None:
     except ValueError:
         raise UsageError("Write %%terminal [FOLDER] [--fails], and put the commands on the lines below.") from None
     if not Path(folder).is_dir():
-        raise UsageError(f"There is no folder {folder} in {Path.cwd()}. `gpulab start` writes the course's.")
-    tools = tuple(tool for tool in OPTIONAL if re.search(rf"(?m)^\s*{tool}\s", script))
+        raise UsageError(f"There is no folder {folder} in {Path.cwd()}. Does an earlier cell make it?")
+    tools = tuple(tool for tool in OPTIONAL if re.search(rf"(?m)(^|[;&|])\s*(\w+=\S*\s+)*{tool}\s", script))
     script = script.replace("\r\n", "\n").replace("\u00a0", " ")
     ran = run(["bash", "-e", "-c", script], Path(folder), environment(tools), show=lambda text: print(text, end=""))
     if "ERR_NVGPUCTRPERM" in ran.output:

@@ -102,7 +102,7 @@ def unwritten_cause(space: str, after_exits: bool) -> str:
             "Some threads of this block had already exited, so their part was never filled: "
             "keep them until the last barrier, and guard only their loads and stores."
         )
-    return "Shared memory starts as garbage: fill every element that is read, with 0 where the data has run out."
+    return "Shared memory starts as garbage: set every element that is read, to 0 if there is no data for it."
 
 
 def unwritten_read(who: str, kind: str, element: str, cause: str) -> str:

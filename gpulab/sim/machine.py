@@ -72,6 +72,7 @@ class Machine:
 
     def start(self, threads: Threads) -> None:
         self.threads = threads
+        self._short_handed = np.zeros(threads.blocks, bool)  # the blocks that have passed a barrier with threads gone
         self.ordering.start(threads.block, threads.thread)
         for region in self.regions.values():
             if region.space in ("shared", "local"):
@@ -84,7 +85,11 @@ class Machine:
             self.run.findings.append(Finding(kind, site.line, message, site.text, self.run.kernel))
 
     def block_barrier(self) -> None:
-        self.ordering.block_barrier(self.threads.lanes)
+        threads, everybody = self.threads, self.run.geometry.threads
+        self.ordering.block_barrier(threads.lanes)
+        if threads.lanes.size < threads.blocks * everybody:
+            present = np.bincount(threads.local_block[threads.lanes], minlength=threads.blocks)
+            self._short_handed |= (present > 0) & (present < everybody)
         if self.threads.everyone:
             for region in self.regions.values():
                 if region.space == "shared" and region.buffer:
@@ -295,8 +300,7 @@ class Machine:
         It is reported only where it is used, because compilers and padded tiles both read ahead harmlessly.
         """
         threads = self.threads
-        alive = threads.alive.reshape(threads.blocks, -1).sum(axis=1)
-        after_exits = (alive < self.run.geometry.threads)[threads.local_block[lanes]]
+        after_exits = self._short_handed[threads.local_block[lanes]]
         numbers = [
             self._origins.setdefault((site, region, width, exits), len(self._origins) + 1) for exits in (False, True)
         ]
