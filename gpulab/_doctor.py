@@ -149,10 +149,8 @@ def _numba() -> str:
 
 
 def _nvcc() -> str:
-    home = Path(toolkit.environment()["CUDA_HOME"])
+    home = Path(toolkit.environment(cublas=True)["CUDA_HOME"])
     release = re.search(r"release ([\d.]+)", _run(str(home / "bin/nvcc"), "--version"))
-    if not (home / "include/cublas_v2.h").exists():
-        raise RuntimeError(f"found, but with no cuBLAS. {toolkit.GET_CUBLAS}")
     return f"{release[1] if release else 'unknown version'} in {home}"
 
 

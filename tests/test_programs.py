@@ -15,6 +15,7 @@ import gpulab
 from gpulab.course._handout import remove_solutions
 from gpulab.course._lessons import lessons
 from gpulab.native import commands, toolkit
+from gpulab.notebook import terminal
 
 PROGRAMS = lessons()[0].parent / "programs"
 NAMES = ["matadd", "dgemm", "sgemm_bench", "row_sums", "bugs"]
@@ -103,6 +104,16 @@ def test_with_no_nvcc_a_check_says_how_to_get_it(monkeypatch):
     verdict = gpulab.check("host-steps", PROGRAMS / "row_sums.c")
     assert (verdict.status, verdict.passed) == ("not checked", False)
     assert "CUDA Toolkit" in verdict.message
+
+
+def test_without_cublas_only_the_cells_that_need_it_are_not_run(tools, tmp_path, monkeypatch, capsys):
+    root = fake_toolkit(tmp_path)
+    (root / "bin/nvcc").chmod(0o755)
+    monkeypatch.setattr(toolkit, "home", lambda: root)
+    terminal.run_cell("", "echo matadd")
+    assert capsys.readouterr().out == "matadd\n"
+    with pytest.raises(toolkit.Unavailable, match="pip install"):
+        terminal.run_cell("", "gcc dgemm_main.o libdgemm.a -o dgemm")
 
 
 def test_a_cache_that_cannot_be_written_is_named(tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ from .._compile.complaints import advice
 from .._compile.cpp import PLACEHOLDER, without_comments
 from .._errors import NotSolved
 from ..native.commands import CRASHED, TIMED_OUT, Ran, run
-from ..native.toolkit import GET_CUBLAS, Unavailable, environment
+from ..native.toolkit import Unavailable, environment
 from ..sim import Finding
 from .kinds import Answer, Exercise, Failed, ValueExercise, blamed
 
@@ -47,10 +47,9 @@ def _words(ran: Ran) -> str:
 
 @cache
 def _objects() -> dict[str, bytes]:
-    variables = environment()
-    if not Path(variables["CUDA_HOME"], "include/cublas_v2.h").exists():
-        raise Unavailable(f"cuBLAS was not found. {GET_CUBLAS}")
-    script = "gcc -c main.c stats.c; nvcc -c norms.cu; ar rcs libstats.a stats.o; ar rcs libnorms.a norms.o"
+    variables = environment(cublas=True)
+    script = 'gcc -I"$CUDA_HOME/include" -c main.c stats.c norms.cpp'
+    script += "; ar rcs libstats.a stats.o; ar rcs libnorms.a norms.o"
     with _scratch() as folder:
         shutil.copytree(SOURCES, folder, dirs_exist_ok=True)
         if (built := run(["bash", "-e", "-c", script], folder, variables, BUILD_SECONDS)).status:

@@ -68,8 +68,8 @@ def _mirror(roots: list[Path]) -> Path:
     return mirror
 
 
-def environment(tools: tuple[str, ...] = ()) -> dict[str, str]:
-    """This process's variables, with the toolkit. Raises Unavailable if a compiler or one of `tools` is missing."""
+def environment(tools: tuple[str, ...] = (), cublas: bool = False) -> dict[str, str]:
+    """This process's variables, with the toolkit. Raises Unavailable if a compiler, or what is asked for, is missing."""
     variables = {name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "MAKELEVEL")}
     if root := home():
         path = (str(root / "bin"), variables.get("PATH", os.defpath), "/usr/local/cuda/bin")
@@ -77,6 +77,8 @@ def environment(tools: tuple[str, ...] = ()) -> dict[str, str]:
     for tool in (*NEEDED, *tools):
         if not shutil.which(tool, path=variables.get("PATH")) or (tool == "nvcc" and not root):
             raise Unavailable(f"{tool} was not found. {(NEEDED | OPTIONAL)[tool]}")
+    if cublas and not Path(variables["CUDA_HOME"], "include/cublas_v2.h").exists():
+        raise Unavailable(f"cuBLAS was not found. {GET_CUBLAS}")
     return variables
 
 

@@ -11,6 +11,8 @@ from ..native.commands import run
 from ..native.toolkit import OPTIONAL, Unavailable, environment
 from ..sim import wrapped
 
+# Without cuBLAS, one failed build would make every later cell fail with a misleading error.
+USES_CUBLAS = r"-lcublas|\b(dgemm|sgemm_bench)\b"
 NO_COUNTERS = (
     "only administrators may read this card's counters. Run sudo $(which ncu), or ask an administrator "
     "to load the driver with NVreg_RestrictProfilingToAdminUsers=0."
@@ -27,7 +29,8 @@ def run_cell(line: str, script: str) -> None:
         raise UsageError(f"There is no folder {folder} in {Path.cwd()}. Does an earlier cell make it?")
     tools = tuple(tool for tool in OPTIONAL if re.search(rf"(?m)(^|[;&|])\s*(\w+=\S*\s+)*{tool}\s", script))
     script = script.replace("\r\n", "\n").replace("\u00a0", " ")
-    ran = run(["bash", "-e", "-c", script], Path(folder), environment(tools), show=lambda text: print(text, end=""))
+    variables = environment(tools, cublas=bool(re.search(USES_CUBLAS, script)))
+    ran = run(["bash", "-e", "-c", script], Path(folder), variables, show=lambda text: print(text, end=""))
     if "ERR_NVGPUCTRPERM" in ran.output:
         raise Unavailable(NO_COUNTERS)
     meant_to_fail = "--fails" in words

@@ -1,4 +1,4 @@
-// With stats.c and norms.cu, the program of the link-line exercise. It needs no GPU to start.
+// With stats.c and norms.cpp, the program of the link-line exercise. It needs no GPU to start.
 #include <stdio.h>
 
 double spread(const float* x, int n);

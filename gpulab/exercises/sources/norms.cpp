@@ -1,4 +1,5 @@
 #include <cublas_v2.h>
+#include <cuda_runtime_api.h>
 
 #include <stdexcept>
 
