@@ -69,7 +69,7 @@ def _mirror(roots: list[Path]) -> Path:
 
 
 def environment(tools: tuple[str, ...] = (), cublas: bool = False) -> dict[str, str]:
-    """This process's variables, with the toolkit. Raises Unavailable if a compiler, or what is asked for, is missing."""
+    """This process's variables, with the toolkit. Raises Unavailable if a compiler or what is asked for is missing."""
     variables = {name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "MAKELEVEL")}
     if root := home():
         path = (str(root / "bin"), variables.get("PATH", os.defpath), "/usr/local/cuda/bin")
