@@ -102,6 +102,11 @@ def is_array(value: Any) -> bool:
     return isinstance(value, np.ndarray | SimArray) or is_cupy(value)
 
 
+def unwrapped(array: Any) -> Any:
+    """The NumPy array inside a simulator's array, which is no copy to the host. Any other array, as it is."""
+    return array._values if isinstance(array, SimArray) else array
+
+
 def to_host(value: Any) -> np.ndarray:
     return value.get() if isinstance(value, SimArray) or is_cupy(value) else np.asarray(value)
 
@@ -123,7 +128,7 @@ def _allocate(shape: Any, dtype: DTypeLike) -> Any:
 def empty(shape: Any, dtype: DTypeLike = np.float32) -> Any:
     """A device array that nothing has written. It holds a recognisable garbage: NaN, for floats."""
     array = _allocate(shape, dtype)
-    mark_unwritten(array._values if isinstance(array, SimArray) else array)
+    mark_unwritten(unwrapped(array))
     return array
 
 
@@ -144,12 +149,11 @@ def to_device(values: ArrayLike) -> Any:
 
 def address(array: Any) -> int:
     """Where an array starts, in whichever memory holds it."""
-    array = array._values if isinstance(array, SimArray) else array
-    return int(array.data.ptr if is_cupy(array) else array.ctypes.data)
+    return int(array.data.ptr if is_cupy(array) else unwrapped(array).ctypes.data)
 
 
 def overlap(a: Any, b: Any) -> bool:
-    a, b = (x._values if isinstance(x, SimArray) else x for x in (a, b))
+    a, b = unwrapped(a), unwrapped(b)
     if is_cupy(a) and is_cupy(b):
         return bool(a.data.ptr < b.data.ptr + b.nbytes and b.data.ptr < a.data.ptr + a.nbytes)
     return not is_cupy(a) and not is_cupy(b) and np.shares_memory(a, b)
@@ -169,12 +173,12 @@ def staged(arrays: Mapping[str, Any], on_gpu: bool, read_only: set[str]) -> Iter
                 f"{name} is not contiguous. Pass the whole array, or a contiguous copy of an input.",
             )
         if (is_cupy(array) and on_gpu) or (isinstance(array, SimArray) and not on_gpu):
-            placed[name] = array if on_gpu else array._values
+            placed[name] = unwrapped(array)
             continue
         if is_cupy(array):
             key, placed[name] = _view_of_host_copy(array, copies)
         else:
-            array = array._values if isinstance(array, SimArray) else array
+            array = unwrapped(array)
             key = (array.ctypes.data, array.shape, array.strides, array.dtype)
             if key not in copies:
                 copies[key] = array, _copy_in(array, on_gpu)

@@ -1,11 +1,11 @@
 """Line numbers as the notebook's editor shows them."""
 
-import sys
+from .._surroundings import running_shell
 
 
 def lines_above(text: str) -> int | None:
     """How many lines of its cell come before `text`: IPython drops leading blank lines, and a magic's own."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    shell = running_shell()
     if shell is None or not text.strip():
         return None
     history, text = shell.history_manager, text.rstrip()

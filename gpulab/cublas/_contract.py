@@ -43,13 +43,14 @@ def whole(name: str, value: Any, least: int = -(2**31) + 1, most: int = 2**31 - 
     return int(value)
 
 
+TYPE_NAMES, COMPUTE_NAMES = constants(r"[RC]_\d.*"), constants("COMPUTE_.*")
 _CHOICES = {
     **dict.fromkeys(("trans", "transa", "transb"), constants("OP_.")),
-    **dict.fromkeys(("atype", "btype", "ctype"), constants(r"[RC]_\d.*")),
+    **dict.fromkeys(("atype", "btype", "ctype"), TYPE_NAMES),
     "side": constants("SIDE_.*"),
     "uplo": constants("FILL_.*"),
     "diag": constants("DIAG_.*"),
-    "compute_type": constants("COMPUTE_.*"),
+    "compute_type": COMPUTE_NAMES,
 }
 
 
@@ -133,11 +134,7 @@ class Operand(NamedTuple):
             raise CublasError(f"{name} must be in host memory, as a NumPy array, but is a device array.")
         if array.size < layout.span:
             raise CublasError(f"{name} has {array.size} elements, but {layout.words} need {layout.span}.")
-        if (
-            self.written
-            and 0 in layout.strides
-            and any(n > 1 and not step for n, step in zip(layout.shape, layout.strides, strict=True))
-        ):
+        if self.written and any(n > 1 and not step for n, step in zip(layout.shape, layout.strides, strict=True)):
             raise CublasError(f"{name} is written, and {layout.words} would all land in one place.")
         if self.written and len(layout.shape) == 3 and layout.shape[0] > 1:
             one = Layout(layout.shape[1:], layout.strides[1:], "")

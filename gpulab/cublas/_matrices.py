@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from .._arrays import address, is_array
-from . import _constants as const
-from ._constants import OP_C, OP_N
-from ._contract import Call, CublasError, Operand, constants, matrix, vector
+from ._constants import OP_C, OP_N, R_16BF
+from ._contract import COMPUTE_NAMES, TYPE_NAMES, Call, CublasError, Operand, matrix, vector
 from ._routine import blas, routine
 
 A = Operand(lambda c: matrix(c, "a", c.m, c.k, c.transa))
@@ -94,7 +93,6 @@ def _gemm_strided_batched(c: Call) -> None:
 # NumPy has no bfloat16, so its bits travel as uint16.
 _DTYPES = {"R_16F": "f2", "R_16BF": "u2", "R_32F": "f4", "R_64F": "f8", "C_32F": "c8", "C_64F": "c16"}
 _DTYPES |= {"R_8I": "i1", "R_32I": "i4"}
-_TYPE_NAMES, _COMPUTE_NAMES = constants(r"[RC]_\d.*"), constants("COMPUTE_.*")
 # For each compute type, the types of (A and B, C) that go with it, and the type of their alpha and beta.
 _SINGLE = {("R_32F", "R_32F"): "f4", ("C_32F", "C_32F"): "c8"}
 _MIXED = {(narrow, wide): "f4" for narrow in ("R_16F", "R_16BF") for wide in (narrow, "R_32F")}
@@ -107,7 +105,7 @@ _COMBINATIONS = {
 
 
 def _mixed_types(c: Call) -> None:
-    compute, (a, b, result) = _COMPUTE_NAMES[c.compute_type], (_TYPE_NAMES[t] for t in (c.atype, c.btype, c.ctype))
+    compute, (a, b, result) = COMPUTE_NAMES[c.compute_type], (TYPE_NAMES[t] for t in (c.atype, c.btype, c.ctype))
     allowed = _COMBINATIONS.get(compute.removesuffix("_PEDANTIC"), _SINGLE)
     if a != b or (a, result) not in allowed:
         choices = "; ".join(f"{inputs}, {inputs}, {output}" for inputs, output in allowed)
@@ -124,16 +122,16 @@ def _mixed_types(c: Call) -> None:
     "gemm_ex",
     "handle, transa, transb, m, n, k, alpha, a, atype, lda, b, btype, ldb, beta, c, ctype, ldc, compute_type, algo",
     rule=_mixed_types,
-    a=A._replace(dtype=lambda c: _DTYPES[_TYPE_NAMES[c.atype]]),
-    b=B._replace(dtype=lambda c: _DTYPES[_TYPE_NAMES[c.btype]]),
-    c=C._replace(dtype=lambda c: _DTYPES[_TYPE_NAMES[c.ctype]]),
+    a=A._replace(dtype=lambda c: _DTYPES[TYPE_NAMES[c.atype]]),
+    b=B._replace(dtype=lambda c: _DTYPES[TYPE_NAMES[c.btype]]),
+    c=C._replace(dtype=lambda c: _DTYPES[TYPE_NAMES[c.ctype]]),
 )
 def _gemm_ex(c: Call) -> None:
     """GEMM with a type for each matrix, and another for the arithmetic."""
     a, b, old = ((x.astype("u4") << 16).view("f4") if x.dtype == "u2" else x for x in (c.a, c.b, c.c))
     c.dtype = np.promote_types(c.dtype, "f4")  # float64 for integers, which it holds exactly
     result = np.asarray(_product(c, _op(a, c.transa), _op(b, c.transb), old.astype(c.dtype)), c.dtype)
-    if c.ctype == const.R_16BF:
+    if c.ctype == R_16BF:
         bits = result.view("u4")
         result = np.where(np.isnan(result), 0x7FFF, bits + 0x7FFF + (bits >> 16 & 1) >> 16)  # to the nearest even
     c.c[...] = result

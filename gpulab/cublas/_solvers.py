@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._arrays import SimArray, is_array, to_host
+from .._arrays import is_array, to_host, unwrapped
 from ._constants import FILL_MODE_LOWER, SIDE_LEFT
 from ._contract import Call, CublasError, Layout, Operand, matrix
 from ._routine import blas, routine
@@ -57,8 +57,7 @@ def _pivots_are_rows(c: Call) -> None:
     if c.info is None:
         c.info = np.zeros(1, np.int32)
     if is_array(c.pivots) and c.pivots.dtype == np.int32:
-        rows = c.pivots._values if isinstance(c.pivots, SimArray) else to_host(c.pivots)
-        rows = rows.ravel("A")[: c.n * c.batch_size]
+        rows = to_host(unwrapped(c.pivots)).ravel("A")[: c.n * c.batch_size]
         if (bad := rows[(rows < 1) | (rows > c.n)]).size:
             raise CublasError(f"pivots holds {bad[0]}, but a pivot is a row from 1 to {c.n}, as getrf writes it.")
 

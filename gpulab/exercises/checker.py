@@ -1,7 +1,6 @@
 """`check` and `hint`."""
 
 import difflib
-import os
 import traceback
 from collections import Counter
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ import numpy as np
 
 from .._errors import NotSolved
 from .._kernel import Kernel
+from .._surroundings import is_strict
 from ..native.toolkit import Unavailable
 from ..sim import Finding, ShortError, wrapped
 from . import basics, matmul, measuring, patterns, programs, toolbox
@@ -22,8 +22,7 @@ EXERCISES: dict[str, Exercise] = {
     for part in (basics, matmul, measuring, patterns, toolbox, programs)
     for name, exercise in part.EXERCISES.items()
 }
-solved: set[str] = set()
-unchecked: set[str] = set()  # for want of a tool
+statuses: dict[str, str] = {}  # of each exercise's latest check
 _hints_given: Counter[str] = Counter()
 
 
@@ -59,30 +58,28 @@ def _find(name: str) -> Exercise:
 def check(name: str, answer: Any) -> Verdict:
     """Try an answer on fresh inputs and print the verdict. A bad answer raises only under GPULAB_STRICT=1."""
     exercise, picture = _find(name), None
-    solved.discard(name)
-    unchecked.discard(name)
+    statuses.pop(name, None)  # in case this one is interrupted
     try:
         if exercise.call.startswith("f(") and (isinstance(answer, Kernel) or not callable(answer)):
             raise Failed(f"Pass the host function itself, which the check calls as {exercise.call}.")
         summary, advice = exercise.judge(answer, np.random.default_rng())
         verdict = Verdict(name, "passed", "\n\n".join(map(str, [summary, *advice])), advice)
-        solved.add(name)
     except NotImplementedError as stub:
         function = traceback.extract_tb(stub.__traceback__)[-1].name
         where = stub if isinstance(stub, NotSolved) else f"{function} still has its `raise NotImplementedError()`."
         verdict = Verdict(name, "not solved yet", f'{where} Put your code in its place, or try gpulab.hint("{name}").')
     except Unavailable as lack:
         verdict = Verdict(name, "not checked", str(lack))
-        unchecked.add(name)
     except Failed as failure:
         cause = f" {_describe(failure.__cause__)}" if failure.__cause__ else ""
         verdict, picture = Verdict(name, "failed", f"{failure}{cause}", failure.findings), failure.comparison
+    statuses[name] = verdict.status
     print(wrapped(verdict))
     if picture is not None and picture.wrong.size > 1:
         from .. import plots
 
         plots.errors(picture)
-    if verdict.status not in ("passed", "not checked") and os.environ.get("GPULAB_STRICT") == "1":
+    if verdict.status not in ("passed", "not checked") and is_strict():
         raise AssertionError(verdict)
     return verdict
 

@@ -65,8 +65,6 @@ def matmul(a: Any, b: Any, method: str = "tiled", out: Any = None) -> Any:
         raise ValueError(f"out must have shape {(m, n)}, not {out.shape}.")
     elif overlap(out, a) or overlap(out, b):
         raise ValueError("out shares memory with an input, which would be overwritten while it is read.")
-    if overlap(a, b) and isinstance(b, np.ndarray):
-        b = b.copy()  # as in a @ a.T
 
     note("course_kernels")
     if 0 in (m, n, k):

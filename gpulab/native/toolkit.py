@@ -58,9 +58,8 @@ def _mirror(roots: list[Path]) -> Path:
     mirror = user_cache_path("gpulab") / f"cuda-{hashlib.sha256(repr(roots).encode()).hexdigest()[:8]}"
     for source, folder in (("bin", "bin"), ("nvvm", "nvvm"), ("include", "include"), ("lib*", "lib64")):
         (mirror / folder).mkdir(parents=True, exist_ok=True)
-        present = {link.name for link in (mirror / folder).iterdir() if link.exists()}
         for target in (path for root in roots for path in root.glob(f"{source}/*")):
-            for name in {target.name, re.sub(r"\.so\.[\d.]+$", ".so", target.name)} - present:
+            for name in {target.name, re.sub(r"\.so\.[\d.]+$", ".so", target.name)}:
                 if not (link := mirror / folder / name).exists():
                     link.unlink(missing_ok=True)  # its package may have been upgraded
                     with suppress(FileExistsError):  # another notebook was quicker

@@ -1,11 +1,11 @@
 """The cell magics %%cuda, %%gpu and %%terminal. Internal to gpulab."""
 
-import sys
+from .._surroundings import running_shell
 
 
 def register() -> None:
     """Add the magics to the running IPython, if there is one."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    shell = running_shell()
     if shell is not None:
         from .magics import CourseMagics
 

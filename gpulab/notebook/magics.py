@@ -1,7 +1,6 @@
 """%%cuda compiles CUDA C++. %%gpu runs a cell on a GPU, or shows its recording. %%terminal runs commands."""
 
 import ast
-import os
 import re
 import sys
 from dataclasses import dataclass
@@ -16,7 +15,8 @@ from .._compile.cells import lines_above
 from .._device import device
 from .._errors import CompileError
 from .._kernel import Kernel
-from ..exercises import EXERCISES, solved, unchecked
+from .._surroundings import is_strict
+from ..exercises import EXERCISES, statuses
 from ..native.toolkit import Unavailable
 from ..sim import wrapped
 from . import recordings, terminal
@@ -72,9 +72,9 @@ class CourseMagics(Magics):
         source = f"%%gpu {line.strip()}\n{cell}"
         if not device().is_gpu:
             return _replay(source, uses_answers=bool(needs))
-        if waiting := [name for name in needs if name not in solved]:
+        if waiting := [name for name in needs if statuses.get(name) != "passed"]:
             message = f"This cell uses your answer. Run it again when the check passes for {', '.join(waiting)}."
-            if os.environ.get("GPULAB_STRICT") == "1" and not unchecked.issuperset(waiting):
+            if is_strict() and any(statuses.get(name) != "not checked" for name in waiting):
                 raise AssertionError(message)
             return print(message)
         print(LIVE_LABEL.format(device().name))

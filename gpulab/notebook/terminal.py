@@ -1,12 +1,12 @@
 """A cell of shell commands. Unlike `!` and %%bash, it finds the toolkit, and a strict run notices what goes wrong."""
 
-import os
 import re
 import shlex
 from pathlib import Path
 
 from IPython.core.error import UsageError
 
+from .._surroundings import is_strict
 from ..native.commands import run
 from ..native.toolkit import OPTIONAL, Unavailable, environment
 from ..sim import wrapped
@@ -36,5 +36,5 @@ def run_cell(line: str, script: str) -> None:
     meant_to_fail = "--fails" in words
     if ran.status:
         print(wrapped(f"[exit status {ran.status}]{'' if meant_to_fail else ran.advice}"))
-    if bool(ran.status) != meant_to_fail and os.environ.get("GPULAB_STRICT") == "1":
+    if bool(ran.status) != meant_to_fail and is_strict():
         raise AssertionError(f"The commands ended with exit status {ran.status}:\n{ran.output}")

@@ -1,7 +1,6 @@
 """Figures, colours and grids of cells."""
 
 import io
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +10,8 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
+
+from .._surroundings import running_shell
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 BLUE, ORANGE, SKY, GREEN, YELLOW, PINK, RED = (
@@ -42,11 +43,10 @@ class Picture(Figure):
         return data.getvalue()
 
     def shown(self) -> "Picture":
-        if shell := sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None:
+        if hasattr(running_shell(), "kernel"):
             from IPython.display import Image, display
 
-            if hasattr(shell, "kernel"):
-                display(Image(self.png(), alt=self.get_suptitle()))
+            display(Image(self.png(), alt=self.get_suptitle()))
         return self
 
     def _ipython_display_(self) -> None:

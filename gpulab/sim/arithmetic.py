@@ -36,7 +36,6 @@ class Computation(NamedTuple):
     function: Operation
     results: list[tuple[Any, np.dtype]]
     operands: list[tuple[Any, np.dtype]]
-    flops: int = 0
 
 
 def computation(instruction: Instruction) -> Computation:
@@ -48,8 +47,8 @@ def computation(instruction: Instruction) -> Computation:
     words = [m for m in instruction.modifiers if m not in TYPES]
     dtype, name = types[-1], ".".join([op, *words])
 
-    def typed(function: Operation, gives: np.dtype, *takes: np.dtype, flops: int = 0) -> Computation:
-        return Computation(function, [(result, gives)], list(zip(operands, takes, strict=True)), flops)
+    def typed(function: Operation, gives: np.dtype, *takes: np.dtype) -> Computation:
+        return Computation(function, [(result, gives)], list(zip(operands, takes, strict=True)))
 
     if dtype == PRED and op not in ("mov", "and", "or", "xor", "not"):
         raise KeyError(name)
@@ -76,8 +75,8 @@ def computation(instruction: Instruction) -> Computation:
     if op == "cvt" and set(words) <= ROUNDING and len(types) == 2 and types[0] != PRED:
         return typed(floats.conversion(types[0], dtype, set(words)), types[0], dtype)
     if dtype.kind == "f" and set(words) <= ROUNDING:
-        function, count, flops = floats.operation("fma" if op == "mad" else op, dtype, set(words))
-        return typed(function, dtype, *[dtype] * count, flops=flops)
+        function, count = floats.operation("fma" if op == "mad" else op, dtype, set(words))
+        return typed(function, dtype, *[dtype] * count)
     if dtype.kind == "f":
         raise KeyError(name)
     if op in ("addc", "subc", "madc") or "cc" in words:

@@ -108,13 +108,13 @@ OPERATIONS: dict[str, tuple[Operation, int, int]] = {
 }
 
 
-def operation(op: str, dtype: np.dtype, modifiers: set[str]) -> tuple[Operation, int, int]:
-    function, operands, flops = OPERATIONS[op]
+def operation(op: str, dtype: np.dtype, modifiers: set[str]) -> tuple[Operation, int]:
+    function, operands, _ = OPERATIONS[op]
     if "NaN" in modifiers:
         function = {"min": np.minimum, "max": np.maximum}[op]
     for mode in modifiers & DIRECTED:
         function = _directed(op, function, dtype, mode)
-    return with_modifiers(function, modifiers), operands, flops
+    return with_modifiers(function, modifiers), operands
 
 
 def conversion(to: np.dtype, source: np.dtype, modifiers: set[str]) -> Operation:

@@ -86,7 +86,7 @@ class Decoder:
         return checked
 
     def _compute(self, instruction: Instruction) -> Step:
-        function, results, operands, _ = computation(instruction)
+        function, results, operands = computation(instruction)
         readers = [self.reader(*operand) for operand in operands]
         writers = [_writer(*result) for result in results]
 
