@@ -13,8 +13,9 @@ from gpulab._device import simulating
 from gpulab.kernels import _rungs
 from gpulab.kernels._rungs import RUNGS
 
-each_method = pytest.mark.parametrize("method", gpulab.METHODS)
-HAND_WRITTEN = [method for method in RUNGS if not method.startswith("cutlass")]
+PORTABLE = [method for method in RUNGS if RUNGS[method].oldest_card != _rungs.HOPPER]  # see test_hopper.py
+HAND_WRITTEN = [method for method in PORTABLE if not method.startswith("cutlass")]
+each_method = pytest.mark.parametrize("method", [*PORTABLE, "cublas"])
 
 
 def matrices(m, n, k, method="naive"):
@@ -88,7 +89,7 @@ def test_a_product_too_tall_for_one_grid(side, method, monkeypatch):
     assert is_product(gpulab.matmul(a, b, method), a, b)
 
 
-@pytest.mark.parametrize("method", RUNGS)
+@pytest.mark.parametrize("method", PORTABLE)
 def test_the_rungs_have_no_faults(method):
     a, b = matrices(137, 135, 200, method)
     with gpulab.trace() as trace:
@@ -98,7 +99,7 @@ def test_the_rungs_have_no_faults(method):
     assert trace.counters["tensor_flops" if a.dtype == np.float16 else "flops"] >= 2 * 137 * 135 * 200
 
 
-@pytest.mark.parametrize("method", RUNGS)
+@pytest.mark.parametrize("method", PORTABLE)
 def test_a_rung_compiles_for_its_oldest_card_and_the_newest(method):
     cards = [divmod(int(number), 10) for number in nvrtc.nvrtcGetSupportedArchs()[1]]
     oldest = min(card for card in cards if card >= RUNGS[method].oldest_card)

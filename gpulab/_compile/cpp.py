@@ -15,7 +15,7 @@ from ..sim.parser import Module, parse
 from . import cutlass
 from .code import SIMULATED_CAPABILITY, Native, Resources, Simulated
 from .labels import cpp_label
-from .nvrtc import FILE_NAME, compile_cpp
+from .nvrtc import FILE_NAME, Compiled, compile_cpp
 from .signature import PROBE, Parameter, parameters, probe_expression
 
 ARCHITECTURE = "compute_{}{}".format(*SIMULATED_CAPABILITY)
@@ -32,8 +32,9 @@ def without_comments(text: str) -> str:
 class CppModule:
     """One text and its kernels, which share its `__device__` and `__constant__` variables."""
 
-    def __init__(self, text: str, instance: str | None = None) -> None:
+    def __init__(self, text: str, instance: str | None = None, for_hopper: bool = False) -> None:
         """`instance` names a template's instance to compile, such as `tiled<16>`."""
+        self.architecture = "compute_90a" if for_hopper else ARCHITECTURE
         # Code pasted from a web page often has no-break spaces.
         text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).replace("\u00a0", " ")
         self.lines = text.split("\n")
@@ -41,7 +42,7 @@ class CppModule:
         self.text = re.sub(rf"(?m)^[ \t]*(# {PLACEHOLDER}|raise NotImplementedError\(\))", r"// \1", text)
         self.code = without_comments(self.text)
         self.instances = [f"&{instance}"] if instance else []
-        compiled = compile_cpp(self.text, ARCHITECTURE, self.instances)
+        compiled = compile_cpp(self.text, self.architecture, self.instances)
         self.warnings, self.ptx = compiled.warnings, parse(compiled.image.decode())
         self.storage: dict[str, np.ndarray] = {}
         self.entries = {instance: compiled.lowered[0]} if instance else {}
@@ -62,7 +63,7 @@ class CppModule:
         expressions = [probe_expression(name) for name in self.entries]
         # The text's own macros, such as N, must not reach into the probe.
         macros = "".join(f"\n#undef {name}" for name in re.findall(r"#\s*define\s+(\w+)", self.code) if name in PROBE)
-        lowered = compile_cpp(self.text + macros + PROBE, ARCHITECTURE, expressions).lowered
+        lowered = compile_cpp(self.text + macros + PROBE, self.architecture, expressions).lowered
         return dict(zip(self.entries, lowered, strict=True))
 
     @cached_property
@@ -70,10 +71,14 @@ class CppModule:
         import cupy
 
         # Machine code, because a driver refuses PTX that is newer than itself.
-        architecture = "sm_{}{}".format(*device().compute_capability or ())
         module = cupy.cuda.Module()
-        module.load(compile_cpp(self.text, architecture, self.instances).image)
+        module.load(self.assembled(device().compute_capability or ()).image)
         return module
+
+    def assembled(self, capability: tuple[int, ...], report: bool = False) -> Compiled:
+        """The suffix `a` admits instructions that no later card has."""
+        architecture = "sm_{}{}".format(*capability) + "a" * self.architecture.endswith("a")
+        return compile_cpp(self.text, architecture, self.instances, report=report)
 
     def locate(self, file: str, line: int) -> Site | None:
         ours = file.endswith(FILE_NAME) and line <= len(self.lines)
@@ -176,8 +181,7 @@ class CppKernel:
         return Native(launch, shared, threads, prints)
 
     def resources(self, capability: tuple[int, int]) -> Resources:
-        module = self.module
-        report = compile_cpp(module.text, "sm_{}{}".format(*capability), module.instances, report=True).warnings
+        report = self.module.assembled(capability, report=True).warnings
         ours = report.partition(f"entry function '{self.entry}'")[2].partition("entry function")[0]
         found = (re.search(rf"(\d+) {what}", ours) for what in ("registers", "bytes stack frame", "bytes smem"))
         return Resources(*(int(number[1]) if number else 0 for number in found))

@@ -10,7 +10,8 @@ from .._arrays import address, allocate, empty, is_array, overlap
 from .._device import device
 from .._events import note
 from .._kernel import Kernel, kernel
-from ._rungs import MAX_INDEX, RUNGS, Rung, rung, text_of
+from ._rungs import MAX_INDEX, RUNGS, Rung, rung
+from ._sources import text_of
 
 METHODS = ("naive", "tiled", "cublas", *list(RUNGS)[2:])
 C_TYPES = {"float32": "float", "float16": "half"}

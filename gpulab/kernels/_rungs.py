@@ -2,29 +2,35 @@
 
 import operator
 import re
+from collections.abc import Callable
 from functools import cache, cached_property
-from importlib.resources import files
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._arrays import staged
 from .._compile import CppKernel, CppModule, Resources
 from .._device import device
-from .._errors import Unavailable
+from .._errors import KernelError, Refused, Unavailable
 from .._geometry import LIMITS
 from .._kernel import Kernel
 from .._trace import current
+from ..sim import Finding
+from ._launches import Built, in_halves, persistently, plainly, with_maps
+from ._sources import Source, text_of, with_headers
 
 MAX_INDEX = 2**31 - 2**16  # the kernels index with int, and a ragged block looks a little past the edge
 MAX_CONSTANT = 1024  # larger tiles fit no card, and would keep the compiler busy for minutes
+HOPPER = (9, 0)  # later cards have other instructions in place of wgmma
+OTHER_SOURCES = ("add", "sum", "halves", "hopper.cuh", "ring.cuh", "bands.cuh")
 
 
 class Needs(NamedTuple):
     dtype: type = np.float32
     multiple: int = 1  # of N and K, where rows must start at multiples of 16 bytes
     oldest_card: tuple[int, int] = (5, 0)
-    # In C++: a block's threads along x and y, its columns and rows of C, and its dynamic shared bytes.
-    launch: str = "THREADS, 1, BN, BM, 0"
+    launch: str = "THREADS, 1, BN, BM, 0"  # the numbers of a `Built`, in C++
+    start: Callable[[Built, Any, Any, Any], None] = plainly
 
 
 _DYNAMIC = "THREADS, 1, BN, BM, SHARED_BYTES"
@@ -41,16 +47,12 @@ RUNGS = {
     "mma": Needs(np.float16, 8, (8, 0), _DYNAMIC),
     "cutlass": Needs(launch=_DYNAMIC),
     "cutlass_half": Needs(np.float16, 8, (8, 0), _DYNAMIC),
+    "wgmma": Needs(np.float16, 8, HOPPER, _DYNAMIC),
+    "tma": Needs(np.float16, 8, HOPPER, _DYNAMIC, with_maps),
+    "specialised": Needs(np.float16, 8, HOPPER, _DYNAMIC, with_maps),
+    "hopper": Needs(np.float16, 8, HOPPER, f"{_DYNAMIC}, CLUSTER", persistently),
+    "split": Needs(np.float32, 8, HOPPER, f"{_DYNAMIC}, CLUSTER", in_halves),
 }
-
-
-class Source(str):
-    def _repr_markdown_(self) -> str:
-        return f"```cpp\n{self}```"
-
-
-def text_of(name: str) -> Source:
-    return Source((files(__package__) / f"{name}.cu").read_text(encoding="utf-8"))
 
 
 def _constant(name: str) -> str:
@@ -62,6 +64,7 @@ class Rung:
 
     def __init__(self, method: str, changes: dict[str, int]) -> None:
         self._method, self._changes, self._needs = method, changes, RUNGS[method]
+        self._for_hopper = self._needs.oldest_card == HOPPER
         text: str = text_of(method)
         found = ((name, re.search(_constant(name), text)) for name in re.findall(r"\b([A-Z_]+) =", text))
         defaults = {name: int(match[2]) for name, match in found if match}
@@ -77,29 +80,38 @@ class Rung:
         return " ".join([self._method, *(f"{name}={value}" for name, value in self._changes.items())])
 
     @cached_property
-    def _compiled(self) -> tuple[Kernel, list[Any]]:
+    def _compiled(self) -> Built:
         # The compiler works out the launch, since sizes such as CUTLASS's come from templates.
-        module = CppModule(f"{self.source}\n__device__ int gpulab_launch[] = {{{self._needs.launch}}};")
+        text = f"{with_headers(self.source)}\n__device__ int gpulab_launch[] = {{{self._needs.launch}}};"
+        module = CppModule(text, for_hopper=self._for_hopper)
         [found] = [variable for variable in module.ptx.variables if variable.name == "gpulab_launch"]
         data = np.array(found.values, found.dtype).tobytes().ljust(found.size or 0, b"\0")
-        launch = np.frombuffer(data, np.int32).tolist()
-        kernel = Kernel(CppKernel(module, *module.entries))
-        return kernel.allow_shared(launch[-1]), launch
+        built = Built(Kernel(CppKernel(module, *module.entries)), *np.frombuffer(data, np.int32).tolist())
+        built.kernel.allow_shared(built.shared)
+        return built
 
     @property
     def threads(self) -> int:
         """In a block."""
-        x, y, *_ = self._compiled[1]
-        return x * y
+        return self._compiled.x * self._compiled.y
 
     def resources(self, compute_capability: tuple[int, int] | None = None) -> Resources:
         """As a kernel's, with the dynamic shared memory counted in."""
-        kernel, (*_, dynamic) = self._compiled
-        used = kernel.resources(compute_capability)
-        return used._replace(shared_bytes=used.shared_bytes + dynamic)
+        if self._for_hopper and tuple(compute_capability or HOPPER) != HOPPER:
+            raise ValueError(f"{self._method} compiles for compute capability 9.0 alone.")
+        used = self._compiled.kernel.resources(HOPPER if self._for_hopper else compute_capability)
+        return used._replace(shared_bytes=used.shared_bytes + self._compiled.shared)
 
     def _require_card(self) -> None:
         card, oldest = device(), self._needs.oldest_card
+        if self._for_hopper and (card.compute_capability != HOPPER or current.get()):
+            lack = "the simulator, which gpulab.trace() also uses, lacks them"
+            if card.compute_capability and not current.get():
+                lack = "the {} has {}.{}".format(card.name, *card.compute_capability)
+            raise Unavailable(
+                f"{self._method} needs the instructions of compute capability 9.0 exactly (an H100 or H200), "
+                f"and {lack}. Lesson 17 shows recordings of it."
+            )
         if card.compute_capability and card.compute_capability < oldest and not current.get():
             raise Unavailable(
                 "{} needs the tensor cores of compute capability {}.{} or newer, and the {} has {}.{}. ".format(
@@ -109,12 +121,20 @@ class Rung:
             )
 
     def _launch(self, a: Any, b: Any, out: Any) -> None:
-        kernel, (x, y, columns, rows, shared) = self._compiled
-        (m, k), n = a.shape, b.shape[1]
-        band = min(rows * LIMITS["grid"][1], MAX_INDEX // max(n, k))  # a very tall product takes several launches
+        if not self._for_hopper:
+            return self._launch_bands(a, b, out)
+        try:  # a map holds an address, so NumPy arrays must reach the card before it is made
+            with staged({"a": a, "b": b, "c": out}, on_gpu=True, read_only={"a", "b"}) as placed:
+                self._launch_bands(*placed.values())
+        except Refused as refusal:
+            raise KernelError([Finding(refusal.kind, None, str(refusal), kernel=self._method)]) from None
+
+    def _launch_bands(self, a: Any, b: Any, out: Any) -> None:
+        built, (m, k), n = self._compiled, a.shape, b.shape[1]
+        band = min(built.rows * LIMITS["grid"][1], MAX_INDEX // max(n, k))  # a very tall product takes several launches
         for top in range(0, m, band):
             part, result = (a, out) if m <= band else (a[top : top + band], out[top : top + band])
-            kernel[(-(-n // columns), -(-len(part) // rows)), (x, y), 0, shared](part, b, result, len(part), n, k)
+            self._needs.start(built, part, b, result)
 
 
 @cache
@@ -133,5 +153,5 @@ def rung(method: str, **constants: int) -> Rung:
 
 
 def source(method: str) -> str:
-    """The CUDA C++ of a rung, or of `add` or `sum`. A notebook shows it as code."""
-    return text_of(method) if method in ("add", "sum") else rung(method).source
+    """The CUDA C++ of a rung, or of one of OTHER_SOURCES. A notebook shows it as code."""
+    return text_of(method) if method in OTHER_SOURCES else rung(method).source
