@@ -19,6 +19,7 @@ WIDE_STORE = "four(c[(top + y + r) * n + left + x + s]) = four(total[r][s]);"
 NARROW_STORE = "for (int j = s; j < s + 4; ++j) c[(top + y + r) * n + left + x + j] = total[r][j];"
 WITHOUT_TENSOR_CORES = ("OpClassTensorOp, arch::Sm80", "OpClassSimt, arch::Sm50", "16, 8, 16", "1, 1, 1")
 WITHOUT_TENSOR_CORES += ("128, 128, 32", "128, 128, 8", "64, 64, 32", "64, 64, 8")
+SUMMED_INSIDE = ("(large, ah, bh, large)", "(total, ah, bh, total)", "total.x[j] += large.x[j]", "")
 BUILT = {"host-steps", "link-line"}  # their answers are in test_programs.py
 
 # (exercise, what the verdict must say, then old and new texts in turn)
@@ -215,6 +216,18 @@ WRONG = [
     ("cutlass-needs", "expected (128, 16384)", "stages * ", ""),
     ("cutlass-epilogue", "bias has one row", "{bias, 0}", "{bias, n}"),
     ("cutlass-tensor-cores", "tensor_flops came to 0", *WITHOUT_TENSOR_CORES),
+    ("ring-times", "delays = [3, 3], work = 2, stages = 2", "max(ordered + delay, finished)", "ordered + delay"),
+    ("ring-times", "delays = [3, 3], work = 2, stages = 1", "stages][3]", "stages][2]"),
+    ("ring-times", "delays = [3, 3, 3, 3]", "times[step - stages]", "times[-1]"),
+    ("tile-order", "index = 13, rows = 5", "min(band, rows - first)", "band"),
+    ("tile-order", "expected (2, 0)", "return first + ", "return "),
+    ("split-floats", "x = [20001.]", " * 2048", ""),
+    ("split-floats", "x = [20001.]", "exponent - 15", "exponent - 14"),
+    ("split-floats", "-250.7", "abs(x).max()", "x.max()"),
+    ("split-matmul", "both mixed products", "mma_sync(small, al, bh, small);", ""),
+    ("split-matmul", "divided by 2048", " / 2048", ""),
+    ("split-matmul", "Is fill_fragment called", "fill_fragment(small, 0.0f);", ""),
+    ("split-matmul", "start large from 0", *SUMMED_INSIDE),
 ]
 
 # Slow, and made of nothing that pipelined-matmul and cutlass-tiles do not record too.
@@ -236,6 +249,10 @@ RIGHT = [
         *("stash(1 - buffer)", "if (start + BK < k) stash(1 - buffer)"),
     ),
     ("cutlass-tiles", "GemmShape<32, 64, 8>", "GemmShape<16, 128, 8>"),
+    ("ring-times", "(ordered, ordered + delay, started, finished)", "[ordered, ordered + delay, started, finished]"),
+    ("split-floats", "np.ldexp(x, -power)", "x * 2.0 ** -int(power)"),
+    ("split-floats", "np.ldexp(x, -power)", "x / 2.0**power"),
+    ("split-matmul", "+= large.x[j]", "+= large.x[j] + small.x[j] / 2048; fill_fragment(small, 0.0f)"),
 ]
 
 

@@ -95,6 +95,10 @@ def test_pictures_of_timings_name_the_card():
         (lambda: plots.writers(traced(blocks=0)), "at least 1"),
         (lambda: plots.warp_tiles(traced()), "no part of a matrix"),
         (lambda: plots.fragments(32), "no lane 32"),
+        (lambda: plots.ring({"one": [(0, 3, 5)]}), "four times"),
+        (lambda: plots.ring({}), "four times"),
+        (lambda: plots.waves({"one": [(0, -1)]}, 4), "from 0"),
+        (lambda: plots.waves({"one": []}, 4), "from 0"),
     ],
 )
 def test_a_picture_that_cannot_be_drawn_says_why(draw, message):
@@ -122,3 +126,13 @@ def test_fragments_show_the_published_layout():
     a, b, c = (np.reshape([text.get_text() for text in axes.texts], (16, -1)) for axes in plots.fragments(5).axes)
     assert [a[1, 2], a[9, 3], a[1, 10], a[9, 11], a[15, 15]] == ["[0]", "[1]", "[2]", "[3]", "31"]
     assert [b[3, 1], b[10, 1], b[0, 7], c[1, 3], c[9, 2]] == ["[0]", "[1]", "28", "[1]", "[2]"]
+
+
+def test_a_ring_shows_each_steps_three_phases():
+    [axes] = plots.ring({"two stages": [(0, 3, 3, 5), (0, 3, 5, 7)]}).axes
+    assert [(bar.get_x(), bar.get_width()) for bar in axes.patches] == [(0, 3), (0, 3), (3, 0), (3, 2), (3, 2), (5, 2)]
+
+
+def test_waves_mark_the_tiles_that_are_taken_first():
+    picture = plots.waves({"down": [(row, col) for col in range(3) for row in range(2)]}, blocks=3)
+    assert painted(picture, BLUE).tolist() == [[True, True, False], [True, False, False]]

@@ -13,13 +13,13 @@ from .._errors import NotSolved, Unavailable
 from .._kernel import Kernel
 from .._surroundings import is_strict, under_nbgrader
 from ..sim import Finding, ShortError, wrapped
-from . import basics, climb, matmul, measuring, patterns, programs, toolbox
+from . import basics, climb, matmul, measuring, patterns, programs, summit, toolbox
 from .kinds import Described, Exercise, Failed
 from .own import own_exercises
 
 EXERCISES: dict[str, Exercise] = {
     name: exercise
-    for part in (basics, matmul, measuring, patterns, toolbox, programs, climb)
+    for part in (basics, matmul, measuring, patterns, toolbox, programs, climb, summit)
     for name, exercise in part.EXERCISES.items()
 }
 statuses: dict[str, str] = {}  # of each exercise's latest check

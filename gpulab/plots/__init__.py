@@ -3,6 +3,7 @@
 from ._arrays import errors, reads, writers
 from ._costs import costs
 from ._diagrams import build_steps, host_and_device, increment, memory_order, row_major_trick
+from ._schedules import ring, waves
 from ._tiles import fragments, warp_tiles
 from ._timings import ladder, roofline, sweep, timings
 from ._warps import activity, banks, sectors
@@ -19,11 +20,13 @@ __all__ = [
     "ladder",
     "memory_order",
     "reads",
+    "ring",
     "roofline",
     "row_major_trick",
     "sectors",
     "sweep",
     "timings",
     "warp_tiles",
+    "waves",
     "writers",
 ]
