@@ -25,6 +25,11 @@ BARE_DECLARATION = (
 )
 
 
+def kernel_names(text: str) -> list[str]:
+    """As far as they can be told without compiling."""
+    return re.findall(r"__global__[^;{]*?(?!__launch)\b(\w+)\s*\(", text)
+
+
 def without_comments(text: str) -> str:
     return re.sub(r"(?s)//[^\n]*|/\*.*?\*/", lambda comment: "\n" * comment[0].count("\n"), text)
 
@@ -63,7 +68,8 @@ class CppModule:
         expressions = [probe_expression(name) for name in self.entries]
         # The text's own macros, such as N, must not reach into the probe.
         macros = "".join(f"\n#undef {name}" for name in re.findall(r"#\s*define\s+(\w+)", self.code) if name in PROBE)
-        lowered = compile_cpp(self.text + macros + PROBE, self.architecture, expressions).lowered
+        text = self.text.rstrip() + macros + PROBE
+        lowered = compile_cpp(text, self.architecture, expressions, names_only=True).lowered
         return dict(zip(self.entries, lowered, strict=True))
 
     @cached_property

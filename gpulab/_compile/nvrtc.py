@@ -57,9 +57,17 @@ def _include_options() -> list[str]:
 
 
 def compile_cpp(
-    source: str, architecture: str, expressions: Sequence[str] = (), optimise: bool = True, report: bool = False
+    source: str,
+    architecture: str,
+    expressions: Sequence[str] = (),
+    optimise: bool = True,
+    report: bool = False,
+    names_only: bool = False,
 ) -> Compiled:
-    """With `report`, the warnings also hold the assembler's account of registers and memory."""
+    """With `report`, the warnings also hold the assembler's account of registers and memory.
+
+    `names_only` stops once the expressions are lowered, which is several times as fast.
+    """
     from cuda.bindings import nvrtc
 
     # Unused variables are normal in an exercise that is half done.
@@ -71,13 +79,15 @@ def compile_cpp(
         *_include_options(),
     ]
     options.append("--generate-line-info" if optimise else "--device-debug")
+    if names_only:
+        options.append("--fdevice-syntax-only")
     if report:
         options += ["--ptxas-options=-v", "--no-cache"]  # the driver's cache would skip the assembler
     if not cutlass.is_included(source):
         return _compile(source, options, expressions)
     options += cutlass.options()
     choices = [option for option in options if not option.startswith("--include-path")]  # environments may share
-    inputs = (source, choices, list(expressions), _HEADERS, nvrtc.nvrtcVersion()[1:])
+    inputs = (source.rstrip(), choices, list(expressions), _HEADERS, nvrtc.nvrtcVersion()[1:])
     return Compiled(*cutlass.cached(inputs, lambda: _compile(source, options, expressions)))
 
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from .._compile import kernel_names
 from ._markers import remove_solutions
 
 MAX_BYTES = 100 * 2**20
@@ -42,7 +43,7 @@ def squeezed(source: str) -> str:
 
 def defined(source: str) -> set[str]:
     """The functions and kernels of a cell."""
-    return {"".join(names) for names in re.findall(r"(?m)^def (\w+)|__global__[^;{]*?(?!__launch)\b(\w+)\s*\(", source)}
+    return {*re.findall(r"(?m)^def (\w+)", source), *kernel_names(source)}
 
 
 def _traits(sources: Sequence[str]) -> set[str]:

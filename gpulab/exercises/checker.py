@@ -52,10 +52,15 @@ def with_own(folder: Path | None) -> dict[str, Exercise]:
     return EXERCISES | (own_exercises(folder, set(EXERCISES)) if folder else {})
 
 
+def known_with(names: list[str]) -> dict[str, Exercise]:
+    """An instructor's exercises are run from this folder only if the course lacks one of the names."""
+    return EXERCISES if EXERCISES.keys() >= set(names) else with_own(Path.cwd())
+
+
 def _find(name: str) -> Exercise:
     if not isinstance(name, str):
         raise ValueError('There is no exercise with such a name. It comes first, in quotes: gpulab.hint("squares").')
-    known = EXERCISES if name in EXERCISES else with_own(Path.cwd())
+    known = known_with([name])
     if name not in known:
         close = difflib.get_close_matches(name, known, n=1)
         advice = f"Did you mean {close[0]!r}?" if close else f"They are {', '.join(known)}."

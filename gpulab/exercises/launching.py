@@ -46,6 +46,10 @@ def _waiting(trace: Trace | None) -> AbstractContextManager[Any]:
     return patch("numba.cuda.synchronize", lambda: None) if trace and "numba.cuda" in sys.modules else nullcontext()
 
 
+def _in_float64(inputs: list[Any]) -> list[Any]:
+    return [x.astype(np.float64) if isinstance(x, np.ndarray) else x for x in inputs]
+
+
 class _Outcome(NamedTuple):
     trace: Trace
     events: Counter[str]
@@ -160,7 +164,8 @@ class ArrayExercise:
         """One run, on the GPU if there is no trace."""
         case = self._case(shape) + ("" if trace else f", on {device().name}")
         inputs = self.inputs(rng, *shape)
-        expected, allowed = self._expected(inputs, shape)
+        expected = self._expected(inputs)
+        allowed = self._allowed(inputs, shape, expected)
         given = self._arguments(inputs, expected)
         printed = io.StringIO()
         with blamed(case), tracing(trace), counting() as events, redirect_stdout(printed), _waiting(trace):
@@ -200,16 +205,18 @@ class ArrayExercise:
         out = [] if self.on_host else [empty(expected.shape, np.float32 if expected.dtype.kind == "f" else np.int32)]
         return [place(x) if isinstance(x, np.ndarray) else x for x in inputs] + out
 
-    def _expected(self, inputs: list[Any], shape: Shape) -> tuple[np.ndarray, Any]:
-        exact = [x.astype(np.float64) if isinstance(x, np.ndarray) else x for x in inputs]
-        expected = np.atleast_1d(self.reference(*exact))
+    def _expected(self, inputs: list[Any]) -> np.ndarray:
+        return np.atleast_1d(self.reference(*_in_float64(inputs)))
+
+    def _allowed(self, inputs: list[Any], shape: Shape, expected: np.ndarray) -> Any:
         if expected.dtype.kind != "f":
-            return expected, 0
+            return 0
+        exact = _in_float64(inputs)
         # Rounding errors grow like a random walk, on the scale of the terms rather than of their sum.
         scale = np.maximum((self.magnitudes or self.reference)(*map(abs, exact)), abs(expected))
         if not self.magnitudes:
             scale = np.maximum(scale, self._sensitivity(inputs, exact, expected))
-        return expected, 4 * EPSILON * np.sqrt(self.terms(*shape)) * scale
+        return 4 * EPSILON * np.sqrt(self.terms(*shape)) * scale
 
     def _sensitivity(self, inputs: list[Any], exact: list[Any], expected: np.ndarray) -> np.ndarray:
         """How far half a rounding of the inputs moves each result, in roundings. It shows terms that cancel."""

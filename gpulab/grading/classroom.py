@@ -20,11 +20,10 @@ from ..course._handout import write_whole
 from ..course._lessons import choose, lessons
 from ..exercises import with_own
 from . import reports, submission
-from .marks import NOT_GRADED, Mark, Settings, not_graded
+from .marks import NOT_GRADED, Mark, Marks, Settings, not_graded
 from .notebook import ENVIRONMENT
 
 VERSION = 1
-Marks = dict[str, dict[str, Mark]]
 
 
 def _marks(data: dict) -> Marks:

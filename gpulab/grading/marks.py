@@ -28,6 +28,9 @@ class Mark:
     pictures: list[str] = field(default_factory=list)  # PNG in base 64
 
 
+Marks = dict[str, dict[str, Mark]]  # by lesson, and then by exercise
+
+
 def not_graded(why: object) -> Mark:
     return Mark(f"{NOT_GRADED}: {' '.join(str(why).split())[:300]}")
 

@@ -62,7 +62,7 @@ def _launches(exercise: ArrayExercise, answer: Answer, seed: int) -> dict[str, A
     builds, calls = Builds(), dict[str, Any]()
     for shape in (*exercise.shapes, *exercise.large):
         inputs = exercise.inputs(np.random.default_rng(seed), *shape)
-        arguments = exercise._arguments(inputs, exercise._expected(inputs, shape)[0])
+        arguments = exercise._arguments(inputs, exercise._expected(inputs))
         tape, call = Tape(arguments, builds), calls.setdefault(signature(arguments), {})
         try:
             with tape.running(), counting() as events, _waiting(tape):

@@ -11,9 +11,8 @@ import jinja2
 from ..course._contents import Lesson
 from ..course._handout import write_whole
 from ..course._tables import as_csv
-from .marks import NOT_GRADED, NOT_SUBMITTED, PASSED, Mark, score
+from .marks import NOT_GRADED, NOT_SUBMITTED, PASSED, Mark, Marks, score
 
-Marks = Mapping[str, Mapping[str, Mark]]
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("gpulab.grading"), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )

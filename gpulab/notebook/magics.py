@@ -1,23 +1,23 @@
 """%%cuda compiles CUDA C++. %%gpu runs a cell on a GPU, or shows its recording. %%terminal runs commands."""
 
 import ast
-import re
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NoReturn
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand
 from IPython.display import display
 
-from .._compile import CppKernel, CppModule
+from .._compile import CppKernel, CppModule, kernel_names
 from .._compile.cells import lines_above
 from .._device import device
 from .._errors import CompileError, Unavailable
 from .._kernel import Kernel
 from .._surroundings import is_strict
-from ..exercises import EXERCISES, statuses, with_own
+from ..exercises import statuses
+from ..exercises.checker import known_with
+from ..exercises.kinds import Exercise
 from ..sim import wrapped
 from . import recordings, terminal
 
@@ -53,7 +53,7 @@ class CourseMagics(Magics):
             module = CppModule("\n" * (lines_above(cell) or 1) + cell)
         except (CompileError, Unavailable) as error:
             # Otherwise a check would go on judging the last version that did compile.
-            for name in re.findall(r"__global__[^;{]*?(?!__launch)\b(\w+)\s*\(", cell):
+            for name in kernel_names(cell):
                 self.shell.user_ns[name] = _Uncompiled(name, error)
             if isinstance(error, Unavailable):
                 return self._skip(error)
@@ -73,10 +73,11 @@ class CourseMagics(Magics):
     def gpu(self, line: str, cell: str) -> Any:
         """Run the cell on a GPU, or show its recording. `--needs EXERCISE ...` waits for those checks to pass."""
         flag, *needs = line.split() or ["--needs"]
-        if flag != "--needs" or any(name not in EXERCISES and name not in with_own(Path.cwd()) for name in needs):
+        known = known_with(needs)
+        if flag != "--needs" or any(name not in known for name in needs):
             raise UsageError("Write %%gpu, or %%gpu --needs followed by the names of exercises.")
         source = f"%%gpu {line.strip()}\n{cell}"
-        if not device().is_gpu or any(map(_needs_a_newer_card, needs)):
+        if not device().is_gpu or any(_needs_a_newer_card(known[name]) for name in needs):
             return _replay(source, uses_answers=bool(needs))
         if waiting := [name for name in needs if statuses.get(name) != "passed"]:
             message = f"This cell uses your answer. Run it again when the check passes for {', '.join(waiting)}."
@@ -118,9 +119,9 @@ class CourseMagics(Magics):
         )
 
 
-def _needs_a_newer_card(exercise: str) -> bool:
+def _needs_a_newer_card(exercise: Exercise) -> bool:
     """Then its check passed on the simulator alone, and its kernel would crash the card's context."""
-    oldest = getattr(EXERCISES.get(exercise), "oldest_card", (0, 0))
+    oldest = getattr(exercise, "oldest_card", (0, 0))
     return (device().compute_capability or oldest) < oldest
 
 
