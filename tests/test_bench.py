@@ -62,6 +62,18 @@ def test_one_lost_term_or_unwritten_element_is_wrong(dtype, k):
         assert result.status == status
 
 
+@pytest.mark.parametrize("k", [1, 2, 8])
+def test_the_bits_that_split_drops_are_not_wrong_even_where_large_terms_cancel(k):
+    rng = np.random.default_rng(0)
+    a, b = (rng.uniform(4, 5, shape).astype(np.float32) * rng.choice([-1, 1], shape) for shape in ((300, k), (k, 300)))
+    a_high, b_high = (x.astype(np.float16).astype(float) for x in (a, b))
+    a_low, b_low = ((2048 * rest).astype(np.float16).astype(float) for rest in (a - a_high, b - b_high))
+    got = (a_high @ b_high + (a_high @ b_low + a_low @ b_high) / 2048).astype(np.float32)
+    result = report.Result("split", "float32", (300, 300, k))
+    measure.judge(result, got, a @ b, measure.allowance(a @ b, k, "float32"))
+    assert result.status == "ok"
+
+
 def test_a_saved_run_gives_its_tables_and_pictures(bench, tmp_path):
     done = bench("--load", SAVED, "--json", "copy.json")
     assert done.exit_code == 0

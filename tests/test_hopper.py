@@ -74,6 +74,17 @@ def test_constants_that_would_hang_are_refused_on_their_own_line(method, constan
     assert rung.source.splitlines()[refusal.value.line - 1].startswith("static_assert")
 
 
+def test_a_switch_is_0_or_1():
+    assert "TMA_STORES = 1, ZIGZAG = 0;" in gpulab.rung("hopper", ZIGZAG=False).source
+    with pytest.raises(ValueError, match="ZIGZAG must be from 0 to 1"):
+        gpulab.rung("hopper", ZIGZAG=2)
+
+
+def test_an_unknown_source_lists_the_headers_too():
+    with pytest.raises(ValueError, match=r"ring\.cuh.* none for 'ring'"):
+        gpulab.source("ring")
+
+
 @pytest.mark.parametrize(("m", "n", "blocks"), [(1, 8, 2), (257, 520, 12), (8192, 8192, 128), (256, 66 * 256, 132)])
 def test_a_persistent_grid_has_the_fewest_clusters_for_its_waves(m, n, blocks, monkeypatch):
     monkeypatch.setattr(_launches, "device", lambda: card((9, 0)))
@@ -144,9 +155,9 @@ def test_views_and_arrays_that_start_anywhere(method):
         ("tma", {"STAGES": 2}),
         ("specialised", {"STAGES": 1}),
         ("hopper", {"STAGES": 1, "BAND": 3}),
-        ("hopper", {"CLUSTER": 1, "BAND": 1}),
+        ("hopper", {"CLUSTER": 1, "BAND": 1, "TMA_STORES": 0, "ZIGZAG": 0}),
         ("hopper", {"CLUSTER": 4, "STAGES": 3}),
-        ("split", {"CLUSTER": 1, "STAGES": 2, "STEPS_INSIDE": 3}),
+        ("split", {"CLUSTER": 1, "STAGES": 2, "SUM_INSIDE": 1}),
     ],
 )
 def test_other_constants(method, constants):

@@ -96,9 +96,9 @@ def test_pictures_of_timings_name_the_card():
         (lambda: plots.warp_tiles(traced()), "no part of a matrix"),
         (lambda: plots.fragments(32), "no lane 32"),
         (lambda: plots.ring({"one": [(0, 3, 5)]}), "four times"),
-        (lambda: plots.ring({}), "four times"),
+        (lambda: plots.ring([(0, 3, 3, 5)]), "four times"),
         (lambda: plots.waves({"one": [(0, -1)]}, 4), "from 0"),
-        (lambda: plots.waves({"one": []}, 4), "from 0"),
+        (lambda: plots.waves([(0, 0)], 4), "from 0"),
     ],
 )
 def test_a_picture_that_cannot_be_drawn_says_why(draw, message):

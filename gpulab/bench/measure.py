@@ -97,8 +97,11 @@ def judge(result: Result, got: Any, exact: Any, allowed: Any) -> None:
 
 
 def allowance(exact: Any, k: int, dtype: str) -> Any:
-    """For standard normal inputs: k roundings of a total near √k, one of the result, and the bits that split drops."""
-    return 8 * EPSILON * k + (float(np.finfo(dtype).eps) + 4 * EPSILON) * abs(exact)
+    """For standard normal inputs: k roundings of a total near √k, and one of the result.
+
+    The 32 is for the last bits of the largest terms, which split drops. In a short sum they are most of the error.
+    """
+    return 8 * EPSILON * (k + 32) + float(np.finfo(dtype).eps) * abs(exact)
 
 
 def _time(result: Result, call: Call, baseline: Call, repeats: int) -> Result:

@@ -81,16 +81,19 @@ class ValueExercise:
             case = "With " + ", ".join(f"{name} = {_short(value)}" for name, value in named)
             with blamed(case):
                 got = answer(*arguments)
-            if not _same(got, expected):
-                advice = " Is a return missing?" if got is None else ""
-                if isinstance(got, np.ndarray) and isinstance(expected, tuple | list):
-                    advice = " Return a tuple, and not an array."
-                if _is_right_but_float(got, expected):
-                    advice = " A count must be an int: divide ints with //, or wrap the result in int()."
-                raise Failed(
-                    f"{case}, your answer returned {got}, expected {expected}.{advice}", mistake=f"Wrong value. {case}"
-                )
+            if complaint := self._complaint(got, expected):
+                raise Failed(f"{case}, {complaint}", mistake=f"Wrong value. {case}")
         return f"Right in {len(cases)} cases.", []
+
+    def _complaint(self, got: Any, expected: Any) -> str:
+        if _same(got, expected):
+            return ""
+        advice = " Is a return missing?" if got is None else ""
+        if isinstance(got, np.ndarray) and isinstance(expected, tuple | list):
+            advice = f" Return a {type(expected).__name__}, and not an array."
+        if _is_right_but_float(got, expected):
+            advice = " A count must be an int: divide ints with //, or wrap the result in int()."
+        return f"your answer returned {got}, expected {expected}.{advice}"
 
 
 def parameter_names(call: str) -> list[str]:

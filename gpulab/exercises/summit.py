@@ -1,12 +1,14 @@
 """Exercises of lesson 17: the ring, the order of tiles, and float32 from halves."""
 
 import math
+import numbers
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from .climb import ALL_STORED, UNFILLED
+from .climb import ALL_STORED
 from .kinds import Exercise, ValueExercise, values
 from .launching import ArrayExercise, Budget
 
@@ -32,6 +34,21 @@ def _cut(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
     scaled = x.astype(np.float64) / 2.0**power
     high = scaled.astype(np.float16)
     return high, (2048 * (scaled - high)).astype(np.float16), power
+
+
+class _Cutting(ValueExercise):
+    def _complaint(self, got: Any, expected: Any) -> str:
+        """Names the first part that is wrong. NumPy prints float16 too briefly to show a difference."""
+        if not isinstance(got, tuple | list) or len(got) != 3:
+            return f"your answer returned {got}. Return (high, low, power)."
+        if not isinstance(got[2], numbers.Integral) or got[2] != expected[2]:
+            return f"power is {got[2]}, and should be the integer {expected[2]}."
+        for name, part, right in zip(("high", "low"), got, expected, strict=False):
+            if not isinstance(part, np.ndarray) or part.dtype != np.float16:
+                return f"{name} must be an array of float16. Round it with .astype(np.float16)."
+            if not np.array_equal(part, right):
+                return f"{name} is {part.tolist()}, expected {right.tolist()}."
+        return ""
 
 
 def _parts(rng: Generator, m: int, n: int, k: int) -> list[np.ndarray]:
@@ -73,7 +90,7 @@ EXERCISES: dict[str, Exercise] = {
             "The band's height is min(band, rows - first). Going down a column, the row is first + within % height.",
         ],
     ),
-    "split-floats": ValueExercise(
+    "split-floats": _Cutting(
         "f(x)",
         lambda rng: [
             (np.array(row, np.float32),)
@@ -103,13 +120,17 @@ EXERCISES: dict[str, Exercise] = {
             Budget("tensor_flops", "Take three products in each step, on tensor cores.", *[6 * M * N * K] * 2),
             Budget(
                 "flops",
+                "The missing flops are ordinary additions: the sum has stayed inside the tensor core. "
                 "In every step, start large from 0, and add it to total with a loop over the elements.",
                 at_least=6 * M * N * K + (K // 16 - 1) * M * N,
             ),
         ],
         oldest_card=(7, 0),
         when_nan=ALL_STORED,
-        when_found=UNFILLED,
+        when_found={
+            "uninitialized": "Fragments start as garbage. Is fill_fragment called on total and small before the loop, "
+            "and on large in every step?"
+        },
         when_wrong="Does small hold both mixed products, and is it divided by 2048? Is large cleared in every step?",
         hints=[
             "A step has one fill_fragment, three calls of mma_sync, and a loop over the elements of total.",

@@ -47,7 +47,7 @@ def with_maps(built: Built, a: Any, b: Any, c: Any) -> None:
 
 
 def persistently(built: Built, a: Any, b: Any, c: Any) -> None:
-    built.for_each_sm(*c.shape)(_map(a), _map(b), _map(c), *c.shape, len(b))
+    built.for_each_sm(*c.shape)(_map(a), _map(b), _map(c), c, *c.shape, len(b))
 
 
 def in_halves(built: Built, a: Any, b: Any, c: Any) -> None:

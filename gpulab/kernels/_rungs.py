@@ -22,7 +22,7 @@ from ._sources import Source, text_of, with_headers
 MAX_INDEX = 2**31 - 2**16  # the kernels index with int, and a ragged block looks a little past the edge
 MAX_CONSTANT = 1024  # larger tiles fit no card, and would keep the compiler busy for minutes
 HOPPER = (9, 0)  # later cards have other instructions in place of wgmma
-OTHER_SOURCES = ("add", "sum", "halves", "hopper.cuh", "ring.cuh", "bands.cuh")
+OTHER_SOURCES = ("add", "sum", "halves", "hopper.cuh", "ring.cuh", "bands.cuh", "totals.cuh")
 
 
 class Needs(NamedTuple):
@@ -56,7 +56,7 @@ RUNGS = {
 
 
 def _constant(name: str) -> str:
-    return rf"(?m)^(constexpr int (?:[^;]*, )?{name} = )(\d+)(?=[,;])"
+    return rf"(?m)^(constexpr (?:int|bool) (?:[^;]*, )?{name} = )(\d+)(?=[,;])"
 
 
 class Rung:
@@ -67,12 +67,14 @@ class Rung:
         self._for_hopper = self._needs.oldest_card == HOPPER
         text: str = text_of(method)
         found = ((name, re.search(_constant(name), text)) for name in re.findall(r"\b([A-Z_]+) =", text))
-        defaults = {name: int(match[2]) for name, match in found if match}
+        matches = {name: match for name, match in found if match}
+        defaults = {name: int(match[2]) for name, match in matches.items()}
         for name, value in changes.items():
             if name not in defaults:
                 raise ValueError(f"{method} has no constant {name}. It has {', '.join(defaults) or 'none'}.")
-            if not 1 <= value <= MAX_CONSTANT:
-                raise ValueError(f"{name} must be from 1 to {MAX_CONSTANT}, not {value}.")
+            least, most = (0, 1) if matches[name][1].startswith("constexpr bool") else (1, MAX_CONSTANT)
+            if not least <= value <= most:
+                raise ValueError(f"{name} must be from {least} to {most}, not {value}.")
             text = re.sub(_constant(name), rf"\g<1>{value}", text)
         self.constants, self.source = defaults | changes, Source(text)
 
@@ -147,11 +149,13 @@ def rung(method: str, **constants: int) -> Rung:
     if method not in RUNGS:
         raise ValueError(f"There is source for {', '.join(RUNGS)}, but none for {method!r}.")
     try:
-        return _cached(method, *((name, operator.index(value)) for name, value in constants.items()))
+        return _cached(method, *((name, int(operator.index(value))) for name, value in constants.items()))
     except TypeError:
         raise TypeError(f"A rung's constants are whole numbers, not {constants}.") from None
 
 
 def source(method: str) -> str:
     """The CUDA C++ of a rung, or of one of OTHER_SOURCES. A notebook shows it as code."""
+    if method not in (known := (*RUNGS, *OTHER_SOURCES)):
+        raise ValueError(f"There is source for {', '.join(known)}, but none for {method!r}.")
     return text_of(method) if method in OTHER_SOURCES else rung(method).source

@@ -144,25 +144,6 @@ template <int NEWEST = 0, int COUNT> __device__ void finish(float (&total)[COUNT
     for (float& each : total) asm volatile("" : "+f"(each) :: "memory");
 }
 
-// Calls use(row, col, total[j], total[j + 1]) for this thread's pairs of neighbours. Each warp has
-// 16 rows, laid out as mma.sync's are.
-template <int SQUARES, class Use> __device__ void for_my_pairs(const float* total, Use use)
-{
-    int warp = threadIdx.x / 32 % 4, lane = threadIdx.x % 32;
-    #pragma unroll
-    for (int j = 0; j < 32 * SQUARES; j += 2)
-        use(16 * warp + lane / 4 + j % 4 * 4, j / 4 * 8 + lane % 4 * 2, total[j], total[j + 1]);
-}
-
-// Every thread stores its own totals, rounded to half.
-__device__ void store_totals(half* c, int top, int left, int m, int n, const float (&total)[128])
-{
-    for_my_pairs<4>(total, [&](int row, int col, float x, float y) {
-        if (top + row < m && left + col < n)
-            reinterpret_cast<half2&>(c[(top + row) * n + left + col]) = __floats2half2_rn(x, y);
-    });
-}
-
 // A warpgroup changes the number of registers that each of its threads owns.
 template <int COUNT> __device__ void shrink_to()
 {

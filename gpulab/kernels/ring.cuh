@@ -28,6 +28,7 @@ template <class Stage, int STAGES, int CLUSTER = 1> struct Ring {
     }
     __device__ void release(unsigned step)
     {
-        if (int lane = threadIdx.x % 32; lane < CLUSTER) empty[step % STAGES].arrive_in(lane);
+        int block = threadIdx.x % 32;  // a warp's first lane tells block 0, its second block 1, ...
+        if (block < CLUSTER) empty[step % STAGES].arrive_in(block);
     }
 };

@@ -1,54 +1,50 @@
 // Float32 on tensor cores. halves.cu has written each value as (high + low / 2048) * 2^power, with
-// a power for each row of A and each column of B. The producer and the tiles' order are hopper's.
+// a power for each row of A and each column of B. The ring, bands and clusters are as in hopper.
 #include "ring.cuh"
 #include "bands.cuh"
+#include "totals.cuh"
 
 constexpr int STAGES = 3, CLUSTER = 2, BAND = 8;
-constexpr int STEPS_INSIDE = 1;  // that the tensor cores add up, before their sum joins the total
+constexpr bool SUM_INSIDE = 0;  // 1 leaves the whole sum to the tensor cores, to show what it costs
 constexpr int BM = 2 * SIDE, BN = 2 * SIDE, THREADS = 3 * 128;
 struct Stage { Square a_high[2], a_low[2], b_high[2], b_low[2]; };
 constexpr int SHARED_BYTES = sizeof(Ring<Stage, STAGES, CLUSTER>);
 
 __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER)
 split(const __grid_constant__ Map a_high, const __grid_constant__ Map a_low, const int* a_powers,
-      const __grid_constant__ Map b_high, const __grid_constant__ Map b_low, const int2* b_powers,
+      const __grid_constant__ Map b_high, const __grid_constant__ Map b_low, const int* b_powers,
       float* c, int m, int n, int k)
 {
-    extern __shared__ Ring<Stage, STAGES, CLUSTER> ring[];
-    unsigned group = warpgroup(), step = 0;
-    ring->init();
+    extern __shared__ Ring<Stage, STAGES, CLUSTER> shared[];
+    auto& ring = shared[0];
+    int group = warpgroup(), steps = (k + SIDE - 1) / SIDE;
+    unsigned step = 0;
+    ring.init();
 
     if (group < 2) {
-        grow_to<232>();  // three sets of totals need the registers that the producer gives up
+        grow_to<232>();  // registers a thread: three sets of totals need what the producer gives up
         for_my_tiles<BM, BN, CLUSTER, BAND>(m, n, [&](int top, int left) {
             float total[64] = {}, large[64], small[64];
-            for (int i = 0; i * SIDE < k; ++i) {
-                Stage& stage = ring->take(step);
-                multiply(large, stage.a_high[group], stage.b_high, i % STEPS_INSIDE > 0);
+            for (int i = 0; i < steps; ++i, ++step) {
+                Stage& stage = ring.take(step);
+                multiply(large, stage.a_high[group], stage.b_high, SUM_INSIDE && i > 0);
                 multiply(small, stage.a_high[group], stage.b_low, i > 0);
                 multiply(small, stage.a_low[group], stage.b_high, true);
                 finish<2>(large);
-                // Tensor cores round their sums towards zero. These additions round to nearest.
-                if ((i + 1) % STEPS_INSIDE == 0 || (i + 1) * SIDE >= k)
+                if (!SUM_INSIDE || i == steps - 1)
                     for (int j = 0; j < 64; ++j) total[j] += large[j];
                 finish(small);
-                ring->release(step++);
+                ring.release(step);
             }
             for (int j = 0; j < 64; ++j) total[j] += small[j] / 2048;
-            for_my_pairs<2>(total, [&](int row, int col, float x, float y) {
-                row += top + group * SIDE, col += left;
-                int power = __ldg(&a_powers[min(row, m - 1)]);
-                int2 powers = __ldg(&b_powers[min(col, n - 1) / 2]);
-                float2 pair = {ldexpf(x, power + powers.x), ldexpf(y, power + powers.y)};
-                if (row < m && col < n) reinterpret_cast<float2&>(c[row * n + col]) = pair;
-            });
+            store_scaled(c, top + group * SIDE, left, m, n, total, a_powers, b_powers);
         });
     } else {
         shrink_to<40>();
         if (threadIdx.x % 128 == 0)
             for_my_tiles<BM, BN, CLUSTER, BAND>(m, n, [&](int top, int left) {
-                for (int start = 0; start < k; start += SIDE)
-                    ring->fill(step++, [&](Stage& stage, Barrier& full) {
+                for (int start = 0; start < k; start += SIDE, ++step)
+                    ring.fill(step, [&](Stage& stage, Barrier& full) {
                         for (int r = 0; r < 2; ++r) {
                             load(stage.a_high[r], a_high, top + r * SIDE, start, full);
                             load(stage.a_low[r], a_low, top + r * SIDE, start, full);

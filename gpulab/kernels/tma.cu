@@ -1,6 +1,7 @@
 // The tensor memory accelerator. One thread orders whole squares, and a barrier counts their bytes
 // as they land. The addresses, the guards and the swizzle are now the hardware's work.
 #include "hopper.cuh"
+#include "totals.cuh"
 
 constexpr int STAGES = 4;
 constexpr int BM = 2 * SIDE, BN = 4 * SIDE, THREADS = 2 * 128;
@@ -24,7 +25,7 @@ tma(const __grid_constant__ Map a, const __grid_constant__ Map b, half* c, int m
     if (threadIdx.x < STAGES) full[threadIdx.x].init(1);
     __syncthreads();
 
-    float total[128] = {};
+    float total[128] = {};  // a warpgroup's 64 by 256, shared among its 128 threads
     for (int step = 0; step < STAGES - 1; ++step) fetch(step);
     for (int step = 0; step * SIDE < k; ++step) {
         full[step % STAGES].wait(step / STAGES);

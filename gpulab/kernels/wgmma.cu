@@ -1,6 +1,7 @@
 // Warpgroups. Four warps multiply together, straight from shared memory, and carry on while the
 // tensor cores work. The tiles still come by cp.async.
 #include "hopper.cuh"
+#include "totals.cuh"
 
 constexpr int STAGES = 4;
 constexpr int BM = 2 * SIDE, BN = 4 * SIDE, THREADS = 2 * 128;

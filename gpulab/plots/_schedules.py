@@ -9,8 +9,9 @@ from ._canvas import BLUE, CYCLE, ORANGE, PALE, SKY, WHITE, Picture, draw_cells
 
 def ring(timelines: Mapping[str, Sequence[Sequence[float]]]) -> Picture:
     """A panel for each timeline, which gives the times when each step was ordered, landed, started and finished."""
-    if not timelines or any(np.ndim(steps) != 2 or np.shape(steps)[1] != 4 for steps in timelines.values()):
-        raise ValueError("Pass timelines by name, each with four times for every step.")
+    shapes = [np.shape(steps) for steps in timelines.values()] if isinstance(timelines, Mapping) else []
+    if not shapes or any(shape[1:] != (4,) for shape in shapes):
+        raise ValueError('Pass {"label": timeline}, where a timeline has four times for every step.')
     phases = {"on its way": SKY, "waiting in its stage": PALE, "being multiplied": ORANGE}
     picture = Picture("A model of the ring", 7, 1.1 + 1.3 * len(timelines))
     panels = picture.subplots(len(timelines), sharex=True, squeeze=False)[:, 0]
@@ -28,14 +29,14 @@ def ring(timelines: Mapping[str, Sequence[Sequence[float]]]) -> Picture:
 
 def waves(orders: Mapping[str, Sequence[tuple[int, int]]], blocks: int) -> Picture:
     """A panel for each order of C's tiles, given as (row, column). Tiles that `blocks` take together look alike."""
-    places = [np.array(order) for order in orders.values()]
+    places = [np.array(order) for order in orders.values()] if isinstance(orders, Mapping) else []
     if blocks < 1 or not places or any(p.shape[1:] != (2,) or p.dtype.kind not in "iu" or p.min() < 0 for p in places):
-        raise ValueError("Pass orders by name, each a list of (row, column) from 0, and 1 or more blocks.")
+        raise ValueError('Pass {"label": [(row, column), ...]}, counting from 0, and 1 or more blocks.')
     picture = Picture(f"The tiles of C, in waves of {blocks}", 1 + 2.2 * len(orders), 3.3)
     for axes, name, order in zip(picture.subplots(1, len(orders), squeeze=False)[0], orders, places, strict=True):
         wave, codes = np.arange(len(order)) // blocks, np.full(order.max(axis=0) + 1, -1)
         codes[tuple(order.T)] = np.where(wave == 0, -2, (wave - 1) % 5)
         draw_cells(axes, codes, (*CYCLE[:5], BLUE, WHITE), lines=False, aspect="auto")
         axes.set_title(name, fontsize=10, parse_math=False)
-    picture.key({"the first wave": BLUE})
+    picture.key({"the first wave; later ones take colours in turn": BLUE})
     return picture.shown()
