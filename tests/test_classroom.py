@@ -100,7 +100,8 @@ def test_an_own_exercise_whose_terms_cancel_allows_rounding_and_no_more():
     exercise = ArrayExercise("f(x, out)", "n", [(2,)], lambda rng, n: [values(rng, n)], lambda x: x - x.mean())
     rng = np.random.default_rng(0)
     for x in (values(rng, 2) for _ in range(500)):
-        expected, allowed = exercise._expected([x], (2,))
+        expected = exercise._expected([x])
+        allowed = exercise._allowed([x], (2,), expected)
         assert all(abs(x - x.mean() - expected) <= allowed) and all(allowed < 2e-6)
 
 

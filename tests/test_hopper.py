@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -163,6 +164,19 @@ def test_views_and_arrays_that_start_anywhere(method):
 def test_other_constants(method, constants):
     a, b = matrices(3000, 3100, 300, method)
     assert is_product(gpulab.matmul(a, b, gpulab.rung(method, **constants)), a, b)
+
+
+@on_hopper
+@each_method
+def test_a_new_thread_and_another_stream(method):
+    import cupy
+
+    a, b = matrices(200, 264, 136, method)
+    on_card, out = [gpulab.to_device(x) for x in (a, b)], gpulab.empty((200, 264), a.dtype)
+    with cupy.cuda.Stream():
+        assert is_product(gpulab.matmul(*on_card, method).get(), a, b)
+    with ThreadPoolExecutor(1) as pool:
+        assert is_product(pool.submit(gpulab.matmul, *on_card, method, out).result().get(), a, b)
 
 
 @on_hopper

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from .. import plots
@@ -28,7 +29,9 @@ def _pictures(report: Report) -> Iterator[tuple[str, Picture]]:
             continue
         shape = max((result.shape for result, *_ in products), key=math.prod)
         top = {result.method: own for result, own, _ in products if result.shape == shape}
-        *_, cublas = (baseline for result, _, baseline in products if result.shape == shape)
+        baselines = [baseline for result, _, baseline in products if result.shape == shape]
+        # All of its times, since those beside one rung carry that rung's heat.
+        cublas = replace(baselines[0], times=tuple(time for baseline in baselines for time in baseline.times))
         yield f"ladder{suffix}", plots.ladder(top, cublas, f"{'×'.join(map(str, shape))} in {dtype}")
         if "copy" in moves:
             others = {name: timing for name, timing in moves.items() if name != "copy"}

@@ -78,8 +78,10 @@ def _halves() -> dict[str, Kernel]:
 
 def _map(matrix: Any) -> np.void:
     """What TMA needs to know to move a float16 matrix in swizzled squares. Columns come before rows."""
+    import cupy
     from cuda.bindings import driver
 
+    cupy.cuda.Device().use()  # a new thread has no context until it asks for one
     rows, columns = matrix.shape
     status, description = driver.cuTensorMapEncodeTiled(
         driver.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
