@@ -83,7 +83,8 @@ def test_a_saved_run_gives_its_tables_and_pictures(bench, tmp_path):
 
 def test_the_docs_hold_the_saved_run():
     runs, page = list(map(report.load, SAVED.parent.glob("*.json"))), (DOCS / "ladder.md").read_text()
-    rows = [line for line in page.partition("## Measurements")[2].splitlines() if line.startswith("|")]
+    tables = page.partition("## Measurements")[2].partition("### What the profiler shows")[0]
+    rows = [line for line in tables.splitlines() if line.startswith("|")]
     assert len(rows) > len(gpulab.METHODS)
     assert set(rows) <= {line for run in runs for line in run.tables().splitlines()}
     assert all(result.status == "ok" for run in runs for result in run.results)
