@@ -46,9 +46,7 @@ def launch(folder, version):
 
 @each_case
 @pytest.mark.parametrize("optimise", [True, False])
-def test_bad_gets_its_finding_on_its_line(folder, optimise, monkeypatch):
-    if optimise:  # the other half of the cases spends the real budget on the endless loop
-        monkeypatch.setattr("gpulab.sim.scheduler.THREAD_BUDGET", 100_000)
+def test_bad_gets_its_finding_on_its_line(folder, optimise):
     with tracing(Trace(optimise)) as trace:
         case, comparison = launch(folder, "bad")
     faults = [finding for finding in trace.findings if finding.kind != "slow"]

@@ -150,7 +150,7 @@ def test_mangled_ptx_gives_an_error_or_a_finding_or_runs(monkeypatch):
     monkeypatch.setattr(scheduler, "THREAD_BUDGET", 5000)
     text = re.sub(r"//.*|\.loc\s.*", "", compile_cpp(VICTIM, "compute_80").image.decode())
     assert outcome(text) == "ran"
-    assert Counter(outcome(mangle(text, random.Random(seed))) for seed in range(200)).keys() == {
+    assert Counter(outcome(mangle(text, random.Random(seed))) for seed in range(400)).keys() == {
         "error",
         "finding",
         "ran",
