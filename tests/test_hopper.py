@@ -2,14 +2,11 @@
 
 import dataclasses
 import re
-import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from test_matmul import is_product, matrices
+from test_matmul import assert_the_sanitizer_finds_nothing, is_product, matrices
 
 import gpulab
 from gpulab._device import SIMULATOR, simulating
@@ -235,16 +232,4 @@ def test_bench_finds_them_right_even_on_the_shortest_sums():
 @on_hopper
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
 def test_the_sanitizer_finds_nothing(tool):
-    if not shutil.which("compute-sanitizer"):
-        pytest.skip("needs compute-sanitizer")
-    script = (
-        "import cupy, gpulab, numpy as np\n"
-        "cupy.cuda.set_allocator(None)\n"  # a pool would hide overruns
-        f"for method in {METHODS}:\n"
-        "    for m, n, k in (137, 135, 400), (300, 1, 3), (1, 1, 1):\n"
-        "        gpulab.matmul(np.ones((m, k), 'f4'), np.ones((k, n), 'f4'), method)"
-    )
-    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", sys.executable, "-c", script]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=90)
-    assert done.returncode == 0, done.stdout[:5000] + done.stderr
-    assert re.search(r"SUMMARY: 0 (errors|hazards)", done.stdout)
+    assert_the_sanitizer_finds_nothing(tool, METHODS, [(137, 135, 400), (300, 1, 3), (1, 1, 1)], timeout=90)

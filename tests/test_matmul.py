@@ -123,22 +123,26 @@ def test_an_old_card_is_refused_and_can_simulate(method, card, needed, monkeypat
         assert is_product(gpulab.matmul(a, b, method), a, b)
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck", "synccheck"])
-def test_the_sanitizer_finds_nothing(tool):
+def assert_the_sanitizer_finds_nothing(tool, methods, shapes, timeout=None):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer")
     script = (
         "import cupy, gpulab, numpy as np\n"
         "cupy.cuda.set_allocator(None)\n"  # a pool would hide overruns
-        f"for method in {HAND_WRITTEN}:\n"
-        "    for m, n, k in (137, 135, 200), (300, 1, 3), (1, 1, 1), (130, 136, 264):\n"
+        f"for method in {methods}:\n"
+        f"    for m, n, k in {shapes}:\n"
         "        gpulab.matmul(np.ones((m, k), 'f4'), np.ones((k, n), 'f4'), method)"
     )
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", sys.executable, "-c", script]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.search(r"SUMMARY: 0 (errors|hazards)", done.stdout)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck", "synccheck"])
+def test_the_sanitizer_finds_nothing(tool):
+    assert_the_sanitizer_finds_nothing(tool, HAND_WRITTEN, [(137, 135, 200), (300, 1, 3), (1, 1, 1), (130, 136, 264)])
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,8 @@ class CppModule:
 
     def __init__(self, text: str, instance: str | None = None, for_hopper: bool = False) -> None:
         """`instance` names a template's instance to compile, such as `tiled<16>`."""
-        self.architecture = "compute_90a" if for_hopper else ARCHITECTURE
+        # The suffix `a` admits instructions that no later card has.
+        self.architecture, self._suffix = ("compute_90a", "a") if for_hopper else (ARCHITECTURE, "")
         # Code pasted from a web page often has no-break spaces.
         text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).replace("\u00a0", " ")
         self.lines = text.split("\n")
@@ -61,7 +62,7 @@ class CppModule:
     def unoptimised(self) -> Module:
         if cutlass.is_included(self.text):  # unoptimised, its templates are far too long to simulate
             return self.ptx
-        return parse(compile_cpp(self.text, ARCHITECTURE, self.instances, optimise=False).image.decode())
+        return parse(compile_cpp(self.text, self.architecture, self.instances, optimise=False).image.decode())
 
     @cached_property
     def probes(self) -> dict[str, str]:
@@ -82,8 +83,7 @@ class CppModule:
         return module
 
     def assembled(self, capability: tuple[int, ...], report: bool = False) -> Compiled:
-        """The suffix `a` admits instructions that no later card has."""
-        architecture = "sm_{}{}".format(*capability) + "a" * self.architecture.endswith("a")
+        architecture = "sm_{}{}".format(*capability) + self._suffix
         return compile_cpp(self.text, architecture, self.instances, report=report)
 
     def locate(self, file: str, line: int) -> Site | None:

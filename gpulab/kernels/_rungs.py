@@ -149,7 +149,7 @@ def rung(method: str, **constants: int) -> Rung:
     if method not in RUNGS:
         raise ValueError(f"There is source for {', '.join(RUNGS)}, but none for {method!r}.")
     try:
-        return _cached(method, *((name, int(operator.index(value))) for name, value in constants.items()))
+        return _cached(method, *((name, operator.index(value)) for name, value in constants.items()))
     except TypeError:
         raise TypeError(f"A rung's constants are whole numbers, not {constants}.") from None
 
