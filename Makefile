@@ -60,6 +60,7 @@ test: lint types unit notebooks
 lint: install
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
+	$(VENV)/bin/lint-imports --no-cache
 
 types: install
 	$(RUN) mypy

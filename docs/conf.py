@@ -16,7 +16,7 @@ from sphinx.addnodes import download_reference
 from sphinx.application import Sphinx
 from sphinx.writers.html5 import HTML5Translator
 
-from gpulab.course._markers import remove_solutions
+from gpulab.classroom.markers import remove_solutions
 
 project = html_title = "gpulab"
 language = "en_GB"

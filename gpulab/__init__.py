@@ -1,14 +1,7 @@
 """A CUDA course that runs with a GPU and without one. docs/reference.md describes every public name."""
 
-from importlib import import_module as _import_module
-
-from ._arrays import empty, to_device, zeros
-from ._compare import compare
-from ._device import device
-from ._errors import CompileError, KernelError
-from ._kernel import kernel
-from ._measure import benchmark
-from ._trace import trace
+from . import plots as plots
+from .core import CompileError, KernelError, benchmark, compare, device, empty, kernel, to_device, trace, zeros
 from .exercises import check, hint
 from .kernels import METHODS, matmul, rung, source
 from .notebook import register as _register
@@ -33,12 +26,6 @@ __all__ = [
     "trace",
     "zeros",
 ]
-
-
-def __getattr__(name: str) -> object:
-    if name != "plots":  # loaded on first use, because Matplotlib is slow to import
-        raise AttributeError(f"module 'gpulab' has no attribute {name!r}")
-    return _import_module(".plots", __name__)
 
 
 _register()

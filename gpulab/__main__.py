@@ -1,3 +1,3 @@
-from gpulab.cli import app
+from .cli import app
 
 app(prog_name="gpulab")

@@ -1,15 +1,15 @@
-"""The `gpulab` command. Each command imports what it needs, so that `--help` is quick."""
+"""The `gpulab` command: its options and its help. The classroom is imported on use, so that `--help` is quick."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import quote
 
 import typer
 
-from gpulab.hub.command import logins
+from . import hub, kernels, notebook, programs
+from .core import UserError
+from .doctor import examine
 
 app = typer.Typer(
     help="A CUDA course in Jupyter that runs with a GPU and without one.",
@@ -47,31 +47,10 @@ def start(
 
     gpulab start my-course -- --port 9999 --no-browser
     """
-    from gpulab.course import _handout
-    from gpulab.course._lessons import choose, lessons
-    from gpulab.exercises import with_own
+    from . import classroom
 
     with _short_errors():
-        if str(folder).startswith("-"):
-            raise RuntimeError(f"Name the folder before JupyterLab's options: start my-course -- {folder}")
-        if context.args and not context.args[0].startswith("-"):
-            raise RuntimeError(f"Give one folder, in quotes if it has spaces; {context.args[0]!r} is extra.")
-        if folder.resolve() in (lessons()[0].parent, extra and extra.resolve()):
-            raise RuntimeError(f"{folder} holds the solved lessons. Choose another folder for your copy.")
-        with_own(extra)  # a broken exercise should stop the instructor now, and not the class later
-        solved = choose(lessons(extra), choice or [] if restore is None else [restore])
-        if restore is None:
-            new = _handout.hand_out(solved, folder)
-            typer.echo(f"Lessons in {folder}: {len(new)} written, {len(solved) - len(new)} already there.")
-        elif len(solved) > 1:
-            raise RuntimeError(f"--restore takes one lesson, and {restore!r} names {len(solved)}.")
-        elif not folder.is_dir():
-            raise RuntimeError(f"There is no folder {folder}. Name the one that holds your lessons, or . for this one.")
-        else:
-            backups = ", ".join(map(str, _handout.restore(solved[0], folder)))
-            typer.echo(f"Restored {folder / solved[0].name}." + (f" Yours is kept as {backups}." if backups else ""))
-        if launch:
-            _open_lab(folder, solved[0].name, context.args)
+        classroom.start(folder, choice or [], extra, restore, launch, context.args, typer.echo)
 
 
 @app.command()
@@ -81,10 +60,10 @@ def progress(
     ] = None,
 ) -> None:
     """Show which exercises you have solved, from the checks saved in your notebooks."""
-    from gpulab.course._progress import progress
+    from . import classroom
 
     with _short_errors():
-        typer.echo("\n".join(progress(folder or Path("my-course" if os.path.isdir("my-course") else "."))))
+        typer.echo("\n".join(classroom.progress(folder)))
 
 
 @app.command()
@@ -105,7 +84,7 @@ def grade(
 
     Run it again to resume, or to mark late and changed submissions.
     """
-    from gpulab.grading import classroom
+    from . import classroom
 
     with _short_errors():
         typer.echo(classroom.grade(submissions, out, choice or [], extra, jobs, timeout, memory, canvas))
@@ -114,8 +93,6 @@ def grade(
 @app.command()
 def doctor() -> None:
     """Say what is installed, which side will run, and what to do about what is missing."""
-    from gpulab._doctor import examine
-
     failed = False
     for check in examine():
         status = typer.style(f"{check.status:<4}", fg=_COLOURS[check.status])
@@ -129,10 +106,8 @@ def doctor() -> None:
 @app.command()
 def toolkit() -> None:
     """Print the lines that put nvcc on a shell's PATH and set CUDA_HOME. Use it as: eval "$(gpulab toolkit)"."""
-    from gpulab.native.toolkit import exports
-
     with _short_errors():
-        typer.echo(exports())
+        typer.echo(programs.exports())
 
 
 @app.command()
@@ -143,11 +118,8 @@ def record(
     ] = None,
 ) -> None:
     """Run solved lessons on this GPU, and save their outputs and recordings."""
-    from gpulab.course import _record
-    from gpulab.course._lessons import lessons
-
     with _short_errors():
-        _record.record(notebooks or lessons())
+        notebook.record(notebooks)
 
 
 @app.command()
@@ -175,44 +147,38 @@ def bench(
     ] = None,
 ) -> None:
     """Verify each rung of the ladder, and time it in turn with cuBLAS. Exits with 1 if a result is wrong."""
-    from gpulab.bench import measure, pictures, plan, report
-
     with _short_errors():
-        if load and (sizes or shapes or methods):
-            raise RuntimeError("--load shows a whole saved run, so it takes no sizes, shapes or methods.")
-        if json and not os.access(json.parent, os.W_OK):
-            raise RuntimeError(f"Cannot write {json}: its folder is missing or read-only.")
-        wanted = plan.plan(sizes or [], shapes or [], methods or [], repeats, memory_size)
-        run = report.load(load) if load else measure.measure(wanted, device)
-        typer.echo(run.tables())
-        try:
-            if json:
-                run.save(json)
-            typer.echo(f"Pictures: {', '.join(map(str, pictures.draw(run, plots))) or 'none'}", err=True)
-        except OSError as error:
-            raise RuntimeError(f"Cannot write {error.filename}: {error.strerror}.") from None
-    raise typer.Exit(any(result.status == "wrong" for result in run.results))
+        chosen = sizes or [], shapes or [], methods or []
+        all_right = kernels.run_bench(*chosen, device, repeats, memory_size, json, plots, load)
+    raise typer.Exit(not all_right)
+
+
+@app.command()
+def logins(
+    roster: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A CSV file with a row a student.")],
+    out: Annotated[
+        Path, typer.Option(file_okay=False, metavar="DIR", help="Where the passwords and their hashes go.")
+    ] = Path("logins"),
+    column: Annotated[
+        str | None,
+        typer.Option(metavar="HEADING", help="The user names. Default: username, email, student id or name."),
+    ] = None,
+    reset: Annotated[list[str] | None, typer.Option(metavar="USER", help="Give this student a new password.")] = None,
+    prune: Annotated[bool, typer.Option("--prune", help="Remove the logins that the roster no longer has.")] = False,
+) -> None:
+    """Make a hub login for each student in a roster: a table of passwords to hand out, and hashes for the hub.
+
+    Run it again after adding a student. Everyone else keeps their password.
+    """
+    with _short_errors():
+        typer.echo("\n".join(hub.issue_logins(hub.read_roster(roster, column), out, reset or [], prune)))
 
 
 @contextmanager
 def _short_errors() -> Iterator[None]:
+    """Any other exception is a fault of gpulab's, and keeps its traceback."""
     try:
         yield
-    except RuntimeError as error:
+    except (UserError, hub.HubError) as error:
         typer.secho(f"Error: {error}", fg="red", err=True)
         raise typer.Exit(1) from error
-
-
-app.command()(_short_errors()(logins))
-
-
-def _open_lab(folder: Path, lesson: str, options: list[str]) -> None:
-    try:
-        from jupyterlab.labapp import LabApp
-    except ImportError as error:
-        raise RuntimeError(f"Cannot start JupyterLab: {error}. Run `gpulab doctor`.") from error
-
-    ours = [f"--ServerApp.root_dir={folder.resolve()}", f"--LabApp.default_url=/lab/tree/{quote(lesson)}"]
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        ours.append("--allow-root")  # a rented GPU machine often has no other user
-    LabApp.launch_instance([*ours, *options])

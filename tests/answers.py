@@ -10,12 +10,12 @@ import nbformat
 import numpy as np
 
 import gpulab
-from gpulab._device import simulating
-from gpulab.course._lessons import lessons
-from gpulab.exercises import EXERCISES
+from gpulab.classroom.choosing import lessons
+from gpulab.classroom.marking.recorder import record
+from gpulab.classroom.marking.replay import replayed
+from gpulab.core.devices import simulating
 from gpulab.exercises.checker import judged
-from gpulab.grading.recorder import record
-from gpulab.grading.replay import replayed
+from gpulab.exercises.tables import course_exercises
 
 _files = count()
 
@@ -61,8 +61,8 @@ def answer(exercise, edit=lambda source: source):
 def as_graded(name, function, seed=1):
     """The verdict that `gpulab grade` reaches from a recording, without its processes."""
     with simulating():
-        recording = json.loads(json.dumps(record(EXERCISES[name], function, seed)))
-        return judged(name, *replayed(EXERCISES[name], recording, seed), np.random.default_rng(seed))[0]
+        recording = json.loads(json.dumps(record(course_exercises()[name], function, seed)))
+        return judged(name, *replayed(course_exercises()[name], recording, seed), np.random.default_rng(seed))[0]
 
 
 def replacing(*changes):

@@ -4,9 +4,9 @@ from contextlib import nullcontext
 import pytest
 
 import gpulab
-from gpulab._device import simulating
-from gpulab._trace import Trace, tracing
-from gpulab.native import toolkit
+from gpulab.core.devices import simulating
+from gpulab.core.traces import Trace, tracing
+from gpulab.programs import toolkit
 
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 

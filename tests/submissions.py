@@ -6,8 +6,8 @@ import zipfile
 from copy import deepcopy
 from functools import cache
 
-from gpulab.course._handout import learner_copy
-from gpulab.course._lessons import lessons
+from gpulab.classroom.choosing import lessons
+from gpulab.classroom.handout import learner_copy
 
 LESSON = lessons()[1]
 NAMES = ("blocks-needed", "vector-add", "saxpy", "grid-stride-reverse")

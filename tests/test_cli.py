@@ -12,8 +12,9 @@ import nbformat
 import pytest
 from typer.testing import CliRunner
 
+from gpulab.classroom.choosing import lessons
 from gpulab.cli import app
-from gpulab.course._lessons import lessons
+from gpulab.core import UserError
 
 
 def gpulab(*arguments):
@@ -28,7 +29,7 @@ def solved(tmp_path, monkeypatch):
     paths[0].parent.mkdir()
     for path in paths:
         nbformat.write(nbformat.v4.new_notebook(), path)
-    monkeypatch.setattr("gpulab.course._lessons._FOLDERS", (paths[0].parent,))
+    monkeypatch.setattr("gpulab.core.surroundings._COURSE_FOLDERS", (paths[0].parent,))
     return paths
 
 
@@ -102,7 +103,7 @@ def test_start_serves_the_real_lessons_behind_a_token(tmp_path):
 
 def test_record_takes_the_named_notebooks_or_all(solved, monkeypatch):
     calls = []
-    monkeypatch.setattr("gpulab.course._record.record", calls.append)
+    monkeypatch.setattr("gpulab.notebook.recording_lessons.record_all", calls.append)
     assert gpulab("record").exit_code == 0
     assert gpulab("record", str(solved[1])).exit_code == 0
     assert gpulab("record", "absent.ipynb").exit_code == 2
@@ -111,8 +112,8 @@ def test_record_takes_the_named_notebooks_or_all(solved, monkeypatch):
 
 def test_record_shows_a_refusal_as_one_line(solved, monkeypatch):
     def refuse(paths):
-        raise RuntimeError("Recording needs a GPU.")
+        raise UserError("Recording needs a GPU.")
 
-    monkeypatch.setattr("gpulab.course._record.record", refuse)
+    monkeypatch.setattr("gpulab.notebook.recording_lessons.record_all", refuse)
     result = gpulab("record")
     assert (result.exit_code, result.stderr) == (1, "Error: Recording needs a GPU.\n")

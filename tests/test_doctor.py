@@ -22,7 +22,7 @@ def doctor(tmp_path, monkeypatch):
             (tmp_path / "nvidia-smi").chmod(0o755)
         for module in broken:
             monkeypatch.setitem(sys.modules, module, None)
-        monkeypatch.setattr("gpulab._device.find_gpu", lambda: (gpu, reason))
+        monkeypatch.setattr("gpulab.core.find_gpu", lambda: (gpu, reason))
         monkeypatch.setattr("gpulab.device", device or (lambda: gpu or SIMULATOR))
         result = CliRunner().invoke(app, ["doctor"], catch_exceptions=False)
         return result.exit_code, {row[6:16].strip(): row for row in re.split(r"\n(?=\S)", result.stdout)}

@@ -7,12 +7,12 @@ import nbformat
 import pytest
 
 import gpulab
-from gpulab._device import simulating
-from gpulab.course._contents import Lesson
-from gpulab.course._lessons import lessons
-from gpulab.course._record import record, without_label
-from gpulab.exercises import EXERCISES
+from gpulab.classroom.choosing import lessons
+from gpulab.classroom.contents import Lesson
+from gpulab.core.devices import simulating
+from gpulab.exercises.tables import course_exercises
 from gpulab.notebook import recordings
+from gpulab.notebook.recording_lessons import record_all, without_label
 
 each_lesson = pytest.mark.parametrize("path", lessons(), ids=lambda path: path.stem)
 
@@ -59,12 +59,12 @@ def test_nbgrader_gives_a_point_for_each_exercise_and_keeps_each_solution(path):
 
 
 def test_every_exercise_is_in_a_lesson():
-    assert {name for path in lessons() for name in checked(path)} == EXERCISES.keys()
+    assert {name for path in lessons() for name in checked(path)} == course_exercises().keys()
 
 
 def test_recording_needs_a_gpu():
     with simulating(), pytest.raises(RuntimeError, match="needs a GPU"):
-        record(lessons())
+        record_all(lessons())
 
 
 @pytest.fixture

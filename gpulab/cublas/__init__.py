@@ -8,9 +8,9 @@ On a GPU each call reaches libcublas. Without one, SciPy's BLAS and LAPACK keep 
 import difflib as _difflib
 from typing import Any as _Any
 
-from . import _constants, _matrices, _solvers, _transfers, _vectors  # noqa: F401 (they fill the table)
-from ._contract import CublasError
-from ._handle import (
+from . import constants, matrices, solvers, transfers, vectors  # noqa: F401 (they fill the table)
+from .contract import CublasError
+from .handle import (
     Handle,
     get_atomics_mode,
     get_math_mode,
@@ -21,9 +21,11 @@ from ._handle import (
     set_pointer_mode,
     set_stream,
 )
-from ._routine import ROUTINES as _ROUTINES
+from .handle import library as library
+from .routine import ROUTINES as ROUTINES
+from .routine import _Routine as _Routine
 
-_TABLE = _ROUTINES | {name: value for name, value in vars(_constants).items() if name.isupper()}
+_TABLE = ROUTINES | {name: value for name, value in vars(constants).items() if name.isupper()}
 globals().update(_TABLE)
 __all__ = [
     "CublasError",

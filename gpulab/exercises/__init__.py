@@ -1,7 +1,29 @@
-"""The exercises and their checker. docs/classroom.md describes the four names that an instructor's own are made of."""
+"""The checker, and the kinds of exercise. docs/classroom.md describes the four names that instructors use."""
 
-from .checker import EXERCISES, check, hint, statuses, with_own
-from .kinds import ValueExercise, values
-from .launching import ArrayExercise, Budget
+from .checker import Verdict, check, describe, hint, is_function, judged, statuses
+from .kinds import Answer, Described, Exercise, Failed, ValueExercise, blamed, values
+from .launching import ArrayExercise, Budget, _waiting
+from .tables import known_with, own_exercises, with_own
 
-__all__ = ["EXERCISES", "ArrayExercise", "Budget", "ValueExercise", "check", "hint", "statuses", "values", "with_own"]
+__all__ = [
+    "Answer",
+    "ArrayExercise",
+    "Budget",
+    "Described",
+    "Exercise",
+    "Failed",
+    "ValueExercise",
+    "Verdict",
+    "_waiting",
+    "blamed",
+    "check",
+    "describe",
+    "hint",
+    "is_function",
+    "judged",
+    "known_with",
+    "own_exercises",
+    "statuses",
+    "values",
+    "with_own",
+]

@@ -9,19 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import NotSolved, Unavailable
-from .._kernel import Kernel
-from .._surroundings import is_strict, under_nbgrader
+from .. import plots
+from ..core import Kernel, NotSolved, Unavailable, is_strict, under_nbgrader
 from ..sim import Finding, ShortError, wrapped
-from . import basics, climb, matmul, measuring, patterns, programs, summit, toolbox
 from .kinds import Described, Exercise, Failed
-from .own import own_exercises
+from .tables import known_with
 
-EXERCISES: dict[str, Exercise] = {
-    name: exercise
-    for part in (basics, matmul, measuring, patterns, toolbox, programs, climb, summit)
-    for name, exercise in part.EXERCISES.items()
-}
 statuses: dict[str, str] = {}  # of each exercise's latest check
 _hints_given: Counter[str] = Counter()
 
@@ -47,16 +40,6 @@ class Verdict:
         """`check` has already shown it."""
 
 
-def with_own(folder: Path | None) -> dict[str, Exercise]:
-    """The course's exercises, and an instructor's from a folder."""
-    return EXERCISES | (own_exercises(folder, set(EXERCISES)) if folder else {})
-
-
-def known_with(names: list[str]) -> dict[str, Exercise]:
-    """An instructor's exercises are run from this folder only if the course lacks one of the names."""
-    return EXERCISES if EXERCISES.keys() >= set(names) else with_own(Path.cwd())
-
-
 def _find(name: str) -> Exercise:
     if not isinstance(name, str):
         raise ValueError('There is no exercise with such a name. It comes first, in quotes: gpulab.hint("squares").')
@@ -76,8 +59,6 @@ def check(name: str, answer: Any) -> Verdict:
     statuses[name] = verdict.status
     print(wrapped(verdict))
     if failure and failure.comparison is not None and failure.comparison.wrong.size > 1:
-        from .. import plots
-
         plots.errors(failure.comparison)
     # nbgrader gives full marks to any cell that does not raise.
     if not verdict.passed and (under_nbgrader() or (is_strict() and verdict.status != "not checked")):

@@ -10,9 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.random import Generator
 
-from .._compare import Comparison, compare
-from .._errors import Unavailable
-from .._trace import Trace
+from ..core import Comparison, Trace, Unavailable, compare
 from ..sim import Finding
 
 Answer = Callable[..., Any]

@@ -12,11 +12,7 @@ from unittest.mock import patch
 import numpy as np
 from numpy.random import Generator
 
-from .._arrays import empty, to_device, to_host
-from .._compare import Comparison, within
-from .._device import device, simulating
-from .._events import counting
-from .._trace import Trace, tracing
+from ..core import Comparison, Trace, counting, device, empty, simulating, to_device, to_host, tracing, within
 from ..sim import Finding
 from .kinds import Answer, Failed, blamed, parameter_names
 

@@ -7,6 +7,8 @@ import secrets
 import unicodedata
 from pathlib import Path
 
+from ._errors import HubError
+
 HASHES = "hashes.json"
 _VERSION = 1  # also fixes scrypt's parameters
 
@@ -38,11 +40,11 @@ def read_hashes(path: Path) -> dict[str, str]:
     try:
         content = json.loads(path.read_bytes())
         if content["version"] != _VERSION:
-            raise RuntimeError(f"{path} has format {content['version']!r}, and this gpulab reads format {_VERSION}.")
+            raise HubError(f"{path} has format {content['version']!r}, and this gpulab reads format {_VERSION}.")
         if all(re.fullmatch("[0-9a-f]{32}:[0-9a-f]{64}", stored) for stored in content["users"].values()):
             return content["users"]
     except OSError as error:
-        raise RuntimeError(f"Cannot read {path}: {error.strerror}.") from error
+        raise HubError(f"Cannot read {path}: {error.strerror}.") from error
     except (ValueError, LookupError, TypeError, AttributeError):
         pass
-    raise RuntimeError(f"{path} is damaged. Restore it, or delete it and run `gpulab logins` for new passwords.")
+    raise HubError(f"{path} is damaged. Restore it, or delete it and run `gpulab logins` for new passwords.")

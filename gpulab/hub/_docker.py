@@ -11,6 +11,7 @@ from dockerspawner import DockerSpawner
 from traitlets.config import Config
 
 from . import _settings as settings
+from ._errors import HubError
 from ._logins import configure_logins
 from ._seats import Seated
 from ._servers import HOME, configure_servers
@@ -76,4 +77,4 @@ def _prepare(handout: Path) -> None:
         shutil.rmtree(old) if old.is_dir() else old.unlink()
     command = [sys.executable, "-m", "gpulab", "start", str(handout), "--no-launch"]
     if subprocess.run(command).returncode:
-        raise RuntimeError("The lessons cannot be handed out: check GPULAB_LESSONS and GPULAB_EXTRA.")
+        raise HubError("The lessons cannot be handed out: check GPULAB_LESSONS and GPULAB_EXTRA.")

@@ -11,6 +11,7 @@ from traitlets.config import Config
 
 from . import _settings as settings
 from ._accounts import HASHES, matches, read_hashes, user_name
+from ._errors import HubError
 
 _OAUTH = {
     "client_id": "GPULAB_OAUTH_CLIENT_ID",
@@ -57,7 +58,7 @@ def configure_logins(c: Config) -> None:
         c.RosterAuthenticator.hashes = str(hashes)
         c.RosterAuthenticator.allow_all = True  # all who have a password
     else:
-        raise RuntimeError(
+        raise HubError(
             "Nobody could log in. Run `gpulab logins ROSTER.csv` and set GPULAB_LOGINS to the folder that holds "
             f"{HASHES}, or give the GPULAB_OAUTH_ settings. docs/hub.md describes both."
         )
@@ -65,10 +66,10 @@ def configure_logins(c: Config) -> None:
 
 def _configure_oauth(c: Config, hashes: str) -> None:
     if missing := [name for name in _OAUTH.values() if not settings.text(name)]:
-        raise RuntimeError(f"OAuth also needs {', '.join(missing)}.")
+        raise HubError(f"OAuth also needs {', '.join(missing)}.")
     everyone = settings.text("GPULAB_OAUTH_EVERYONE").lower() in ("yes", "true", "1")
     if not (hashes or everyone):
-        raise RuntimeError(
+        raise HubError(
             "OAuth needs to know who is in the class. Run `gpulab logins ROSTER.csv` and set GPULAB_LOGINS, "
             "or set GPULAB_OAUTH_EVERYONE=yes to admit everyone who has an account with the provider."
         )

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ._accounts import user_name
+from ._errors import HubError
 
 # Headings without their spaces and punctuation. The first kind that a roster has gives the user names.
 _HEADINGS = {
@@ -38,7 +39,7 @@ def read_roster(path: Path, column: str | None = None) -> list[Student]:
     places = _places(header, headings)
     if not places or (column and "username" not in places):
         wanted = repr(column) if column else "username, email, student id or name"
-        raise RuntimeError(
+        raise HubError(
             f"{path.name} has no column headed {wanted}: its headings seem to be {', '.join(header)}. "
             "Add a row of headings, or name the column of user names with --column."
         )
@@ -48,34 +49,34 @@ def read_roster(path: Path, column: str | None = None) -> list[Student]:
     for line, row in rows.items():
         where = f"{path.name}, line {line}"
         if any(row[len(header) :]):
-            raise RuntimeError(f"{where} has more cells than there are headings. Put quotes around a name's comma.")
+            raise HubError(f"{where} has more cells than there are headings. Put quotes around a name's comma.")
         cells = {key: row[place] for key, place in places.items() if place < len(row)}
         cells["name"] = cells.get("name") or f"{cells.get('first', '')} {cells.get('last', '')}".strip()
         student = Student(_user(cells.get(kind, ""), kind, where), cells["name"], cells.get("email", "").lower())
         first_line, first = students.setdefault(student.user, (line, student))
         # One student can be listed twice, but so can two who share a name.
         if first_line != line and (kind == "name" or user_name(first.name) != user_name(student.name)):
-            raise RuntimeError(
+            raise HubError(
                 f"{where} and line {first_line} both give the user name {student.user}. "
                 "Delete one if they are the same student, or else tell them apart in a column headed username."
             )
     if not students:
-        raise RuntimeError(f"{path.name} has headings but no students.")
+        raise HubError(f"{path.name} has headings but no students.")
     return [student for _, student in students.values()]
 
 
 def _user(cell: str, kind: str, where: str) -> str:
     user = user_name(cell)
     if not user:
-        raise RuntimeError(f"{where} has no {kind}. Fill it in, delete the line, or choose another --column.")
+        raise HubError(f"{where} has no {kind}. Fill it in, delete the line, or choose another --column.")
     if kind == "email" and not re.fullmatch(r"[^@\s]+@[^@\s]+", cell):
-        raise RuntimeError(f"{where} has {cell!r}, which is not one e-mail address.")
+        raise HubError(f"{where} has {cell!r}, which is not one e-mail address.")
     if re.fullmatch(r"\d([.,]\d+)?E\+\d+|\d+[.,]0+", cell, re.IGNORECASE):
-        raise RuntimeError(f"{where} has {cell!r}, which a spreadsheet made of a number. Format the column as text.")
+        raise HubError(f"{where} has {cell!r}, which a spreadsheet made of a number. Format the column as text.")
     if re.search(r"\?\?|\ufffd|\w\?\w", cell):
-        raise RuntimeError(f"{where} has {cell!r}, which lost letters when it was saved. Save it as CSV UTF-8.")
+        raise HubError(f"{where} has {cell!r}, which lost letters when it was saved. Save it as CSV UTF-8.")
     if len(user.encode()) > _LONGEST:
-        raise RuntimeError(f"{where} has {cell!r}, which is too long. Give a shorter one in a column headed username.")
+        raise HubError(f"{where} has {cell!r}, which is too long. Give a shorter one in a column headed username.")
     return user
 
 
@@ -86,11 +87,11 @@ def _table(path: Path, headings: dict[str, tuple[str, ...]]) -> tuple[list[str],
         text = unicodedata.normalize("NFC", content.decode(json.detect_encoding(content))).replace("\0", "")
         readings = [_rows(text, delimiter) for delimiter in "\t;,"]
     except OSError as error:
-        raise RuntimeError(f"Cannot read {path}: {error.strerror}.") from error
+        raise HubError(f"Cannot read {path}: {error.strerror}.") from error
     except (UnicodeError, csv.Error) as error:
-        raise RuntimeError(f"{path.name} is not CSV in UTF-8. In a spreadsheet, save it as CSV UTF-8.") from error
+        raise HubError(f"{path.name} is not CSV in UTF-8. In a spreadsheet, save it as CSV UTF-8.") from error
     if not all(readings):
-        raise RuntimeError(f"{path.name} is empty.")
+        raise HubError(f"{path.name} is empty.")
 
     def likelihood(candidate: tuple[Rows, int]) -> tuple[int, int, int]:
         rows, line = candidate
@@ -99,7 +100,7 @@ def _table(path: Path, headings: dict[str, tuple[str, ...]]) -> tuple[list[str],
     rows, top = max(((rows, line) for rows in readings for line in rows), key=likelihood)
     below = {line: row for line, row in rows.items() if line > top and row != rows[top]}
     if unclosed := [line for line, row in below.items() if row[-1].endswith("\0")]:
-        raise RuntimeError(f"{path.name}, line {unclosed[0]} opens a quotation mark that is never closed.")
+        raise HubError(f"{path.name}, line {unclosed[0]} opens a quotation mark that is never closed.")
     return rows[top], below
 
 

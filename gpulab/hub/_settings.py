@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ._errors import HubError
+
 
 def text(name: str, default: str = "") -> str:
     return os.environ.get(name, "").strip() or default
@@ -19,7 +21,7 @@ def number(name: str, default: float, least: float, most: float = 1e6) -> float:
             return value
     except ValueError:
         pass
-    raise RuntimeError(f"{name} is {text(name)!r}. Give a number from {least:g} to {most:.0f}, with no unit.")
+    raise HubError(f"{name} is {text(name)!r}. Give a number from {least:g} to {most:.0f}, with no unit.")
 
 
 @contextmanager
@@ -27,5 +29,5 @@ def short_errors() -> Iterator[None]:
     """JupyterHub would bury the message under a traceback."""
     try:
         yield
-    except RuntimeError as error:
+    except HubError as error:
         raise SystemExit(f"The hub cannot start. {error}") from error

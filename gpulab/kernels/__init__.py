@@ -1,6 +1,7 @@
-"""The ladder of matrix products: one .cu file a rung, and the table that launches them."""
+"""The ladder of matrix products: one .cu file a rung, the table that launches them, and their benchmark."""
 
-from ._product import METHODS, matmul
-from ._rungs import rung, source
+from .bench import run_bench
+from .product import METHODS, matmul
+from .rungs import rung, source
 
-__all__ = ["METHODS", "matmul", "rung", "source"]
+__all__ = ["METHODS", "matmul", "run_bench", "rung", "source"]

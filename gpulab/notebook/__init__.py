@@ -1,12 +1,20 @@
-"""The cell magics %%cuda, %%gpu and %%terminal. Internal to gpulab."""
+"""What gpulab adds to a notebook: the magics %%cuda, %%gpu and %%terminal, and the recordings that %%gpu shows."""
 
-from .._surroundings import running_shell
+from pathlib import Path
+
+from ..core import course_lessons, running_shell
 
 
 def register() -> None:
-    """Add the magics to the running IPython, if there is one."""
-    shell = running_shell()
-    if shell is not None:
-        from .magics import CourseMagics
+    """Add the magics and displays to the running IPython, if there is one."""
+    if (shell := running_shell()) is not None:
+        from .magics import install
 
-        shell.register_magics(CourseMagics)
+        install(shell)
+
+
+def record(paths: list[Path] | None) -> None:
+    """Run these solved lessons, or else all of the course's, on this GPU, and save what they show."""
+    from .recording_lessons import record_all  # which loads nbclient
+
+    record_all(paths or course_lessons())

@@ -9,20 +9,36 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand
 from IPython.display import display
 
-from .._compile import CppKernel, CppModule, kernel_names
-from .._compile.cells import lines_above
-from .._device import device
-from .._errors import CompileError, Unavailable
-from .._kernel import Kernel
-from .._surroundings import is_strict
-from ..exercises import statuses
-from ..exercises.checker import known_with
-from ..exercises.kinds import Exercise
+from .. import plots
+from ..core import (
+    Comparison,
+    CompileError,
+    CppKernel,
+    CppModule,
+    Kernel,
+    Unavailable,
+    device,
+    is_strict,
+    kernel_names,
+    lines_above,
+)
+from ..exercises import Exercise, known_with, statuses
 from ..sim import wrapped
 from . import recordings, terminal
 
 LIVE_LABEL = "[run on {}]"
 NOT_RUN = "[not run"
+
+
+def install(shell: Any) -> None:
+    shell.register_magics(CourseMagics)
+    shell.display_formatter.ipython_display_formatter.for_type(Comparison, _show_comparison)
+
+
+def _show_comparison(comparison: Comparison) -> None:
+    print(comparison)
+    if not comparison.passed:
+        plots.errors(comparison)
 
 
 @dataclass

@@ -5,7 +5,8 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-FOLDER = Path(__file__).with_name("recordings")
+from ..core import course_folder
+
 VERSION = 1
 
 
@@ -21,7 +22,7 @@ def digest(cell: str) -> str:
 
 
 def find(cell: str) -> Recording | None:
-    for path in (*sorted(Path.cwd().glob("[!.]*.recordings.json")), *sorted(FOLDER.glob("*.json"))):
+    for path in (*sorted(Path.cwd().glob("[!.]*.recordings.json")), *sorted(course_folder().glob("recordings/*.json"))):
         lesson = json.loads(path.read_text(encoding="utf-8"))
         if lesson["version"] == VERSION and digest(cell) in lesson["cells"]:
             return Recording(lesson["card"], lesson["cells"][digest(cell)])

@@ -6,10 +6,8 @@ from pathlib import Path
 
 from IPython.core.error import UsageError
 
-from .._errors import Unavailable
-from .._surroundings import is_strict
-from ..native.commands import run
-from ..native.toolkit import OPTIONAL, environment
+from ..core import Unavailable, is_strict
+from ..programs import OPTIONAL, environment, run
 from ..sim import wrapped
 
 # Without cuBLAS, one failed build would make every later cell fail with a misleading error.

@@ -1,32 +1,27 @@
 """Pictures of traces, comparisons and timings. Each is shown at once in a notebook, and returned as a Figure."""
 
-from ._arrays import errors, reads, writers
-from ._costs import costs
-from ._diagrams import build_steps, host_and_device, increment, memory_order, row_major_trick
-from ._schedules import ring, waves
-from ._tiles import fragments, warp_tiles
-from ._timings import ladder, roofline, sweep, timings
-from ._warps import activity, banks, sectors
+from importlib import import_module as _import_module
+from typing import Any as _Any
 
-__all__ = [
-    "activity",
-    "banks",
-    "build_steps",
-    "costs",
-    "errors",
-    "fragments",
-    "host_and_device",
-    "increment",
-    "ladder",
-    "memory_order",
-    "reads",
-    "ring",
-    "roofline",
-    "row_major_trick",
-    "sectors",
-    "sweep",
-    "timings",
-    "warp_tiles",
-    "waves",
-    "writers",
-]
+# Each is loaded on first use, because Matplotlib is slow to import.
+_FILES = {
+    "arrays": "errors reads writers",
+    "diagrams": "build_steps host_and_device increment memory_order row_major_trick",
+    "line_costs": "costs",
+    "schedules": "ring waves",
+    "speeds": "ladder roofline sweep timings",
+    "tiles": "fragments warp_tiles",
+    "warps": "activity banks sectors",
+}
+_HOMES = {name: file for file, names in _FILES.items() for name in names.split()}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> _Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gpulab.plots' has no attribute {name!r}")
+    return getattr(_import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,1 +1,0 @@
-"""`gpulab bench`: the ladder, verified and timed against cuBLAS. Internal to gpulab."""

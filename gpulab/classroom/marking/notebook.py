@@ -1,0 +1,178 @@
+"""Runs a student's notebook, and has its answers recorded. What hangs or kills the kernel is left out of a new run."""
+
+import ast
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+from nbclient import NotebookClient
+from nbclient.exceptions import CellTimeoutError, DeadKernelError
+
+from ..contents import Lesson, defined, squeezed
+from .marks import CRASHED, NO_MEMORY, TIMEOUT, Settings
+
+MAX_STOPS = 12
+MAX_CELLS = 1000
+RECORDER = "__import__('gpulab.classroom.marking.recorder').classroom.marking.recorder"
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+ENVIRONMENT = {"GPULAB_BACKEND": "sim", "GPULAB_STRICT": "0", "TQDM_DISABLE": "1", **ONE_THREAD}
+
+
+class CannotRun(Exception):
+    pass
+
+
+class _Stopped(Exception):
+    pass
+
+
+class _Client(NotebookClient):
+    def output(self, *arguments: Any) -> None:
+        """Outputs count for nothing, and an endless loop's would fill the memory."""
+
+
+def worth_running(cells: Sequence[str], lessons: Sequence[Lesson]) -> list[str]:
+    """Without the cells that no answer can need, and those stubs that the student has solved in another cell."""
+    stubs = {squeezed(cell) for lesson in lessons for cell in set(lesson.blank) - set(lesson.solved)}
+    given = {squeezed(cell) for lesson in lessons for cell in lesson.blank}
+    solved = {name for cell in cells if squeezed(cell) not in given for name in defined(cell)}
+    return [
+        cell
+        for cell in cells
+        if not re.match(r"\s*%%(gpu|terminal|bash|sh|script)\b", cell)
+        and not (squeezed(cell) in stubs and defined(cell) <= solved)
+    ]
+
+
+def _definitions(cell: str) -> str:
+    """Its imports, functions and constants, each on the line where it was."""
+    try:
+        body = ast.parse(cell).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return ""
+    kept = {
+        line
+        for node in body
+        if isinstance(node, ast.Import | ast.ImportFrom | ast.FunctionDef)
+        or (isinstance(node, ast.Assign) and not any(isinstance(part, ast.Call) for part in ast.walk(node)))
+        for part in (node, *getattr(node, "decorator_list", ()))
+        for line in range(part.lineno, (part.end_lineno or 0) + 1)
+    }
+    return "\n".join(text if number in kept else "" for number, text in enumerate(cell.split("\n"), 1))
+
+
+class NotebookRun:
+    def __init__(self, cells: Sequence[str], lessons: Sequence[Lesson], settings: Settings, seed: int) -> None:
+        self.cells, self.lessons, self.settings, self.seed = worth_running(cells, lessons), lessons, settings, seed
+        self.answers = {n: a for lesson in lessons for n, a in lesson.answers.items() if n not in lesson.files}
+        self.recordings: dict[str, list[Path]] = {name: [] for name in self.answers}
+        self.stopped: dict[str, str] = {}  # the exercises whose answers stopped the kernel, and how
+        self.errors: dict[int, tuple[str, str]] = {}  # of cells: a way of stopping or "", and the words for it
+        self._strikes: Counter[int] = Counter()
+        self._left_out: set[tuple[int, str]] = set()
+        self._numbers = count()
+
+    def run(self, folder: Path, scratch: Path) -> None:
+        if len(self.cells) > MAX_CELLS:
+            raise CannotRun(f"it has more than {MAX_CELLS:,} code cells")
+        self._scratch = scratch
+        for _ in range(MAX_STOPS):
+            manager = AsyncKernelManager(
+                kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),  # which leaves this Python's own
+                transport="ipc",
+                connection_file=str(scratch / f"{next(self._numbers)}.json"),
+            )
+            self._client = _Client(nbformat.v4.new_notebook(), manager, allow_errors=True, shutdown_kernel="immediate")
+            self._client.on_cell_executed = lambda execute_reply, **_: setattr(self, "_reply", execute_reply["content"])
+            environment = os.environ | ENVIRONMENT | {"IPYTHONDIR": str(scratch / "ipython")}
+            quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
+            with self._client.setup_kernel(cwd=str(folder), env=environment, cleanup_kc=True, **quiet):
+                try:
+                    return self._from_the_top()
+                except _Stopped:
+                    continue
+        raise CannotRun(f"it hung or crashed {MAX_STOPS} times")
+
+    def _execute(self, source: str, seconds: float | None = None) -> tuple[str, str]:
+        """The name and the text of its exception, if any."""
+        self._client.timeout, self._reply = round(seconds or self.settings.seconds), dict[str, Any]()
+        self._client.nb.cells = [cell := nbformat.v4.new_code_cell(source)]
+        try:
+            self._client.execute_cell(cell, 0)
+        except CellTimeoutError:
+            raise _Stopped(TIMEOUT) from None
+        except DeadKernelError:
+            raise _Stopped(CRASHED) from None
+        name, text = (str(self._reply.get(key, ""))[:2000] for key in ("ename", "evalue"))
+        if name.endswith("MemoryError"):  # and the memory may still be full
+            raise _Stopped(NO_MEMORY)
+        return name, text
+
+    def _prepare(self) -> None:
+        """With the lessons' own imports, so that no answer depends on what became of the first cell."""
+        limits = f"from gpulab.classroom.marking.limits import confine; confine({self.settings.gibibytes}); del confine"
+        imports = [_definitions(lesson.solved[0]) for lesson in self.lessons if "SOLUTION" not in lesson.solved[0]]
+        quiet = "import os, sys; sys.stdout = sys.stderr = open(os.devnull, 'w'); del os, sys"
+        try:
+            error = self._execute("\n".join([limits, quiet, f"{RECORDER}.prepare({self.settings.extra!r})"]), 300)
+            self._execute("\n".join(imports), 300)
+        except _Stopped as stop:
+            error = "", str(stop)
+        if any(error):
+            raise CannotRun(f"{sys.executable} could not start gpulab beside it ({' '.join(error).strip()})")
+
+    def _from_the_top(self) -> None:
+        self._prepare()
+        waiting = list(range(len(self.cells)))
+        # A cell that was moved above what it needs gets another turn.
+        while (early := [number for number in waiting if self._run_cell(number) == "NameError"]) != waiting:
+            waiting = early
+        for name in self.answers:
+            self._record(name, len(self.cells))
+
+    def _run_cell(self, number: int) -> str:
+        cell, strikes = self.cells[number], self._strikes[number]
+        try:
+            error, text = self._execute([cell, _definitions(cell), ""][strikes])
+        except _Stopped as stop:
+            self._strikes[number] = min(strikes + 1, 2)
+            self.errors[number] = str(stop), ""
+            raise
+        if not strikes:
+            self.errors[number] = "", f"{error}: {text}" if error else ""
+        for name in self.answers:
+            if re.search(rf"""["']{re.escape(name)}["']""", cell):
+                self._record(name, number)
+        return error
+
+    def _record(self, name: str, after: int) -> None:
+        latest = after == len(self.cells)
+        if (after, name) in self._left_out or (latest and name in self.stopped):
+            return
+        path = self._scratch / f"{next(self._numbers)}.recording"
+        try:
+            error, text = self._execute(
+                f"{RECORDER}.save({name!r}, {self.answers[name]!r}, {self.seed}, {str(path)!r}, {latest})"
+            )
+        except _Stopped as stop:
+            self._left_out.add((after, name))
+            self.stopped[name] = str(stop)
+            raise
+        if error:
+            self.stopped[name] = f"{CRASHED}: {error}: {text}"
+        elif path.is_file():
+            self.recordings[name].append(path)
+
+    def trouble_with(self, names: set[str]) -> tuple[str, str] | None:
+        """What went wrong in a cell that should have defined one of these functions."""
+        cells = (number for number, cell in enumerate(self.cells) if names & defined(cell))
+        return next((self.errors[number] for number in cells if any(self.errors.get(number, ()))), None)

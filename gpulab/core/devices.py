@@ -1,0 +1,108 @@
+"""Which side runs: a GPU, or the simulator."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+
+from .errors import UserError
+
+
+@dataclass(frozen=True, repr=False)
+class Device:
+    """What the simulator lacks, because it is not hardware, is None."""
+
+    name: str
+    is_gpu: bool
+    threads_per_block: int = 1024
+    shared_bytes_per_block: int = 48 * 1024
+    registers_per_block: int | None = None
+    compute_capability: tuple[int, int] | None = None
+    memory_bytes: int | None = None
+    l2_bytes: int | None = None
+    sm_count: int | None = None
+    threads_per_sm: int | None = None
+    warps_per_sm: int | None = None
+    shared_bytes_opt_in: int = 227 * 1024  # what `allow_shared` can give a block; here, the most of any card
+
+    def __repr__(self) -> str:
+        if self.is_gpu:
+            return f"Running on a GPU: {self.name}."
+        return "Running on the simulator. Kernels run for real, slowly; %%gpu cells show recordings from a GPU."
+
+
+SIMULATOR = Device("simulator", is_gpu=False)
+_simulating = ContextVar("simulating", default=False)
+
+
+@contextmanager
+def simulating() -> Iterator[None]:
+    """Behave as a machine with no GPU does."""
+    token = _simulating.set(True)
+    try:
+        yield
+    finally:
+        _simulating.reset(token)
+
+
+def device() -> Device:
+    """The GPU if there is a usable one, or else the simulator. GPULAB_BACKEND=gpu or sim forces a side."""
+    return SIMULATOR if _simulating.get() else _choose(os.environ.get("GPULAB_BACKEND", "").strip().lower())
+
+
+@cache
+def _choose(backend: str) -> Device:
+    if backend not in ("", "gpu", "sim"):
+        raise UserError(f"GPULAB_BACKEND is {backend!r}. Set it to gpu or sim, or leave it unset.")
+    if backend == "sim":
+        return SIMULATOR
+    gpu, problem = find_gpu()
+    if gpu is None and backend == "gpu":
+        raise UserError(f"GPULAB_BACKEND=gpu, but {problem or 'no NVIDIA driver was found'}.")
+    if problem:
+        print(f"gpulab is using the simulator: {problem}. `gpulab doctor` says more.", file=sys.stderr)
+    return gpu or SIMULATOR
+
+
+@cache
+def find_gpu() -> tuple[Device | None, str | None]:
+    """The usable card; or why the one that is there cannot be used; or neither, with no driver."""
+    from cuda.bindings import driver, nvrtc
+
+    try:
+        (status,) = driver.cuInit(0)
+    except RuntimeError:
+        return None, None
+    if status != driver.CUresult.CUDA_SUCCESS:
+        return None, f"the NVIDIA driver reports {status.name}"
+    try:
+        supported, compiler = driver.cuDriverGetVersion()[1] // 1000, nvrtc.nvrtcVersion()[1]
+        if supported < compiler:
+            return None, f"the driver supports CUDA {supported}, but the packages are for CUDA {compiler}"
+        import cupy
+
+        card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)
+        name = card["name"].decode()
+        if 10 * card["major"] + card["minor"] not in nvrtc.nvrtcGetSupportedArchs()[1]:
+            return None, f"CUDA {compiler} cannot compile for the {name}"
+        cupy.zeros(1).get()
+    except Exception as error:  # whatever is broken, the course goes on without the GPU
+        return (None, f"the GPU cannot be used ({type(error).__name__}: {str(error).strip().partition(chr(10))[0]})")
+    gpu = Device(
+        name,
+        is_gpu=True,
+        threads_per_block=card["maxThreadsPerBlock"],
+        shared_bytes_per_block=card["sharedMemPerBlock"],
+        registers_per_block=card["regsPerBlock"],
+        compute_capability=(card["major"], card["minor"]),
+        memory_bytes=card["totalGlobalMem"],
+        l2_bytes=card["l2CacheSize"],
+        sm_count=card["multiProcessorCount"],
+        threads_per_sm=card["maxThreadsPerMultiProcessor"],
+        warps_per_sm=card["maxThreadsPerMultiProcessor"] // card["warpSize"],
+        shared_bytes_opt_in=max(card["sharedMemPerBlockOptin"], card["sharedMemPerBlock"]),
+    )
+    return gpu, None

@@ -1,0 +1,38 @@
+"""What gpulab is running in."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from .errors import UserError
+
+PACKAGE = Path(__file__).resolve().parents[1]
+_COURSE_FOLDERS = (PACKAGE / "notebooks", PACKAGE.parent / "notebooks")  # in a wheel, in a checkout
+
+
+def course_lessons() -> list[Path]:
+    """The installation's solved notebooks, in order."""
+    for folder in _COURSE_FOLDERS:
+        if found := sorted(folder.glob("[0-9][0-9]-*.ipynb")):
+            return found
+    raise UserError(f"Found no lessons in {' or '.join(map(str, _COURSE_FOLDERS))}. Install gpulab again.")
+
+
+def course_folder() -> Path:
+    """Where those notebooks lie, with their exercises, recordings and programs."""
+    return course_lessons()[0].parent
+
+
+def running_shell() -> Any:
+    """The running IPython, or None. It is never imported just to ask, because that is slow."""
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
+def is_strict() -> bool:
+    """Whether a wrong outcome must raise, which is the only thing that nbval notices."""
+    return os.environ.get("GPULAB_STRICT") == "1"
+
+
+def under_nbgrader() -> bool:
+    return "NBGRADER_EXECUTION" in os.environ

@@ -1,0 +1,100 @@
+"""Timing on a GPU, by its own clock."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from tqdm import trange
+
+from . import traces as _trace
+from .devices import device
+from .errors import NeedsGpu
+from .kernels import Kernel, kernel
+
+HEAD_START_CYCLES = 2_000_000  # about a millisecond
+
+
+def duration(seconds: float) -> str:
+    scale, unit = next((pair for pair in ((1, "s"), (1e-3, "ms")) if seconds >= 0.9995 * pair[0]), (1e-6, "µs"))
+    return f"{seconds / scale:.3g} {unit}" if seconds < 999 else f"{seconds:,.0f} s"
+
+
+def speed(rate: float, unit: str) -> str:
+    return f"{rate:,.0f} {unit}" if rate >= 100 else f"{rate:.3g} {unit}"
+
+
+@dataclass(frozen=True, repr=False)
+class Timing:
+    card: str
+    times: tuple[float, ...]  # in seconds, one for each timed call
+    flops: float | None = None
+    nbytes: float | None = None
+
+    @property
+    def median(self) -> float:
+        return float(np.median(self.times))
+
+    @property
+    def spread(self) -> float:
+        """The width of the middle half of the times, in seconds."""
+        return float(np.subtract(*np.percentile(self.times, [75, 25])))
+
+    @property
+    def gflops(self) -> float | None:
+        return None if self.flops is None else self.flops / self.median / 1e9
+
+    @property
+    def gb_per_s(self) -> float | None:
+        return None if self.nbytes is None else self.nbytes / self.median / 1e9
+
+    def __repr__(self) -> str:
+        rates = ((self.gflops, "GFLOP/s"), (self.gb_per_s, "GB/s"))
+        shown = "".join(f", {speed(rate, unit)}" for rate, unit in rates if rate)
+        method = f"median of {len(self.times)}, spread {self.spread / self.median:.1%}"
+        return f"{duration(self.median)}{shown} ({method}) on {self.card}"
+
+
+@cache
+def _idle() -> Kernel:
+    return kernel("__global__ void idle(long long cycles) { for (cycles += clock64(); clock64() < cycles;) {} }")
+
+
+def benchmark(
+    fn: Callable[[], Any],
+    flops: float | None = None,
+    nbytes: float | None = None,
+    *,
+    repeats: int = 30,
+    warmup: int = 3,
+    cold: bool = False,
+) -> Timing:
+    """Time the work that `fn()` puts on the current stream. `cold` evicts the L2 cache before each call."""
+    if not callable(fn):
+        raise TypeError("benchmark takes a function to call many times, such as lambda: kernel[grid, block](...).")
+    if repeats < 1 or warmup < 0:
+        raise ValueError(f"benchmark needs repeats of 1 or more and warmup of 0 or more, not {repeats} and {warmup}.")
+    if not device().is_gpu or _trace.current.get():
+        raise NeedsGpu(
+            "benchmark needs a GPU, and no trace(): the simulator's time says nothing about a GPU's. "
+            "Without one, count the work with gpulab.trace()."
+        )
+    import cupy
+
+    for _ in range(warmup):
+        fn()
+    # Reading, not writing, so that the timed call has no dirty cache lines to write back.
+    evictor = cupy.zeros(device().l2_bytes if cold else 0, np.int32)
+    start, stop, times = cupy.cuda.Event(), cupy.cuda.Event(), []
+    for _ in trange(repeats, desc="Timing", delay=3, leave=False):
+        if cold:
+            evictor.sum()
+        # The GPU idles while Python queues the call, or a short kernel's time would be mostly Python's.
+        _idle()[1, 1](HEAD_START_CYCLES)
+        start.record()
+        fn()
+        stop.record()
+        stop.synchronize()
+        times.append(cupy.cuda.get_elapsed_time(start, stop) / 1000)
+    return Timing(device().name, tuple(times), flops, nbytes)

@@ -1,0 +1,73 @@
+"""What the simulator saw during some launches."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from ..sim import NAMES, SECTOR, Finding, Run, wrapped
+
+
+def totals(tallies: Iterable[Counter[str]]) -> dict[str, float]:
+    total = sum(tallies, Counter[str]())
+    moved = SECTOR * sum(total[f"global_{way}_sectors"] for way in ("load", "store", "atomic"))
+    return {name: total[name] for name in NAMES} | {"arithmetic_intensity": total["flops"] / moved if moved else 0.0}
+
+
+class Trace:
+    def __init__(self, optimise: bool = True, keep_accesses: bool = True) -> None:
+        self._optimise, self._keep_accesses = optimise, keep_accesses
+        self._runs: list[Run] = []
+
+    def _add(self, run: Run) -> None:
+        if self._runs:  # pictures show the last launch, and a long loop of launches must not fill the memory
+            self._runs[-1].accesses = None
+        self._runs.append(run)
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Every finding. A fault that several launches share is listed for the first."""
+        seen, findings = set(), []
+        for run in self._runs:
+            findings += [f for f in run.findings if (f.kind, f.kernel, f.line) not in seen]
+            seen |= {(f.kind, f.kernel, f.line) for f in run.findings}
+        return findings
+
+    @property
+    def counters(self) -> Mapping[str, float]:
+        """Totals over all launches."""
+        return totals(tally for run in self._runs for tally in run.counters.values())
+
+    @property
+    def counters_by_line(self) -> Mapping[int, Mapping[str, float]]:
+        """The same counters, for each source line that has any."""
+        lines: dict[int, list[Counter[str]]] = {}
+        for run in self._runs:
+            for site, tally in run.counters.items():
+                if site.line and any(tally.values()):
+                    lines.setdefault(site.line, []).append(tally)
+        return {line: totals(lines[line]) for line in sorted(lines)}
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(wrapped, self.findings)) or ("No findings." if self._runs else "No kernel was launched.")
+
+
+current: ContextVar[Trace | None] = ContextVar("trace", default=None)
+
+
+@contextmanager
+def tracing(into: Any) -> Iterator[Trace]:
+    """Send launches to a given Trace, or with None, to no trace at all."""
+    token = current.set(into)
+    try:
+        yield into
+    finally:
+        current.reset(token)
+
+
+@contextmanager
+def trace() -> Iterator[Trace]:
+    """Run the launches inside on the simulator, GPU or not, and collect what it sees instead of raising."""
+    with tracing(Trace()) as result:
+        yield result

@@ -1,1 +1,0 @@
-"""The lessons as files: where they are, the learner's copy, and their recordings."""

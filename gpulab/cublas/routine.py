@@ -1,0 +1,211 @@
+"""Makes public routines from a description: check the arguments, place the arrays, and call either side."""
+
+import math
+import numbers
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from inspect import Parameter, Signature
+from typing import Any
+
+import numpy as np
+
+from ..core import Refused, address, device, is_array, is_cupy, note, staged
+from .constants import POINTER_MODE_DEVICE
+from .contract import Call, CublasError, Layout, Operand, integer, short
+from .handle import as_stream, inside, library, opened
+
+Host = Callable[[Call], None]
+ROUTINES: dict[str, Callable[..., Any]] = {}
+ONE = Layout((1,), (1,), "scalars")
+SCALARS = ("alpha", "beta", "result")  # what the pointer mode is about
+_S_D_C_Z = (np.float32, np.float64, np.complex64, np.complex128)
+
+
+def scalar(dtype: Callable[[Call], Any] = lambda call: call.dtype, written: bool = False) -> Operand:
+    return Operand(lambda call: ONE, written, dtype=dtype)
+
+
+def routine(
+    names: str, parameters: str, *, signed: str = "", rule: Host = lambda call: None, **operands: Operand
+) -> Callable[[Host], Host]:
+    """Describes the routines of one family, named in the order S, D, C, Z, with - for a type that it lacks.
+
+    The decorated function does the work when there is no GPU, on NumPy views. `signed` names the integers that may be
+    negative, and `rule` raises for what else is illegal.
+    """
+
+    def register(host: Host) -> Host:
+        order = parameters.split(", ")
+        pointers = {name: scalar() for name in SCALARS if name in order} | operands
+        for name, dtype in zip(names.split(), _S_D_C_Z, strict=False):
+            if name != "-":
+                ROUTINES[name] = _public(_Routine(name, np.dtype(dtype), pointers, signed.split(), rule, host), order)
+        return host
+
+    return register
+
+
+def _public(described: "_Routine", order: list[str]) -> Callable[..., Any]:
+    defaults = {name: None if name == "result" else Parameter.empty for name in order}
+    signature = Signature([Parameter(n, Parameter.POSITIONAL_OR_KEYWORD, default=d) for n, d in defaults.items()])
+
+    def function(*arguments: Any, **named: Any) -> Any:
+        if len(arguments) == len(order) and not named:  # binding takes longer than a small product does
+            return described.run(dict(zip(order, arguments, strict=True)))
+        try:
+            bound = signature.bind(*arguments, **named)
+        except TypeError as error:
+            raise TypeError(f"{described.name}{signature}: {error}.") from None
+        bound.apply_defaults()
+        return described.run(bound.arguments)
+
+    function.__name__ = function.__qualname__ = described.name
+    function.__doc__, function.__module__ = described.host.__doc__, __package__
+    function.__signature__ = signature  # type: ignore[attr-defined]
+    return function
+
+
+@dataclass
+class _Routine:
+    name: str
+    dtype: np.dtype
+    operands: dict[str, Operand]
+    signed: list[str]
+    rule: Host
+    host: Host
+
+    def run(self, given: dict[str, Any]) -> Any:
+        handle = opened(given.pop("handle")) if "handle" in given else None
+        stream = handle._stream if handle else as_stream(given.get("stream"))
+        for name in given:
+            if name not in self.operands and name != "stream":
+                given[name] = integer(name, given[name], self.signed)
+        call = Call(**given, dtype=self.dtype)
+        with inside(stream):
+            self.rule(call)
+        on_device = handle is not None and handle._modes.get("pointer_mode") == POINTER_MODE_DEVICE
+        layouts = {name: operand.layout(call) for name, operand in self.operands.items()}
+        on_host: dict[str, Any] = {}
+        on_card: dict[str, Any] = {}
+        for name, operand in self.operands.items():
+            if name in SCALARS and not on_device:
+                on_host[name] = _host_scalar(name, given[name], operand.dtype(call))
+            elif name in SCALARS and not is_array(given[name]):
+                raise CublasError(
+                    f"The handle is in POINTER_MODE_DEVICE, so {name} must be a device array, not {short(given[name])}."
+                )
+            elif getattr(call, name) is not None or (layouts[name].span and not operand.optional(call)):
+                for part, array in _parts(name, operand, call):
+                    operand.check(part, array, call, layouts[name])
+                    (on_host if operand.on_host else on_card)[part] = _memory(array)
+        self._keep_apart(on_card, layouts)
+
+        note("cublas_calls", handle is not None)
+        on_gpu = device().is_gpu
+        read_only = {part for part in on_card if not self.operands[part.partition("[")[0]].written}
+        try:
+            with inside(stream), staged(on_card, on_gpu, read_only) as placed:
+                if on_gpu:
+                    self._on_gpu(handle, given, on_host | placed)
+                else:
+                    self._on_host(call, layouts, {part: a.ravel() for part, a in (on_host | placed).items()})
+        except Refused as refusal:
+            raise CublasError(str(refusal)) from None
+        for name, array in on_host.items():
+            if name not in ("alpha", "beta", "info"):
+                way = "bytes_to_host" if self.operands[name].written else "bytes_to_device"
+                note(way, array.itemsize * math.prod(layouts[name].shape))
+        return on_host["result"][0].item() if "result" in on_host else None
+
+    def _keep_apart(self, arrays: dict[str, Any], layouts: dict[str, Layout]) -> None:
+        for name, operand in self.operands.items():
+            if operand.pointers and operand.written:
+                starts = Counter(address(array) for part, array in arrays.items() if "[" in part)
+                if layouts[name].span and any(starts[address(array)] > 1 for array in _batch(name, arrays)):
+                    raise CublasError(f"Each array of {name} is written, so it may appear only once in the call.")
+            for other in arrays.keys() & operand.apart.split() if name in arrays else ():
+                distance = (address(arrays[other]) - address(arrays[name])) // arrays[name].itemsize
+                same_type = arrays[other].dtype == arrays[name].dtype
+                if same_type and (distance or not operand.in_place) and layouts[name].meets(layouts[other], distance):
+                    raise CublasError(f"{name} overlaps {other}, which would be overwritten while it is read.")
+
+    def _on_gpu(self, handle: Any, given: dict[str, Any], arrays: dict[str, Any]) -> None:
+        import cupy
+
+        stream, values = cupy.cuda.get_current_stream(), []
+        for name, value in given.items():
+            if name in self.operands:
+                if self.operands[name].pointers:
+                    arrays[name] = cupy.asarray([address(a) for a in _batch(name, arrays)], np.uint64)
+                value = address(arrays[name]) if name in arrays else 0
+            values.append(stream.ptr if name == "stream" else value)
+        if handle:
+            return handle._call(self.name, *values)
+        if "stream" not in given:  # a plain copy uses the null stream, which does not wait for every other
+            stream.synchronize()
+        library(self.name, *values)
+        if "stream" not in given:
+            cupy.cuda.Stream.null.synchronize()
+
+    def _on_host(self, call: Call, layouts: dict[str, Layout], arrays: dict[str, np.ndarray]) -> None:
+        for name, layout in layouts.items():
+            if self.operands[name].pointers:
+                setattr(call, name, [layout.view(array) for array in _batch(name, arrays)])
+            elif name in ("alpha", "beta"):
+                setattr(call, name, arrays[name][0])
+            elif name in arrays or not layout.span:
+                setattr(call, name, layout.view(arrays.get(name, np.empty(0, call.dtype))))
+        with np.errstate(all="ignore"):
+            self.host(call)
+
+
+def _host_scalar(name: str, value: Any, dtype: Any) -> np.ndarray:
+    if isinstance(value, float) and abs(value) < 1e4 and name != "result" and dtype != np.int32:  # the usual case
+        return np.array([value], dtype)
+    mode = " To keep it on the device, use a handle in POINTER_MODE_DEVICE." * is_array(value)
+    if name == "result":
+        if value is not None:
+            raise CublasError(f"In POINTER_MODE_HOST the result is returned, so leave out that argument.{mode}")
+        return np.zeros(1, dtype)
+    kind, words = {"i": (numbers.Integral, "whole "), "c": (numbers.Complex, "")}.get(
+        np.dtype(dtype).kind, (numbers.Real, "real " * isinstance(value, numbers.Complex))
+    )
+    if not isinstance(value, kind):
+        raise CublasError(f"{name} must be a {words}number, not {short(value)}.{mode}")
+    try:
+        with np.errstate(over="raise"):
+            return np.array([value], dtype)
+    except (OverflowError, FloatingPointError):
+        raise CublasError(f"{name} is {short(value)}, which does not fit in {np.dtype(dtype)}.") from None
+
+
+def _parts(name: str, operand: Operand, call: Call) -> Iterator[tuple[str, Any]]:
+    """An operand's one array, or those of a batch, each with the name to blame."""
+    value = getattr(call, name)
+    if not operand.pointers:
+        yield name, value
+        return
+    if not (isinstance(value, list | tuple) or (is_array(value) and value.ndim == 3)):
+        raise CublasError(f"{name} stands for an array of pointers: pass a list of arrays, such as [{name}].")
+    if len(value) < call.batch_size:
+        raise CublasError(f"{name} holds {len(value)} matrices, but batch_size is {call.batch_size}.")
+    yield from ((f"{name}[{number}]", value[number]) for number in range(call.batch_size))
+
+
+def _batch(name: str, arrays: dict[str, Any]) -> list[Any]:
+    return [array for part, array in arrays.items() if part.startswith(f"{name}[")]
+
+
+def _memory(array: Any) -> Any:
+    """The elements in the order that a pointer would see them."""
+    if isinstance(array, np.ndarray):
+        return array.ravel("A")
+    return array.T if is_cupy(array) and not array.flags.c_contiguous else array
+
+
+def blas(name: str, call: Call) -> Any:
+    """SciPy's BLAS routine for the call's type."""
+    from scipy.linalg import get_blas_funcs
+
+    return get_blas_funcs(name, dtype=call.dtype)

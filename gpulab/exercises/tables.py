@@ -1,0 +1,52 @@
+"""Finds the exercises: the table EXERCISES of each *.exercises.py, the course's and an instructor's alike."""
+
+import runpy
+import threading
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from ..core import UserError, course_folder
+from .kinds import Exercise
+
+_running = threading.Lock()  # runpy borrows sys.argv and sys.modules
+
+
+def _files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("[!.]*.exercises.py"))
+
+
+def _read(paths: Iterable[Path]) -> dict[str, Exercise]:
+    found: dict[str, Exercise] = {}
+    for path in paths:
+        try:
+            with _running:
+                table = runpy.run_path(str(path)).get("EXERCISES")
+        except Exception as error:
+            raise UserError(f"{path.name} raised {type(error).__name__}: {error}") from error
+        if not isinstance(table, dict) or not all(isinstance(n, str) and hasattr(e, "judge") for n, e in table.items()):
+            raise UserError(f"{path.name} must define EXERCISES, a dict of names to ArrayExercise or ValueExercise.")
+        if clashes := table.keys() & found.keys():
+            raise UserError(f"{path.name} defines {min(clashes)!r}, which is another exercise's name.")
+        found |= table
+    return found
+
+
+@cache
+def course_exercises() -> dict[str, Exercise]:
+    """From the installation, since a learner's folder may hold a single notebook."""
+    return _read(_files(course_folder() / "exercises"))
+
+
+def own_exercises(folder: Path | None) -> dict[str, Exercise]:
+    return _read(_files(folder)) if folder else {}
+
+
+def with_own(folder: Path | None) -> dict[str, Exercise]:
+    """The course's exercises, and an instructor's from a folder."""
+    return course_exercises() | own_exercises(folder)
+
+
+def known_with(names: list[str]) -> dict[str, Exercise]:
+    """An instructor's exercises are run from this folder only if the course lacks one of the names."""
+    return course_exercises() if course_exercises().keys() >= set(names) else with_own(Path.cwd())

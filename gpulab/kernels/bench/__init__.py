@@ -1,0 +1,5 @@
+"""`gpulab bench`: the ladder, verified and timed against cuBLAS."""
+
+from .command import run_bench
+
+__all__ = ["run_bench"]

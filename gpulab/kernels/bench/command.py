@@ -1,0 +1,37 @@
+"""`gpulab bench`: measures a plan or loads a saved run, and then shows and saves it."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...core import UserError
+from . import measure, pictures, plan, report
+
+
+def run_bench(
+    sizes: Sequence[str],
+    shapes: Sequence[str],
+    methods: Sequence[str],
+    card: int,
+    repeats: int,
+    memory_size: int,
+    save_as: Path | None,
+    picture_folder: Path,
+    saved: Path | None,
+) -> bool:
+    """Returns whether every result was right."""
+    if saved and (sizes or shapes or methods):
+        raise UserError("--load shows a whole saved run, so it takes no sizes, shapes or methods.")
+    if save_as and not os.access(save_as.parent, os.W_OK):
+        raise UserError(f"Cannot write {save_as}: its folder is missing or read-only.")
+    wanted = plan.plan(sizes, shapes, methods, repeats, memory_size)
+    run = report.load(saved) if saved else measure.measure(wanted, card)
+    print(run.tables())
+    try:
+        if save_as:
+            run.save(save_as)
+        print(f"Pictures: {', '.join(map(str, pictures.draw(run, picture_folder))) or 'none'}", file=sys.stderr)
+    except OSError as error:
+        raise UserError(f"Cannot write {error.filename}: {error.strerror}.") from None
+    return all(result.status != "wrong" for result in run.results)

@@ -1,0 +1,158 @@
+"""Verifies each method against float64, then times it in turn with its baseline."""
+
+import datetime
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from ...core import Unavailable, UserError, benchmark, device, empty, kernel
+from ...cublas import library
+from ..product import matmul
+from ..rungs import RUNGS, source
+from .plan import MEMORY_METHODS, Plan, Shape
+from .report import Report, Result
+
+EPSILON = float(np.finfo(np.float32).eps)
+Call = Callable[[], object]
+
+
+def measure(plan: Plan, card: int) -> Report:
+    _use(card)
+    import cupy
+
+    free = cupy.cuda.Device().mem_info[0]
+    for m, n, k in plan.shapes:
+        if (needed := 24 * (m * k + k * n) + 48 * m * n) > free:
+            raise UserError(
+                f"{m}x{n}x{k} needs about {needed / 2**30:,.0f} GiB with its float64 reference, "
+                f"and the {device().name} has {free / 2**30:,.1f} GiB free."
+            )
+    side = plan.memory_size
+    while 20 * side**2 > free:
+        side //= 2
+    products = [method for method in plan.methods if method not in MEMORY_METHODS]
+    memory = ["copy", *(method for method in plan.methods if method in MEMORY_METHODS)]
+    results = []
+    with tqdm(total=len(products) * len(plan.shapes) + len(memory), desc="Verifying and timing", leave=False) as bar:
+        for batch in (
+            *(_products(products, shape, plan.repeats) for shape in plan.shapes),
+            _moves(memory, side, plan.repeats),
+        ):
+            for result in batch:
+                results.append(result)
+                bar.update()
+            cupy.get_default_memory_pool().free_all_blocks()
+    return Report(device().name, datetime.date.today().isoformat(), _versions(), results)
+
+
+def _use(card: int) -> None:
+    count = 0
+    with suppress(ImportError, RuntimeError):  # device() says what is wrong with the driver
+        import cupy
+
+        if card < (count := cupy.cuda.runtime.getDeviceCount()):
+            cupy.cuda.Device(card).use()
+    if not device().is_gpu:
+        raise UserError(
+            "bench needs a GPU: the simulator's time says nothing about a GPU's. "
+            "Without one, --load shows a saved run, such as docs/bench/ladder.json."
+        )
+    if card >= count:
+        raise UserError(f"There is no device {card}. This machine has {count}, numbered from 0.")
+
+
+def _versions() -> dict[str, str]:
+    import cupy
+    from cuda.bindings import nvrtc
+
+    driver = cupy.cuda.runtime.driverGetVersion()
+    versions = {
+        "driver's CUDA": f"{driver // 1000}.{driver % 1000 // 10}",
+        "NVRTC": "{}.{}".format(*nvrtc.nvrtcVersion()[1:]),
+        "cuBLAS": ".".join(str(library("get_property", part)) for part in range(3)),
+        "CuPy": cupy.__version__,
+    }
+    for name, package in (("CUTLASS", "nvidia-cutlass"), ("gpulab", "gpulab")):
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(package)
+    return versions
+
+
+def judge(result: Result, got: Any, exact: Any, allowed: Any) -> None:
+    """On the device, since copying large results back would take longer than timing them."""
+    difference = abs(got - exact)
+    error = float(np.sqrt((difference**2).sum() / (exact**2).sum()))
+    result.error = error if np.isfinite(error) else None
+    if wrong := int((~(difference <= allowed)).sum()):
+        result.status, result.note = "wrong", f"{wrong:,} of {got.size:,} elements differ from float64's."
+
+
+def allowance(exact: Any, k: int, dtype: str) -> Any:
+    """For standard normal inputs: k roundings of a total near √k, and one of the result.
+
+    The 32 is for the last bits of the largest terms, which split drops. In a short sum they are most of the error.
+    """
+    return 8 * EPSILON * (k + 32) + float(np.finfo(dtype).eps) * abs(exact)
+
+
+def _time(result: Result, call: Call, baseline: Call, repeats: int) -> Result:
+    """In turn, so that both meet the same clocks and the same heat."""
+    for repeat in range(repeats if result.status == "ok" else 0):
+        for times, function in ((result.times, call), (result.baseline_times, baseline)):
+            [seconds] = benchmark(function, repeats=1, warmup=0 if repeat else 3).times
+            times.append(float(f"{seconds:.6g}"))
+    return result
+
+
+def _products(methods: list[str], shape: Shape, repeats: int) -> Iterator[Result]:
+    import cupy
+
+    (m, n, k), rng = shape, cupy.random.default_rng()
+    dtypes = {method: np.dtype(RUNGS[method].dtype if method in RUNGS else "f4").name for method in methods}
+    for dtype in dict.fromkeys(dtypes.values()):
+        a, b = (rng.standard_normal(size, np.float32).astype(dtype) for size in ((m, k), (k, n)))
+        exact = a.astype(np.float64) @ b.astype(np.float64)
+        for method in (method for method in methods if dtypes[method] == dtype):
+            result, out = Result(method, dtype, shape), cupy.full((m, n), np.nan, dtype)
+            call, baseline = (partial(matmul, a, b, name, out) for name in (method, "cublas"))
+            try:
+                judge(result, call(), exact, allowance(exact, k, dtype))
+            except (Unavailable, ValueError) as refusal:
+                result.status, result.note = "skipped", str(refusal)
+            yield _time(result, call, baseline, repeats)
+
+
+def _moves(methods: list[str], side: int, repeats: int) -> Iterator[Result]:
+    import cupy
+
+    size, rng = side**2, cupy.random.default_rng()
+    a, b, spare = rng.random(size, np.float32), rng.random(size, np.float32), empty(size)
+    copy = partial(cupy.copyto, spare, a)
+    for method in methods:
+        result, call = Result(method, "float32", (side, side)), copy
+        if method == "add":
+            spare.fill(np.nan)
+            call = partial(kernel(source("add"))[-(-size // 1024), 256], a, b, spare, size)
+            call()
+            step = 2**24  # in parts, to need little memory
+            parts = [Result(method, "float32", result.shape) for _ in range(0, size, step)]
+            for part, first in zip(parts, range(0, size, step), strict=True):
+                exact = a[first : first + step].astype(np.float64) + b[first : first + step]
+                judge(part, spare[first : first + step], exact, EPSILON * exact)
+            result = max(parts, key=lambda part: (part.status != "ok", part.error or 0))
+        elif method == "sum":
+            call = partial(_sum, kernel(source("sum"))[-(-size // 8192), 256], a, total := empty(1))
+            call()
+            exact = a.sum(dtype=np.float64)
+            judge(result, total, exact, 4 * EPSILON * np.sqrt(1 + size / 8192) * exact)
+        yield _time(result, call, copy, repeats)
+
+
+def _sum(launch: Callable[..., None], x: Any, total: Any) -> None:
+    total.fill(0)
+    launch(x, total, x.size)

@@ -1,0 +1,48 @@
+"""What to measure, from the command's options as people type them."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...core import UserError
+from ..product import METHODS
+
+MEMORY_METHODS = ("add", "sum")
+CHOICES = (*METHODS, *MEMORY_METHODS)
+DEFAULT_SIZES = ("512,1024,2048,4096",)
+MAX_SIZE = 2**24
+
+Shape = tuple[int, ...]
+
+
+class Plan(NamedTuple):
+    shapes: list[Shape]  # M, N and K
+    methods: list[str]
+    repeats: int
+    memory_size: int  # the side of the matrix that add, sum and the copy move
+
+
+def _items(options: Sequence[str]) -> list[str]:
+    return [
+        item for option in options for item in re.split(r"[,\s]+", re.sub(r"\s*[xX×]\s*(?=\d)", "x", option)) if item
+    ]
+
+
+def _shape(text: str, count: int, example: str) -> Shape:
+    parts = text.split("x")
+    if len(parts) != count or not all(re.fullmatch(r"[1-9]\d{0,8}", part) and int(part) <= MAX_SIZE for part in parts):
+        raise UserError(f"Cannot read {text!r}. Write {example}, with whole numbers from 1 to {MAX_SIZE}.")
+    return tuple(map(int, parts)) * (3 // count)
+
+
+def plan(sizes: Sequence[str], shapes: Sequence[str], methods: Sequence[str], repeats: int, memory_size: int) -> Plan:
+    cubes = [_shape(size, 1, "sizes as 1024,4096") for size in _items(sizes if sizes or shapes else DEFAULT_SIZES)]
+    others = [_shape(shape, 3, "a shape as MxNxK, such as 4352x4x4") for shape in _items(shapes)]
+    if not cubes + others:
+        raise UserError("No size or shape was given.")
+    chosen = [method.lower() for method in _items(methods)]
+    for method in chosen:
+        if method not in CHOICES:
+            raise UserError(f"There is no method {method!r}. Choose from {', '.join(CHOICES)}.")
+    chosen = chosen or [method for method in CHOICES if method != "cublas"]  # which is timed beside each of them
+    return Plan(list(dict.fromkeys(cubes + others)), list(dict.fromkeys(chosen)), repeats, memory_size)

@@ -1,0 +1,167 @@
+"""The rungs of the ladder: their sources, their constants, and how each is launched."""
+
+import operator
+import re
+from collections.abc import Callable
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core import (
+    LIMITS,
+    CppKernel,
+    CppModule,
+    Kernel,
+    KernelError,
+    Refused,
+    Resources,
+    Unavailable,
+    current,
+    device,
+    staged,
+)
+from ..sim import Finding
+from .launches import Built, in_halves, persistently, plainly, with_maps
+from .sources import Source, text_of, with_headers
+
+MAX_INDEX = 2**31 - 2**16  # the kernels index with int, and a ragged block looks a little past the edge
+MAX_CONSTANT = 1024  # larger tiles fit no card, and would keep the compiler busy for minutes
+HOPPER = (9, 0)  # later cards have other instructions in place of wgmma
+OTHER_SOURCES = ("add", "sum", "halves", "hopper.cuh", "ring.cuh", "bands.cuh", "totals.cuh")
+
+
+class Needs(NamedTuple):
+    dtype: type = np.float32
+    multiple: int = 1  # of N and K, where rows must start at multiples of 16 bytes
+    oldest_card: tuple[int, int] = (5, 0)
+    launch: str = "THREADS, 1, BN, BM, 0"  # the numbers of a `Built`, in C++
+    start: Callable[[Built, Any, Any, Any], None] = plainly
+
+
+_DYNAMIC = "THREADS, 1, BN, BM, SHARED_BYTES"
+RUNGS = {
+    "naive": Needs(launch="16, 16, 16, 16, 0"),
+    "tiled": Needs(launch="TILE, TILE, TILE, TILE, 0"),
+    "coarsened": Needs(),
+    "outer": Needs(),
+    "wide": Needs(multiple=4),
+    "warptiled": Needs(multiple=4),
+    "pipelined": Needs(multiple=4),
+    "wmma": Needs(np.float16, 8, (7, 0)),
+    "ldmatrix": Needs(np.float16, 8, (8, 0)),
+    "mma": Needs(np.float16, 8, (8, 0), _DYNAMIC),
+    "cutlass": Needs(launch=_DYNAMIC),
+    "cutlass_half": Needs(np.float16, 8, (8, 0), _DYNAMIC),
+    "wgmma": Needs(np.float16, 8, HOPPER, _DYNAMIC),
+    "tma": Needs(np.float16, 8, HOPPER, _DYNAMIC, with_maps),
+    "specialised": Needs(np.float16, 8, HOPPER, _DYNAMIC, with_maps),
+    "hopper": Needs(np.float16, 8, HOPPER, f"{_DYNAMIC}, CLUSTER", persistently),
+    "split": Needs(np.float32, 8, HOPPER, f"{_DYNAMIC}, CLUSTER", in_halves),
+}
+
+
+def _constant(name: str) -> str:
+    return rf"(?m)^(constexpr (?:int|bool) (?:[^;]*, )?{name} = )(\d+)(?=[,;])"
+
+
+class Rung:
+    """A rung with chosen constants. Pass it to `matmul` as the method."""
+
+    def __init__(self, method: str, changes: dict[str, int]) -> None:
+        self._method, self._changes, self._needs = method, changes, RUNGS[method]
+        self._for_hopper = self._needs.oldest_card == HOPPER
+        text: str = text_of(method)
+        found = ((name, re.search(_constant(name), text)) for name in re.findall(r"\b([A-Z_]+) =", text))
+        matches = {name: match for name, match in found if match}
+        defaults = {name: int(match[2]) for name, match in matches.items()}
+        for name, value in changes.items():
+            if name not in defaults:
+                raise ValueError(f"{method} has no constant {name}. It has {', '.join(defaults) or 'none'}.")
+            least, most = (0, 1) if matches[name][1].startswith("constexpr bool") else (1, MAX_CONSTANT)
+            if not least <= value <= most:
+                raise ValueError(f"{name} must be from {least} to {most}, not {value}.")
+            text = re.sub(_constant(name), rf"\g<1>{value}", text)
+        self.constants, self.source = defaults | changes, Source(text)
+
+    def __repr__(self) -> str:
+        return " ".join([self._method, *(f"{name}={value}" for name, value in self._changes.items())])
+
+    @cached_property
+    def _compiled(self) -> Built:
+        # The compiler works out the launch, since sizes such as CUTLASS's come from templates.
+        text = f"{with_headers(self.source)}\n__device__ int gpulab_launch[] = {{{self._needs.launch}}};"
+        module = CppModule(text, for_hopper=self._for_hopper)
+        [found] = [variable for variable in module.ptx.variables if variable.name == "gpulab_launch"]
+        data = np.array(found.values, found.dtype).tobytes().ljust(found.size or 0, b"\0")
+        built = Built(Kernel(CppKernel(module, *module.entries)), *np.frombuffer(data, np.int32).tolist())
+        built.kernel.allow_shared(built.shared)
+        return built
+
+    @property
+    def threads(self) -> int:
+        """In a block."""
+        return self._compiled.x * self._compiled.y
+
+    def resources(self, compute_capability: tuple[int, int] | None = None) -> Resources:
+        """As a kernel's, with the dynamic shared memory counted in."""
+        if self._for_hopper and tuple(compute_capability or HOPPER) != HOPPER:
+            raise ValueError(f"{self._method} compiles for compute capability 9.0 alone.")
+        used = self._compiled.kernel.resources(HOPPER if self._for_hopper else compute_capability)
+        return used._replace(shared_bytes=used.shared_bytes + self._compiled.shared)
+
+    def _require_card(self) -> None:
+        card, oldest = device(), self._needs.oldest_card
+        if self._for_hopper and (card.compute_capability != HOPPER or current.get()):
+            lack = "the simulator, which gpulab.trace() also uses, lacks them"
+            if card.compute_capability and not current.get():
+                lack = "the {} has {}.{}".format(card.name, *card.compute_capability)
+            raise Unavailable(
+                f"{self._method} needs the instructions of compute capability 9.0 exactly (an H100 or H200), "
+                f"and {lack}. Lesson 17 shows recordings of it."
+            )
+        if card.compute_capability and card.compute_capability < oldest and not current.get():
+            raise Unavailable(
+                "{} needs the tensor cores of compute capability {}.{} or newer, and the {} has {}.{}. ".format(
+                    self._method, *oldest, card.name, *card.compute_capability
+                )
+                + "Inside gpulab.trace() it runs on the simulator."
+            )
+
+    def _launch(self, a: Any, b: Any, out: Any) -> None:
+        if not self._for_hopper:
+            return self._launch_bands(a, b, out)
+        try:  # a map holds an address, so NumPy arrays must reach the card before it is made
+            with staged({"a": a, "b": b, "c": out}, on_gpu=True, read_only={"a", "b"}) as placed:
+                self._launch_bands(*placed.values())
+        except Refused as refusal:
+            raise KernelError([Finding(refusal.kind, None, str(refusal), kernel=self._method)]) from None
+
+    def _launch_bands(self, a: Any, b: Any, out: Any) -> None:
+        built, (m, k), n = self._compiled, a.shape, b.shape[1]
+        band = min(built.rows * LIMITS["grid"][1], MAX_INDEX // max(n, k))  # a very tall product takes several launches
+        for top in range(0, m, band):
+            part, result = (a, out) if m <= band else (a[top : top + band], out[top : top + band])
+            self._needs.start(built, part, b, result)
+
+
+@cache
+def _cached(method: str, *changes: tuple[str, int]) -> Rung:
+    return Rung(method, dict(changes))
+
+
+def rung(method: str, **constants: int) -> Rung:
+    """A rung of the ladder with some of its constants changed, such as `rung("outer", TM=4)`."""
+    if method not in RUNGS:
+        raise ValueError(f"There is source for {', '.join(RUNGS)}, but none for {method!r}.")
+    try:
+        return _cached(method, *((name, operator.index(value)) for name, value in constants.items()))
+    except TypeError:
+        raise TypeError(f"A rung's constants are whole numbers, not {constants}.") from None
+
+
+def source(method: str) -> str:
+    """The CUDA C++ of a rung, or of one of OTHER_SOURCES. A notebook shows it as code."""
+    if method not in (known := (*RUNGS, *OTHER_SOURCES)):
+        raise ValueError(f"There is source for {', '.join(known)}, but none for {method!r}.")
+    return text_of(method) if method in OTHER_SOURCES else rung(method).source

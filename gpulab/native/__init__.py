@@ -1,1 +1,0 @@
-"""Building and running whole programs. Internal to gpulab."""

@@ -1,0 +1,68 @@
+"""The exercises of lesson 5."""
+
+from functools import partial
+
+import numpy as np
+from numpy.random import Generator
+
+from gpulab.exercises import ArrayExercise, ValueExercise, values
+
+SHAPES = [
+    (3, 5, 4),
+    (1, 40, 7),
+    (2, 3, 130),
+    (270, 2, 3),
+    (2, 270, 3),
+    (17, 19, 37),
+    (37, 35, 70),
+    (64, 64, 64),
+]
+THIN = [(2, 1100, 3), (1100, 2, 3), (2, 3, 1100)]  # too long for a fixed grid, one block, or one tile
+product = partial(ArrayExercise, sizes="M N K", shapes=SHAPES, large=THIN, terms=lambda m, n, k: k)
+
+
+def a_b(rng: Generator, m: int, n: int, k: int) -> list[np.ndarray]:
+    return [values(rng, m, k), values(rng, k, n)]
+
+
+def a_bt(rng: Generator, m: int, n: int, k: int) -> list[np.ndarray]:
+    return [values(rng, m, k), values(rng, n, k)]
+
+
+def near_pairs(rng: Generator) -> list[tuple[np.ndarray, np.ndarray]]:
+    arrays = [rng.normal(size=shape) for shape in ((3,), (2, 3), (40, 50))]
+    pairs = [(x + rng.normal(size=x.shape) * noise, x) for x in arrays for noise in (0.5, 1e-6)]
+    return [(np.array([3.0, 5.0]), np.array([3.0, 4.0])), *pairs]
+
+
+EXERCISES = {
+    "naive-matmul": product(
+        "f(a, b, out)",
+        inputs=a_b,
+        reference=np.matmul,
+        hints=[
+            "A thread owns out[row, col]. It walks along that row of a and down that column of b together.",
+            "Start with total = float32(0). For i in range(a.shape[1]), add a[row, i] * b[i, col]. Store once.",
+            "The grid covers out, not a or b: x over its columns, y over its rows, both rounded up.",
+        ],
+    ),
+    "relative-error": ValueExercise(
+        "f(got, expected)",
+        near_pairs,
+        lambda got, expected: float(np.linalg.norm(got - expected) / np.linalg.norm(expected)),
+        hints=[
+            "The length of an array is the square root of the sum of its squares: "
+            "np.linalg.norm(x) computes it. Do not pass it ord=2, which means something else for a matrix.",
+            "Divide the length of got - expected by the length of expected.",
+        ],
+    ),
+    "matmul-bt": product(
+        "f(a, b, out)",
+        inputs=a_bt,
+        reference=lambda a, b: a @ b.T,
+        hints=[
+            "out[row, col] pairs row `row` of a with row `col` of b. Nothing needs to be moved.",
+            "b is n by k, so its rows are k long, just like those of a: b[col * k + i].",
+        ],
+    ),
+}

@@ -1,0 +1,96 @@
+"""The exercises of lesson 10."""
+
+from functools import partial
+
+import numpy as np
+from numpy.random import Generator
+
+from gpulab.exercises import ArrayExercise, Budget, values
+
+VECTORS = [(37,), (1,), (256,), (257,), (1025,), (5000,)]
+IN_PARALLEL = Budget("global_load_requests", "Share the elements out among many threads.", at_most=5000 / 8)
+asum = partial(
+    ArrayExercise,
+    "f(x, out)",
+    "n",
+    VECTORS,
+    lambda rng, n: [values(rng, n)],
+    lambda x: np.abs(x).sum(keepdims=True),
+    terms=lambda n: n,
+)
+
+
+def with_ties(rng: Generator, n: int, ties: int) -> list[np.ndarray]:
+    """The largest magnitude is negative where it first occurs. With no ties, it is the last element."""
+    x = values(rng, n) / 4
+    places = np.sort(rng.choice(n, ties, replace=False)) if ties else [n - 1]
+    x[places] = 0.5
+    x[places[0]] = -0.5
+    return [x]
+
+
+EXERCISES = {
+    "atomic-asum": asum(
+        budgets=[IN_PARALLEL, Budget("global_atomics", "Add to out[0] with an atomic.", at_least=1)],
+        hints=[
+            "cuda.atomic.add(out, 0, value) adds to out[0], and abs() works in a kernel.",
+            "out starts as garbage. Call out.fill(0) in the host function, before the launch.",
+        ],
+    ),
+    "tree-asum": asum(
+        budgets=[
+            IN_PARALLEL,
+            Budget("global_atomics", "Sum each block first, and add one value a block.", at_most=5000 / 30),
+            Budget("shared_load_requests", "Sum each block in shared memory.", at_least=5),
+            Budget("shared_atomics", "Halve the values in a tree, instead of queueing at one address.", 5000 / 30),
+            Budget("absent_at_barriers", "Every thread must reach every barrier: keep it out of the if.", at_most=0),
+            Budget("shared_load_conflicts", "Keep the working threads, and their words, side by side.", at_most=0),
+            Budget("shared_load_requests", "Use a tree, with its working threads side by side.", at_most=1250),
+        ],
+        hints=[
+            "Every thread fills its slot, with 0 if it is past the end. Then comes a barrier.",
+            "Start with gap = half the block. Threads with t < gap add slot t + gap to slot t. Halve the gap.",
+            "The barrier belongs in the loop but outside the if. Last, thread 0 adds slot 0 to out[0], atomically.",
+        ],
+    ),
+    "shuffle-asum": asum(
+        budgets=[
+            IN_PARALLEL,
+            Budget("shuffles", "Pass values between lanes with __shfl_down_sync.", at_least=5),
+            Budget("global_atomics", "Add one value a warp, not one a thread.", at_most=5000 / 30),
+            Budget("shared_store_bytes", "Shuffles need no shared memory.", at_most=20_000 / 8),
+        ],
+        hints=[
+            "No thread may return early: one past the end joins in with the value 0.",
+            "For gap = 16, 8, 4, 2, 1: value += __shfl_down_sync(0xffffffff, value, gap).",
+            "Lane 0 of each warp, where threadIdx.x % 32 == 0, then holds the warp's sum. It calls atomicAdd.",
+        ],
+    ),
+    "index-of-largest": ArrayExercise(
+        "f(x, out)",
+        "n ties",
+        [
+            (37, 1),
+            (1, 1),
+            (37, 0),
+            (37, 12),
+            (64, 20),
+            (200, 40),
+            (257, 0),
+            (600, 300),
+            (1025, 0),
+            (5000, 3),
+            (5000, 900),
+        ],
+        with_ties,
+        lambda x: np.abs(x).argmax(keepdims=True),
+        when_wrong="Are you comparing magnitudes, and does the lower index win a tie, in the loop and in the tree?",
+        budgets=[IN_PARALLEL._replace(at_most=5000 / 4)],
+        hints=[
+            "Reduce pairs: a magnitude and the index it came from, in two shared arrays.",
+            "One block is enough. Each thread first finds the best of its own elements with a stride loop.",
+            "A rival wins if its magnitude is larger, or if it is equal and its index is lower. "
+            "A thread with no elements starts with magnitude -1, so that it never wins.",
+        ],
+    ),
+}

@@ -1,0 +1,66 @@
+"""The exercises of lesson 13."""
+
+import numpy as np
+
+from gpulab.exercises import ArrayExercise, Budget, ValueExercise, values
+
+
+def owner(row: int, col: int, block: tuple[int, int]) -> tuple[tuple[int, int], tuple[int, int]]:
+    return (col // block[0], row // block[1]), (col % block[0], row % block[1])
+
+
+def running_sums(x: np.ndarray) -> np.ndarray:
+    return np.concatenate([np.cumsum(x[start : start + 64]) for start in range(0, x.size, 64)])
+
+
+EXERCISES = {
+    "mend-histogram": ArrayExercise(
+        "f(x, out)",
+        "n",
+        [(37,), (1,), (128,), (129,), (5000,)],
+        # Never bin 0 at the end: thread 0 reports that one even in a block of one element, which would hide the bug.
+        lambda rng, n: [np.append(rng.integers(0, 16, n - 1), rng.integers(1, 16)).astype(np.int32)],
+        lambda x: np.bincount(x.astype(int), minlength=16),
+        when_wrong="There is no fault to find. When a block has fewer than 16 elements, which threads report?",
+        budgets=[Budget("global_atomics", "Count in shared memory, and add each block's 16 totals once.", 5000 / 2)],
+        hints=[
+            "Run the check, mend what its first finding names, and run it again. The last bug has no finding.",
+            "What does shared memory hold when a block starts? Who should set it, and who must wait for that?",
+            "Threads 0 to 15 each zero a bin, before a barrier. Count with atomicAdd, and keep the guard on the "
+            "counting alone, so that a short last block still has the 16 threads that report.",
+        ],
+    ),
+    "find-thread": ValueExercise(
+        "f(row, col, block)",
+        lambda rng: [
+            (2, 19, (16, 4)),
+            (0, 0, (16, 16)),
+            (16, 15, (16, 16)),
+            *((row, col, (32, 8)) for row, col in rng.integers(0, 999, (4, 2)).tolist()),
+        ],
+        owner,
+        hints=[
+            "Undo col = blockIdx.x * blockDim.x + threadIdx.x with // and %. Do the same for row, with y.",
+            "Return ((col // block[0], row // block[1]), (col % block[0], row % block[1])).",
+        ],
+    ),
+    "mend-running-sums": ArrayExercise(
+        "f(x, out)",
+        "n",
+        [(5,), (1,), (33,), (64,), (65,), (1000,)],
+        lambda rng, n: [values(rng, n)],
+        running_sums,
+        terms=lambda n: 64,
+        when_wrong="There is no fault to find, so work the first wrong element out by hand: what did its thread skip?",
+        budgets=[
+            Budget("global_load_bytes", "Load each element once, and sum in shared memory.", at_most=8000),
+            Budget("shared_load_requests", "Keep the rounds: a thread should not sum its whole prefix.", at_most=640),
+        ],
+        hints=[
+            "There are three bugs. Two have findings, and the third shows only in the values.",
+            "In a round, a thread reads a slot that another thread is writing. Read into a variable, wait at a "
+            "barrier, write, and wait again. Keep both barriers outside the if.",
+            "Element 1 should be x[0] + x[1]. In the round where gap is 1, does thread 1 add anything?",
+        ],
+    ),
+}

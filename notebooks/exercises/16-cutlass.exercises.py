@@ -1,0 +1,81 @@
+"""The exercises of lesson 16."""
+
+from functools import partial
+
+import numpy as np
+from numpy.random import Generator
+
+from gpulab.exercises import ArrayExercise, Budget, ValueExercise, values
+
+ALL_STORED = "Is every total stored, each in a place of its own?"
+TWO_WARPS = "Is the threadblock shape 32, 128, 8, and is it made of exactly two warp shapes?"
+
+
+def floats(rng: Generator, m: int, n: int, k: int) -> list[np.ndarray]:
+    return [values(rng, m, k), values(rng, k, n)]
+
+
+def halves(rng: Generator, m: int, n: int, k: int) -> list[np.ndarray]:
+    return [matrix.astype(np.float16) for matrix in floats(rng, m, n, k)]
+
+
+def on_tensor_cores(m: int, n: int, k: int) -> Budget:
+    return Budget("tensor_flops", "Let the tensor cores do the multiplying.", at_least=2 * m * n * k)
+
+
+product = partial(
+    ArrayExercise, call="f(a, b, out)", sizes="M N K", inputs=floats, reference=np.matmul, terms=lambda m, n, k: k
+)
+tensor_product = partial(product, inputs=halves, when_nan=ALL_STORED)
+RAGGED = [(3, 5, 4), (40, 150, 19), (150, 260, 33)]
+
+EXERCISES = {
+    "cutlass-needs": ValueExercise(
+        "f(block, warp, stages, itemsize)",
+        lambda rng: [
+            ((128, 128, 8), (64, 64, 8), 2, 4),
+            ((128, 256, 32), (64, 64, 32), 3, 2),
+            ((64, 128, 16), (16, 64, 16), int(rng.integers(2, 9)), 4),
+            ((256, 32, 64), (64, 32, 64), int(rng.integers(2, 9)), 2),
+        ],
+        lambda block, warp, stages, itemsize: (
+            32 * block[0] * block[1] // (warp[0] * warp[1]),
+            stages * (block[0] + block[1]) * block[2] * itemsize,
+        ),
+        hints=[
+            "How many warp tiles cover the block's tile? Each needs 32 threads.",
+            "A stage holds a BM by BK tile of A, and a BK by BN tile of B. C stays in registers.",
+        ],
+    ),
+    "cutlass-tiles": product(
+        shapes=RAGGED,
+        when_nan=TWO_WARPS,
+        when_found=dict.fromkeys(("uninitialized", "out-of-bounds", "race"), TWO_WARPS),
+        hints=[
+            "Only two of the shapes change. Each is written M, N, K.",
+            "64 threads are two warps, so the warp shape is half of GemmShape<32, 128, 8>.",
+        ],
+    ),
+    "cutlass-epilogue": product(
+        call="f(a, b, bias, out)",
+        shapes=RAGGED,
+        inputs=lambda rng, m, n, k: [*floats(rng, m, n, k), values(rng, n)],
+        reference=lambda a, b, bias: np.maximum(a @ b + bias, 0),
+        budgets=[Budget("global_store_bytes", "Write each result once, from the epilogue.", at_most=4 * 150 * 260)],
+        when_found={"out-of-bounds": "bias has one row. With which leading dimension does every row start at 0?"},
+        when_wrong="Is the epilogue LinearCombinationRelu, the source bias, and beta 1?",
+        hints=[
+            "Three things change: the epilogue's name, the source, and beta.",
+            "Row r of the source starts at r times its leading dimension. So pass {bias, 0}.",
+        ],
+    ),
+    "cutlass-tensor-cores": tensor_product(
+        shapes=[(3, 8, 8), (40, 152, 24), (150, 264, 104)],
+        budgets=[on_tensor_cores(150, 264, 104)],
+        oldest_card=(8, 0),
+        hints=[
+            "Only the type Gemm changes: two element types, the two arch names, and all three shapes.",
+            "The shapes are 128, 128, 32 for the threadblock; 64, 64, 32 for the warp; and 16, 8, 16.",
+        ],
+    ),
+}

@@ -1,0 +1,142 @@
+"""The exercises of lesson 17."""
+
+import math
+import numbers
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from gpulab.exercises import ArrayExercise, Budget, ValueExercise, values
+
+ALL_STORED = "Is every total stored, each in a place of its own?"
+
+
+def ring_times(delays: list[int], work: int, stages: int) -> list[tuple[int, ...]]:
+    @cache
+    def times(step: int) -> tuple[int, ...]:
+        if step < 0:
+            return (0,)
+        ordered = times(step - stages)[-1]
+        started = max(ordered + delays[step], times(step - 1)[-1])
+        return ordered, ordered + delays[step], started, started + work
+
+    return [times(step) for step in range(len(delays))]
+
+
+def tile_at(index: int, rows: int, cols: int, band: int) -> tuple[int, int]:
+    return sorted(np.ndindex(rows, cols), key=lambda tile: (tile[0] // band, tile[1], tile[0]))[index]
+
+
+def cut(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    power = math.floor(math.log2(abs(x).max())) - 14
+    scaled = x.astype(np.float64) / 2.0**power
+    high = scaled.astype(np.float16)
+    return high, (2048 * (scaled - high)).astype(np.float16), power
+
+
+class Cutting(ValueExercise):
+    def _complaint(self, got: Any, expected: Any) -> str:
+        """Names the first part that is wrong. NumPy prints float16 too briefly to show a difference."""
+        if not isinstance(got, tuple | list) or len(got) != 3:
+            return f"your answer returned {got}. Return (high, low, power)."
+        if not isinstance(got[2], numbers.Integral) or got[2] != expected[2]:
+            return f"power is {got[2]}, and should be the integer {expected[2]}."
+        for name, part, right in zip(("high", "low"), got, expected, strict=False):
+            if not isinstance(part, np.ndarray) or part.dtype != np.float16:
+                return f"{name} must be an array of float16. Round it with .astype(np.float16)."
+            if not np.array_equal(part, right):
+                return f"{name} is {part.tolist()}, expected {right.tolist()}."
+        return ""
+
+
+def parts(rng: Generator, m: int, n: int, k: int) -> list[np.ndarray]:
+    return [values(rng, *shape).astype(np.float16) for shape in ((m, k), (m, k), (k, n), (k, n))]
+
+
+M, N, K = 32, 48, 160
+
+EXERCISES = {
+    "ring-times": ValueExercise(
+        "f(delays, work, stages)",
+        lambda rng: [
+            ([3], 2, 1),
+            ([3, 3], 2, 1),
+            ([3, 3], 2, 2),
+            ([3, 3, 3, 3], 2, 2),
+            ([1, 9, 1, 1, 1], 2, 3),
+            (rng.integers(1, 12, 7).tolist(), 3, 4),
+        ],
+        ring_times,
+        hints=[
+            "Go through the steps in order. A step needs the finishing times of two earlier ones: the step just "
+            "before it, and the step that last used its stage.",
+            "ordered is 0 while step < stages, and after that it is when step - stages finished. "
+            "started is the later of landed and the last step's finish.",
+        ],
+    ),
+    "tile-order": ValueExercise(
+        "f(index, rows, cols, band)",
+        lambda rng: [
+            *((index, 5, 3, 2) for index in range(15)),
+            (7, 4, 5, 1),
+            (7, 3, 5, 8),
+            *((int(index), 11, 7, 4) for index in (*rng.integers(56, size=3), *rng.integers(57, 77, 3))),
+        ],
+        tile_at,
+        hints=[
+            "A full band holds band * cols tiles. Find the band's first row, and the tile's number within the band.",
+            "The band's height is min(band, rows - first). Going down a column, the row is first + within % height.",
+        ],
+    ),
+    "split-floats": Cutting(
+        "f(x)",
+        lambda rng: [
+            (np.array(row, np.float32),)
+            for row in (
+                [20001.0],
+                [1 / 3],
+                [3.14159, -250.7, 0.0],
+                [1.0, 1e-7],
+                *(scale * values(rng, 3) for scale in (1e15, 1e-15, 1e-30)),
+            )
+        ],
+        cut,
+        hints=[
+            "np.frexp(abs(x).max()) gives f and e, with f from 0.5 to 1. Which power turns f * 2**e into f * 2**15?",
+            "power = e - 15, and scaled = np.ldexp(x, -power). Round that with .astype(np.float16) to get high.",
+            "scaled - high is exact. Multiply it by 2048 first, and round it to float16 last.",
+        ],
+    ),
+    "split-matmul": ArrayExercise(
+        call="f(a_high, a_low, b_high, b_low, out)",
+        sizes="M N K",
+        shapes=[(16, 16, 16), (48, 16, 32), (M, N, K)],
+        inputs=parts,
+        reference=lambda a_high, a_low, b_high, b_low: a_high @ b_high + (a_high @ b_low + a_low @ b_high) / 2048,
+        terms=lambda m, n, k: k,
+        budgets=[
+            Budget("tensor_flops", "Take three products in each step, on tensor cores.", *[6 * M * N * K] * 2),
+            Budget(
+                "flops",
+                "The missing flops are ordinary additions: the sum has stayed inside the tensor core. "
+                "In every step, start large from 0, and add it to total with a loop over the elements.",
+                at_least=6 * M * N * K + (K // 16 - 1) * M * N,
+            ),
+        ],
+        oldest_card=(7, 0),
+        when_nan=ALL_STORED,
+        when_found={
+            "uninitialized": "Fragments start as garbage. Is fill_fragment called on total and small before the loop, "
+            "and on large in every step?"
+        },
+        when_wrong="Does small hold both mixed products, and is it divided by 2048? Is large cleared in every step?",
+        hints=[
+            "A step has one fill_fragment, three calls of mma_sync, and a loop over the elements of total.",
+            "large takes ah times bh, and is then added to total. small takes ah times bl and al times bh, "
+            "and is never cleared.",
+            "After the last step: for (int j = 0; j < total.num_elements; ++j) total.x[j] += small.x[j] / 2048;",
+        ],
+    ),
+}

@@ -1,0 +1,137 @@
+"""Choosing, restoring and following lessons, and an instructor's own."""
+
+import csv
+import os
+import shutil
+from pathlib import Path
+
+import nbformat
+import numpy as np
+import pytest
+import submissions as given
+from nbclient import NotebookClient
+from nbformat import v4
+from typer.testing import CliRunner
+
+from gpulab.classroom.choosing import choose, lessons, number
+from gpulab.cli import app
+from gpulab.exercises import ArrayExercise, values
+
+DOCS = Path(__file__).parents[2] / "docs"
+CLAMP = """@gpulab.kernel
+def clamp_kernel(x, out):
+    ### BEGIN SOLUTION
+    i = cuda.grid(1)
+    if i < x.size:
+        out[i] = min(max(x[i], -1), 1)
+    ### END SOLUTION
+
+
+def clamp(x, out):
+    clamp_kernel[(x.size + 63) // 64, 64](x, out)"""
+CELLS = [
+    "import gpulab\nfrom numba import cuda",
+    CLAMP,
+    'gpulab.check("clamp", clamp)',
+    "def moved(n):\n    ### BEGIN SOLUTION\n    return 8 * n\n    ### END SOLUTION",
+    'gpulab.check("bytes-moved", moved)',
+]
+
+
+@pytest.fixture
+def gpulab(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda *arguments: CliRunner().invoke(app, list(arguments)).output
+
+
+@pytest.fixture
+def mine(tmp_path):
+    """The example of the docs."""
+    example = (DOCS / "classroom.md").read_text().partition("```python\n")[2].partition("```")[0]
+    given.hand_in(tmp_path / "mine", {"20-clamp.exercises.py": example.encode(), "20-clamp/data.npy": b"\x93\xff"})
+    nbformat.write(v4.new_notebook(cells=list(map(v4.new_code_cell, CELLS))), tmp_path / "mine/20-clamp.ipynb")
+    return tmp_path / "mine"
+
+
+@pytest.mark.parametrize(
+    "typed", [["0-2,6"], ["6", "0 – 2"], ["00, 01 02,06,"], ["0-2", "Tiled-Matmul"], ["0-2,06-tiled-matmul.ipynb"]]
+)
+def test_lessons_are_chosen_as_people_type_them(typed):
+    assert [number(path.name) for path in choose(lessons(), typed)] == [0, 1, 2, 6]
+
+
+@pytest.mark.parametrize("typed", ["99", "4-2", "tiles", ","])
+def test_a_choice_that_names_no_lesson_is_refused(gpulab, typed):
+    assert "o lesson" in gpulab("start", "--no-launch", "--lessons", typed)
+    assert os.listdir() == []
+
+
+def test_new_lessons_join_work_and_restoring_keeps_every_version(gpulab):
+    gpulab("start", "--no-launch", "--lessons", "1")
+    assert os.listdir("my-course") == [given.FILE]
+    clean = (lesson := Path("my-course", given.FILE)).read_bytes()
+    for version in (1, 2):
+        lesson.write_text(f"work {version}")
+        gpulab("start", "--no-launch", "--lessons", "1-2")
+        assert f"backup-{version}" in gpulab("start", "--no-launch", "--restore", "1")
+    assert "backup" not in gpulab("start", "--no-launch", "--restore", "1")
+    assert lesson.read_bytes() == clean and Path("my-course", lessons()[2].name).exists()
+    assert [path.read_text() for path in sorted(lesson.parent.glob("*.backup-*"))] == ["work 1", "work 2"]
+
+
+def test_restoring_takes_in_the_file_that_is_an_answer_and_no_other(gpulab):
+    gpulab("start", "--no-launch", "--lessons", "12")
+    given.hand_in(programs := Path("my-course/programs"), {"row_sums.c": b"mine", "matadd.cu": b"mine"})
+    gpulab("start", "--no-launch", "--restore", "12")
+    assert "YOUR CODE HERE" in (programs / "row_sums.c").read_text()
+    assert (programs / "row_sums.backup-1.c").read_text() == (programs / "matadd.cu").read_text() == "mine"
+
+
+def test_progress_reads_the_saved_verdicts(gpulab):
+    gpulab("start", "--no-launch", "--lessons", "0-2")
+    notebook = given.saved(given.solved()).replace(b"saxpy: passed", b"saxpy: failed")
+    given.hand_in(Path("my-course"), {given.FILE: notebook, lessons()[2].name: b"{"})
+    first, second, third, total = gpulab("progress").splitlines()
+    assert first.endswith("0 of 3  not started") and second.endswith("3 of 4  saxpy (failed)")
+    assert "cannot be read" in third and total.startswith("Solved 3 of 7")
+
+
+def test_an_own_exercise_whose_terms_cancel_allows_rounding_and_no_more():
+    exercise = ArrayExercise("f(x, out)", "n", [(2,)], lambda rng, n: [values(rng, n)], lambda x: x - x.mean())
+    rng = np.random.default_rng(0)
+    for x in (values(rng, 2) for _ in range(500)):
+        expected = exercise._expected([x])
+        allowed = exercise._allowed([x], (2,), expected)
+        assert all(abs(x - x.mean() - expected) <= allowed) and all(allowed < 2e-6)
+
+
+def test_an_own_lesson_is_handed_out_checked_and_marked(gpulab, mine):
+    gpulab("start", "class/blank", "--no-launch", "--extra", "mine", "--lessons", "20")
+    assert "min(max" not in Path("class/blank/20-clamp.ipynb").read_text()
+    assert Path("class/blank/20-clamp/data.npy").read_bytes() == b"\x93\xff"
+
+    # This student makes their own copy of the exercise agree with a wrong answer.
+    shutil.copytree("class/blank", "class/worked")
+    exercises = Path("class/worked/20-clamp.exercises.py")
+    exercises.write_text(exercises.read_text().replace("8 * n", "4 * n"))
+    notebook = nbformat.reads(given.saved(given.solved("8 * n", "4 * n", lesson=mine / "20-clamp.ipynb")), 4)
+    nbformat.write(NotebookClient(notebook).execute(cwd="class/worked"), "class/worked/20-clamp.ipynb")
+    assert "Solved 2 of 2" in gpulab("progress", "class/worked")
+
+    gpulab("grade", "class", "--out", "out", "--extra", "mine")
+    rows = csv.DictReader(Path("out/grades.csv").read_text().splitlines())
+    assert [row["status"] for row in rows] == ["not solved yet", "not solved yet", "passed", "failed"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("import numpy", "import numpi", "20-clamp.exercises.py raised ModuleNotFoundError"),
+        ("EXERCISES", "TASKS", "must define EXERCISES"),
+        ('"clamp"', '"saxpy"', "another exercise's name"),
+        ('"clamp"', '"clip"', "checks 'clamp', which no"),
+    ],
+)
+def test_a_slip_in_an_own_exercise_is_named(gpulab, mine, old, new, message):
+    (file := mine / "20-clamp.exercises.py").write_text(file.read_text().replace(old, new))
+    assert message in gpulab("grade", "mine", "--out", "out", "--extra", "mine")

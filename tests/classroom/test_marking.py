@@ -1,0 +1,145 @@
+"""`gpulab grade`, from the command line. benchmarks/grading.py marks a whole class, with a trouble each."""
+
+import csv
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import zipfile
+
+import pytest
+import submissions as given
+from typer.testing import CliRunner
+
+from gpulab.classroom.choosing import lessons
+from gpulab.classroom.marking import submission
+from gpulab.cli import app
+
+
+def grade(folder, *options):
+    result = CliRunner().invoke(app, ["grade", str(folder / "class"), "--out", str(folder / "out"), *options])
+    assert result.exit_code == 0, result.output
+    return table(folder / "out/grades.csv")
+
+
+def table(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def contents(folder):
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("kind", given.all_at_once(), ids=lambda kind: ascii(kind[0]))
+def test_a_submission_gets_its_marks_and_is_not_changed(kind, tmp_path):
+    name, files, wanted = kind
+    given.hand_in(tmp_path / "class" / name, files)
+    before = contents(tmp_path / "class")
+    rows = grade(tmp_path, "--lessons", "1", *["--timeout", "15"] * ("timeout" in wanted))
+    assert given.misgraded(rows, {given.as_listed(name): wanted}) == {}
+    assert contents(tmp_path / "class") == before
+    for page in (tmp_path / "out").rglob("*.html"):
+        assert "<script>" not in page.read_text() and "<b>" not in page.read_text()
+
+
+def test_the_reports_of_a_class_that_was_interrupted_and_then_changed(tmp_path):
+    wrong = given.one(given.solved(given.ADD, "out[i] = a[i] - b[i]"))
+    for name, files in {"a": given.one(given.blank()), "b": wrong, "c": {given.FILE: b"{"}}.items():
+        given.hand_in(tmp_path / "class" / name, files)
+    command = [sys.executable, "-m", "gpulab", "grade", "class", "--out=out", "--jobs=1"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as run:
+        while run.poll() is None and not (tmp_path / "out/feedback/a.html").exists():
+            time.sleep(0.05)
+        run.send_signal(signal.SIGINT)
+        assert "The same command carries on" in run.stderr.read()
+    assert not (tmp_path / "out/grades.csv").exists()
+
+    # A mark that could only have come from the saved file shows that the student was not marked again.
+    saved = json.loads((path := tmp_path / "out/marks/a.json").read_text())
+    saved["lessons"][given.LESSON.stem]["saxpy"]["status"] = "passed"
+    path.write_text(json.dumps(saved))
+    grade(tmp_path)
+    book = table(tmp_path / "out/gradebook.csv")
+    assert [(row["student"], row["total"]) for row in book] == [("a", "1"), ("b", "3"), ("c", "")]
+    assert "cut short" in book[2]["notes"]
+    [mistake] = table(tmp_path / "out/mistakes.csv")
+    assert (mistake["exercise"], mistake["students"]) == ("vector-add", "1")
+    assert "elements are wrong" in (tmp_path / "out/feedback/b.html").read_text()
+
+    given.hand_in(
+        tmp_path / "class/a", given.one(given.solved(given.GUARD, given.GUARD.replace("i < n", "i < n / 2 + 1")))
+    )
+    assert [row["score"] for row in grade(tmp_path)[:4]] == ["1", "1", "0", "1"]
+    assert "data:image/png;base64," in (tmp_path / "out/feedback/a.html").read_text()
+
+
+def test_the_exercises_that_need_gcc(tmp_path, tools):
+    notebook = given.one(given.solved(lesson=lessons()[12]), "lab.ipynb")
+    program = (lessons()[0].parent / "programs/row_sums.c").read_bytes()
+    as_canvas = {"a_7_91_lab.ipynb": notebook["lab.ipynb"], "a_LATE_7_92_row_sums-1.c": program}
+    given.hand_in(tmp_path / "class", as_canvas | {"b_8_93_lab.ipynb": notebook["lab.ipynb"]})
+    statuses = [row["status"] for row in grade(tmp_path, "--canvas")]
+    assert statuses == ["passed"] * 3 + ["not submitted: row_sums.c is missing", "passed", "passed"]
+
+
+@pytest.mark.parametrize("name", ["../x", "/x", "a/../../x", "..\\x", "C:\\x"])
+def test_a_zip_that_points_outside_is_refused_before_anything_is_unpacked(tmp_path, name):
+    given.hand_in(tmp_path / "a.zip", {"first": b"1", name: b"2"})
+    with pytest.raises(submission.Refused, match="outside its folder"):
+        submission.copy_to([tmp_path / "a.zip"], tmp_path / "copy")
+    assert list(contents(tmp_path)) == [tmp_path / "a.zip"]
+
+
+def test_a_small_zip_that_unpacks_too_large_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as z, z.open("x", "w") as file:
+        for _ in range(501):
+            file.write(bytes(2**20))
+    with pytest.raises(submission.Refused, match="500 MiB"):
+        submission.copy_to([tmp_path / "a.zip"], tmp_path / "copy")
+    assert not contents(tmp_path / "copy")
+
+
+def test_a_link_out_of_a_folder_and_a_damaged_zip_are_refused(tmp_path):
+    given.hand_in(tmp_path, {"a/kept": b"", "other/work.ipynb": b"{}", "b.zip": b"PK\3\4 cut short"})
+    (tmp_path / "a/work.ipynb").symlink_to("../other/work.ipynb")
+    for name, message in [("a", "link that points outside"), ("b.zip", "cannot be opened")]:
+        with pytest.raises(submission.Refused, match=message):
+            submission.copy_to([tmp_path / name], tmp_path / f"copy of {name}")
+
+
+def test_a_cell_of_no_known_type_is_not_taken_for_a_missing_answer(tmp_path):
+    given.hand_in(tmp_path / "class/a", {given.FILE: given.saved(given.solved()).replace(b'"code"', b'"Code"')})
+    assert {(row["score"], "cell's type" in row["status"]) for row in grade(tmp_path)} == {("", True)}
+
+
+def test_work_that_is_not_recognised_or_not_grouped_is_said_to_be(tmp_path):
+    unknown = given.saved({"cells": [given.code('gpulab.check("clamp", clamp)')]})
+    given.hand_in(tmp_path / "class", {"a_7_91_x.ipynb": unknown, "a_7_92_y.ipynb": given.saved(given.blank())})
+    options = ["grade", str(tmp_path / "class"), "--out", str(tmp_path / "out"), "--lessons", "0-1"]
+    assert "add --canvas" in CliRunner().invoke(app, options).output
+    first, second = table(tmp_path / "out/gradebook.csv")
+    assert (first["total"], "--extra" in first["notes"]) == ("", True)
+    assert (second["total"], second["notes"]) == ("0", "not submitted: 00-your-gpu")
+
+
+def test_students_with_one_name_stay_apart(tmp_path):
+    given.hand_in(tmp_path, dict.fromkeys(["a/x", "a.zip", "b.c.zip", ".DS_Store", "__MACOSX/x"], b""))
+    assert list(submission.students(tmp_path)) == ["a", "a.zip", "b.c"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--out", "class/out"], "lies inside the submissions"),
+        (["--out", "out", "--lessons", "99"], "There is no lesson '99'"),
+        (["--out", "out"], "class is empty"),
+    ],
+)
+def test_a_bad_command_is_refused_and_writes_nothing(tmp_path, monkeypatch, options, message):
+    monkeypatch.chdir(tmp_path)
+    os.mkdir("class")
+    assert message in CliRunner().invoke(app, ["grade", "class", *options]).stderr
+    assert list(tmp_path.rglob("*")) == [tmp_path / "class"]

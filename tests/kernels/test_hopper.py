@@ -1,0 +1,236 @@
+"""The rungs that need Hopper: what can be shown anywhere, and then on such a card."""
+
+import dataclasses
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from test_matmul import assert_the_sanitizer_finds_nothing, is_product, matrices
+
+import gpulab
+from gpulab.core.devices import SIMULATOR, simulating
+from gpulab.kernels import launches as _launches
+from gpulab.kernels import rungs as _rungs
+from gpulab.kernels.bench import measure, plan
+from gpulab.kernels.sources import with_headers
+
+METHODS = ["wgmma", "tma", "specialised", "hopper", "split"]
+each_method = pytest.mark.parametrize("method", METHODS)
+
+
+def on_hopper(test):
+    elsewhere = gpulab.device().compute_capability != (9, 0)
+    return pytest.mark.gpu(pytest.mark.skipif(elsewhere, reason="needs an H100 or H200")(test))
+
+
+def card(capability):
+    return dataclasses.replace(SIMULATOR, name="some card", is_gpu=True, compute_capability=capability, sm_count=132)
+
+
+def error(a, b, method):
+    return gpulab.compare(gpulab.matmul(a, b, method)[-128:], a[-128:].astype(float) @ b).relative_error
+
+
+@each_method
+def test_a_rung_assembles_to_wgmma_with_no_spill_and_no_warning(method):
+    rung = gpulab.rung(method)
+    module = rung._compiled.kernel._code.module
+    assert "wgmma" in {step.op for function in module.ptx.functions.values() for step in function.body}
+    assert not re.search(r"warning|C75\d\d", module.assembled((9, 0), report=True).warnings)  # C75..: lost speed
+    assert rung.resources().local_bytes == 0
+    assert 48 * 1024 < rung.resources().shared_bytes <= 227 * 1024
+    assert re.findall(r"#include <(.*)>", with_headers(rung.source)) == ["cuda_fp16.h"]
+    assert method in gpulab.METHODS
+
+
+@each_method
+@pytest.mark.parametrize("capability", [(8, 9), (10, 0), (12, 0)])
+def test_older_and_newer_cards_are_refused(method, capability, monkeypatch):
+    monkeypatch.setattr(_rungs, "device", lambda: card(capability))
+    with pytest.raises(RuntimeError, match=r"9\.0 exactly .* the some card has {}\.{}".format(*capability)):
+        gpulab.matmul(*matrices(3, 3, 3, method), method)
+    with pytest.raises(ValueError, match=r"9\.0 alone"):
+        gpulab.rung(method).resources(capability)
+
+
+@each_method
+def test_the_simulator_is_refused_even_beside_an_h100(method, monkeypatch):
+    with simulating(), pytest.raises(RuntimeError, match=r"the simulator.* lacks them"):
+        gpulab.matmul(*matrices(3, 3, 3, method), method)
+    monkeypatch.setattr(_rungs, "device", lambda: card((9, 0)))
+    with gpulab.trace(), pytest.raises(RuntimeError, match=r"the simulator.* lacks them"):
+        gpulab.matmul(*matrices(3, 3, 3, method), method)
+
+
+@pytest.mark.parametrize(
+    ("method", "constants"), [("hopper", {"CLUSTER": 3}), ("split", {"CLUSTER": 4}), ("tma", {"STAGES": 1})]
+)
+def test_constants_that_would_hang_are_refused_on_their_own_line(method, constants):
+    rung = gpulab.rung(method, **constants)
+    with pytest.raises(gpulab.CompileError) as refusal:
+        rung.resources()
+    assert rung.source.splitlines()[refusal.value.line - 1].startswith("static_assert")
+
+
+def test_a_switch_is_0_or_1():
+    assert "TMA_STORES = 1, ZIGZAG = 0;" in gpulab.rung("hopper", ZIGZAG=False).source
+    with pytest.raises(ValueError, match="ZIGZAG must be from 0 to 1"):
+        gpulab.rung("hopper", ZIGZAG=2)
+
+
+def test_an_unknown_source_lists_the_headers_too():
+    with pytest.raises(ValueError, match=r"ring\.cuh.* none for 'ring'"):
+        gpulab.source("ring")
+
+
+@pytest.mark.parametrize(("m", "n", "blocks"), [(1, 8, 2), (257, 520, 12), (8192, 8192, 128), (256, 66 * 256, 132)])
+def test_a_persistent_grid_has_the_fewest_clusters_for_its_waves(m, n, blocks, monkeypatch):
+    monkeypatch.setattr(_launches, "device", lambda: card((9, 0)))
+    assert gpulab.rung("hopper")._compiled.for_each_sm(m, n).grid == blocks
+
+
+@pytest.mark.parametrize(("cluster", "band", "blocks"), [(1, 1, 3), (2, 2, 4), (2, 8, 6), (4, 3, 4)])
+def test_persistent_blocks_take_every_tile_once(side, cluster, band, blocks):
+    visit = gpulab.kernel(
+        gpulab.source("bands.cuh")
+        + f"""__global__ void visit(int counts[][5]) {{
+            for_my_tiles<2, 4, {cluster}, {band}>(21, 17, [&](int top, int left) {{
+                atomicAdd(&counts[top / 2][left / 4], 1); }}); }}"""
+    )
+    counts = np.zeros((12, 5), np.int32)
+    visit[blocks, 1](counts)
+    assert (counts[:11] == 1).all()
+
+
+@pytest.mark.parametrize("shape", [(1, 8), (131, 40), (3, 2056)])
+@pytest.mark.parametrize(("cut", "axis"), [(_launches.cut_rows, 1), (_launches.cut_columns, 0)])
+def test_halves_keep_23_bits_from_the_smallest_floats_to_the_largest(side, shape, cut, axis):
+    rng = np.random.default_rng(0)
+    scales = np.expand_dims(np.geomspace(1e38, 1e-42, shape[1 - axis]), axis)
+    x = (scales * rng.choice([-1, 1], shape) * 10 ** rng.uniform(-8, 0, shape)).astype(np.float32)
+    x[1:2] = x[:, 1:2] = 0
+    high, low, powers = (part.get() for part in cut(x))
+    rebuilt = np.ldexp(high.astype(float) + low.astype(float) / 2048, np.expand_dims(powers, axis))
+    np.testing.assert_allclose(rebuilt, x, rtol=2.0**-23, atol=0)
+
+
+@on_hopper
+@each_method
+@pytest.mark.parametrize(
+    "shape",
+    [
+        *[(1, 1, 1), (17, 33, 47), (1, 270, 5), (270, 1, 3), (2, 3, 300), (0, 3, 2), (3, 0, 2), (2, 3, 0)],
+        *[(1025, 1023, 517), (4352, 4, 4), (3, 5000, 9), (5, 7, 30_001), (512, 768, 1024), (9_000_000, 2, 3)],
+        *[(2, 3_000_001, 3), (4097, 4500, 193)],
+    ],
+)
+def test_any_shape(method, shape):
+    a, b = matrices(*shape, method)
+    assert is_product(gpulab.matmul(a, b, method), a, b)
+
+
+@on_hopper
+@each_method
+def test_views_and_arrays_that_start_anywhere(method):
+    a, b = matrices(5, 8, 16, method)
+    shifted = [gpulab.to_device(np.append(x.flat[0], x))[1:].reshape(x.shape) for x in (a, b)]
+    space, wide = gpulab.zeros(56, a.dtype), np.zeros((5, 16), a.dtype)
+    for first in (1, 8):
+        space.fill(0)
+        assert is_product(gpulab.matmul(*shifted, method, out=space[first : first + 40].reshape(5, 8)).get(), a, b)
+        assert not np.delete(space.get(), slice(first, first + 40)).any()
+    assert is_product(gpulab.matmul(np.asfortranarray(a), b, method, out=wide[:, ::2]), a, b)
+    assert not wide[:, 1::2].any()
+    with pytest.raises(gpulab.KernelError, match="b is not contiguous"):
+        gpulab.matmul(a, gpulab.to_device(b.T).T, method)
+
+
+@on_hopper
+@pytest.mark.parametrize(
+    ("method", "constants"),
+    [
+        ("wgmma", {"STAGES": 2}),
+        ("tma", {"STAGES": 2}),
+        ("specialised", {"STAGES": 1}),
+        ("hopper", {"STAGES": 1, "BAND": 3}),
+        ("hopper", {"CLUSTER": 1, "BAND": 1, "TMA_STORES": 0, "ZIGZAG": 0}),
+        ("hopper", {"CLUSTER": 4, "STAGES": 3}),
+        ("split", {"CLUSTER": 1, "STAGES": 2, "SUM_INSIDE": 1}),
+    ],
+)
+def test_other_constants(method, constants):
+    a, b = matrices(3000, 3100, 300, method)
+    assert is_product(gpulab.matmul(a, b, gpulab.rung(method, **constants)), a, b)
+
+
+@on_hopper
+@each_method
+def test_a_new_thread_and_another_stream(method):
+    import cupy
+
+    a, b = matrices(200, 264, 136, method)
+    on_card, out = [gpulab.to_device(x) for x in (a, b)], gpulab.empty((200, 264), a.dtype)
+    with cupy.cuda.Stream():
+        assert is_product(gpulab.matmul(*on_card, method).get(), a, b)
+    with ThreadPoolExecutor(1) as pool:
+        assert is_product(pool.submit(gpulab.matmul, *on_card, method, out).result().get(), a, b)
+
+
+@on_hopper
+def test_a_ring_too_large_for_the_card_is_refused():
+    with pytest.raises(RuntimeError, match="fewer stages"):
+        gpulab.matmul(*matrices(3, 3, 3, "hopper"), gpulab.rung("hopper", STAGES=5))
+
+
+@on_hopper
+@each_method
+def test_many_calls_agree_to_the_bit(method):
+    """A race in the ring would show now and then."""
+    a, b = map(gpulab.to_device, matrices(4000, 4200, 1000, method))
+    first = gpulab.matmul(a, b, method)
+    assert is_product(first.get(), a.get(), b.get())
+    assert all((gpulab.matmul(a, b, method) == first).all() for _ in range(200))
+
+
+@on_hopper
+@pytest.mark.parametrize(
+    ("scale_a", "scale_b"),
+    [(1, 1), (1e15, 1e15), (1e-15, 1e-15), (1e15, 1e-15), (1e-15, 1), (5e37, 1e-37), (1e-40, 1e30)],
+)
+@pytest.mark.parametrize("signs", [np.positive, np.abs])
+def test_split_is_as_accurate_as_sgemm_at_any_scale(scale_a, scale_b, signs):
+    """On a cube. Where C is smaller, cuBLAS may add up K in pieces too, and can then be the more accurate."""
+    a, b = map(signs, matrices(4096, 4096, 4096))
+    a, b = a * np.float32(scale_a), b * np.float32(scale_b)
+    assert error(a, b, "split") <= min(3e-7, error(a, b, "cublas"))
+
+
+@on_hopper
+def test_split_scales_each_row_and_column_for_itself():
+    a, b = matrices(200, 300, 500)
+    rows, columns = np.geomspace(1e-15, 1e15, 200, dtype="f4")[:, None], np.geomspace(1e15, 1e-15, 300, dtype="f4")
+    a, b = a * rows, b * columns
+    got, exact = (product / rows / columns for product in (gpulab.matmul(a, b, "split"), a.astype(float) @ b))
+    assert gpulab.compare(got, exact).relative_error < 3e-7
+
+
+@on_hopper
+def test_in_split_an_infinity_or_a_nan_spoils_its_own_row_or_column_alone():
+    a, b = matrices(20, 30, 40)
+    a[1, 2], b[3, 4], a[5] = np.inf, np.nan, 0
+    got, (rows, columns) = gpulab.matmul(a, b, "split"), np.indices((20, 30))
+    assert np.array_equal(np.isnan(got), (rows == 1) | (columns == 4))
+    assert is_product(np.delete(np.delete(got, 1, 0), 4, 1), np.delete(a, 1, 0), np.delete(b, 4, 1))
+
+
+@on_hopper
+def test_bench_finds_them_right_even_on_the_shortest_sums():
+    run = measure.measure(plan.plan([], ["3000x3000x1,3000x3000x2,129x65x33"], METHODS, 1, 64), 0)
+    assert [result.status for result in run.results if result.is_product] == ["ok"] * 15
+
+
+@on_hopper
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
+def test_the_sanitizer_finds_nothing(tool):
+    assert_the_sanitizer_finds_nothing(tool, METHODS, [(137, 135, 400), (300, 1, 3), (1, 1, 1)], timeout=90)

@@ -1,0 +1,173 @@
+"""The magics and line numbers, in a real notebook kernel."""
+
+import os
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from gpulab.classroom.choosing import lessons
+from gpulab.core.devices import Device
+from gpulab.notebook import magics, recordings
+
+CPP = "%%cuda\n__global__ void fill(int* out) {\n    out[threadIdx.x] = 7;\n}"
+PYTHON = "@gpulab.kernel\ndef fill(out):\n    out[cuda.threadIdx.x] = 7"
+LINE = "with gpulab.trace() as t:\n    fill[1, 8](np.zeros(4, np.int32))\nt.findings[0].line"
+
+
+def notebook_kernel(backend):
+    client = NotebookClient(nbformat.v4.new_notebook(), timeout=120, allow_errors=True)
+    with client.setup_kernel(env=os.environ | {"GPULAB_BACKEND": backend, "GPULAB_STRICT": ""}):
+
+        def run(source):
+            client.nb.cells.append(cell := nbformat.v4.new_code_cell(source))
+            client.execute_cell(cell, len(client.nb.cells) - 1)
+            texts = (
+                o.get("text") or o.get("data", {}).get("text/plain") or "\n".join(o.traceback) for o in cell.outputs
+            )
+            return "".join(texts)
+
+        assert run("import gpulab, numpy as np\nfrom numba import cuda") == ""
+        yield run
+
+
+@pytest.fixture(scope="module")
+def run():
+    yield from notebook_kernel("sim")
+
+
+@pytest.fixture(scope="module")
+def run_on_gpu():
+    yield from notebook_kernel("gpu")
+
+
+def gpu_cell(containing):
+    cells = (cell.source for path in lessons() for cell in nbformat.read(path, as_version=4).cells)
+    return next(source for source in cells if source.startswith("%%gpu") and containing in source)
+
+
+def test_cuda_binds_every_kernel(run):
+    run(CPP + '\nextern "C" __global__ void other(int* out) { out[0] += 1; }')
+    assert run("x = np.zeros(2, np.int32); fill[1, 2](x); other[1, 1](x); x.tolist()") == "[8, 7]"
+
+
+@pytest.mark.parametrize(
+    ("cell", "line"),
+    [
+        (CPP, 3),
+        ("\n\n" + CPP, 5),
+        (CPP.replace("\n", "\n\n\n", 1) + "\n\n", 5),
+        (PYTHON, 3),
+        ("\n\n" + PYTHON + "\n\n", 5),
+        ("\n" + PYTHON + "\n%who_ls str", 4),
+    ],
+)
+def test_findings_count_lines_as_the_editor_does(run, cell, line):
+    run(cell)
+    assert run(LINE) == str(line)
+
+
+def test_a_compiler_error_is_short_and_on_the_cells_line(run):
+    output = run("\n" + CPP.replace("= 7;", "= seven;"))
+    assert output.startswith('CompileError: line 4: error: identifier "seven" is undefined')
+    assert len(output.splitlines()) == 4
+
+
+def test_a_kernel_whose_cell_no_longer_compiles_does_not_run(run):
+    run(CPP)
+    run(CPP.replace("= 7;", "= 7").replace("void", "void __launch_bounds__(32)"))
+    assert "The cell of fill did not compile" in run("fill[1, 1](np.zeros(1, np.int32))")
+
+
+def test_a_comma_in_an_index_is_warned_of(run):
+    assert "C++ has no a[row, col]" in run(CPP.replace("[threadIdx.x]", "[threadIdx.y, threadIdx.x]"))
+
+
+def test_a_fault_is_short_and_the_notebook_lives_on(run):
+    run(CPP)
+    assert run("fill[1, 8](np.zeros(4, np.int32))").startswith("KernelError: out-of-bounds in fill, line 3")
+    assert "too large to simulate" in run("fill[10**6, 1024](np.zeros(1024, np.int32))")
+    assert run("1 + 1") == "2"
+
+
+def test_a_cell_with_no_kernel_says_so(run):
+    assert "no __global__ function" in run("%%cuda\n__device__ int f() { return 1; }")
+
+
+def test_gpu_shows_the_recording_and_names_its_card(run):
+    cell = gpu_cell("GTX 1050")
+    output = run(cell.replace("\n", "  \r\n") + "\n")
+    assert output.startswith(f"[recorded on {recordings.find(cell).card}]\n")
+    assert "threads per block" in output
+    assert "NameError" in run("card")
+
+
+def test_a_changed_cell_has_no_recording(run):
+    assert "no recording" in run(gpu_cell("GTX 1050").replace("65536", "1"))
+
+
+def test_a_recording_of_an_answer_says_whose_it_is(run):
+    assert "the course's solution, not your code" in run(gpu_cell("--needs tiled-matmul"))
+
+
+def test_a_card_too_old_for_an_answer_shows_the_recording(monkeypatch, capsys):
+    monkeypatch.setattr(magics, "device", lambda: Device("T4", True, compute_capability=(7, 5)))
+    for exercise, shown in [("cutlass-tensor-cores", "[recorded on"), ("cutlass-epilogue", "when the check passes")]:
+        monkeypatch.delitem(magics.statuses, exercise, raising=False)
+        line, _, cell = gpu_cell(f"--needs {exercise}").removeprefix("%%gpu").partition("\n")
+        magics.CourseMagics().gpu(line, cell)
+        assert shown in capsys.readouterr().out
+
+
+def test_gpu_refuses_unknown_options(run):
+    assert "--needs" in run("%%gpu --needs nothing\n1")
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_the_cell_runs_once_its_check_has_passed(run_on_gpu):
+    cell = "%%gpu --needs warps-per-block\nx = 20\nx + 1"
+    assert "when the check passes for warps-per-block" in run_on_gpu(cell)
+    run_on_gpu('gpulab.check("warps-per-block", lambda n: (n + 31) // 32)')
+    assert run_on_gpu(cell).startswith("[run on NVIDIA") and run_on_gpu(cell).endswith("21")
+    assert "ZeroDivisionError" in run_on_gpu("%%gpu\n1 / 0")
+
+
+def test_terminal_runs_in_its_folder_and_stops_at_a_failure(run, tools, tmp_path):
+    (folder := tmp_path / "my programs").mkdir()
+    (folder / "bad.cu").write_text("int main() { return missing; }")
+    shown = run(f"%%terminal '{folder}'\necho '{{x}} $HOME'\nnvcc bad.cu\necho unreached")
+    assert shown.startswith("{x} $HOME\n") and 'identifier "missing" is undefined' in shown
+    assert "[exit status" in shown and "unreached" not in shown
+
+
+def test_terminal_explains_a_link_error(run, tools):
+    assert "name their folder with -L" in run("%%terminal\ngcc -lcublas_absent -o /dev/null")
+
+
+@pytest.mark.parametrize(
+    ("cell", "raises"), [("\ntrue", False), ("\nfalse", True), (" --fails\ntrue", True), (" --fails\nfalse", False)]
+)
+def test_a_strict_terminal_raises_on_a_surprise(run, tools, cell, raises):
+    run("%env GPULAB_STRICT=1")
+    shown = run("%%terminal" + cell)
+    run("%env GPULAB_STRICT=")
+    assert ("AssertionError" in shown) == raises
+
+
+def test_terminal_names_a_missing_folder_or_tool(run):
+    assert "There is no folder nowhere" in run("%%terminal nowhere\ntrue")
+    run("import os; path = os.environ['PATH']; os.environ['PATH'] = '/nowhere'")
+    shown = run("%%terminal\ngcc --version")
+    run("os.environ['PATH'] = path")
+    assert shown.startswith("[not run: ") and "was not found" in shown
+
+
+@pytest.mark.gpu
+def test_a_profiler_without_rights_gives_way_to_the_recording(run_on_gpu, tools, tmp_path):
+    (tmp_path / "programs").mkdir()
+    refusal = "ncu() { echo '==ERROR== ERR_NVGPUCTRPERM'; return 1; }"
+    (tmp_path / "refusal.sh").write_text(refusal)
+    run_on_gpu(f"import os; os.chdir({str(tmp_path)!r}); os.environ['BASH_ENV'] = {str(tmp_path / 'refusal.sh')!r}")
+    shown = run_on_gpu(gpu_cell("ncu --clock-control"))
+    run_on_gpu("del os.environ['BASH_ENV']")
+    assert "[not run: " in shown and "[recorded on" in shown and "l1tex__t_sectors" in shown
