@@ -1,7 +1,10 @@
 """A CUDA course that runs with a GPU and without one. docs/reference.md describes every public name."""
 
+from wrapt import register_post_import_hook as _when_imported
+
 from . import plots as plots
 from .core import CompileError, KernelError, benchmark, compare, device, empty, kernel, to_device, trace, zeros
+from .core import adapt_numba as _adapt_numba
 from .exercises import check, hint
 from .kernels import METHODS, matmul, rung, source
 from .notebook import register as _register
@@ -29,3 +32,4 @@ __all__ = [
 
 
 _register()
+_when_imported(_adapt_numba, "numba.cuda")  # which is slow to import, and which many programs never do

@@ -11,9 +11,9 @@ import numpy as np
 
 import gpulab
 from gpulab.classroom.choosing import lessons
-from gpulab.classroom.marking.recorder import record
 from gpulab.classroom.marking.replay import replayed
-from gpulab.core.devices import simulating
+from gpulab.classroom.marking.taping import tape_of
+from gpulab.core import simulating
 from gpulab.exercises.checker import judged
 from gpulab.exercises.tables import course_exercises
 
@@ -59,10 +59,10 @@ def answer(exercise, edit=lambda source: source):
 
 
 def as_graded(name, function, seed=1):
-    """The verdict that `gpulab grade` reaches from a recording, without its processes."""
+    """The verdict that `gpulab grade` reaches from a tape, without its processes."""
     with simulating():
-        recording = json.loads(json.dumps(record(course_exercises()[name], function, seed)))
-        return judged(name, *replayed(course_exercises()[name], recording, seed), np.random.default_rng(seed))[0]
+        tape = json.loads(json.dumps(tape_of(course_exercises()[name], function, seed)))
+        return judged(name, *replayed(course_exercises()[name], tape, seed), np.random.default_rng(seed))[0]
 
 
 def replacing(*changes):

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 import pytest
 
 import gpulab
-from gpulab.core.devices import simulating
+from gpulab.core import simulating
 from gpulab.core.traces import Trace, tracing
 from gpulab.programs import toolkit
 
@@ -35,7 +35,7 @@ def side(request):
 @pytest.fixture(params=["simulator", "unoptimised", GPU])
 def build(request):
     """As `side`, and also on the simulator with the optimiser off. A fault fails the test in all three."""
-    trace = Trace(optimise=False, keep_accesses=False) if request.param == "unoptimised" else None
+    trace = Trace(optimise=False, logs="none") if request.param == "unoptimised" else None
     with nullcontext() if request.param == "gpu" else simulating(), tracing(trace):
         yield request.param
-    assert not (trace and [finding for finding in trace.findings if finding.kind != "slow"])
+    assert not (trace and [finding for finding in trace.findings if finding.is_fault])

@@ -9,7 +9,7 @@ import pytest
 import gpulab
 from gpulab.classroom.choosing import lessons
 from gpulab.classroom.contents import Lesson
-from gpulab.core.devices import simulating
+from gpulab.core import simulating
 from gpulab.exercises.tables import course_exercises
 from gpulab.notebook import recordings
 from gpulab.notebook.recording_lessons import record_all, without_label

@@ -1,10 +1,12 @@
 """Where the solved notebooks are, which files go with them, and how people name them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..core import UserError, course_folder, course_lessons
+
+FIRST_RELEASES_LESSONS = 18
 
 
 def lessons(extra: Path | None = None) -> list[Path]:
@@ -31,9 +33,17 @@ def choose(paths: Sequence[Path], options: Sequence[str]) -> list[Path]:
 def _named(paths: Sequence[Path], item: str) -> list[Path]:
     if span := re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", item):
         numbers = range(int(span[1]), int(span[2] or span[1]) + 1)
-        return [path for path in paths if number(path.name) in numbers]
+        return _own_first([path for path in paths if number(path.name) in numbers], lambda path: number(path.name))
     name = item.casefold().removesuffix(".ipynb")
-    return [path for path in paths if name in (stem := path.stem.casefold(), re.sub(r"^\d+-", "", stem))]
+    found = [path for path in paths if name in (stem := path.stem.casefold(), re.sub(r"^\d+-", "", stem))]
+    return _own_first(found, lambda path: name)
+
+
+def _own_first(paths: list[Path], key: Callable[[Path], object]) -> list[Path]:
+    """A number or a name that meant an instructor's lesson alone still does, when the course grows one like it."""
+    ours = course_lessons()
+    theirs = {key(path) for path in paths if path not in ours}
+    return [p for p in paths if p not in ours or number(p.name) < FIRST_RELEASES_LESSONS or key(p) not in theirs]
 
 
 def number(name: str) -> int:

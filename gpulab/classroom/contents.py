@@ -9,7 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..core import UserError, kernel_names
+from ..core import UserError, course_lessons, kernel_names
+from ..exercises import own_exercises
+from .choosing import lessons
 from .markers import remove_solutions
 
 MAX_BYTES = 100 * 2**20
@@ -53,6 +55,7 @@ def _traits(sources: Sequence[str]) -> set[str]:
 @dataclass(frozen=True)
 class Lesson:
     path: Path
+    taken: frozenset[str] = frozenset()  # names that an instructor's lessons use for exercises of their own
 
     @cached_property
     def cells(self) -> list[dict[str, Any]]:
@@ -81,7 +84,7 @@ class Lesson:
             checks = CHECK.findall(source)
             found |= {name: answer for name, answer in checks if to_solve or answer.startswith(("'", '"'))}
             to_solve &= not checks
-        return found
+        return {name: answer for name, answer in found.items() if name not in self.taken}
 
     @property
     def files(self) -> dict[str, Path]:
@@ -91,6 +94,14 @@ class Lesson:
     @cached_property
     def traits(self) -> set[str]:
         return _traits([*self.blank, *(cell["source"] for cell in self.cells)])
+
+
+def read_course(extra: Path | None) -> list[Lesson]:
+    """Where one of our exercises has the name of an instructor's own, theirs is the one that is marked."""
+    ours, paths = course_lessons(), lessons(extra)
+    checked = {name for path in paths if path not in ours for name in Lesson(path).answers}
+    taken = frozenset(checked & own_exercises(extra).keys())
+    return [Lesson(path, taken if path in ours else frozenset()) for path in paths]
 
 
 def recognise(cells: Sequence[dict[str, Any]], lessons: Sequence[Lesson]) -> list[Lesson]:

@@ -1,18 +1,19 @@
 """Kernels, arrays, devices, traces, errors and timing: what everything above the simulator stands on."""
 
-from .arrays import (
-    SimArray,
-    address,
-    allocate,
-    empty,
-    is_array,
-    is_cupy,
-    overlap,
-    staged,
-    to_device,
-    to_host,
-    unwrapped,
-    zeros,
+from .array_kinds import address, is_array, is_cupy, overlap, peek, to_host
+from .arrays import allocate, empty, to_device, zeros
+from .backends import (
+    MAX_TAPE_BYTES,
+    Builds,
+    Player,
+    Recorder,
+    backend,
+    decode,
+    device,
+    encode,
+    launcher,
+    simulating,
+    using,
 )
 from .comparison import Comparison, compare, within
 from .compile import (
@@ -20,26 +21,37 @@ from .compile import (
     CppKernel,
     CppModule,
     Resources,
-    Simulated,
+    adapt_numba,
     advice,
     cutlass_package,
     kernel_names,
     lines_above,
     without_comments,
 )
-from .devices import device, find_gpu, simulating
+from .devices import find_gpu
 from .errors import CompileError, KernelError, NotSolved, Refused, Unavailable, UserError
 from .events import counting, note
-from .kernels import Kernel, _Launch, kernel
+from .interrupts import uninterrupted
+from .kernels import Kernel, kernel
 from .limits import LIMITS
-from .surroundings import PACKAGE, course_folder, course_lessons, is_strict, running_shell, under_nbgrader
+from .surroundings import (
+    PACKAGE,
+    course_folder,
+    course_lessons,
+    is_being_marked,
+    is_strict,
+    running_shell,
+    under_nbgrader,
+)
 from .timing import Timing, benchmark, duration, speed
-from .traces import Trace, current, trace, tracing
+from .traces import Trace, trace, tracing
 
 __all__ = [
     "LIMITS",
+    "MAX_TAPE_BYTES",
     "PACKAGE",
     "PLACEHOLDER",
+    "Builds",
     "Comparison",
     "CompileError",
     "CppKernel",
@@ -47,47 +59,52 @@ __all__ = [
     "Kernel",
     "KernelError",
     "NotSolved",
+    "Player",
+    "Recorder",
     "Refused",
     "Resources",
-    "SimArray",
-    "Simulated",
     "Timing",
     "Trace",
     "Unavailable",
     "UserError",
-    "_Launch",
+    "adapt_numba",
     "address",
     "advice",
     "allocate",
+    "backend",
     "benchmark",
     "compare",
     "counting",
     "course_folder",
     "course_lessons",
-    "current",
     "cutlass_package",
+    "decode",
     "device",
     "duration",
     "empty",
+    "encode",
     "find_gpu",
     "is_array",
+    "is_being_marked",
     "is_cupy",
     "is_strict",
     "kernel",
     "kernel_names",
+    "launcher",
     "lines_above",
     "note",
     "overlap",
+    "peek",
     "running_shell",
     "simulating",
     "speed",
-    "staged",
     "to_device",
     "to_host",
     "trace",
     "tracing",
     "under_nbgrader",
-    "unwrapped",
+    "uninterrupted",
+    "using",
     "within",
     "without_comments",
     "zeros",

@@ -1,14 +1,7 @@
-"""Which side runs: a GPU, or the simulator."""
+"""What a device has, and whether this machine has a GPU."""
 
-import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
-
-from .errors import UserError
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,37 +27,7 @@ class Device:
         return "Running on the simulator. Kernels run for real, slowly; %%gpu cells show recordings from a GPU."
 
 
-SIMULATOR = Device("simulator", is_gpu=False)
-_simulating = ContextVar("simulating", default=False)
-
-
-@contextmanager
-def simulating() -> Iterator[None]:
-    """Behave as a machine with no GPU does."""
-    token = _simulating.set(True)
-    try:
-        yield
-    finally:
-        _simulating.reset(token)
-
-
-def device() -> Device:
-    """The GPU if there is a usable one, or else the simulator. GPULAB_BACKEND=gpu or sim forces a side."""
-    return SIMULATOR if _simulating.get() else _choose(os.environ.get("GPULAB_BACKEND", "").strip().lower())
-
-
-@cache
-def _choose(backend: str) -> Device:
-    if backend not in ("", "gpu", "sim"):
-        raise UserError(f"GPULAB_BACKEND is {backend!r}. Set it to gpu or sim, or leave it unset.")
-    if backend == "sim":
-        return SIMULATOR
-    gpu, problem = find_gpu()
-    if gpu is None and backend == "gpu":
-        raise UserError(f"GPULAB_BACKEND=gpu, but {problem or 'no NVIDIA driver was found'}.")
-    if problem:
-        print(f"gpulab is using the simulator: {problem}. `gpulab doctor` says more.", file=sys.stderr)
-    return gpu or SIMULATOR
+SIMULATED_DEVICE = Device("simulator", is_gpu=False)
 
 
 @cache

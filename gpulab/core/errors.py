@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..sim import Finding, ShortError
+from ..sim import Finding, ShortError, Site
 
 
 class UserError(ShortError, RuntimeError):
@@ -31,6 +31,10 @@ class Refused(Exception):
     def __init__(self, kind: str, message: str) -> None:
         super().__init__(message)
         self.kind = kind
+
+    def finding(self, kernel: str, declaration: Site) -> Finding:
+        site = declaration if self.kind == "argument" else Site()
+        return Finding(self.kind, site.line, str(self), site.text, kernel)
 
 
 class NotSolved(ShortError, NotImplementedError):

@@ -4,7 +4,7 @@ import operator
 from typing import Any
 
 from ..sim import Geometry
-from .devices import SIMULATOR
+from .devices import SIMULATED_DEVICE
 from .errors import Refused
 
 # A block's x and y are limited by its count of threads, which has a clearer message.
@@ -34,10 +34,10 @@ def _extent(value: Any, what: str) -> tuple[int, ...]:
 
 def geometry(grid: Any, block: Any, shared_bytes: Any) -> Geometry:
     result = Geometry(_extent(grid, "grid"), _extent(block, "block"), _whole(shared_bytes, "shared bytes"))
-    if result.threads > SIMULATOR.threads_per_block:
+    if result.threads > SIMULATED_DEVICE.threads_per_block:
         raise Refused(
             "launch",
-            f"This block has {result.threads:,} threads, and the limit is {SIMULATOR.threads_per_block:,}. "
+            f"This block has {result.threads:,} threads, and the limit is {SIMULATED_DEVICE.threads_per_block:,}. "
             "Use smaller blocks, and more of them.",
         )
     if result.shared_bytes < 0:
@@ -47,7 +47,7 @@ def geometry(grid: Any, block: Any, shared_bytes: Any) -> Geometry:
 
 def check_resources(launch: Geometry, static_shared_bytes: int, max_threads: int | None, allowed: int) -> None:
     """`allowed` is the dynamic shared memory that the kernel has asked for."""
-    limit = max(SIMULATOR.shared_bytes_per_block, static_shared_bytes + allowed if allowed else 0)
+    limit = max(SIMULATED_DEVICE.shared_bytes_per_block, static_shared_bytes + allowed if allowed else 0)
     if (shared := static_shared_bytes + launch.shared_bytes) > limit:
         raise Refused(
             "launch",

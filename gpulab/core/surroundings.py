@@ -34,5 +34,10 @@ def is_strict() -> bool:
     return os.environ.get("GPULAB_STRICT") == "1"
 
 
+def is_being_marked() -> bool:
+    """Whether `gpulab grade` is running this notebook, for its answers alone."""
+    return os.environ.get("GPULAB_MARKING") == "1"
+
+
 def under_nbgrader() -> bool:
     return "NBGRADER_EXECUTION" in os.environ

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
-from tqdm import trange
+from tqdm import tqdm
 
-from . import traces as _trace
-from .devices import device
+from .backends import launcher
 from .errors import NeedsGpu
 from .kernels import Kernel, kernel
 
@@ -75,26 +75,13 @@ def benchmark(
         raise TypeError("benchmark takes a function to call many times, such as lambda: kernel[grid, block](...).")
     if repeats < 1 or warmup < 0:
         raise ValueError(f"benchmark needs repeats of 1 or more and warmup of 0 or more, not {repeats} and {warmup}.")
-    if not device().is_gpu or _trace.current.get():
+    if not (timer := launcher()).can_time:
         raise NeedsGpu(
             "benchmark needs a GPU, and no trace(): the simulator's time says nothing about a GPU's. "
             "Without one, count the work with gpulab.trace()."
         )
-    import cupy
-
     for _ in range(warmup):
         fn()
-    # Reading, not writing, so that the timed call has no dirty cache lines to write back.
-    evictor = cupy.zeros(device().l2_bytes if cold else 0, np.int32)
-    start, stop, times = cupy.cuda.Event(), cupy.cuda.Event(), []
-    for _ in trange(repeats, desc="Timing", delay=3, leave=False):
-        if cold:
-            evictor.sum()
-        # The GPU idles while Python queues the call, or a short kernel's time would be mostly Python's.
-        _idle()[1, 1](HEAD_START_CYCLES)
-        start.record()
-        fn()
-        stop.record()
-        stop.synchronize()
-        times.append(cupy.cuda.get_elapsed_time(start, stop) / 1000)
-    return Timing(device().name, tuple(times), flops, nbytes)
+    # The GPU idles while Python queues the call, or a short kernel's time would be mostly Python's.
+    times = islice(timer.times(fn, lambda: _idle()[1, 1](HEAD_START_CYCLES), cold), repeats)
+    return Timing(timer.device.name, tuple(tqdm(times, "Timing", repeats, delay=3, leave=False)), flops, nbytes)

@@ -4,25 +4,28 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Literal
 
-from ..sim import NAMES, SECTOR, Finding, Run, wrapped
+from ..sim import COUNTERS, SECTOR, Finding, Run, wrapped
 
 
 def totals(tallies: Iterable[Counter[str]]) -> dict[str, float]:
     total = sum(tallies, Counter[str]())
     moved = SECTOR * sum(total[f"global_{way}_sectors"] for way in ("load", "store", "atomic"))
-    return {name: total[name] for name in NAMES} | {"arithmetic_intensity": total["flops"] / moved if moved else 0.0}
+    return {name: total[name] for name in COUNTERS} | {"arithmetic_intensity": total["flops"] / moved if moved else 0.0}
 
 
 class Trace:
-    def __init__(self, optimise: bool = True, keep_accesses: bool = True) -> None:
-        self._optimise, self._keep_accesses = optimise, keep_accesses
+    def __init__(
+        self, optimise: bool = True, logs: Literal["last", "all", "none"] = "last", judging: bool = False
+    ) -> None:
+        """`logs` says which launches keep their accesses. A trace that is `judging` heeds no kernel's `allow`."""
+        self._optimise, self._logs, self._judging = optimise, logs, judging
         self._runs: list[Run] = []
 
     def _add(self, run: Run) -> None:
-        if self._runs:  # pictures show the last launch, and a long loop of launches must not fill the memory
-            self._runs[-1].accesses = None
+        if self._runs and self._logs != "all":  # a long loop of launches must not fill the memory
+            self._runs[-1].log = None
         self._runs.append(run)
 
     @property
@@ -53,17 +56,17 @@ class Trace:
         return "\n\n".join(map(wrapped, self.findings)) or ("No findings." if self._runs else "No kernel was launched.")
 
 
-current: ContextVar[Trace | None] = ContextVar("trace", default=None)
+current_trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
 @contextmanager
 def tracing(into: Any) -> Iterator[Trace]:
     """Send launches to a given Trace, or with None, to no trace at all."""
-    token = current.set(into)
+    token = current_trace.set(into)
     try:
         yield into
     finally:
-        current.reset(token)
+        current_trace.reset(token)
 
 
 @contextmanager

@@ -22,10 +22,10 @@ from .handle import (
     set_stream,
 )
 from .handle import library as library
-from .routine import ROUTINES as ROUTINES
-from .routine import _Routine as _Routine
+from .routine import ROUTINES as _ROUTINES
+from .routine import call_as_given as call_as_given
 
-_TABLE = ROUTINES | {name: value for name, value in vars(constants).items() if name.isupper()}
+_TABLE = _ROUTINES | {name: value for name, value in vars(constants).items() if name.isupper()}
 globals().update(_TABLE)
 __all__ = [
     "CublasError",

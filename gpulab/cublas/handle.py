@@ -1,10 +1,10 @@
 """The library's context, and its settings."""
 
 import weakref
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable
 from typing import Any, Self
 
-from ..core import device
+from ..core import backend
 from .constants import MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
 from .contract import CublasError, choice, constants, short, whole
 
@@ -27,7 +27,7 @@ class Handle:
         self._open, self._stream = True, 0
         self._modes: dict[str, int] = {}
         self._native: int | None = None
-        if device().is_gpu:
+        if backend().has_libcublas:
             self._create()
 
     def _create(self) -> None:
@@ -66,16 +66,19 @@ def opened(handle: Any) -> Handle:
     return handle
 
 
+def handle_with(modes: Iterable[tuple[str, int]]) -> Handle:
+    handle = Handle()
+    for setting, mode in modes:
+        _set(handle, setting, mode)
+    return handle
+
+
 def as_stream(stream: Any) -> Any:
     if hasattr(stream, "ptr"):
         return stream
     if stream is None or (isinstance(stream, int) and stream == 0):
         return 0
     raise CublasError(f"stream must be a CuPy stream or 0, not {short(stream)}.")
-
-
-def inside(stream: Any) -> AbstractContextManager[Any]:
-    return stream if stream and device().is_gpu else nullcontext()
 
 
 def set_stream(handle: Handle, stream: Any) -> None:

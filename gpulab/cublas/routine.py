@@ -3,17 +3,17 @@
 import math
 import numbers
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from inspect import Parameter, Signature
 from typing import Any
 
 import numpy as np
 
-from ..core import Refused, address, device, is_array, is_cupy, note, staged
+from ..core import Refused, address, backend, is_array, is_cupy, note
 from .constants import POINTER_MODE_DEVICE
 from .contract import Call, CublasError, Layout, Operand, integer, short
-from .handle import as_stream, inside, library, opened
+from .handle import Handle, as_stream, handle_with, library, opened
 
 Host = Callable[[Call], None]
 ROUTINES: dict[str, Callable[..., Any]] = {}
@@ -82,7 +82,7 @@ class _Routine:
             if name not in self.operands and name != "stream":
                 given[name] = integer(name, given[name], self.signed)
         call = Call(**given, dtype=self.dtype)
-        with inside(stream):
+        with backend().in_stream(stream):
             self.rule(call)
         on_device = handle is not None and handle._modes.get("pointer_mode") == POINTER_MODE_DEVICE
         layouts = {name: operand.layout(call) for name, operand in self.operands.items()}
@@ -102,14 +102,11 @@ class _Routine:
         self._keep_apart(on_card, layouts)
 
         note("cublas_calls", handle is not None)
-        on_gpu = device().is_gpu
         read_only = {part for part in on_card if not self.operands[part.partition("[")[0]].written}
         try:
-            with inside(stream), staged(on_card, on_gpu, read_only) as placed:
-                if on_gpu:
-                    self._on_gpu(handle, given, on_host | placed)
-                else:
-                    self._on_host(call, layouts, {part: a.ravel() for part, a in (on_host | placed).items()})
+            backend().run_blas(
+                _Checked(self.name, self, handle, stream, given, call, layouts, on_host, on_card, read_only)
+            )
         except Refused as refusal:
             raise CublasError(str(refusal)) from None
         for name, array in on_host.items():
@@ -130,13 +127,37 @@ class _Routine:
                 if same_type and (distance or not operand.in_place) and layouts[name].meets(layouts[other], distance):
                     raise CublasError(f"{name} overlaps {other}, which would be overwritten while it is read.")
 
-    def _on_gpu(self, handle: Any, given: dict[str, Any], arrays: dict[str, Any]) -> None:
+
+@dataclass
+class _Checked:
+    """A call that has met the contract, for a backend to run."""
+
+    name: str
+    routine: _Routine
+    handle: Handle | None
+    stream: Any
+    given: dict[str, Any]
+    call: Call
+    layouts: dict[str, Layout]
+    on_host: dict[str, np.ndarray]
+    arrays: dict[str, Any]
+    read_only: set[str]
+
+    @property
+    def as_given(self) -> dict[str, Any]:
+        return self.given | ({"handle": list(self.handle._modes.items())} if self.handle else {})
+
+    def elements_used(self, name: str, flat: np.ndarray) -> np.ndarray:
+        return self.layouts[name.partition("[")[0]].view(flat)
+
+    def with_cublas(self, placed: Mapping[str, Any]) -> None:
         import cupy
 
+        handle, given, arrays, operands = self.handle, self.given, {**self.on_host, **placed}, self.routine.operands
         stream, values = cupy.cuda.get_current_stream(), []
         for name, value in given.items():
-            if name in self.operands:
-                if self.operands[name].pointers:
+            if name in operands:
+                if operands[name].pointers:
                     arrays[name] = cupy.asarray([address(a) for a in _batch(name, arrays)], np.uint64)
                 value = address(arrays[name]) if name in arrays else 0
             values.append(stream.ptr if name == "stream" else value)
@@ -148,16 +169,23 @@ class _Routine:
         if "stream" not in given:
             cupy.cuda.Stream.null.synchronize()
 
-    def _on_host(self, call: Call, layouts: dict[str, Layout], arrays: dict[str, np.ndarray]) -> None:
-        for name, layout in layouts.items():
-            if self.operands[name].pointers:
+    def with_scipy(self, placed: Mapping[str, np.ndarray]) -> None:
+        call, arrays = self.call, {**self.on_host, **placed}
+        for name, layout in self.layouts.items():
+            if self.routine.operands[name].pointers:
                 setattr(call, name, [layout.view(array) for array in _batch(name, arrays)])
             elif name in ("alpha", "beta"):
                 setattr(call, name, arrays[name][0])
             elif name in arrays or not layout.span:
                 setattr(call, name, layout.view(arrays.get(name, np.empty(0, call.dtype))))
         with np.errstate(all="ignore"):
-            self.host(call)
+            self.routine.host(call)
+
+
+def call_as_given(name: str, arguments: dict[str, Any]) -> Any:
+    """Repeats a call from what the recorder kept of it."""
+    handle = {"handle": handle_with(arguments["handle"])} if "handle" in arguments else {}
+    return ROUTINES[name](**arguments | handle)
 
 
 def _host_scalar(name: str, value: Any, dtype: Any) -> np.ndarray:

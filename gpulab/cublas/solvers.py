@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..core import is_array, to_host, unwrapped
+from ..core import is_array, peek
 from .constants import FILL_MODE_LOWER, SIDE_LEFT
 from .contract import Call, CublasError, Layout, Operand, matrix
 from .routine import blas, routine
@@ -57,7 +57,7 @@ def _pivots_are_rows(c: Call) -> None:
     if c.info is None:
         c.info = np.zeros(1, np.int32)
     if is_array(c.pivots) and c.pivots.dtype == np.int32:
-        rows = to_host(unwrapped(c.pivots)).ravel("A")[: c.n * c.batch_size]
+        rows = peek(c.pivots).ravel("A")[: c.n * c.batch_size]
         if (bad := rows[(rows < 1) | (rows > c.n)]).size:
             raise CublasError(f"pivots holds {bad[0]}, but a pivot is a row from 1 to {c.n}, as getrf writes it.")
 

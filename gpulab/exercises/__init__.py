@@ -1,11 +1,23 @@
 """The checker, and the kinds of exercise. docs/classroom.md describes the four names that instructors use."""
 
-from .checker import Verdict, check, describe, hint, is_function, judged, statuses
+from .array_exercises import ArrayExercise
+from .budgets import Budget
+from .checker import Verdict, check, describe, hint, is_function, judged, offered, statuses
 from .kinds import Answer, Described, Exercise, Failed, ValueExercise, blamed, values
-from .launching import ArrayExercise, Budget, _waiting
+from .products import (
+    ALL_STORED,
+    factors,
+    on_tensor_cores,
+    product,
+    product_of_any_shape,
+    product_of_halves,
+    product_with_b_transposed,
+)
 from .tables import known_with, own_exercises, with_own
+from .tolerance import expected_from
 
 __all__ = [
+    "ALL_STORED",
     "Answer",
     "ArrayExercise",
     "Budget",
@@ -14,15 +26,22 @@ __all__ = [
     "Failed",
     "ValueExercise",
     "Verdict",
-    "_waiting",
     "blamed",
     "check",
     "describe",
+    "expected_from",
+    "factors",
     "hint",
     "is_function",
     "judged",
     "known_with",
+    "offered",
+    "on_tensor_cores",
     "own_exercises",
+    "product",
+    "product_of_any_shape",
+    "product_of_halves",
+    "product_with_b_transposed",
     "statuses",
     "values",
     "with_own",

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from .. import plots
-from ..core import Kernel, NotSolved, Unavailable, is_strict, under_nbgrader
+from ..core import Kernel, NotSolved, Unavailable, is_being_marked, is_strict, under_nbgrader
 from ..sim import Finding, ShortError, wrapped
 from .kinds import Described, Exercise, Failed
 from .tables import known_with
 
 statuses: dict[str, str] = {}  # of each exercise's latest check
+offered: dict[str, Any] = {}  # the answers that a notebook passed to its checks, while it is being marked
 _hints_given: Counter[str] = Counter()
 
 
@@ -53,11 +54,14 @@ def _find(name: str) -> Exercise:
 
 def check(name: str, answer: Any) -> Verdict:
     """Try an answer on fresh inputs and print the verdict. A bad answer raises only under GPULAB_STRICT=1."""
+    if is_being_marked():  # the mark is reached in another process
+        offered[name] = answer
+        return Verdict(name, "not checked", "")
     exercise = _find(name)
     statuses.pop(name, None)  # in case this one is interrupted
     verdict, failure = judged(name, exercise, answer, np.random.default_rng())
     statuses[name] = verdict.status
-    print(wrapped(verdict))
+    print(wrapped(verdict) + "\n", end="")  # in one piece, should another thread be printing too
     if failure and failure.comparison is not None and failure.comparison.wrong.size > 1:
         plots.errors(failure.comparison)
     # nbgrader gives full marks to any cell that does not raise.

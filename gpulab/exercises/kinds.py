@@ -79,11 +79,11 @@ class ValueExercise:
             case = "With " + ", ".join(f"{name} = {_short(value)}" for name, value in named)
             with blamed(case):
                 got = answer(*arguments)
-            if complaint := self._complaint(got, expected):
+            if complaint := self.complaint(got, expected):
                 raise Failed(f"{case}, {complaint}", mistake=f"Wrong value. {case}")
         return f"Right in {len(cases)} cases.", []
 
-    def _complaint(self, got: Any, expected: Any) -> str:
+    def complaint(self, got: Any, expected: Any) -> str:
         if _same(got, expected):
             return ""
         advice = " Is a return missing?" if got is None else ""
@@ -91,6 +91,8 @@ class ValueExercise:
             advice = f" Return a {type(expected).__name__}, and not an array."
         if _is_right_but_float(got, expected):
             advice = " A count must be an int: divide ints with //, or wrap the result in int()."
+        if not advice and str(got) == str(expected):
+            advice = f" They print alike, but yours is of type {type(got).__name__}, not {type(expected).__name__}."
         return f"your answer returned {got}, expected {expected}.{advice}"
 
 
@@ -105,10 +107,18 @@ def _short(value: Any) -> str:
 def _is_right_but_float(got: Any, expected: Any) -> bool:
     if isinstance(got, tuple | list) and isinstance(expected, tuple | list):
         return any(map(_is_right_but_float, got, expected))
-    return isinstance(got, float) and isinstance(expected, numbers.Integral) and got == expected
+    return (
+        isinstance(_as_number(got), float | np.floating) and isinstance(expected, numbers.Integral) and got == expected
+    )
+
+
+def _as_number(value: Any) -> Any:
+    """NumPy gives an array with no axes where a number is meant, from np.where for one."""
+    return value[()] if isinstance(value, np.ndarray) and not value.ndim else value
 
 
 def _same(got: Any, expected: Any) -> bool:
+    got, expected = _as_number(got), _as_number(expected)
     if isinstance(expected, np.ndarray):
         return (
             isinstance(got, np.ndarray)

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from ..core import UserError, course_folder
+from .budgets import MEASURES
 from .kinds import Exercise
 
 _running = threading.Lock()  # runpy borrows sys.argv and sys.modules
@@ -28,6 +29,9 @@ def _read(paths: Iterable[Path]) -> dict[str, Exercise]:
             raise UserError(f"{path.name} must define EXERCISES, a dict of names to ArrayExercise or ValueExercise.")
         if clashes := table.keys() & found.keys():
             raise UserError(f"{path.name} defines {min(clashes)!r}, which is another exercise's name.")
+        for name, exercise in table.items():
+            if unknown := {budget.counter for budget in getattr(exercise, "budgets", ())} - MEASURES:
+                raise UserError(f"In {path.name}, {name!r} has a budget on {min(unknown)!r}, which is no counter.")
         found |= table
     return found
 
@@ -43,10 +47,13 @@ def own_exercises(folder: Path | None) -> dict[str, Exercise]:
 
 
 def with_own(folder: Path | None) -> dict[str, Exercise]:
-    """The course's exercises, and an instructor's from a folder."""
+    """The course's exercises, and an instructor's from a folder. Theirs wins a name, which we may have taken later."""
     return course_exercises() | own_exercises(folder)
 
 
 def known_with(names: list[str]) -> dict[str, Exercise]:
-    """An instructor's exercises are run from this folder only if the course lacks one of the names."""
-    return course_exercises() if course_exercises().keys() >= set(names) else with_own(Path.cwd())
+    """As `with_own` for this folder. A file that does not mention the names is not run, so it cannot get in the way."""
+    if not course_exercises().keys() >= set(names):
+        return with_own(Path.cwd())
+    quoted = [f"{mark}{name}{mark}".encode() for name in names for mark in "\"'"]
+    return course_exercises() | _read(p for p in _files(Path.cwd()) if any(text in p.read_bytes() for text in quoted))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import cublas
-from ..core import Kernel, address, allocate, device, empty, is_array, kernel, note, overlap
+from ..core import Kernel, address, allocate, empty, is_array, kernel, note, overlap
 from .rungs import MAX_INDEX, RUNGS, Rung, rung
 from .sources import text_of
 
@@ -83,7 +83,7 @@ def _by_rung(chosen: Rung, a: Any, b: Any, out: Any) -> None:
         aligned = multiple == 1 or isinstance(array, np.ndarray) or address(array) % 16 == 0
         if aligned and (array.shape, array.dtype) == (shape, dtype):
             return array
-        return (allocate if device().is_gpu else empty)(shape, dtype)
+        return allocate(shape, dtype)
 
     new_a, new_b, new_out = suited(a, m, k), suited(b, k, n), suited(out, m, n)
     _resize(a, new_a)

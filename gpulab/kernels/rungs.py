@@ -8,19 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import (
-    LIMITS,
-    CppKernel,
-    CppModule,
-    Kernel,
-    KernelError,
-    Refused,
-    Resources,
-    Unavailable,
-    current,
-    device,
-    staged,
-)
+from ..core import LIMITS, CppKernel, CppModule, Kernel, KernelError, Refused, Resources, Unavailable, launcher
 from ..sim import Finding
 from .launches import Built, in_halves, persistently, plainly, with_maps
 from .sources import Source, text_of, with_headers
@@ -94,7 +82,8 @@ class Rung:
         module = CppModule(text, for_hopper=self._for_hopper)
         [found] = [variable for variable in module.ptx.variables if variable.name == "gpulab_launch"]
         data = np.array(found.values, found.dtype).tobytes().ljust(found.size or 0, b"\0")
-        built = Built(Kernel(CppKernel(module, *module.entries)), *np.frombuffer(data, np.int32).tolist())
+        [name] = module.entries
+        built = Built(Kernel(CppKernel(module, name, is_the_courses=True)), *np.frombuffer(data, np.int32).tolist())
         built.kernel.allow_shared(built.shared)
         return built
 
@@ -111,28 +100,27 @@ class Rung:
         return used._replace(shared_bytes=used.shared_bytes + self._compiled.shared)
 
     def _require_card(self) -> None:
-        card, oldest = device(), self._needs.oldest_card
-        if self._for_hopper and (card.compute_capability != HOPPER or current.get()):
-            lack = "the simulator, which gpulab.trace() also uses, lacks them"
-            if card.compute_capability and not current.get():
-                lack = "the {} has {}.{}".format(card.name, *card.compute_capability)
+        runner, oldest = launcher(), self._needs.oldest_card
+        if runner.can_run(oldest, and_newer=not self._for_hopper):
+            return
+        lack = "the simulator, which gpulab.trace() also uses, lacks them"
+        if capability := runner.device.compute_capability:
+            lack = "the {} has {}.{}".format(runner.device.name, *capability)
+        if self._for_hopper:
             raise Unavailable(
                 f"{self._method} needs the instructions of compute capability 9.0 exactly (an H100 or H200), "
                 f"and {lack}. Lesson 17 shows recordings of it."
             )
-        if card.compute_capability and card.compute_capability < oldest and not current.get():
-            raise Unavailable(
-                "{} needs the tensor cores of compute capability {}.{} or newer, and the {} has {}.{}. ".format(
-                    self._method, *oldest, card.name, *card.compute_capability
-                )
-                + "Inside gpulab.trace() it runs on the simulator."
-            )
+        raise Unavailable(
+            f"{self._method} needs the tensor cores of compute capability {oldest[0]}.{oldest[1]} or newer, "
+            f"and {lack}. Inside gpulab.trace() it runs on the simulator."
+        )
 
     def _launch(self, a: Any, b: Any, out: Any) -> None:
         if not self._for_hopper:
             return self._launch_bands(a, b, out)
         try:  # a map holds an address, so NumPy arrays must reach the card before it is made
-            with staged({"a": a, "b": b, "c": out}, on_gpu=True, read_only={"a", "b"}) as placed:
+            with launcher().staged({"a": a, "b": b, "c": out}, lambda name: name != "c") as placed:
                 self._launch_bands(*placed.values())
         except Refused as refusal:
             raise KernelError([Finding(refusal.kind, None, str(refusal), kernel=self._method)]) from None

@@ -17,6 +17,7 @@ from ..core import (
     CppModule,
     Kernel,
     Unavailable,
+    backend,
     device,
     is_strict,
     kernel_names,
@@ -93,7 +94,7 @@ class CourseMagics(Magics):
         if flag != "--needs" or any(name not in known for name in needs):
             raise UsageError("Write %%gpu, or %%gpu --needs followed by the names of exercises.")
         source = f"%%gpu {line.strip()}\n{cell}"
-        if not device().is_gpu or any(_needs_a_newer_card(known[name]) for name in needs):
+        if not backend().can_time or any(_needs_a_newer_card(known[name]) for name in needs):
             return _replay(source, uses_answers=bool(needs))
         if waiting := [name for name in needs if statuses.get(name) != "passed"]:
             message = f"This cell uses your answer. Run it again when the check passes for {', '.join(waiting)}."
@@ -137,8 +138,7 @@ class CourseMagics(Magics):
 
 def _needs_a_newer_card(exercise: Exercise) -> bool:
     """Then its check passed on the simulator alone, and its kernel would crash the card's context."""
-    oldest = getattr(exercise, "oldest_card", (0, 0))
-    return (device().compute_capability or oldest) < oldest
+    return not backend().can_run(getattr(exercise, "oldest_card", (0, 0)))
 
 
 def _replay(cell: str, uses_answers: bool) -> None:

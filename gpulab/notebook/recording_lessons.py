@@ -11,7 +11,7 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, CellTimeoutError
 from tqdm import tqdm
 
-from ..core import UserError, course_folder, course_lessons, device
+from ..core import UserError, backend, course_folder, course_lessons, device
 from . import recordings
 from .magics import LIVE_LABEL, NOT_RUN
 
@@ -20,7 +20,7 @@ CELL_SECONDS = 300
 
 def record_all(paths: list[Path]) -> None:
     """A lesson that fails keeps its old outputs and recordings, and the others are still recorded."""
-    if not device().is_gpu:
+    if not backend().can_time:
         raise UserError("Recording needs a GPU: a recording is what a real card showed.")
     failures = []
     for path in tqdm(paths, desc="Recording", unit="lesson"):

@@ -3,6 +3,8 @@
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
+from ..core import uninterrupted as _uninterrupted
+
 # Each is loaded on first use, because Matplotlib is slow to import.
 _FILES = {
     "arrays": "errors reads writers",
@@ -20,7 +22,8 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> _Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'gpulab.plots' has no attribute {name!r}")
-    return getattr(_import_module(f".{_HOMES[name]}", __name__), name)
+    with _uninterrupted():
+        return getattr(_import_module(f".{_HOMES[name]}", __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -20,7 +20,7 @@ def launch_of(trace: Trace) -> Run:
 def select(run: Run, space: str, kinds: tuple[str, ...], array: str | None = None) -> list[Access]:
     if not isinstance(array, str | None):
         raise TypeError('Give the array by its name in the kernel, in quotes, such as "out".')
-    if run.accesses is None:
+    if run.log is None:
         raise ValueError("This launch made too many accesses to draw. Trace a smaller one, such as 64 by 64.")
     accesses = [a for a in run.accesses if a.space == space and a.kind in kinds]
     chosen = [a for a in accesses if array in (None, a.label.name)]
@@ -37,18 +37,13 @@ def shape_of(access: Access) -> tuple[int, ...]:
 
 
 def elements(access: Access) -> np.ndarray:
-    """The flat index of each element touched: a row for each lane."""
+    """The flat index of each element touched: a row for each thread."""
     itemsize = access.label.itemsize or access.width
     return (access.offsets // itemsize)[:, None] + np.arange(max(1, access.width // itemsize))
 
 
-def threads(run: Run, access: Access) -> np.ndarray:
-    """Each lane's number in the whole launch: its block times the lanes of a block, plus its thread."""
-    return access.lanes + access.first_block * run.geometry.lanes
-
-
 def phases(run: Run, access: Access) -> np.ndarray:
-    return access.phases[access.lanes // run.geometry.lanes]
+    return access.phases[access.slots // run.geometry.slots]
 
 
 def last_writers(run: Run, array: str | None) -> tuple[Access, np.ndarray]:
@@ -58,5 +53,5 @@ def last_writers(run: Run, array: str | None) -> tuple[Access, np.ndarray]:
     owners = np.full(shape_of(example), NOBODY)
     for access in writes:
         if access.label == example.label:
-            owners.flat[elements(access).T] = threads(run, access)
+            owners.flat[elements(access).T] = run.threads_of(access)
     return example, owners

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ..core import Comparison, Trace
-from .accesses import NOBODY, elements, last_writers, launch_of, phases, select, shape_of, threads
+from .accesses import NOBODY, elements, last_writers, launch_of, phases, select, shape_of
 from .canvas import CYCLE, DARK, ORANGE, PALE, SKY, WHITE, Picture, as_matrix, draw_cells, height_for, name_axes, write
 
 FILLER = -2
@@ -20,7 +20,7 @@ def writers(trace: Trace, array: str | None = None) -> Picture:
     run = launch_of(trace)
     geometry, (example, owners) = run.geometry, last_writers(run, array)
     matrix = as_matrix(owners, FILLER)
-    block, thread = np.divmod(matrix, geometry.lanes)
+    block, thread = np.divmod(matrix, geometry.slots)
     x, y, z = np.unravel_index(block.clip(0), geometry.grid, order="F")
     codes = np.where(matrix < 0, matrix, (x + 3 * y + 2 * z) % 6)
     blocks = np.unique(block[matrix >= 0])
@@ -66,21 +66,21 @@ def reads(trace: Trace, element: int | tuple[int, ...], slider: bool = False) ->
     name = f"{output.label.name}[{', '.join(map(str, index))}]"
     if (owner := owners[tuple(index)]) == NOBODY:
         raise ValueError(f"No thread wrote {name}.")
-    loads, lanes = select(run, "global", ("read",)), run.geometry.lanes
+    loads, slots = select(run, "global", ("read",)), run.geometry.slots
     inputs = {access.label.name: shape_of(access) for access in loads}
     frames: dict[int, dict[str, np.ndarray]] = {}
     for access in loads:
-        who = threads(run, access)
-        if (ours := who // lanes == owner // lanes).any():
+        who = run.threads_of(access)
+        if (ours := who // slots == owner // slots).any():
             phase = int(phases(run, access)[ours][0])
             frame = frames.setdefault(phase, {label: np.zeros(shape, int) for label, shape in inputs.items()})
             marks = 1 + (who[ours] == owner)
             np.maximum.at(frame[access.label.name].reshape(-1), elements(access)[ours], marks[:, None])
     if not frames:
         raise ValueError(f"The block that wrote {name} read no global memory.")
-    target = (owners // lanes == owner // lanes).astype(int)
+    target = (owners // slots == owner // slots).astype(int)
     target[tuple(index)] = 2
-    title = f"Behind {name}: {run.geometry.name(*divmod(owner, lanes))}"
+    title = f"Behind {name}: {run.geometry.name(*divmod(owner, slots))}"
     rows = []
     for number, phase in enumerate(sorted(frames), 1):
         panels = dict(sorted(frames[phase].items())) | {f"{output.label.name} (written)": target}

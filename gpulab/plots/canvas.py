@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from ..core import running_shell
+from ..core import is_being_marked, running_shell
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 BLUE, ORANGE, SKY, GREEN, YELLOW, PINK, RED = (
@@ -43,7 +43,7 @@ class Picture(Figure):
         return data.getvalue()
 
     def shown(self) -> "Picture":
-        if hasattr(running_shell(), "kernel"):
+        if hasattr(running_shell(), "kernel") and not is_being_marked():
             from IPython.display import Image, display
 
             display(Image(self.png(), metadata={"alt": self.get_suptitle()}))  # Colab's IPython has no alt=

@@ -12,7 +12,7 @@ def warp_tiles(trace: Trace, thread: int = 0) -> Picture:
     """The first block's part of a matrix: which warp wrote each element, and which of them one thread wrote."""
     run = launch_of(trace)
     example, owners = last_writers(run, None)
-    ours = (owners >= 0) & (owners < run.geometry.lanes)
+    ours = (owners >= 0) & (owners < run.geometry.slots)
     if owners.ndim != 2 or not ours.any():
         raise ValueError(f"The first block of {run.kernel} wrote no part of a matrix.")
     if thread not in range(run.geometry.threads):
@@ -25,7 +25,7 @@ def warp_tiles(trace: Trace, thread: int = 0) -> Picture:
     axes = picture.subplots()
     draw_cells(axes, codes, (*CYCLE[:6], DARK, WHITE), lines=False)
     name_axes(axes, tile.shape, tile)
-    warps = range(run.geometry.lanes // WARP)
+    warps = range(run.geometry.slots // WARP)
     names = {"warp " + ", ".join(map(str, warps[first::6])): CYCLE[first] for first in warps[:6]}
     picture.key({f"thread {thread}": DARK, **names})
     return picture.shown()
@@ -38,13 +38,13 @@ def fragments(lane: int = 0) -> Picture:
     a, b, c = holders(16, 16), holders(8, 16).swapaxes(1, 2), holders(16, 8)
     picture = Picture("The fragments of mma.sync, m16n8k16", 9, 5.1)
     panels = (("A", "from_a", a, 2), ("B", "from_b", b, 2), ("C", "total", c, 1))
-    for axes, (name, array, (lanes, slots), packed) in zip(
+    for axes, (name, array, (lanes, places), packed) in zip(
         picture.subplots(1, 3, width_ratios=[2, 1, 1]), panels, strict=True
     ):
         squares = (np.indices(lanes.shape) // 8).sum(axis=0) % 2
         draw_cells(axes, np.where(lanes == lane, 2, squares), (PALE, SKY, ORANGE))
         for (row, column), holder in np.ndenumerate(lanes):
-            write(axes, column, row, f"[{slots[row, column] // packed}]" if holder == lane else holder, 8)
+            write(axes, column, row, f"[{places[row, column] // packed}]" if holder == lane else holder, 8)
         axes.set_title(f"{name}, in {array}", fontsize=10)
     picture.key({f"lane {lane}, with the index in its array": ORANGE})
     return picture.shown()

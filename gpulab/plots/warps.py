@@ -4,7 +4,7 @@ import numpy as np
 
 from ..core import Trace
 from ..sim import BANKS, SECTOR, WARP, Access, Run, bank_conflicts
-from .accesses import launch_of, phases, select, threads
+from .accesses import launch_of, phases, select
 from .canvas import BLUE, DARK, ORANGE, PALE, SKY, WHITE, Picture, draw_cells, write
 
 LINE_WORDS, SECTOR_WORDS = 32, SECTOR // 4
@@ -16,8 +16,8 @@ def _requests(run: Run, space: str, array: str | None, kind: str, warp: int) -> 
         raise ValueError(f'kind is "read" or "write", not {kind!r}.')
     requests = []
     for access in select(run, space, (kind,), array):
-        if (ours := threads(run, access) // WARP == warp).any():
-            requests.append(access._replace(lanes=access.lanes[ours] % WARP, offsets=access.offsets[ours].astype(int)))
+        if (ours := run.threads_of(access) // WARP == warp).any():
+            requests.append(access._replace(slots=access.slots[ours] % WARP, offsets=access.offsets[ours].astype(int)))
     if not requests:
         raise ValueError(f"Warp {warp} made no such {kind}.")
     return requests
@@ -25,7 +25,7 @@ def _requests(run: Run, space: str, array: str | None, kind: str, warp: int) -> 
 
 def _lanes_by_word(request: Access) -> dict[int, list[int]]:
     words: dict[int, list[int]] = {}
-    for lane, offset in zip(request.lanes.tolist(), (request.offsets + request.start).tolist(), strict=True):
+    for lane, offset in zip(request.slots.tolist(), (request.offsets + request.start).tolist(), strict=True):
         for word in range(offset // 4, (offset + request.width - 1) // 4 + 1):
             words.setdefault(word, []).append(lane)
     return words
@@ -72,7 +72,7 @@ def banks(trace: Trace, array: str | None = None, kind: str = "read", warp: int 
     """A warp's worst request to shared memory: the words that queue at each bank."""
 
     def conflicts(request: Access) -> int:
-        return bank_conflicts(request.lanes, request.offsets, request.width, kind == "read", None)
+        return bank_conflicts(request.slots, request.offsets, request.width, kind == "read", None)
 
     request = max(_requests(launch_of(trace), "shared", array, kind, warp), key=conflicts)
     words = _lanes_by_word(request)
@@ -100,10 +100,10 @@ def activity(trace: Trace) -> Picture:
     run = launch_of(trace)
     working: dict[int, np.ndarray] = {}
     for access in select(run, "shared", ("write", "atomic")):
-        who = threads(run, access)
-        if (ours := who < run.geometry.lanes).any():
+        who = run.threads_of(access)
+        if (ours := who < run.geometry.slots).any():
             phase = int(phases(run, access)[ours][0])
-            working.setdefault(phase, np.zeros(run.geometry.lanes, int))[who[ours]] = 1
+            working.setdefault(phase, np.zeros(run.geometry.slots, int))[who[ours]] = 1
     if not working:
         raise ValueError(f"The first block of {run.kernel} wrote no shared memory.")
     order = sorted(working)[:32]

@@ -1,38 +1,53 @@
-"""The PTX simulator: PTX in; results, findings, counters and accesses out. Internal to gpulab."""
+"""The PTX simulator: PTX in; results, findings, counters and accesses out."""
 
-from .counters import BANKS, NAMES, SECTOR, bank_conflicts
-from .findings import Finding, ShortError, SimulatorError, Site, wrapped
+from .findings import SURVIVABLE, Finding, ShortError, SimulatorError, Site, wrapped
 from .geometry import WARP, Geometry
-from .launch import MAX_THREADS, Run, rehearse, simulate
-from .memory import Access, Argument, Label, mark_unwritten
-from .parser import AXIS_COMMENT, Module, Variable, parse
+from .heap import HEAP_START, SPACING, UNWRITTEN_WORD, Allocation, Heap, fill_with_garbage, whole_elements
+from .instructions import holders
+from .launch import rehearse, simulate
+from .layout import Storage, allocate_variables
+from .observers import BANKS, COUNTERS, SECTOR, bank_conflicts
 from .program import Program
-from .tensor import holders
+from .ptx import IndexNote, Module, Pointers, Variable, parse, source_name
+from .regions import Argument, Label, Parameter
+from .run import Access, Run, Shuffle
 
 __all__ = [
-    "AXIS_COMMENT",
     "BANKS",
-    "MAX_THREADS",
-    "NAMES",
+    "COUNTERS",
+    "HEAP_START",
     "SECTOR",
+    "SPACING",
+    "SURVIVABLE",
+    "UNWRITTEN_WORD",
     "WARP",
     "Access",
+    "Allocation",
     "Argument",
     "Finding",
     "Geometry",
+    "Heap",
+    "IndexNote",
     "Label",
     "Module",
+    "Parameter",
+    "Pointers",
     "Program",
     "Run",
     "ShortError",
+    "Shuffle",
     "SimulatorError",
     "Site",
+    "Storage",
     "Variable",
+    "allocate_variables",
     "bank_conflicts",
+    "fill_with_garbage",
     "holders",
-    "mark_unwritten",
     "parse",
     "rehearse",
     "simulate",
+    "source_name",
+    "whole_elements",
     "wrapped",
 ]

@@ -1,8 +1,13 @@
-"""Atomic updates by many lanes at once, with the results of some order of one at a time."""
+"""Atomic updates by many threads at once, with the results of some order of one at a time."""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from .floats import Array, Operation
+from .heap import Array
+
+Operation = Callable[..., Any]
 
 UPDATES: dict[str, Operation] = {
     "add": np.add,
@@ -14,40 +19,41 @@ UPDATES: dict[str, Operation] = {
     "exch": lambda old, new: new,
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
+    "add.f16x2": lambda old, new: (old.view(np.float16) + new.view(np.float16)).view(old.dtype),
 }
 NAMES = {*UPDATES, "cas"}
 SCRAMBLE = 0x9E3779B97F4A7C15
 
 
 def apply(name: str, memory: Array, elements: Array, operands: list[Array]) -> Array:
-    """Change `memory`, and give the value that each lane found."""
+    """Change `memory`, and give the value that each thread found."""
     if name == "cas":
         return _compare_and_swap(memory, elements, *operands)
     update, [values], found = UPDATES[name], operands, np.empty(elements.size, memory.dtype)
     order = np.argsort(elements, kind="stable")
     starts = np.flatnonzero(np.diff(elements[order], prepend=-1))
     ends = np.append(starts[1:], order.size)
-    # Each element has a queue of lanes. Serve the heads of all queues together while there are many.
+    # Each element has a queue of threads. Serve the heads of all queues together while there are many.
     while starts.size and (starts.size > (ends - starts).max() or not isinstance(update, np.ufunc)):
-        lanes = order[starts]
-        found[lanes] = memory[elements[lanes]]
-        memory[elements[lanes]] = update(found[lanes], values[lanes])
+        threads = order[starts]
+        found[threads] = memory[elements[threads]]
+        memory[elements[threads]] = update(found[threads], values[threads])
         unfinished = starts + 1 < ends
         starts, ends = starts[unfinished] + 1, ends[unfinished]
     for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
         assert isinstance(update, np.ufunc)
-        lanes = order[start:end]
-        element = elements[lanes[0]]
-        history = update.accumulate(np.append(memory[element], values[lanes]), dtype=memory.dtype)
-        found[lanes], memory[element] = history[:-1], history[-1]
+        threads = order[start:end]
+        element = elements[threads[0]]
+        history = update.accumulate(np.append(memory[element], values[threads]), dtype=memory.dtype)
+        found[threads], memory[element] = history[:-1], history[-1]
     return found
 
 
 def _compare_and_swap(memory: Array, elements: Array, expected: Array, new: Array) -> Array:
-    """One lane changes each element. The others go before or after it, whichever makes them change nothing."""
+    """One thread changes each element. The others go before or after it, whichever makes them change nothing."""
     before = memory[elements]
     able = np.flatnonzero((before == expected) & (before != new))
-    # Were the first lane always to win, a maximum over ascending values would take a round for each lane.
+    # Were the first thread always to win, a maximum over ascending values would take a round for each thread.
     able = able[np.argsort(new[able].astype(np.uint64) * SCRAMBLE, kind="stable")]
     winners = able[np.unique(elements[able], return_index=True)[1]]
     memory[elements[winners]] = new[winners]

@@ -1,8 +1,11 @@
 """The sentences of findings: what happened, then its likely cause."""
 
+from typing import NamedTuple
+
 from .findings import Site
 from .geometry import WARP, Geometry
-from .memory import Region
+from .heap import HEAP_END, HEAP_START
+from .regions import Region
 
 VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates", "swap": "atomically updates"}
 
@@ -11,13 +14,24 @@ def _sentence(text: str) -> str:
     return text[0].upper() + text[1:]
 
 
-def out_of_bounds(who: str, kind: str, region: Region | None, offset: int, width: int, dynamic: bool) -> str:
-    if region is None:
-        cause = "The index is far too large or small, or the pointer is null or unset."
-        return _sentence(f"{who} {VERBS[kind]} an address in no array. {cause}")
+def in_no_array(who: str, kind: str, address: int) -> str:
+    if HEAP_START <= address < HEAP_END:
+        cause = (
+            "The index is far too large or small, or the pointer has outlived its array. An array is freed when "
+            "Python no longer holds it, and the copy of a NumPy argument lasts for one launch."
+        )
+    else:
+        cause = (
+            "The index is far too large or small, or the pointer is null, was never set, or points to memory that "
+            "is not the simulator's."
+        )
+    return _sentence(f"{who} {VERBS[kind]} an address in no array. {cause}")
+
+
+def out_of_bounds(who: str, kind: str, region: Region, offset: int, width: int) -> str:
     label = region.label
     what = _sentence(f"{who} {VERBS[kind]} {label.element(offset, width)}")
-    if dynamic:
+    if region.is_dynamic:
         return (
             f"{what}, but the launch gave it {region.size} bytes. Dynamic shared memory is sized by the launch, "
             "in bytes: kernel[grid, block, 0, shared_bytes]."
@@ -36,10 +50,21 @@ def out_of_bounds(who: str, kind: str, region: Region | None, offset: int, width
     return f"{what}, but {name} has {size}. {cause}"
 
 
-def off_axis(who: str, region: Region | None, axis: int, index: int, size: int) -> str:
-    name = region.label.name if region else "an array"
+def off_axis(who: str, place: str, region: Region | None, index: int, size: int) -> str:
+    return _sentence(f"{who} uses index {index} on {place}, which has size {size} along it. {_overrun(region)}")
+
+
+def from_the_end(who: str, place: str, index: int, size: int) -> str:
     return _sentence(
-        f"{who} uses index {index} on axis {axis} of {name}, which has size {size} along it. {_overrun(region)}"
+        f"{who} uses index {index} on {place}. Python counts a negative index from the end, so this is index "
+        f"{size + index}. Is a guard missing at the start? If you mean to wrap round, say so with % and the size."
+    )
+
+
+def off_row(who: str, place: str, index: int, size: int) -> str:
+    return _sentence(
+        f"{who} uses index {index} on {place}, which has size {size} along it. C++ does not check, so this lands in "
+        f"{'an earlier' if index < 0 else 'a later'} row. Is a guard missing, or is the array too narrow?"
     )
 
 
@@ -57,42 +82,73 @@ def misaligned(who: str, kind: str, region: Region, offset: int, width: int) -> 
     )
 
 
-Side = tuple[int, int, str, Site]  # block, thread, kind of access, line
+class Side(NamedTuple):
+    """One of the two accesses of a race."""
+
+    block: int
+    thread: int
+    kind: str
+    site: Site
 
 
 def race(
-    geometry: Geometry, element: str, space: str, first: Side, second: Side, crowded: bool, aliases: list[str]
+    geometry: Geometry,
+    element: str,
+    space: str,
+    first: Side,
+    second: Side,
+    crowded: bool,
+    aliases: list[str],
+    after_a_flag: bool,
 ) -> str:
     """`crowded` says that several threads make the second access to this one element, and `aliases` names the
     arguments that share its memory."""
-    same_line = first[3] == second[3]
-    if len(aliases) > 1 and first[2] != second[2]:
+    same_line, same_kind, same_block = first.site == second.site, first.kind == second.kind, first.block == second.block
+    if len(aliases) > 1 and not same_kind:
         cause = f"Here {' and '.join(aliases)} are the same memory: read one array, and write a separate one."
-    elif same_line and crowded and (first[2], second[2]) == ("read", "write"):
+    elif same_line and crowded and (first.kind, second.kind) == ("read", "write"):
         cause = "Threads that update one element at once lose updates: use an atomic, or give each its own element."
-    elif first[0] != second[0] and same_line and first[2] == second[2]:
+    elif not same_block and same_line and same_kind:
         cause = "Threads of different blocks share one index: it probably leaves out blockIdx, or has a wrong stride."
-    elif first[0] != second[0]:
+    elif not same_block:
         cause = "No barrier orders different blocks: write to a second array, or split the work into two launches."
-    elif same_line and first[2] == second[2]:
+    elif same_line and same_kind:
         cause = "Several threads arrive at one index: check how it is worked out, or use an atomic if that is meant."
     elif same_line:
         cause = "This line writes what other threads read: it needs a barrier between each read and write."
-    elif first[2] == "read":
+    elif first.kind == "read":
         cause = "A barrier is probably missing after the read, so a fast thread overwrites what a slow one needs."
-    elif second[2] == "read":
+    elif second.kind == "read":
         cause = "A barrier is probably missing after the write, so a fast thread reads before a slow one has written."
     else:
         cause = "A barrier is probably missing between the two, or the threads were meant to use different elements."
-    if space == "shared" and first[1] // WARP == second[1] // WARP and not (same_line and crowded):
+    if space == "shared" and first.thread // WARP == second.thread // WARP and not (same_line and crowded):
         cause = cause[:-1] + " (lanes of one warp need one too)."
+    if after_a_flag and not crowded and (space == "global" or same_line):
+        cause += (
+            " If a lock, a flag or a ticket is meant to order them, it needs __threadfence() after the data is "
+            "written and before the flag is."
+        )
     return _sentence(
-        f"{geometry.name(*first[:2])} {VERBS[first[2]]} {element} on {first[3]}, and {geometry.name(*second[:2])} "
-        f"{VERBS[second[2]]} it on {second[3]}, with no barrier between them. {cause}"
+        f"{geometry.name(first.block, first.thread)} {VERBS[first.kind]} {element} on {first.site}, and "
+        f"{geometry.name(second.block, second.thread)} {VERBS[second.kind]} it on {second.site}, with no barrier "
+        f"between them. {cause}"
     )
 
 
-def unwritten_cause(space: str, after_exits: bool) -> str:
+def deadlock(who: str, waiting: int, unstarted: int) -> str:
+    others = f", and so do {waiting - 1:,} other threads" if waiting > 1 else ""
+    if unstarted:
+        cause = (
+            f"The waiting blocks fill the GPU, so the other {unstarted:,} cannot start. A block may wait only for "
+            "one that has started before it: number the blocks with an atomic counter, or use two launches."
+        )
+    else:
+        cause = "Is a lock never released, a flag never set, or a barrier in the way of the thread that would set it?"
+    return _sentence(f"{who} waits in this loop for a value that no running thread will change{others}. {cause}")
+
+
+def _unwritten_cause(space: str, after_exits: bool) -> str:
     if space == "global":
         return "An array from gpulab.empty holds garbage until it is written: write it first, or use gpulab.zeros."
     if space == "local":
@@ -105,11 +161,12 @@ def unwritten_cause(space: str, after_exits: bool) -> str:
     return "Shared memory starts as garbage: set every element that is read, to 0 if there is no data for it."
 
 
-def unwritten_read(who: str, kind: str, element: str, cause: str) -> str:
+def unwritten_read(who: str, kind: str, element: str, space: str, after_exits: bool) -> str:
+    cause = _unwritten_cause(space, after_exits)
     return _sentence(f"{who} {VERBS[kind]} {element}, which nothing has written. {cause}")
 
 
-def unset_variable(who: str, use: str) -> str:
+def unwritten_variable(who: str, use: str) -> str:
     return _sentence(
         f"{who} {use} a value that comes from a variable that was never set. "
         "A declaration such as `float sum;` leaves garbage: give it a first value."

@@ -4,6 +4,9 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+ADVISORY = ("slow", "suspect")  # the kinds of finding that are no fault, and never raise
+SURVIVABLE = ("race", "uninitialized", *ADVISORY)  # and all those after which a launch goes on
+
 
 def wrapped(text: object) -> str:
     """For a notebook, which would break long lines in mid-word. Indented lines quote source, and stay whole."""
@@ -34,6 +37,10 @@ class Finding:
     source: str = ""
     kernel: str = ""
 
+    @property
+    def is_fault(self) -> bool:
+        return self.kind not in ADVISORY
+
     def __str__(self) -> str:
         place = (f" in {self.kernel}" if self.kernel else "") + (f", line {self.line}" if self.line else "")
         quote = f"\n    {self.source.strip()}" if self.source else ""
@@ -60,6 +67,10 @@ class ShortError(Exception):
 
 class SimulatorError(ShortError, RuntimeError):
     """The simulator cannot run this kernel, and will not guess."""
+
+
+class Unsupported(Exception):
+    """An instruction has a form that the simulator lacks. Whoever knows its line turns this into a SimulatorError."""
 
 
 def unsupported(what: str, site: Site) -> SimulatorError:

@@ -1,5 +1,6 @@
 """The shape of a launch, and the names of its threads."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 WARP = 32
+WARP_SHIFT = WARP.bit_length() - 1  # NumPy shifts several times as fast as it divides
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,16 @@ class Geometry:
         return math.prod(self.block)
 
     @cached_property
-    def lanes(self) -> int:
+    def slots(self) -> int:
         """Threads a block, rounded up to whole warps."""
         return -(-self.threads // WARP) * WARP
+
+    def sample(self, count: int) -> list[int]:
+        """Up to `count` blocks, in order: those at the grid's corners, where guards matter, and then some between."""
+        corners = itertools.product(*((0, size - 1) for size in self.grid))
+        numbers = [0, self.blocks - 1, *(int(np.ravel_multi_index(c, self.grid, order="F")) for c in corners)]
+        numbers += (self.blocks * step // count for step in range(count))
+        return sorted(list(dict.fromkeys(numbers))[:count])
 
     def name(self, block: int, thread: int) -> str:
         return f"thread {self.index(thread, self.block)} of block {self.index(block, self.grid)}"

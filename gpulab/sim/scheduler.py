@@ -1,226 +1,224 @@
-"""Who runs next. The lowest waiting block goes first, so that divergent threads meet again."""
+"""Who runs next in a batch. The earliest stretch of code goes first, so that divergent threads meet again."""
 
-from collections import Counter
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
+from . import explanations
+from .batch import Batch
+from .budget import Budget, Work
 from .findings import Fatal, Site, unsupported
-from .floats import Array
 from .geometry import WARP
+from .heap import Array
+from .instructions import lane_bits
 from .machine import Machine
-from .parser import Instruction
-from .program import Program
-from .warps import lane_bits
+from .parking import Parking
 
-THREAD_BUDGET = 1_500_000  # instructions, weighted by program.COSTS
-MAX_WORK = 60 * 10**9  # for a launch. A unit takes about a nanosecond, so this is about a minute
-ISSUE_WORK = 4_000  # for each instruction, however few lanes run it
 SUSPICIOUS = 20_000  # instructions, after which one block runs ahead to see whether it ever ends
 
-Groups = dict[int, Array]  # the lanes that stand at each basic block
+Groups = dict[int, Array]  # the slots of the threads that stand at each stretch
 
 
-def _join(groups: Groups, pc: int, lanes: Array) -> None:
-    if lanes.size:
-        groups[pc] = np.sort(np.concatenate((groups[pc], lanes)), kind="stable") if pc in groups else lanes
+class Queues(NamedTuple):
+    ready: Groups
+    for_warp: Groups  # at a shuffle, a vote or a warp's barrier
+    for_block: Groups  # at a barrier
+    parked: Groups  # in a loop that waits for another thread
+
+
+def _join(groups: Groups, pc: int, slots: Array) -> None:
+    if slots.size:
+        groups[pc] = np.sort(np.concatenate((groups[pc], slots)), kind="stable") if pc in groups else slots
 
 
 class Scheduler:
-    def __init__(self, program: Program, machine: Machine, progress: Callable[[int], object], share: float = 1) -> None:
-        """`share` is the part of a launch's limit on work that it may use."""
-        self.blocks, self.machine, self.progress = program.blocks, machine, progress
-        self.visits = [0] * len(self.blocks)  # by how many threads, over the whole launch
-        self.work, self.max_work = 0, share * MAX_WORK
+    def __init__(self, machine: Machine, batch: Batch, work: Work) -> None:
+        self.machine, self.batch, self.work, self.stretches = machine, batch, work, work.stretches
+        self.budget, self.parking = Budget(work, batch), Parking(machine)
+        self.queues, self._next_look = Queues({0: batch.slots}, {}, {}, {}), SUSPICIOUS
 
-    def run_batch(self) -> None:
-        threads = self.threads = self.machine.threads
-        self.executed = np.zeros(threads.size, np.int64)
-        self.issued, self.next_look = 0, SUSPICIOUS
-        self.recent: Counter[int] = Counter()
-        # Stop as soon as it is plain that the whole launch would take too long.
-        self.allowance = self.max_work * (threads.first_block + threads.blocks) / threads.geometry.blocks
-        self._run({0: threads.lanes}, {}, {}, alone=False)
+    def resume(self) -> None:
+        """Run until every thread has exited, or waits for something that has not happened."""
+        self.machine.batch, parked = self.batch, self.queues.parked
+        for pc in list(parked):
+            _join(self.queues.ready, pc, parked.pop(pc))
+        self._run(self.queues, alone=False)
 
-    def _run(self, ready: Groups, held: Groups, waiting: Groups, alone: bool) -> None:
-        """`held` lanes wait for their warp; `waiting` lanes for their block."""
-        while ready or held or waiting:
-            if not alone and (self.issued > self.next_look or self.work > self.allowance):
-                self._run_one_block_ahead(ready, held, waiting)
+    @property
+    def is_stuck(self) -> bool:
+        return all(self.parking.is_stuck(*group) for group in self.queues.parked.items())
+
+    @property
+    def has_been_woken(self) -> bool:
+        """Whether memory has changed since some of its threads got stuck."""
+        return any(self.parking.is_woken(*group) for group in self.queues.parked.items())
+
+    def deadlock(self, pc: int, slot: int, waiting: int, unstarted: int) -> Fatal:
+        code = (instruction for stretch in self.stretches[pc:] for instruction in stretch.code)
+        site = next((i.site for i in code if i.op in ("ld", "atom") and "param" not in i.modifiers), Site())
+        return Fatal("deadlock", site, explanations.deadlock(self.batch.name(slot), waiting, unstarted))
+
+    def _run(self, queues: Queues, alone: bool) -> None:
+        ready = queues.ready
+        while True:
+            if ready and not alone and (self.budget.issued > self._next_look or self.work.done > self.work.allowance):
+                self._run_one_block_ahead(queues)
             elif ready:
-                pc = min(ready)
-                queue = {"warp": held, "block": waiting, None: None}[self.blocks[pc].waits_for]
-                if queue is None:
-                    self._execute(pc, ready.pop(pc), ready)
-                else:
-                    _join(queue, pc, ready.pop(pc))
-                    if queue is held:
-                        self._release_warps([pc], held, ready)
-            elif held:
-                syncs = [pc for pc in held if self.blocks[pc].code[0].op == "bar"]
-                if not any(self._release_warps(pcs, held, ready) for pcs in [*([pc] for pc in held), syncs] if pcs):
-                    raise self._stuck_warp(held, waiting)
-            else:
-                self._check_one_barrier(waiting)
-                for pc in list(waiting):
-                    self._execute(pc, waiting.pop(pc), ready)
+                self._advance(pc := min(ready), ready.pop(pc), queues)
+            elif not (self._release_any_warps(queues) or self._release_blocks(queues)):
+                return
 
-    def _run_one_block_ahead(self, *state: Groups) -> None:
-        """Blocks are independent, and an endless loop is found far sooner in one than in all at once."""
-        geometry, work = self.threads.geometry, self.work
-        end = (min(lanes[0] for groups in state for lanes in groups.values()) // geometry.lanes + 1) * geometry.lanes
-        ahead: list[Groups] = [{}, {}, {}]
-        for groups, taken in zip(state, ahead, strict=True):
+    def _advance(self, pc: int, slots: Array, queues: Queues) -> None:
+        stretch = self.stretches[pc]
+        if stretch.carried is not None and self.parking.must_wait(pc, slots, stretch.carried):
+            _join(queues.parked, pc, slots)
+        elif stretch.gathers == "block":
+            _join(queues.for_block, pc, slots)
+        elif stretch.gathers == "warp":
+            _join(queues.for_warp, pc, slots)
+            self._release_warps([pc], queues)
+        else:
+            self._execute(pc, slots, queues.ready)
+
+    def _run_one_block_ahead(self, queues: Queues) -> None:
+        """An endless loop is found far sooner in one block than in all at once."""
+        work, before, ahead = self.work, self.work.done, Queues({}, {}, {}, {})
+        block = self.batch.local_block[min(slots[0] for slots in queues.ready.values())]
+        for groups, taken in zip(queues, ahead, strict=True):
             for pc in list(groups):
-                lanes = groups.pop(pc)
-                _join(taken, pc, lanes[lanes < end])
-                _join(groups, pc, lanes[lanes >= end])
-        self._run(ahead[0], ahead[1], ahead[2], alone=True)
-        self.allowance += self.work - work  # one block alone is slow, and says nothing of the rest
-        if self.work > self.allowance:
-            raise self._too_large()
-        self.next_look = 4 * self.issued
+                ours = self.batch.local_block[slots := groups.pop(pc)] == block
+                _join(taken, pc, slots[ours])
+                _join(groups, pc, slots[~ours])
+        self._run(ahead, alone=True)
+        for groups, left in zip(queues, ahead, strict=True):
+            for pc, slots in left.items():
+                _join(groups, pc, slots)
+        work.allowance += work.done - before  # one block alone is slow, and says nothing of the rest
+        if work.done > work.allowance:
+            raise work.too_large()
+        self._next_look = 4 * self.budget.issued
 
-    def _execute(self, pc: int, lanes: Array, ready: Groups) -> None:
-        block, threads, machine = self.blocks[pc], self.threads, self.machine
-        threads.select(lanes)
-        for step in block.steps:
+    def _execute(self, pc: int, slots: Array, ready: Groups) -> None:
+        stretch, machine = self.stretches[pc], self.machine
+        self.batch.select(slots)
+        for step in stretch.steps:
             step(machine)
-        self._account(pc, lanes)
-        if block.choose is None:
-            self._go(block.successors[0] if block.successors else None, lanes, ready)
+        if (spent := self.budget.spend(pc, slots)) is not None:
+            for start in filter(self.parking.is_hopeless, self.budget.loop_around(pc)):
+                raise self.deadlock(start, spent, slots.size, 0)
+            raise self.budget.timeout(spent, pc)
+        if stretch.choose is None:
+            self._go(stretch.successors[0] if stretch.successors else None, slots, ready)
             return
-        choice = block.choose(machine)
+        choice = stretch.choose(machine)
         if choice.dtype == bool:
             choice = ~choice  # successors are [taken, not taken]
         low, high = int(choice.min()), int(choice.max())
-        if high >= len(block.successors):
-            raise unsupported("a jump outside its table", block.code[-1].site)
+        if high >= len(stretch.successors):
+            raise unsupported("a jump outside its table", stretch.code[-1].site)
         if low == high:
-            self._go(block.successors[low], lanes, ready)
+            self._go(stretch.successors[low], slots, ready)
             return
         for way in range(low, high + 1):
-            self._go(block.successors[way], lanes[choice == way], ready)
-        if "predicated" not in block.code[-1].modifiers:
-            warps = lanes // WARP
+            self._go(stretch.successors[way], slots[choice == way], ready)
+        if "predicated" not in stretch.code[-1].modifiers:
+            warps = slots // WARP
             split = warps[1:][(warps[1:] == warps[:-1]) & (choice[1:] != choice[:-1])]
-            machine.run.counters[block.code[-1].site]["divergent_branches"] += np.unique(split).size
+            machine.run.counters[stretch.code[-1].site]["divergent_branches"] += np.unique(split).size
 
-    def _go(self, pc: int | None, lanes: Array, ready: Groups) -> None:
+    def _go(self, pc: int | None, slots: Array, ready: Groups) -> None:
         for _ in range(3):  # threads that have only to jump to the end exit at once, which speeds up the rest
-            if pc is not None and not self.blocks[pc].steps and len(self.blocks[pc].successors) < 2:
-                pc = next(iter(self.blocks[pc].successors), None)
+            stretch = None if pc is None else self.stretches[pc]
+            if stretch and not stretch.steps and len(stretch.successors) < 2 and stretch.carried is None:
+                pc = next(iter(stretch.successors), None)
         if pc is None:
-            self.threads.alive[lanes] = False
-            self.threads.living -= lanes.size
+            self.batch.alive[slots] = False
+            self.batch.living -= slots.size
         else:
-            _join(ready, pc, lanes)
-
-    # Limits
-
-    def _account(self, pc: int, lanes: Array) -> None:
-        block = self.blocks[pc]
-        self.visits[pc] += lanes.size
-        self.executed[... if self.threads.active is None else lanes] += block.cost
-        self.work += block.cost * ISSUE_WORK + block.lane_work * lanes.size
-        self.issued += block.cost
-        if self.issued % 16384 < block.cost:
-            self.progress(0)
-        if self.issued > THREAD_BUDGET // 2:
-            self.recent[pc] += 1
-            if self.issued > THREAD_BUDGET and self.executed[lanes].max() > THREAD_BUDGET:
-                raise self._timeout(lanes[self.executed[lanes].argmax()], pc)
-        if self.work > 2 * self.max_work:
-            raise self._too_large()
-
-    def _timeout(self, lane: int, pc: int) -> Exception:
-        loop = [number for number, visits in self.recent.items() if visits >= min(self.recent[pc], 100)]
-        code = [instruction for number in sorted(loop) for instruction in self.blocks[number].code]
-        if spin := next(filter(_polls, code), None):
-            return unsupported("a spin lock or grid-wide barrier (a loop that waits for another thread)", spin.site)
-        branches = [self.blocks[number].code[-1] for number in sorted(loop) if self.blocks[number].choose]
-        site = next((i.site for i in reversed(code + branches) if i.site.line), Site())
-        return Fatal(
-            "timeout",
-            site,
-            f"Its budget of instructions is spent, and {self.threads.name(lane)} is still in this loop. The step is "
-            "probably 0 or the condition never fails; if the loop is only long, simulate a smaller problem.",
-        )
-
-    def _too_large(self) -> Fatal:
-        geometry = self.threads.geometry
-        return Fatal(
-            "launch",
-            Site(),
-            f"This launch ({geometry.blocks:,} blocks of {geometry.threads:,} threads) is too large to simulate: "
-            "it would take more than about a minute. Use a smaller problem, such as 256 by 256.",
-        )
+            _join(ready, pc, slots)
 
     # Barriers
 
-    def _release_warps(self, pcs: list[int], held: Groups, ready: Groups) -> bool:
-        """Run the lanes at these warp-wide instructions whose mask names no live lane that is elsewhere."""
-        threads = self.threads
-        lanes = np.concatenate([held[pc] for pc in pcs])
+    def _release_any_warps(self, queues: Queues) -> bool:
+        held = queues.for_warp
+        if not held:
+            return False
+        barriers = [pc for pc in held if self.stretches[pc].code[0].op == "bar"]  # which may match each other
+        if any(self._release_warps(pcs, queues) for pcs in [*([pc] for pc in held), barriers] if pcs):
+            return True
+        if queues.parked:
+            return False
+        pc, slot = min(held), held[min(held)][0]
+        others = [
+            (p, slots[slots // WARP == slot // WARP]) for p, slots in (held | queues.for_block).items() if p != pc
+        ]
+        other_pc, other = next((p, slots[0]) for p, slots in others if slots.size)
+        cause = "The mask names lanes that do not come this way: move the line out of the branch, or narrow the mask."
+        raise self._divergence(pc, slot, other_pc, other, cause)
+
+    def _release_warps(self, pcs: list[int], queues: Queues) -> bool:
+        """Run the threads at these warp-wide instructions whose mask names no live lane that is elsewhere."""
+        batch, held = self.batch, queues.for_warp
+        slots = np.concatenate([held[pc] for pc in pcs])
         masks = np.concatenate([self._masks(pc, held[pc]) for pc in pcs])
-        missing = np.packbits(threads.alive, bitorder="little").view(np.uint32) & ~lane_bits(lanes, threads.size)
-        complete = masks & missing[lanes // WARP] == 0
+        missing = np.packbits(batch.alive, bitorder="little").view(np.uint32) & ~lane_bits(slots, batch.size)
+        complete = masks & missing[slots // WARP] == 0
         if not complete.any():
             return False
-        if self.blocks[pcs[0]].code[0].op == "bar":
-            self.machine.ordering.warp_barrier(lanes[complete], masks[complete])
+        for observer in self.machine.observers if self.stretches[pcs[0]].code[0].op == "bar" else ():
+            observer.warp_barrier(batch, slots[complete], masks[complete])
         for pc in pcs:
             group = held.pop(pc)
             go, complete = complete[: group.size], complete[group.size :]
             _join(held, pc, group[~go])
             if go.any():
-                self._execute(pc, group[go], ready)
+                self._execute(pc, group[go], queues.ready)
         return True
 
-    def _masks(self, pc: int, lanes: Array) -> Array:
-        block = self.blocks[pc]
-        assert block.mask
-        masks = np.broadcast_to(block.mask(self.threads, lanes), lanes.shape)
-        if (outside := masks >> lanes % WARP & 1 == 0).any():
+    def _masks(self, pc: int, slots: Array) -> Array:
+        stretch = self.stretches[pc]
+        assert stretch.mask
+        masks = np.broadcast_to(stretch.mask(self.batch, slots), slots.shape)
+        if (outside := masks >> slots % WARP & 1 == 0).any():
             raise Fatal(
                 "barrier-divergence",
-                block.code[0].site,
-                f"The mask {masks[outside][0]:#010x} leaves out {self.threads.name(lanes[outside][0])}, which runs "
+                stretch.code[0].site,
+                f"The mask {masks[outside][0]:#010x} leaves out {self.batch.name(slots[outside][0])}, which runs "
                 "this line. A mask has a bit for each lane that takes part: 0xffffffff for the whole warp.",
             )
         return masks
 
-    def _stuck_warp(self, held: Groups, waiting: Groups) -> Fatal:
-        pc = min(held)
-        lane = held[pc][0]
-        others = [(p, lanes[lanes // WARP == lane // WARP]) for p, lanes in (held | waiting).items() if p != pc]
-        other_pc, other = next((p, lanes[0]) for p, lanes in others if lanes.size)
-        cause = "The mask names lanes that do not come this way: move the line out of the branch, or narrow the mask."
-        return self._divergence(pc, lane, other_pc, other, cause)
+    def _release_blocks(self, queues: Queues) -> bool:
+        """Let through a barrier each block whose live threads are all there."""
+        blocks, arrived = self.batch.local_block, Groups()
+        late = [blocks[slots] for slots in (*queues.parked.values(), *queues.for_warp.values())]
+        for pc in list(queues.for_block):
+            slots = queues.for_block.pop(pc)
+            if late:
+                held_up = np.isin(blocks[slots], np.concatenate(late))
+                _join(queues.for_block, pc, slots[held_up])
+                slots = slots[~held_up]
+            _join(arrived, pc, slots)
+        if len(arrived) > 1:
+            self._check_one_barrier(arrived)
+        for pc, slots in arrived.items():
+            self._execute(pc, slots, queues.ready)
+        return bool(arrived)
 
-    def _check_one_barrier(self, waiting: Groups) -> None:
-        if len(waiting) == 1:
-            return
+    def _check_one_barrier(self, arrived: Groups) -> None:
         first: dict[int, tuple[int, int]] = {}
-        for pc, lanes in sorted(waiting.items()):
-            blocks, positions = np.unique(self.threads.local_block[lanes], return_index=True)
-            for block, lane in zip(blocks.tolist(), lanes[positions].tolist(), strict=True):
+        for pc, slots in sorted(arrived.items()):
+            blocks, positions = np.unique(self.batch.local_block[slots], return_index=True)
+            for block, slot in zip(blocks.tolist(), slots[positions].tolist(), strict=True):
                 if block in first:
                     cause = "All threads of a block must reach the same barrier: move it out of the branch or loop."
-                    raise self._divergence(*first[block], pc, lane, cause)
-                first[block] = pc, lane
+                    raise self._divergence(*first[block], pc, slot, cause)
+                first[block] = pc, slot
 
-    def _divergence(self, pc: int, lane: int, other_pc: int, other: int, cause: str) -> Fatal:
-        site, other_site = self.blocks[pc].code[0].site, self.blocks[other_pc].code[0].site
+    def _divergence(self, pc: int, slot: int, other_pc: int, other: int, cause: str) -> Fatal:
+        site, other_site = self.stretches[pc].code[0].site, self.stretches[other_pc].code[0].site
         return Fatal(
             "barrier-divergence",
             site,
-            f"While {self.threads.name(lane)} waits here, {self.threads.name(other)} waits on {other_site}. {cause}",
+            f"While {self.batch.name(slot)} waits here, {self.batch.name(other)} waits on {other_site}. {cause}",
         )
-
-
-def _polls(instruction: Instruction) -> bool:
-    """Whether a loop around this instruction is watching for another thread's write."""
-    if instruction.op == "atom":
-        return bool({"cas", "exch"} & set(instruction.modifiers)) or instruction.operands[-1] == 0
-    return instruction.op == "ld" and bool({"volatile", "acquire", "relaxed"} & set(instruction.modifiers))

@@ -22,6 +22,7 @@ EXERCISES = {
         [(5,), (1,), (32,), (100,), (1024,)],
         lambda rng, n: [values(rng, n)],
         np.square,
+        in_parallel=True,
         hints=[
             "There is no loop. Each thread runs the whole body once, and looks after one element.",
             "cuda.threadIdx.x is the thread's number. Call it i, and store x[i] * x[i] in out[i].",

@@ -5,6 +5,7 @@ import numpy as np
 from gpulab.exercises import ArrayExercise, Budget, ValueExercise, values
 
 VECTORS = [(5,), (1,), (37,), (256,), (1025,), (5000,)]
+LONG = 100_000  # more elements than any small grid has threads
 
 
 def round_up(count: int, size: int) -> int:
@@ -34,6 +35,7 @@ EXERCISES = {
         lambda rng, n: [values(rng, n), values(rng, n)],
         np.add,
         large=[(300_000,)],  # too many for a fixed grid, or for a launch with its two numbers swapped
+        in_parallel=True,
         hints=[
             "A thread's element is the number of threads in the blocks before its own, plus its place in its block.",
             "i = cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x, and store only if i < out.size.",
@@ -46,6 +48,7 @@ EXERCISES = {
         VECTORS,
         lambda rng, n: [float(2 * values(rng, 1)[0]), values(rng, n), values(rng, n)],
         lambda alpha, x, y: alpha * x + y,
+        in_parallel=True,
         hints=[
             "The index and the guard are those of vector-add, without the `cuda.` and with types and semicolons.",
             "A pointer does not know its length, so the guard compares i with n.",
@@ -54,16 +57,19 @@ EXERCISES = {
     "grid-stride-reverse": ArrayExercise(
         "f(x, out)",
         "n",
-        VECTORS,
+        [*VECTORS[:-1], (LONG,)],
         lambda rng, n: [values(rng, n)],
         lambda x: x[::-1],
+        in_parallel=True,
         budgets=[
             Budget(
                 "the threads launched",
                 "Keep the grid small, and let each thread loop over several elements.",
-                at_most=256,
+                at_most=LONG / 2,
             ),
-            Budget("global_store_bytes", "Step by the threads of the whole grid, to write each once.", at_most=20_000),
+            Budget(
+                "global_store_bytes", "Step by the threads of the whole grid, to write each once.", at_most=4 * LONG
+            ),
         ],
         hints=[
             "Element i of out comes from element n - 1 - i of x.",

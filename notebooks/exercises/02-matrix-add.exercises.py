@@ -1,5 +1,8 @@
 """The exercises of lesson 2."""
 
+from numbers import Integral
+from typing import Any
+
 import numpy as np
 
 from gpulab.exercises import ArrayExercise, ValueExercise, values
@@ -11,8 +14,15 @@ def round_up(count: int, size: int) -> int:
     return -(-count // size)
 
 
+class GridShape(ValueExercise):
+    def complaint(self, got: Any, expected: Any) -> str:
+        """A third size of 1 makes the same grid."""
+        is_flat = isinstance(got, tuple | list) and len(got) == 3 and isinstance(got[2], Integral) and got[2] == 1
+        return super().complaint(got[:2] if is_flat else got, expected)
+
+
 EXERCISES = {
-    "grid-shape": ValueExercise(
+    "grid-shape": GridShape(
         "f(rows, cols, block)",
         lambda rng: [
             (32, 64, (16, 16)),
@@ -33,6 +43,7 @@ EXERCISES = {
         MATRICES,
         lambda rng, *shape: [values(rng, *shape), values(rng, *shape)],
         np.add,
+        in_parallel=True,
         hints=[
             "col, row = cuda.grid(2): x comes first, and x is the column.",
             "Guard both indices: row against out.shape[0], and col against out.shape[1].",
@@ -45,6 +56,7 @@ EXERCISES = {
         MATRICES,
         lambda rng, rows, cols: [values(rng, rows, cols), values(rng, cols)],
         np.add,
+        in_parallel=True,
         hints=[
             "To reach row r you step over r whole rows, and each is cols elements long.",
             "a and out are indexed by row * cols + col. v has one row, so col alone indexes it.",
@@ -56,6 +68,7 @@ EXERCISES = {
         [(2, 3, 5), (1, 1, 40), (5, 19, 7), (70, 2, 3), (3, 37, 70)],
         lambda rng, layers, rows, cols: [values(rng, layers, rows, cols), values(rng, rows, cols)],
         np.add,
+        in_parallel=True,
         hints=[
             "x, y and z run along the last, middle and first axis: col, row, layer = cuda.grid(3).",
             "A block of (16, 16, 16) has 4,096 threads, which is too many. Try (8, 8, 4).",

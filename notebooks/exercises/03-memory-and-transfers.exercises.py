@@ -21,6 +21,7 @@ EXERCISES = {
         lambda rng, n: [values(rng, n), values(rng, n)],
         np.add,
         on_host=True,
+        in_parallel=True,
         budgets=[
             Budget("global_store_bytes", "Let the kernel compute the result.", at_least=20_000),
             Budget(
@@ -58,6 +59,7 @@ EXERCISES = {
         smooth,
         terms=lambda n, steps: 3 * steps,
         on_host=True,
+        in_parallel=True,
         budgets=[
             Budget("global_store_bytes", "Let the kernel compute the result.", at_least=4000),
             Budget("the bytes copied to the device", "Copy x to the device once, before the loop.", 4000, 4000),

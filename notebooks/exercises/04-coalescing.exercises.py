@@ -5,7 +5,6 @@ import numpy as np
 from gpulab.exercises import ArrayExercise, Budget, ValueExercise, values
 
 MATRICES = [(3, 5), (1, 40), (33, 17), (2, 300), (300, 3), (70, 45), (64, 96)]
-SECTORS = 64 * 96 // 8  # in the last matrix
 COALESCE = "Let neighbouring threads, those with consecutive threadIdx.x, use neighbouring addresses."
 
 EXERCISES = {
@@ -33,10 +32,10 @@ EXERCISES = {
         lambda rng, *shape: [values(rng, *shape), values(rng, *shape)],
         np.subtract,
         magnitudes=np.add,
+        in_parallel=True,
         budgets=[
-            Budget("global_load_sectors", COALESCE, at_most=2.5 * SECTORS),
-            Budget("global_store_sectors", COALESCE, at_most=1.25 * SECTORS),
-            Budget("global_store_requests", COALESCE, at_most=SECTORS),
+            Budget("the bytes moved for each byte loaded", COALESCE, at_most=1.5),
+            Budget("the bytes moved for each byte stored", COALESCE, at_most=1.5),
         ],
         hints=[
             "In the slow kernel, two neighbouring threads are a whole row apart. Give each a column instead.",
@@ -49,12 +48,9 @@ EXERCISES = {
         [(5,), (1,), (86,), (1000,)],
         lambda rng, n: [values(rng, n, 3), values(rng, 3)],
         np.multiply,
+        in_parallel=True,
         budgets=[
-            Budget(
-                "global_store_sectors",
-                "A warp should write 32 neighbouring floats at once.",
-                at_most=1.25 * 375,
-            ),
+            Budget("the bytes moved for each byte stored", "A warp should write 32 neighbouring floats at once.", 1.5),
             Budget("global_load_sectors", "A warp should read 32 neighbouring floats at once.", at_most=2 * 375),
         ],
         hints=[

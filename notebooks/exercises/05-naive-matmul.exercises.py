@@ -1,32 +1,9 @@
 """The exercises of lesson 5."""
 
-from functools import partial
-
 import numpy as np
 from numpy.random import Generator
 
-from gpulab.exercises import ArrayExercise, ValueExercise, values
-
-SHAPES = [
-    (3, 5, 4),
-    (1, 40, 7),
-    (2, 3, 130),
-    (270, 2, 3),
-    (2, 270, 3),
-    (17, 19, 37),
-    (37, 35, 70),
-    (64, 64, 64),
-]
-THIN = [(2, 1100, 3), (1100, 2, 3), (2, 3, 1100)]  # too long for a fixed grid, one block, or one tile
-product = partial(ArrayExercise, sizes="M N K", shapes=SHAPES, large=THIN, terms=lambda m, n, k: k)
-
-
-def a_b(rng: Generator, m: int, n: int, k: int) -> list[np.ndarray]:
-    return [values(rng, m, k), values(rng, k, n)]
-
-
-def a_bt(rng: Generator, m: int, n: int, k: int) -> list[np.ndarray]:
-    return [values(rng, m, k), values(rng, n, k)]
+from gpulab.exercises import ValueExercise, product_of_any_shape, product_with_b_transposed
 
 
 def near_pairs(rng: Generator) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -36,10 +13,7 @@ def near_pairs(rng: Generator) -> list[tuple[np.ndarray, np.ndarray]]:
 
 
 EXERCISES = {
-    "naive-matmul": product(
-        "f(a, b, out)",
-        inputs=a_b,
-        reference=np.matmul,
+    "naive-matmul": product_of_any_shape(
         hints=[
             "A thread owns out[row, col]. It walks along that row of a and down that column of b together.",
             "Start with total = float32(0). For i in range(a.shape[1]), add a[row, i] * b[i, col]. Store once.",
@@ -56,10 +30,7 @@ EXERCISES = {
             "Divide the length of got - expected by the length of expected.",
         ],
     ),
-    "matmul-bt": product(
-        "f(a, b, out)",
-        inputs=a_bt,
-        reference=lambda a, b: a @ b.T,
+    "matmul-bt": product_with_b_transposed(
         hints=[
             "out[row, col] pairs row `row` of a with row `col` of b. Nothing needs to be moved.",
             "b is n by k, so its rows are k long, just like those of a: b[col * k + i].",

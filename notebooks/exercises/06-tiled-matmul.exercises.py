@@ -1,28 +1,19 @@
 """The exercises of lesson 6."""
 
-from functools import partial
-
-import numpy as np
-from numpy.random import Generator
-
-from gpulab.exercises import ArrayExercise, Budget, ValueExercise, values
+from gpulab.exercises import (
+    ArrayExercise,
+    Budget,
+    ValueExercise,
+    product_of_any_shape,
+    product_with_b_transposed,
+    values,
+)
 
 
 def round_up(count: int, size: int) -> int:
     return -(-count // size)
 
 
-SHAPES = [
-    (3, 5, 4),
-    (1, 40, 7),
-    (2, 3, 130),
-    (270, 2, 3),
-    (2, 270, 3),
-    (17, 19, 37),
-    (37, 35, 70),
-    (64, 64, 64),
-]
-THIN = [(2, 1100, 3), (1100, 2, 3), (2, 3, 1100)]  # too long for a fixed grid, one block, or one tile
 NAIVE_BYTES = 2 * 64**3 * 4  # on the last shape
 # Tiles of 8 load an eighth of that. The slack admits one that also keeps its running total in global memory.
 TILED = [
@@ -33,15 +24,6 @@ TILED = [
     ),
     Budget("shared_store_bytes", "Stage the tiles of both inputs in shared memory.", at_least=2 * 64**2 * 4),
 ]
-product = partial(ArrayExercise, sizes="M N K", shapes=SHAPES, large=THIN, terms=lambda m, n, k: k)
-
-
-def a_b(rng: Generator, m: int, n: int, k: int) -> list[np.ndarray]:
-    return [values(rng, m, k), values(rng, k, n)]
-
-
-def a_bt(rng: Generator, m: int, n: int, k: int) -> list[np.ndarray]:
-    return [values(rng, m, k), values(rng, n, k)]
 
 
 EXERCISES = {
@@ -51,7 +33,14 @@ EXERCISES = {
         [(64,), (192,), (1024,)],
         lambda rng, n: [values(rng, n)],
         lambda x: x.reshape(-1, 64)[:, ::-1].ravel(),
-        budgets=[Budget("shared_load_bytes", "Pass the values through shared memory.", at_least=4096)],
+        in_parallel=True,
+        budgets=[
+            Budget(
+                "the values exchanged through shared memory",
+                "Do the swapping there: a thread should take out a value that another thread has put in.",
+                at_least=1024 / 2,
+            )
+        ],
         hints=[
             "Each thread puts its own element in the shared array, then takes out another thread's.",
             "Thread t writes group[t] and reads group[63 - t]. What must happen in between?",
@@ -72,10 +61,7 @@ EXERCISES = {
             "A has m * k elements, each loaded once for every tile across n. Count B likewise, and round up.",
         ],
     ),
-    "tiled-matmul": product(
-        "f(a, b, out)",
-        inputs=a_b,
-        reference=np.matmul,
+    "tiled-matmul": product_of_any_shape(
         budgets=TILED,
         hints=[
             "Every thread takes part in every load and every barrier, even one outside the matrix. "
@@ -85,10 +71,7 @@ EXERCISES = {
             "Each phase is: fill both tiles, barrier, add TILE products to total, barrier.",
         ],
     ),
-    "tiled-matmul-bt": product(
-        "f(a, b, out)",
-        inputs=a_bt,
-        reference=lambda a, b: a @ b.T,
+    "tiled-matmul-bt": product_with_b_transposed(
         budgets=[
             *TILED,
             Budget(

@@ -1,38 +1,14 @@
 """The exercises of lesson 7."""
 
-from functools import partial
+from typing import Any
 
-import numpy as np
-from numpy.random import Generator
+from gpulab.exercises import ValueExercise, product_of_any_shape, product_with_b_transposed, values
 
-from gpulab.exercises import ArrayExercise, ValueExercise, values
-
-SHAPES = [
-    (3, 5, 4),
-    (1, 40, 7),
-    (2, 3, 130),
-    (270, 2, 3),
-    (2, 270, 3),
-    (17, 19, 37),
-    (37, 35, 70),
-    (64, 64, 64),
-]
-THIN = [(2, 1100, 3), (1100, 2, 3), (2, 3, 1100)]  # too long for a fixed grid, one block, or one tile
-product = partial(ArrayExercise, sizes="M N K", shapes=SHAPES, large=THIN, terms=lambda m, n, k: k)
-by_cublas = partial(
-    product,
-    uses_cublas=True,
-    when_wrong="cuBLAS is column-major: is b first, n before m, and each leading dimension its array's shape[1]?",
-)
-
-
-def a_b(rng: Generator, m: int, n: int, k: int) -> list[np.ndarray]:
-    return [values(rng, m, k), values(rng, k, n)]
-
-
-def a_bt(rng: Generator, m: int, n: int, k: int) -> list[np.ndarray]:
-    return [values(rng, m, k), values(rng, n, k)]
-
+BY_CUBLAS: dict[str, Any] = {
+    "uses_cublas": True,
+    "in_parallel": False,
+    "when_wrong": "cuBLAS is column-major: is b first, n before m, and each leading dimension its array's shape[1]?",
+}
 
 EXERCISES = {
     "column-major-index": ValueExercise(
@@ -46,27 +22,23 @@ EXERCISES = {
         lambda row, col, ld: col * ld + row,
         hints=["Step over col whole columns, each of which starts ld after the last. Then go down row elements."],
     ),
-    "cublas-matmul": by_cublas(
-        "f(a, b, out)",
-        inputs=a_b,
-        reference=np.matmul,
+    "cublas-matmul": product_of_any_shape(
+        **BY_CUBLAS,
         hints=[
             "Ask cuBLAS for out.T = b.T @ a.T. It already sees each array transposed, so both ops are OP_N.",
             "b goes first, and the sizes are n, m, k. Each leading dimension is the length of that array's rows.",
             "cublas.sgemm(handle, OP_N, OP_N, n, m, k, 1.0, b, n, a, k, 0.0, out, n)",
         ],
     ),
-    "cublas-matmul-bt": by_cublas(
-        "f(a, b, out)",
-        inputs=a_bt,
-        reference=lambda a, b: a @ b.T,
+    "cublas-matmul-bt": product_with_b_transposed(
+        **BY_CUBLAS,
         hints=[
             "Transpose both sides: out.T = b @ a.T. cuBLAS sees b.T and a.T. Which must it turn back?",
             "The first op is OP_T. A leading dimension describes the array as stored, so b's is now k.",
         ],
     ),
-    "cublas-corner": by_cublas(
-        "f(a, b, out)",
+    "cublas-corner": product_of_any_shape(
+        **BY_CUBLAS,
         shapes=[(3, 5, 4), (1, 40, 7), (17, 19, 37), (37, 35, 70)],
         inputs=lambda rng, m, n, k: [values(rng, m, k + 3), values(rng, k, n)],
         reference=lambda a, b: 2 * a[:, -len(b) :] @ b,

@@ -48,6 +48,7 @@ EXERCISES = {
         ],
     ),
     "transpose": transpose(
+        in_parallel=True,
         budgets=TRANSPOSE,
         hints=[
             "The block that reads tile (x, y) of a writes tile (y, x) of out. Only the blocks swap: tx stays "
@@ -57,9 +58,10 @@ EXERCISES = {
         ],
     ),
     "swizzled-transpose": transpose(
+        in_parallel=True,
         budgets=[
             *TRANSPOSE,
-            Budget("the shared bytes of all blocks together", "Use no padding.", at_most=32 * SECTORS),
+            Budget("the shared bytes of a block that are never written", "Use no padding.", at_most=0),
         ],
         hints=[
             "You may keep a row's elements in any order, so long as the reader knows which.",

@@ -9,6 +9,12 @@ from gpulab.exercises import ArrayExercise, Budget, values
 
 VECTORS = [(37,), (1,), (256,), (257,), (1025,), (5000,)]
 IN_PARALLEL = Budget("global_load_requests", "Share the elements out among many threads.", at_most=5000 / 8)
+# A fold takes 5 steps for a warp, and a second one for a block. Visiting half a warp's lanes in turn takes more.
+TREE = Budget(
+    "the longest chain of values handed from thread to thread",
+    "One thread is collecting the others' values one at a time. Fold them instead, so that each step halves them.",
+    at_most=15,
+)
 asum = partial(
     ArrayExercise,
     "f(x, out)",
@@ -40,12 +46,15 @@ EXERCISES = {
     "tree-asum": asum(
         budgets=[
             IN_PARALLEL,
-            Budget("global_atomics", "Sum each block first, and add one value a block.", at_most=5000 / 30),
-            Budget("shared_load_requests", "Sum each block in shared memory.", at_least=5),
-            Budget("shared_atomics", "Halve the values in a tree, instead of queueing at one address.", 5000 / 30),
+            Budget("the global atomics of a block", "Fold all the way to one value, and add that one.", at_most=1),
+            Budget(
+                "the shared atomics for each warp", "Halve the values in a tree, instead of queueing at one address.", 1
+            ),
+            Budget("the values exchanged through shared memory", "Sum each block in shared memory.", at_least=1),
             Budget("absent_at_barriers", "Every thread must reach every barrier: keep it out of the if.", at_most=0),
+            TREE,
+            Budget("the gaps between the lanes that read shared memory", "Keep the working threads side by side.", 0),
             Budget("shared_load_conflicts", "Keep the working threads, and their words, side by side.", at_most=0),
-            Budget("shared_load_requests", "Use a tree, with its working threads side by side.", at_most=1250),
         ],
         hints=[
             "Every thread fills its slot, with 0 if it is past the end. Then comes a barrier.",
@@ -57,8 +66,10 @@ EXERCISES = {
         budgets=[
             IN_PARALLEL,
             Budget("shuffles", "Pass values between lanes with __shfl_down_sync.", at_least=5),
-            Budget("global_atomics", "Add one value a warp, not one a thread.", at_most=5000 / 30),
-            Budget("shared_store_bytes", "Shuffles need no shared memory.", at_most=20_000 / 8),
+            Budget("the global atomics of a warp", "Add one value a warp, not one a thread.", at_most=1),
+            Budget("the shared atomics for each warp", "Add one value a warp, not one a thread.", at_most=1),
+            Budget("the words stored in shared memory for each warp", "Shuffles need no shared memory.", at_most=8),
+            TREE,
         ],
         hints=[
             "No thread may return early: one past the end joins in with the value 0.",
@@ -85,7 +96,7 @@ EXERCISES = {
         with_ties,
         lambda x: np.abs(x).argmax(keepdims=True),
         when_wrong="Are you comparing magnitudes, and does the lower index win a tie, in the loop and in the tree?",
-        budgets=[IN_PARALLEL._replace(at_most=5000 / 4)],
+        budgets=[IN_PARALLEL._replace(at_most=5000 / 4), TREE],
         hints=[
             "Reduce pairs: a magnitude and the index it came from, in two shared arrays.",
             "One block is enough. Each thread first finds the best of its own elements with a stride loop.",

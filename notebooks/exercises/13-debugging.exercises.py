@@ -22,7 +22,11 @@ EXERCISES = {
         lambda rng, n: [np.append(rng.integers(0, 16, n - 1), rng.integers(1, 16)).astype(np.int32)],
         lambda x: np.bincount(x.astype(int), minlength=16),
         when_wrong="There is no fault to find. When a block has fewer than 16 elements, which threads report?",
-        budgets=[Budget("global_atomics", "Count in shared memory, and add each block's 16 totals once.", 5000 / 2)],
+        in_parallel=True,
+        budgets=[
+            Budget("shared_atomics", "Count in shared memory, and add each block's 16 totals once.", at_least=1),
+            Budget("the global atomics of a block", "Add each of a block's 16 totals once.", at_most=16),
+        ],
         hints=[
             "Run the check, mend what its first finding names, and run it again. The last bug has no finding.",
             "What does shared memory hold when a block starts? Who should set it, and who must wait for that?",
@@ -52,9 +56,14 @@ EXERCISES = {
         running_sums,
         terms=lambda n: 64,
         when_wrong="There is no fault to find, so work the first wrong element out by hand: what did its thread skip?",
+        in_parallel=True,
         budgets=[
             Budget("global_load_bytes", "Load each element once, and sum in shared memory.", at_most=8000),
-            Budget("shared_load_requests", "Keep the rounds: a thread should not sum its whole prefix.", at_most=640),
+            Budget(
+                "the longest chain of values handed from thread to thread",
+                "Keep the rounds: a thread should not sum its whole prefix.",
+                at_most=15,
+            ),
         ],
         hints=[
             "There are three bugs. Two have findings, and the third shows only in the values.",

@@ -2,21 +2,12 @@
 
 from functools import partial
 
-import numpy as np
-from numpy.random import Generator
-
-from gpulab.exercises import ArrayExercise, Budget, values
-
-ALL_STORED = "Is every total stored, each in a place of its own?"
-
-
-def floats(rng: Generator, m: int, n: int, k: int) -> list[np.ndarray]:
-    return [values(rng, m, k), values(rng, k, n)]
-
-
-product = partial(
-    ArrayExercise, call="f(a, b, out)", sizes="M N K", inputs=floats, reference=np.matmul, terms=lambda m, n, k: k
+from gpulab.exercises import (
+    ALL_STORED,
+    Budget,
+    product,
 )
+
 in_whole_tiles = partial(product, shapes=[(128, 128, 8), (128, 256, 16), (256, 384, 40)], when_nan=ALL_STORED)
 # Of the last shape. The slack admits a pipeline that fetches one step too many.
 MULTIPLY_ADDS, BLOCKS, STEPS, SLACK = 256 * 384 * 40, 6, 5, 1.25
@@ -38,11 +29,21 @@ WIDE = [
         "Read both tiles with four(). For that, A's tile must be stored transposed.",
         SLACK * MULTIPLY_ADDS / WIDE_REQUEST,
     ),
+    Budget(
+        "the percentage of shared memory stored 16 bytes at a time",
+        "Store B's tile with four(). Only A's, which is transposed on the way, needs single floats.",
+        at_least=50 / SLACK,
+    ),
     Budget("global_store_requests", "Store the results with four() too.", 256 * 384 * 4 / WIDE_REQUEST),
 ]
 WARP_TILED = [
     *WIDE,
     Budget("shared_load_conflicts", "Neighbouring lanes should read neighbouring fours of the tiles.", 0),
+    Budget(
+        "the long side of a warp's results over the short side",
+        "The squarer a warp's part of C, the fewer different values its lanes read. Build y and x from warp and lane.",
+        at_most=2,
+    ),
 ]
 
 EXERCISES = {
@@ -83,7 +84,13 @@ EXERCISES = {
     "pipelined-matmul": in_whole_tiles(
         budgets=[
             *WARP_TILED,
-            Budget("barriers", "With two buffers, a step needs one barrier.", BLOCKS * (STEPS + 1)),
+            Budget("the barriers of each block", "With two buffers, a step needs one barrier.", STEPS + 2),
+            Budget(
+                "the percentage of loads that arithmetic can hide",
+                "A thread stops where it first uses a loaded value, which is the stash. "
+                "So fetch the next step first, then multiply this one, and only then stash.",
+                at_least=100 * (STEPS - 1) / STEPS / SLACK,
+            ),
         ],
         when_found={
             "race": "A step must stash into the buffer that it is not reading, and end with the barrier.",

@@ -1,38 +1,21 @@
 """The exercises of lesson 15."""
 
 import math
-from functools import partial
 
-import numpy as np
-from numpy.random import Generator
+from gpulab.exercises import (
+    Budget,
+    ValueExercise,
+    on_tensor_cores,
+    product_of_halves,
+)
 
-from gpulab.exercises import ArrayExercise, Budget, ValueExercise, values
-
-ALL_STORED = "Is every total stored, each in a place of its own?"
 UNFILLED = {"uninitialized": "A fragment of totals starts as garbage. Is fill_fragment called on it, before the loop?"}
-
-
-def floats(rng: Generator, m: int, n: int, k: int) -> list[np.ndarray]:
-    return [values(rng, m, k), values(rng, k, n)]
-
-
-def halves(rng: Generator, m: int, n: int, k: int) -> list[np.ndarray]:
-    return [matrix.astype(np.float16) for matrix in floats(rng, m, n, k)]
 
 
 def rounded(x: float, bits: int) -> float:
     fraction, exponent = math.frexp(x)
     return math.ldexp(round(fraction * 2 ** (bits + 1)), exponent - bits - 1)
 
-
-def on_tensor_cores(m: int, n: int, k: int) -> Budget:
-    return Budget("tensor_flops", "Let the tensor cores do the multiplying.", at_least=2 * m * n * k)
-
-
-product = partial(
-    ArrayExercise, call="f(a, b, out)", sizes="M N K", inputs=floats, reference=np.matmul, terms=lambda m, n, k: k
-)
-tensor_product = partial(product, inputs=halves, when_nan=ALL_STORED)
 
 EXERCISES = {
     "round-to-format": ValueExercise(
@@ -47,7 +30,7 @@ EXERCISES = {
             "f is from 0.5 to 1, where the spacing is half of that from 1 to 2. Round f, then multiply by 2.0**e.",
         ],
     ),
-    "wmma-matmul": tensor_product(
+    "wmma-matmul": product_of_halves(
         shapes=[(16, 16, 16), (16, 48, 32), (80, 32, 112)],
         budgets=[on_tensor_cores(80, 32, 112)],
         oldest_card=(7, 0),
@@ -58,7 +41,7 @@ EXERCISES = {
             "A's fragment starts at &a[top * k + i], and its rows are k apart. B's starts in row i, at column left.",
         ],
     ),
-    "wmma-outer": tensor_product(
+    "wmma-outer": product_of_halves(
         shapes=[(64, 64, 16), (64, 192, 32), (192, 128, 80)],
         budgets=[
             on_tensor_cores(192, 128, 80),
@@ -77,7 +60,7 @@ EXERCISES = {
             "total[r][s] collects their products.",
         ],
     ),
-    "mma-fragments": tensor_product(
+    "mma-fragments": product_of_halves(
         shapes=[(16, 8, 16)],
         budgets=[on_tensor_cores(16, 8, 16)],
         oldest_card=(8, 0),

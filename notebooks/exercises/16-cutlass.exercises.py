@@ -1,32 +1,12 @@
 """The exercises of lesson 16."""
 
-from functools import partial
-
 import numpy as np
-from numpy.random import Generator
 
-from gpulab.exercises import ArrayExercise, Budget, ValueExercise, values
+from gpulab.exercises import Budget, ValueExercise, factors, on_tensor_cores, product, product_of_halves, values
 
-ALL_STORED = "Is every total stored, each in a place of its own?"
 TWO_WARPS = "Is the threadblock shape 32, 128, 8, and is it made of exactly two warp shapes?"
 
 
-def floats(rng: Generator, m: int, n: int, k: int) -> list[np.ndarray]:
-    return [values(rng, m, k), values(rng, k, n)]
-
-
-def halves(rng: Generator, m: int, n: int, k: int) -> list[np.ndarray]:
-    return [matrix.astype(np.float16) for matrix in floats(rng, m, n, k)]
-
-
-def on_tensor_cores(m: int, n: int, k: int) -> Budget:
-    return Budget("tensor_flops", "Let the tensor cores do the multiplying.", at_least=2 * m * n * k)
-
-
-product = partial(
-    ArrayExercise, call="f(a, b, out)", sizes="M N K", inputs=floats, reference=np.matmul, terms=lambda m, n, k: k
-)
-tensor_product = partial(product, inputs=halves, when_nan=ALL_STORED)
 RAGGED = [(3, 5, 4), (40, 150, 19), (150, 260, 33)]
 
 EXERCISES = {
@@ -59,7 +39,7 @@ EXERCISES = {
     "cutlass-epilogue": product(
         call="f(a, b, bias, out)",
         shapes=RAGGED,
-        inputs=lambda rng, m, n, k: [*floats(rng, m, n, k), values(rng, n)],
+        inputs=lambda rng, m, n, k: [*factors(rng, m, n, k), values(rng, n)],
         reference=lambda a, b, bias: np.maximum(a @ b + bias, 0),
         budgets=[Budget("global_store_bytes", "Write each result once, from the epilogue.", at_most=4 * 150 * 260)],
         when_found={"out-of-bounds": "bias has one row. With which leading dimension does every row start at 0?"},
@@ -69,7 +49,7 @@ EXERCISES = {
             "Row r of the source starts at r times its leading dimension. So pass {bias, 0}.",
         ],
     ),
-    "cutlass-tensor-cores": tensor_product(
+    "cutlass-tensor-cores": product_of_halves(
         shapes=[(3, 8, 8), (40, 152, 24), (150, 264, 104)],
         budgets=[on_tensor_cores(150, 264, 104)],
         oldest_card=(8, 0),

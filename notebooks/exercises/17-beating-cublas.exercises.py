@@ -8,9 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from gpulab.exercises import ArrayExercise, Budget, ValueExercise, values
-
-ALL_STORED = "Is every total stored, each in a place of its own?"
+from gpulab.exercises import (
+    ALL_STORED,
+    ArrayExercise,
+    Budget,
+    ValueExercise,
+    values,
+)
 
 
 def ring_times(delays: list[int], work: int, stages: int) -> list[tuple[int, ...]]:
@@ -37,7 +41,7 @@ def cut(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
 
 
 class Cutting(ValueExercise):
-    def _complaint(self, got: Any, expected: Any) -> str:
+    def complaint(self, got: Any, expected: Any) -> str:
         """Names the first part that is wrong. NumPy prints float16 too briefly to show a difference."""
         if not isinstance(got, tuple | list) or len(got) != 3:
             return f"your answer returned {got}. Return (high, low, power)."
@@ -116,6 +120,7 @@ EXERCISES = {
         inputs=parts,
         reference=lambda a_high, a_low, b_high, b_low: a_high @ b_high + (a_high @ b_low + a_low @ b_high) / 2048,
         terms=lambda m, n, k: k,
+        in_parallel=True,
         budgets=[
             Budget("tensor_flops", "Take three products in each step, on tensor cores.", *[6 * M * N * K] * 2),
             Budget(

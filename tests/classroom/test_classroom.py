@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 from gpulab.classroom.choosing import choose, lessons, number
 from gpulab.cli import app
 from gpulab.exercises import ArrayExercise, values
+from gpulab.exercises.tolerance import allowed_error, expected_from
 
 DOCS = Path(__file__).parents[2] / "docs"
 CLAMP = """@gpulab.kernel
@@ -100,8 +101,8 @@ def test_an_own_exercise_whose_terms_cancel_allows_rounding_and_no_more():
     exercise = ArrayExercise("f(x, out)", "n", [(2,)], lambda rng, n: [values(rng, n)], lambda x: x - x.mean())
     rng = np.random.default_rng(0)
     for x in (values(rng, 2) for _ in range(500)):
-        expected = exercise._expected([x])
-        allowed = exercise._allowed([x], (2,), expected)
+        expected = expected_from(exercise.reference, [x])
+        allowed = allowed_error(exercise.reference, None, 2, [x], expected)
         assert all(abs(x - x.mean() - expected) <= allowed) and all(allowed < 2e-6)
 
 
@@ -128,7 +129,7 @@ def test_an_own_lesson_is_handed_out_checked_and_marked(gpulab, mine):
     [
         ("import numpy", "import numpi", "20-clamp.exercises.py raised ModuleNotFoundError"),
         ("EXERCISES", "TASKS", "must define EXERCISES"),
-        ('"clamp"', '"saxpy"', "another exercise's name"),
+        ('"global_load_bytes"', '"global_loads"', "'global_loads', which is no counter"),
         ('"clamp"', '"clip"', "checks 'clamp', which no"),
     ],
 )

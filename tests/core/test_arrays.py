@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gpulab
-from gpulab.core.devices import simulating
+from gpulab.core import simulating
 
 
 @pytest.mark.parametrize("host", [np.arange(6.0).reshape(2, 3).T, np.float32(3), np.zeros((0, 2), np.int8), [1, 2]])

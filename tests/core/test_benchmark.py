@@ -1,7 +1,7 @@
 import pytest
 
 import gpulab
-from gpulab.core.devices import simulating
+from gpulab.core import simulating
 from gpulab.core.timing import Timing, duration
 
 

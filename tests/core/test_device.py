@@ -4,23 +4,24 @@ import sys
 import pytest
 
 import gpulab
-from gpulab.core import devices as _device
+from gpulab.core import devices
+from gpulab.core.backends import choosing
 
 
 @pytest.fixture
 def machine(monkeypatch):
     def configure(backend, gpu=None, problem=None):
         monkeypatch.setenv("GPULAB_BACKEND", backend)
-        monkeypatch.setattr(_device, "find_gpu", lambda: (gpu, problem))
-        _device._choose.cache_clear()
+        monkeypatch.setattr(devices, "find_gpu", lambda: (gpu, problem))
+        choosing._choose.cache_clear()
 
     yield configure
-    _device._choose.cache_clear()
+    choosing._choose.cache_clear()
 
 
 @pytest.mark.parametrize(("backend", "is_gpu"), [("", True), ("gpu", True), ("sim", False), (" SIM ", False)])
 def test_the_gpu_is_used_unless_the_simulator_is_forced(machine, backend, is_gpu):
-    machine(backend, _device.Device("a card", is_gpu=True))
+    machine(backend, devices.Device("a card", is_gpu=True))
     assert gpulab.device().is_gpu == is_gpu
 
 

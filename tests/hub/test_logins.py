@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import unicodedata
 
 import pytest
@@ -140,8 +141,7 @@ def test_late_students_resets_and_leavers(command, tmp_path):
 
     command("username\ns0\ns1\ns2\n", "--reset", "S1")
     assert (working(tmp_path, first), working(tmp_path, table(tmp_path, 3))) == (["s2"], ["s1"])
-    with pytest.raises(RuntimeError, match="no user 's9'"):
-        command("username\ns1\n", "--reset", "s9")
+    assert re.match("Error: .*no user 's9'", command("username\ns1\n", "--reset", "s9"))
 
     assert "kept until you add --prune: s0, s2" in command("username\ns1\n")
     assert working(tmp_path, first) == ["s2"]
@@ -167,6 +167,5 @@ def test_a_name_stays_text(command, tmp_path):
 def test_unreadable_hashes_are_never_replaced(command, tmp_path, content, message):
     (hashes := tmp_path / "logins/hub/hashes.json").parent.mkdir(parents=True)
     hashes.write_text(text := content if isinstance(content, str) else json.dumps(content))
-    with pytest.raises(RuntimeError, match=message):
-        command(CLEAN)
+    assert re.match(f"Error: .*{message}", command(CLEAN))
     assert hashes.read_text() == text

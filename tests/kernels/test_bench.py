@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import gpulab
 from gpulab.cli import app
-from gpulab.core.devices import simulating
+from gpulab.core import simulating
 from gpulab.kernels.bench import measure, report
 from gpulab.kernels.bench.plan import plan
 

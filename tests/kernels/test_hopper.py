@@ -9,9 +9,10 @@ import pytest
 from test_matmul import assert_the_sanitizer_finds_nothing, is_product, matrices
 
 import gpulab
-from gpulab.core.devices import SIMULATOR, simulating
+from gpulab.core import simulating, using
+from gpulab.core.backends.gpu import Gpu
+from gpulab.core.devices import SIMULATED_DEVICE
 from gpulab.kernels import launches as _launches
-from gpulab.kernels import rungs as _rungs
 from gpulab.kernels.bench import measure, plan
 from gpulab.kernels.sources import with_headers
 
@@ -25,7 +26,9 @@ def on_hopper(test):
 
 
 def card(capability):
-    return dataclasses.replace(SIMULATOR, name="some card", is_gpu=True, compute_capability=capability, sm_count=132)
+    return dataclasses.replace(
+        SIMULATED_DEVICE, name="some card", is_gpu=True, compute_capability=capability, sm_count=132
+    )
 
 
 def error(a, b, method):
@@ -46,20 +49,21 @@ def test_a_rung_assembles_to_wgmma_with_no_spill_and_no_warning(method):
 
 @each_method
 @pytest.mark.parametrize("capability", [(8, 9), (10, 0), (12, 0)])
-def test_older_and_newer_cards_are_refused(method, capability, monkeypatch):
-    monkeypatch.setattr(_rungs, "device", lambda: card(capability))
-    with pytest.raises(RuntimeError, match=r"9\.0 exactly .* the some card has {}\.{}".format(*capability)):
+def test_older_and_newer_cards_are_refused(method, capability):
+    with (
+        using(Gpu(card(capability))),
+        pytest.raises(RuntimeError, match=r"9\.0 exactly .* the some card has {}\.{}".format(*capability)),
+    ):
         gpulab.matmul(*matrices(3, 3, 3, method), method)
     with pytest.raises(ValueError, match=r"9\.0 alone"):
         gpulab.rung(method).resources(capability)
 
 
 @each_method
-def test_the_simulator_is_refused_even_beside_an_h100(method, monkeypatch):
+def test_the_simulator_is_refused_even_beside_an_h100(method):
     with simulating(), pytest.raises(RuntimeError, match=r"the simulator.* lacks them"):
         gpulab.matmul(*matrices(3, 3, 3, method), method)
-    monkeypatch.setattr(_rungs, "device", lambda: card((9, 0)))
-    with gpulab.trace(), pytest.raises(RuntimeError, match=r"the simulator.* lacks them"):
+    with using(Gpu(card((9, 0)))), gpulab.trace(), pytest.raises(RuntimeError, match=r"the simulator.* lacks them"):
         gpulab.matmul(*matrices(3, 3, 3, method), method)
 
 
@@ -85,9 +89,9 @@ def test_an_unknown_source_lists_the_headers_too():
 
 
 @pytest.mark.parametrize(("m", "n", "blocks"), [(1, 8, 2), (257, 520, 12), (8192, 8192, 128), (256, 66 * 256, 132)])
-def test_a_persistent_grid_has_the_fewest_clusters_for_its_waves(m, n, blocks, monkeypatch):
-    monkeypatch.setattr(_launches, "device", lambda: card((9, 0)))
-    assert gpulab.rung("hopper")._compiled.for_each_sm(m, n).grid == blocks
+def test_a_persistent_grid_has_the_fewest_clusters_for_its_waves(m, n, blocks):
+    with using(Gpu(card((9, 0)))):
+        assert gpulab.rung("hopper")._compiled.for_each_sm(m, n).grid == blocks
 
 
 @pytest.mark.parametrize(("cluster", "band", "blocks"), [(1, 1, 3), (2, 2, 4), (2, 8, 6), (4, 3, 4)])

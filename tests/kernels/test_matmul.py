@@ -9,7 +9,8 @@ import pytest
 from cuda.bindings import nvrtc
 
 import gpulab
-from gpulab.core.devices import simulating
+from gpulab.core import simulating, using
+from gpulab.core.backends.gpu import Gpu
 from gpulab.kernels import rungs as _rungs
 from gpulab.kernels.rungs import RUNGS
 
@@ -95,7 +96,7 @@ def test_the_rungs_have_no_faults(method):
     with gpulab.trace() as trace:
         assert is_product(gpulab.matmul(a, b, method), a, b)
     may_be_slow = method in ("outer", "wide", "wmma", "cutlass", "cutlass_half")  # what the next rung mends
-    assert [finding for finding in trace.findings if finding.kind != "slow" or not may_be_slow] == []
+    assert [finding for finding in trace.findings if finding.is_fault or not may_be_slow] == []
     assert trace.counters["tensor_flops" if a.dtype == np.float16 else "flops"] >= 2 * 137 * 135 * 200
 
 
@@ -113,11 +114,10 @@ def test_no_library_product_is_inside_a_hand_written_rung(method):
 
 
 @pytest.mark.parametrize(("method", "card", "needed"), [("wmma", (6, 1), "7.0"), ("mma", (7, 5), "8.0")])
-def test_an_old_card_is_refused_and_can_simulate(method, card, needed, monkeypatch):
-    old = dataclasses.replace(gpulab.device(), name="old card", compute_capability=card)
-    monkeypatch.setattr(_rungs, "device", lambda: old)
+def test_an_old_card_is_refused_and_can_simulate(method, card, needed):
+    old = Gpu(dataclasses.replace(gpulab.device(), name="old card", compute_capability=card))
     a, b = matrices(3, 3, 3, method)
-    with pytest.raises(RuntimeError, match=f"capability {needed} or newer, and the old card has"):
+    with using(old), pytest.raises(RuntimeError, match=f"capability {needed} or newer, and the old card has"):
         gpulab.matmul(a, b, method)
     with gpulab.trace():
         assert is_product(gpulab.matmul(a, b, method), a, b)

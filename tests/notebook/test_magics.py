@@ -7,6 +7,7 @@ import pytest
 from nbclient import NotebookClient
 
 from gpulab.classroom.choosing import lessons
+from gpulab.core.backends.gpu import Gpu
 from gpulab.core.devices import Device
 from gpulab.notebook import magics, recordings
 
@@ -111,7 +112,7 @@ def test_a_recording_of_an_answer_says_whose_it_is(run):
 
 
 def test_a_card_too_old_for_an_answer_shows_the_recording(monkeypatch, capsys):
-    monkeypatch.setattr(magics, "device", lambda: Device("T4", True, compute_capability=(7, 5)))
+    monkeypatch.setattr(magics, "backend", lambda: Gpu(Device("T4", True, compute_capability=(7, 5))))
     for exercise, shown in [("cutlass-tensor-cores", "[recorded on"), ("cutlass-epilogue", "when the check passes")]:
         monkeypatch.delitem(magics.statuses, exercise, raising=False)
         line, _, cell = gpu_cell(f"--needs {exercise}").removeprefix("%%gpu").partition("\n")

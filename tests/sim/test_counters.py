@@ -35,7 +35,7 @@ def count(body):
     }}"""
     with gpulab.trace() as trace:
         gpulab.kernel(source)[2, 64](np.ones(4096, np.float32), np.zeros(4096, np.float32), 5)
-    assert [finding for finding in trace.findings if finding.kind != "slow"] == []
+    assert [finding for finding in trace.findings if finding.is_fault] == []
     return trace
 
 

@@ -8,9 +8,9 @@ import pytest
 from numba import cuda, float32
 
 import gpulab
-from gpulab.core.devices import simulating
+from gpulab.core import simulating
 from gpulab.core.traces import Trace, tracing
-from gpulab.sim import launch, scheduler
+from gpulab.sim import budget, launch, scheduler
 
 compiled = cache(gpulab.kernel)
 both_builds = pytest.mark.parametrize("optimise", [True, False], ids=["optimised", "unoptimised"])
@@ -18,7 +18,7 @@ both_builds = pytest.mark.parametrize("optimise", [True, False], ids=["optimised
 
 @pytest.fixture(autouse=True)
 def small_budgets(monkeypatch):
-    monkeypatch.setattr(scheduler, "THREAD_BUDGET", 30_000)
+    monkeypatch.setattr(budget, "THREAD_BUDGET", 30_000)
     monkeypatch.setattr(scheduler, "SUSPICIOUS", 3_000)
     with simulating():
         yield
@@ -40,7 +40,7 @@ def trace_of(source, optimise=True, grid=2, block=64, a=None, out=None):
 
 
 def faults(trace):
-    return [finding for finding in trace.findings if finding.kind != "slow"]
+    return [finding for finding in trace.findings if finding.is_fault]
 
 
 def assert_one(findings, kind, *phrases):
@@ -347,7 +347,7 @@ def test_an_interrupt_leaves_the_kernel_usable(monkeypatch):
 
     source, out = cpp("s[t] = a[i]; __syncthreads(); out[i] = s[63 - t];"), gpulab.zeros(128)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(scheduler.Scheduler, "_account", interrupt)
+        patch.setattr(budget.Budget, "spend", interrupt)
         trace_of(source, out=out)
     assert trace_of(source, out=out).findings == []
     assert out.get()[0] == 64

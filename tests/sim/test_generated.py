@@ -10,8 +10,7 @@ import pytest
 
 import gpulab
 from gpulab.core.compile.nvrtc import compile_cpp
-from gpulab.sim import Argument, Geometry, Program, Run, SimulatorError, Site, atomics, scheduler, simulate
-from gpulab.sim.parser import parse
+from gpulab.sim import Argument, Geometry, Heap, Program, Run, SimulatorError, Site, atomics, budget, parse, simulate
 
 # Each reads the same in C++, Numba and NumPy, and is defined for all unsigned values.
 FORMS = [
@@ -84,7 +83,7 @@ def test_generated_kernel(build, language, seed, tmp_path):
     np.testing.assert_array_equal(values, expected)
 
 
-@pytest.mark.parametrize("name", sorted(atomics.UPDATES))
+@pytest.mark.parametrize("name", sorted(atomics.UPDATES.keys() - {"add.f16x2"}))
 @pytest.mark.parametrize("size", [1, 10, 300])
 def test_atomics_equal_one_lane_at_a_time(name, size):
     rng = np.random.default_rng(size)
@@ -137,17 +136,20 @@ def mangle(text, rng):
 
 
 def outcome(text):
-    run = Run("victim", Geometry((1, 1, 1), (64, 1, 1)), accesses=[])
+    run, heap = Run("victim", Geometry((1, 1, 1), (64, 1, 1)), log=[]), Heap()
+    a = heap.allocate((64,), np.dtype(np.float32))
+    a.view(a.dtype)[:], a.written = 1, None
     try:
-        program = Program(parse(text), "victim", lambda file, line: Site(line), {})
-        simulate(program, run, [Argument("a", np.ones(64, np.float32)), np.int32(5).tobytes()], {}, lambda blocks: None)
+        program = Program(parse(text), "victim", lambda file, line: Site(line), {}, heap)
+        parameters = [[Argument("a", a, 0, a.shape, a.dtype)], [np.int32(5).tobytes()]]
+        simulate(program, run, parameters, heap, lambda blocks: None)
     except SimulatorError:
         return "error"
-    return "finding" if any(finding.kind != "slow" for finding in run.findings) else "ran"
+    return "finding" if any(finding.is_fault for finding in run.findings) else "ran"
 
 
 def test_mangled_ptx_gives_an_error_or_a_finding_or_runs(monkeypatch):
-    monkeypatch.setattr(scheduler, "THREAD_BUDGET", 5000)
+    monkeypatch.setattr(budget, "THREAD_BUDGET", 5000)
     text = re.sub(r"//.*|\.loc\s.*", "", compile_cpp(VICTIM, "compute_80").image.decode())
     assert outcome(text) == "ran"
     assert Counter(outcome(mangle(text, random.Random(seed))) for seed in range(400)).keys() == {
@@ -165,8 +167,6 @@ def test_mangled_ptx_gives_an_error_or_a_finding_or_runs(monkeypatch):
         ("", "a[0] = *(int*)malloc(4);", "malloc"),
         ("", 'asm volatile("bar.sync 1, 32;");', "bar.sync"),
         ("", 'asm volatile("bar.sync 1;");', "barrier other than number 0"),
-        ("", "while (atomicCAS(a, 0, 1));  a[1]++; atomicExch(a, 0);", "spin lock"),
-        ("", "atomicAdd(a, 1); while (atomicAdd(a, 0) < 999);", "grid-wide barrier"),
         ("#include <cooperative_groups.h>", "cooperative_groups::this_grid().sync();", "grid-wide barrier"),
         (
             "__device__ int f(int n);",
@@ -176,7 +176,7 @@ def test_mangled_ptx_gives_an_error_or_a_finding_or_runs(monkeypatch):
     ],
 )
 def test_what_cannot_be_simulated_is_named_with_its_line(monkeypatch, preamble, statement, words):
-    monkeypatch.setattr(scheduler, "THREAD_BUDGET", 5000)
+    monkeypatch.setattr(budget, "THREAD_BUDGET", 5000)
     kernel = gpulab.kernel(f"{preamble}\n__global__ void k(int* a) {{\n{statement}\n}}")
     with gpulab.trace(), pytest.raises(gpulab.SimulatorError, match=f"{words}.* on line 3"):
         kernel[2, 32](np.zeros(2, np.int32))

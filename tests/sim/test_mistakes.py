@@ -49,7 +49,7 @@ def launch(folder, version):
 def test_bad_gets_its_finding_on_its_line(folder, optimise):
     with tracing(Trace(optimise)) as trace:
         case, comparison = launch(folder, "bad")
-    faults = [finding for finding in trace.findings if finding.kind != "slow"]
+    faults = [finding for finding in trace.findings if finding.is_fault]
     if case["fault"] == "wrong-result":
         assert not comparison.passed
         assert not faults
@@ -70,7 +70,7 @@ def test_good_gets_no_fault(folder, optimise):
     with tracing(Trace(optimise)) as trace:
         _, comparison = launch(folder, "good")
     assert comparison.passed
-    assert [finding for finding in trace.findings if finding.kind != "slow"] == []
+    assert [finding for finding in trace.findings if finding.is_fault] == []
 
 
 @each_case

@@ -64,7 +64,7 @@ def test_wmma(side, changes):
 def findings(source, threads, *arguments):
     with gpulab.trace() as trace:
         gpulab.kernel(source)[1, threads](*arguments)
-    return [finding for finding in trace.findings if finding.kind != "slow"]
+    return [finding for finding in trace.findings if finding.is_fault]
 
 
 @pytest.mark.parametrize(

@@ -10,20 +10,20 @@ from pathlib import Path
 import numpy as np
 
 from ... import plots
+from ...core import MAX_TAPE_BYTES
 from ...exercises import Failed, judged, with_own
-from .encoding import MAX_BYTES
 from .limits import confine
 from .marks import CRASHED, NO_MEMORY, TIMEOUT, Mark, Settings, not_graded
 from .replay import replayed
 
-PATIENCE = 5  # times a cell's limit: simulating is slower than recording
+PATIENCE = 5  # times a cell's limit: simulating is slower than taping
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload([__name__])
 
 
 def mark(name: str, path: Path, seed: int | None, settings: Settings) -> Mark:
-    """`path` is a recording made with `seed`; or, with no seed, a file that is itself the answer."""
+    """`path` is a tape made with `seed`; or, with no seed, a file that is itself the answer."""
     receiver, sender = _context.Pipe(duplex=False)
     process = _context.Process(target=_send_mark, args=(sender, name, path, seed, settings))
     process.start()
@@ -53,7 +53,9 @@ def _mark(name: str, path: Path, seed: int | None, settings: Settings) -> Mark:
     exercise, answer = with_own(settings.own_folder)[name], object()
     try:
         with path.open("rb") as file:
-            exercise, answer = replayed(exercise, json.loads(file.read(MAX_BYTES)), seed) if seed else (exercise, path)
+            exercise, answer = (
+                replayed(exercise, json.loads(file.read(MAX_TAPE_BYTES)), seed) if seed else (exercise, path)
+            )
     except (ValueError, LookupError, TypeError, RecursionError):
         return Mark(CRASHED, "The record of what your answer does is damaged, or larger than 256 MiB.")
     verdict, failure = judged(name, exercise, answer, np.random.default_rng(seed))

@@ -1,4 +1,4 @@
-"""Runs a student's notebook, and has its answers recorded. What hangs or kills the kernel is left out of a new run."""
+"""Runs a student's notebook, and has its answers taped. What hangs or kills the kernel is left out of a new run."""
 
 import ast
 import os
@@ -22,9 +22,9 @@ from .marks import CRASHED, NO_MEMORY, TIMEOUT, Settings
 
 MAX_STOPS = 12
 MAX_CELLS = 1000
-RECORDER = "__import__('gpulab.classroom.marking.recorder').classroom.marking.recorder"
+TAPING = "__import__('gpulab.classroom.marking.taping').classroom.marking.taping"
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-ENVIRONMENT = {"GPULAB_BACKEND": "sim", "GPULAB_STRICT": "0", "TQDM_DISABLE": "1", **ONE_THREAD}
+ENVIRONMENT = {"GPULAB_BACKEND": "sim", "GPULAB_MARKING": "1", "GPULAB_STRICT": "0", "TQDM_DISABLE": "1", **ONE_THREAD}
 
 
 class CannotRun(Exception):
@@ -74,7 +74,7 @@ class NotebookRun:
     def __init__(self, cells: Sequence[str], lessons: Sequence[Lesson], settings: Settings, seed: int) -> None:
         self.cells, self.lessons, self.settings, self.seed = worth_running(cells, lessons), lessons, settings, seed
         self.answers = {n: a for lesson in lessons for n, a in lesson.answers.items() if n not in lesson.files}
-        self.recordings: dict[str, list[Path]] = {name: [] for name in self.answers}
+        self.tapes: dict[str, list[Path]] = {name: [] for name in self.answers}
         self.stopped: dict[str, str] = {}  # the exercises whose answers stopped the kernel, and how
         self.errors: dict[int, tuple[str, str]] = {}  # of cells: a way of stopping or "", and the words for it
         self._strikes: Counter[int] = Counter()
@@ -123,7 +123,7 @@ class NotebookRun:
         imports = [_definitions(lesson.solved[0]) for lesson in self.lessons if "SOLUTION" not in lesson.solved[0]]
         quiet = "import os, sys; sys.stdout = sys.stderr = open(os.devnull, 'w'); del os, sys"
         try:
-            error = self._execute("\n".join([limits, quiet, f"{RECORDER}.prepare({self.settings.extra!r})"]), 300)
+            error = self._execute("\n".join([limits, quiet, f"{TAPING}.prepare({self.settings.extra!r})"]), 300)
             self._execute("\n".join(imports), 300)
         except _Stopped as stop:
             error = "", str(stop)
@@ -137,7 +137,7 @@ class NotebookRun:
         while (early := [number for number in waiting if self._run_cell(number) == "NameError"]) != waiting:
             waiting = early
         for name in self.answers:
-            self._record(name, len(self.cells))
+            self._tape(name, len(self.cells))
 
     def _run_cell(self, number: int) -> str:
         cell, strikes = self.cells[number], self._strikes[number]
@@ -151,17 +151,17 @@ class NotebookRun:
             self.errors[number] = "", f"{error}: {text}" if error else ""
         for name in self.answers:
             if re.search(rf"""["']{re.escape(name)}["']""", cell):
-                self._record(name, number)
+                self._tape(name, number)
         return error
 
-    def _record(self, name: str, after: int) -> None:
+    def _tape(self, name: str, after: int) -> None:
         latest = after == len(self.cells)
         if (after, name) in self._left_out or (latest and name in self.stopped):
             return
-        path = self._scratch / f"{next(self._numbers)}.recording"
+        path = self._scratch / f"{next(self._numbers)}.tape"
         try:
             error, text = self._execute(
-                f"{RECORDER}.save({name!r}, {self.answers[name]!r}, {self.seed}, {str(path)!r}, {latest})"
+                f"{TAPING}.save({name!r}, {self.answers[name]!r}, {self.seed}, {str(path)!r}, {latest})"
             )
         except _Stopped as stop:
             self._left_out.add((after, name))
@@ -170,7 +170,7 @@ class NotebookRun:
         if error:
             self.stopped[name] = f"{CRASHED}: {error}: {text}"
         elif path.is_file():
-            self.recordings[name].append(path)
+            self.tapes[name].append(path)
 
     def trouble_with(self, names: set[str]) -> tuple[str, str] | None:
         """What went wrong in a cell that should have defined one of these functions."""

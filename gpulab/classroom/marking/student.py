@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..choosing import lessons, number
-from ..contents import Lesson, code_of, defined, read_cells, recognise, squeezed
+from ..choosing import number
+from ..contents import Lesson, code_of, defined, read_cells, read_course, recognise, squeezed
 from ..handout import hand_out, is_backup
 from . import judge
 from .marks import (
@@ -62,7 +62,7 @@ def _names_behind(lesson: Lesson, exercise: str) -> set[str]:
 
 
 def _attempts(run: NotebookRun, lesson: Lesson, name: str) -> Iterator[Mark]:
-    distinct = list({path.read_bytes(): path for path in reversed(run.recordings[name])}.values())  # the latest first
+    distinct = list({path.read_bytes(): path for path in reversed(run.tapes[name])}.values())  # the latest first
     trouble = run.trouble_with(_names_behind(lesson, name))
     for path in distinct[:MAX_ATTEMPTS]:
         yield (mark := judge.mark(name, path, run.seed, run.settings))
@@ -108,7 +108,7 @@ def _mark_files(folder: Path, beside: Path, lesson: Lesson, settings: Settings) 
 
 def mark_folder(folder: Path, settings: Settings) -> dict[str, dict[str, Mark]]:
     """For each lesson that is there. Under "", what is known about those that are not."""
-    course = list(map(Lesson, lessons(settings.own_folder)))
+    course = read_course(settings.own_folder)
     wanted = [lesson for lesson in course if lesson.path.stem in settings.lessons]
     paths = sorted(path for path in folder.rglob("*") if is_notebook(path) and path.is_file())
     if not 0 < len(paths) <= MAX_NOTEBOOKS:

@@ -18,7 +18,7 @@ from tqdm import tqdm
 from ...core import PACKAGE, UserError, course_folder
 from ...exercises import with_own
 from ..choosing import choose, lessons
-from ..contents import Lesson
+from ..contents import Lesson, read_course
 from ..handout import write_whole
 from . import reports, submission
 from .marks import NOT_GRADED, Mark, Marks, Settings, not_graded
@@ -109,7 +109,8 @@ def grade(
         raise UserError(f"{folder} is a file. Name a folder of submissions: if this is the class's zip, unpack it.")
     if out.resolve().is_relative_to(folder.resolve()):
         raise UserError(f"{out} lies inside the submissions, which are never changed. Choose another --out.")
-    chosen, known = list(map(Lesson, choose(lessons(extra), choice))), with_own(extra)
+    paths, known = choose(lessons(extra), choice), with_own(extra)
+    chosen = [lesson for lesson in read_course(extra) if lesson.path in paths]
     for lesson in chosen:
         if unknown := lesson.answers.keys() - known.keys():
             raise UserError(f"{lesson.path.name} checks {min(unknown)!r}, which no *.exercises.py defines.")

@@ -1,20 +1,25 @@
 """From a kernel's source to code for the simulator or the GPU."""
 
 from .cells import lines_above
-from .code import Code, Resources, Simulated
+from .code import SIMULATED_CAPABILITY, Code, Resources, Simulated, Struct
 from .complaints import advice
-from .cpp import PLACEHOLDER, CppKernel, CppModule, kernel_names, without_comments
+from .cpp import PLACEHOLDER, CppKernel, CppModule, kernel_names
 from .cutlass import cutlass_package
+from .headers import without_comments
+from .numba_driverless import adapt_numba
 from .python import PythonKernel
 
 __all__ = [
     "PLACEHOLDER",
+    "SIMULATED_CAPABILITY",
     "Code",
     "CppKernel",
     "CppModule",
     "PythonKernel",
     "Resources",
     "Simulated",
+    "Struct",
+    "adapt_numba",
     "advice",
     "cutlass_package",
     "kernel_names",

@@ -1,19 +1,27 @@
-"""What a launch needs from a kernel of either language."""
+"""What a backend needs from a kernel of either language."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from ...sim import Argument, Geometry, Label, Program, Site
+from ...sim import Allocation, Geometry, Heap, Program, Site
+from ..devices import Device
 
 SIMULATED_CAPABILITY = (8, 0)
+Pieces = list[bytes | str]  # a parameter's bytes in order, with an array's name in the place of each pointer to one
+
+
+class Struct(NamedTuple):
+    """An argument that was given as a tuple of its fields."""
+
+    pieces: Pieces
+    arrays: dict[str, Any]
+    as_structs: set[str]
 
 
 class Simulated(NamedTuple):
     program: Program
-    parameters: list[Argument | bytes]
-    labels: dict[str, Label]
+    parameters: list[Pieces]
+    as_structs: set[str]  # the arrays whose bytes the kernel takes for structs
 
 
 class Native(NamedTuple):
@@ -31,28 +39,26 @@ class Resources(NamedTuple):
     shared_bytes: int  # for each block
 
 
-class Code(Protocol):
-    name: str
-    site: Site  # where the kernel is declared
-    may_leave_unset: bool  # whether it declares a variable with no first value, and has not yet been cleared
+class Code:
+    def __init__(self, name: str, site: Site, rehearsals: int = 0) -> None:
+        self.name, self.site = name, site  # where the kernel is declared
+        # How many different launches must run clean without the optimiser, which can hide a fault; and those that have.
+        self.rehearsals, self.cleared = rehearsals, set[Any]()
+        self.mentioned: set[int | None] = set()  # the lines whose suspects have been printed
 
-    @property
-    def parameter_names(self) -> Sequence[str]: ...
+    def is_read_only(self, name: str) -> bool:
+        """Whether an array need not be copied back."""
+        return False
 
-    @property
-    def read_only(self) -> set[str]: ...
+    def for_simulator(self, values: dict[str, Any], optimise: bool, heap: Heap) -> Simulated:
+        raise NotImplementedError
 
-    @property
-    def stub_line(self) -> int | None:
-        """Where the placeholder is, while the kernel is an unsolved exercise."""
+    def for_gpu(self, values: dict[str, Any], placed: Mapping[str, Any], card: Device) -> Native:
+        """`placed` has the arrays, by name, in the card's memory."""
+        raise NotImplementedError
 
-    def convert(self, position: int, value: Any) -> Any:
-        """An array as it is, or a number in the parameter's type. Raises Refused."""
+    def variable_on_simulator(self, name: str, heap: Heap) -> Allocation:
+        raise TypeError("Only CUDA C++ kernels have variables. Numba fixes cuda.const.array_like when it compiles.")
 
-    def for_simulator(self, arguments: list[Any], optimise: bool) -> Simulated: ...
-
-    def for_gpu(self, arguments: list[Any]) -> Native: ...
-
-    def resources(self, capability: tuple[int, int]) -> Resources: ...
-
-    def variable(self, name: str, dtype: np.dtype) -> Any: ...
+    def variable_on_gpu(self, name: str, card: Device) -> Any:
+        raise TypeError("Only CUDA C++ kernels have variables. Numba fixes cuda.const.array_like when it compiles.")

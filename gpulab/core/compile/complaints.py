@@ -38,6 +38,7 @@ CPP_ADVICE = {
     "&a[row * k + col], and the arguments in the order of the lesson's example.",
     r"^cutlass/": "CUTLASS cannot build this type. Is the threadblock shape made of whole warp shapes with the same K, "
     "and the warp shape of whole instruction shapes that the arch has?",
+    r"cub::Device|\bDevice[A-Z]\w+::": "CUB's Device algorithms are host code. Use its Block and Warp ones here.",
     r"preprocessing directive": "In C++, a comment starts with //.",
     r"\bcuda\.\w": "In C++, leave out cuda. and write the index in full: blockIdx.x * blockDim.x + threadIdx.x.",
     r"\.(size|shape)\b": "A pointer does not know its size. Use the size that is passed as an argument.",

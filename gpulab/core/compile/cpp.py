@@ -1,36 +1,49 @@
 """Kernels in CUDA C++."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ...sim import Argument, Geometry, Label, Module, Program, Site, parse
-from ..arrays import SimArray
-from ..devices import device
+from ...sim import (
+    Allocation,
+    Geometry,
+    Heap,
+    Module,
+    Pointers,
+    Program,
+    Site,
+    Storage,
+    allocate_variables,
+    parse,
+    source_name,
+)
+from ..array_kinds import address, is_array
+from ..devices import Device
 from ..errors import CompileError
 from . import cutlass
-from .code import SIMULATED_CAPABILITY, Native, Resources, Simulated
+from .code import SIMULATED_CAPABILITY, Code, Native, Pieces, Resources, Simulated, Struct
+from .cpp_rows import spelt_out, with_row_notes
+from .headers import without_comments
 from .labels import cpp_label
 from .nvrtc import FILE_NAME, Compiled, compile_cpp
-from .signature import PROBE, Parameter, parameters, probe_expression
+from .signature import Parameter, parameters
+from .type_probe import Prober
 
 ARCHITECTURE = "compute_{}{}".format(*SIMULATED_CAPABILITY)
 PLACEHOLDER = "YOUR CODE HERE"
 BARE_DECLARATION = (
     r"[;{}]\s*(?:float|double|int|unsigned|long|short|char|bool|size_t|T)\w*\s(?:[^;{}]*,)?[^;{}=(,]*[;,]"
 )
+ROW_REHEARSALS = 8  # an index can leave its row in one launch and not in another
 
 
 def kernel_names(text: str) -> list[str]:
     """As far as they can be told without compiling."""
     return re.findall(r"__global__[^;{]*?(?!__launch)\b(\w+)\s*\(", text)
-
-
-def without_comments(text: str) -> str:
-    return re.sub(r"(?s)//[^\n]*|/\*.*?\*/", lambda comment: "\n" * comment[0].count("\n"), text)
 
 
 class CppModule:
@@ -49,37 +62,55 @@ class CppModule:
         self.instances = [f"&{instance}"] if instance else []
         compiled = compile_cpp(self.text, self.architecture, self.instances)
         self.warnings, self.ptx = compiled.warnings, parse(compiled.image.decode())
-        self.storage: dict[str, np.ndarray] = {}
+        self.storage: Storage = {}
+        self.prober = Prober(self.text, self.architecture)
+        self._on_gpu: Any = None
         self.entries = {instance: compiled.lowered[0]} if instance else {}
         for entry in (f.name for f in self.ptx.functions.values() if f.is_kernel and not instance):
-            if name := _source_name(entry):
+            name, is_template = source_name(entry)
+            if not is_template:
                 if name in self.entries:
                     raise CompileError(f"Two kernels are named {name}. Python needs a name for each.")
                 self.entries[name] = entry
 
     @cached_property
+    def is_mostly_templates(self) -> bool:
+        """Unoptimised, such a text is far too long to simulate."""
+        return cutlass.is_included(self.text) or bool(re.search(r'#\s*include\s*[<"]cub/', self.code))
+
+    @cached_property
+    def rehearsals(self) -> int:
+        if self.is_mostly_templates:
+            return 0
+        return ROW_REHEARSALS if with_row_notes(self.code)[1] else int(bool(re.search(BARE_DECLARATION, self.code)))
+
+    @cached_property
     def unoptimised(self) -> Module:
-        if cutlass.is_included(self.text):  # unoptimised, its templates are far too long to simulate
+        if self.is_mostly_templates:
             return self.ptx
-        return parse(compile_cpp(self.text, self.architecture, self.instances, optimise=False).image.decode())
+
+        def compiled(text: str) -> str:
+            return compile_cpp(text, self.architecture, self.instances, optimise=False).image.decode()
+
+        noted, notes = with_row_notes(self.code)
+        with suppress(CompileError):
+            if notes:
+                return parse(spelt_out(compiled(noted), notes))
+        return parse(compiled(self.text))
 
     @cached_property
-    def probes(self) -> dict[str, str]:
-        expressions = [probe_expression(name) for name in self.entries]
-        # The text's own macros, such as N, must not reach into the probe.
-        macros = "".join(f"\n#undef {name}" for name in re.findall(r"#\s*define\s+(\w+)", self.code) if name in PROBE)
-        text = self.text.rstrip() + macros + PROBE
-        lowered = compile_cpp(text, self.architecture, expressions, names_only=True).lowered
-        return dict(zip(self.entries, lowered, strict=True))
+    def signatures(self) -> dict[str, Any]:
+        return dict(zip(self.entries, self.prober.parameters_of(list(self.entries)), strict=True))
 
-    @cached_property
-    def on_gpu(self) -> Any:
+    def on_gpu(self, card: Device) -> Any:
         import cupy
 
-        # Machine code, because a driver refuses PTX that is newer than itself.
-        module = cupy.cuda.Module()
-        module.load(self.assembled(device().compute_capability or ()).image)
-        return module
+        if self._on_gpu is None:
+            # Machine code, because a driver refuses PTX that is newer than itself.
+            module = cupy.cuda.Module()
+            module.load(self.assembled(card.compute_capability or ()).image)
+            self._on_gpu = self._on_gpu or module  # another thread may have been quicker
+        return self._on_gpu
 
     def assembled(self, capability: tuple[int, ...], report: bool = False) -> Compiled:
         architecture = "sm_{}{}".format(*capability) + self._suffix
@@ -90,42 +121,36 @@ class CppModule:
         return Site(line, self.lines[line - 1]) if ours else None
 
 
-def _source_name(entry: str) -> str | None:
-    """`add` from `_Z3addPf`, `ns::add` from `_ZN2ns3addEPf`; None for a template's instance."""
-    if not entry.startswith("_Z"):
-        return entry
-    rest, parts = entry[2:].removeprefix("N"), list[str]()
-    while (size := re.match(r"L?(\d+)", rest)) and (not parts or entry.startswith("_ZN")):
-        end = size.end() + int(size[1])
-        parts.append(rest[size.end() : end])
-        rest = rest[end:]
-    return (
-        None if rest.startswith("I") else "::".join(p for p in parts if not p.startswith(("_GLOBAL__N", "_INTERNAL")))
-    )
-
-
-class CppKernel:
-    def __init__(self, module: CppModule, name: str) -> None:
-        self.module, self.name, self.entry = module, name, module.entries[name]
+class CppKernel(Code):
+    def __init__(self, module: CppModule, name: str, is_the_courses: bool = False) -> None:
+        self.module, self.entry = module, module.entries[name]
         plain = re.escape(name.partition("<")[0].rpartition("::")[2])
         found = re.search(rf"__global__[^;{{]*?\b({plain})\s*\(([^;{{]*)\)\s*\{{", module.code)
         self._declaration = found[2] if found else ""
         line = module.code.count("\n", 0, found.start(1)) + 1 if found else None
-        self.site = Site(line, module.lines[line - 1]) if line else Site()
-        self.may_leave_unset = bool(re.search(BARE_DECLARATION, module.code))
-        self._programs: dict[bool, tuple[Program, dict[str, Label]]] = {}
+        site = Site(line, module.lines[line - 1]) if line else Site()
+        super().__init__(name, site, 0 if is_the_courses else module.rehearsals)
+        self._programs: dict[bool, Program] = {}
+        self._native: tuple[Any, int, int] | None = None
 
     @cached_property
     def _parameters(self) -> list[Parameter]:
-        return parameters(self.module.probes[self.name], self._declaration)
+        return parameters(self.module.signatures[self.name], self._declaration, self.module.prober)
 
     @cached_property
     def parameter_names(self) -> list[str]:
         return [parameter.name for parameter in self._parameters]
 
     @cached_property
-    def read_only(self) -> set[str]:
-        return {parameter.name for parameter in self._parameters if parameter.is_const}
+    def _read_only(self) -> set[str]:
+        """A cast can take `const` away, so the PTX must agree."""
+        function = self.module.ptx.functions[self.entry]
+        untouched = Pointers(function.body, {formal.name for formal in function.parameters}).read_only()
+        pairs = zip(self._parameters, function.parameters, strict=True)
+        return {parameter.name for parameter, formal in pairs if parameter.type.is_const and formal.name in untouched}
+
+    def is_read_only(self, name: str) -> bool:
+        return name in self._read_only
 
     @cached_property
     def stub_line(self) -> int | None:
@@ -139,51 +164,47 @@ class CppKernel:
                 return None
         return next(placeholders, None)
 
-    def convert(self, position: int, value: Any) -> Any:
-        return self._parameters[position].convert(value)
+    def convert(self, arguments: Sequence[Any]) -> list[Any]:
+        """Arrays as they are, and the rest in their parameters' types. Raises Refused."""
+        return [parameter.convert(value) for parameter, value in zip(self._parameters, arguments, strict=True)]
 
-    def _program(self, optimise: bool) -> tuple[Program, dict[str, Label]]:
+    def _program(self, optimise: bool, heap: Heap) -> Program:
         if optimise not in self._programs:
             module, ptx, storage = self.module, self.module.ptx, self.module.storage
+            allocate_variables([v for v in ptx.variables if v.space in ("global", "const")], storage, heap)
             if not optimise:  # string literals, named with $, are numbered differently
-                ptx, storage = (
-                    module.unoptimised,
-                    {name: data for name, data in storage.items() if "$" not in name},
-                )
-            program = Program(ptx, self.entry, module.locate, storage)
-            labels = {v.name: cpp_label(v, module.code) for v in program.variables if v.space != "local"}
-            self._programs[optimise] = program, labels
+                ptx, storage = module.unoptimised, {name: data for name, data in storage.items() if "$" not in name}
+            program = Program(ptx, self.entry, module.locate, storage, heap)
+            layout = program.layout
+            layout.labels = {v.name: cpp_label(v, module.code) for v in layout.variables if v.space != "local"}
+            self._programs[optimise] = program
         return self._programs[optimise]
 
-    def for_simulator(self, arguments: list[Any], optimise: bool) -> Simulated:
-        program, labels = self._program(optimise)
-        named = zip(self.parameter_names, arguments, strict=True)
-        return Simulated(
-            program, [Argument(n, a) if isinstance(a, np.ndarray) else a.tobytes() for n, a in named], labels
-        )
+    def for_simulator(self, values: dict[str, Any], optimise: bool, heap: Heap) -> Simulated:
+        def pieces(name: str, value: Any) -> Pieces:
+            return value.pieces if isinstance(value, Struct) else [name if is_array(value) else value.tobytes()]
 
-    @cached_property
-    def _native(self) -> tuple[Any, int, int, bool]:
+        as_structs = {parameter.name for parameter in self._parameters if parameter.type.may_point_to_structs}
+        as_structs |= {name for value in values.values() if isinstance(value, Struct) for name in value.as_structs}
+        return Simulated(self._program(optimise, heap), [pieces(*named) for named in values.items()], as_structs)
+
+    def for_gpu(self, values: dict[str, Any], placed: Mapping[str, Any], card: Device) -> Native:
         from cupy.cuda import driver
 
-        function = self.module.on_gpu.get_function(self.entry)
-        shared = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function.ptr)
-        threads = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function.ptr)
-        return function, shared, threads, "printf" in self.module.code
-
-    def for_gpu(self, arguments: list[Any]) -> Native:
-        function, shared, threads, prints = self._native
-        values = tuple(np.array([a]) if isinstance(a, np.void) else a for a in arguments)
+        if self._native is None:
+            function = self.module.on_gpu(card).get_function(self.entry)
+            wanted = driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, driver.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
+            self._native = function, *(driver.funcGetAttribute(attribute, function.ptr) for attribute in wanted)
+        function, shared, threads = self._native
+        arguments = tuple(_for_cupy(placed.get(name, value), placed) for name, value in values.items())
 
         def launch(geometry: Geometry, stream: Any) -> None:
-            if shared + geometry.shared_bytes > device().shared_bytes_per_block:
-                from cupy.cuda import driver
-
+            if shared + geometry.shared_bytes > card.shared_bytes_per_block:
                 limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 driver.funcSetAttribute(function.ptr, limit, geometry.shared_bytes)
-            function(geometry.grid, geometry.block, values, geometry.shared_bytes, stream)
+            function(geometry.grid, geometry.block, arguments, geometry.shared_bytes, stream)
 
-        return Native(launch, shared, threads, prints)
+        return Native(launch, shared, threads, "printf" in self.module.code)
 
     def resources(self, capability: tuple[int, int]) -> Resources:
         report = self.module.assembled(capability, report=True).warnings
@@ -191,13 +212,27 @@ class CppKernel:
         found = (re.search(rf"(\d+) {what}", ours) for what in ("registers", "bytes stack frame", "bytes smem"))
         return Resources(*(int(number[1]) if number else 0 for number in found))
 
-    def variable(self, name: str, dtype: np.dtype) -> Any:
+    def _size_of_variable(self, name: str) -> int:
         sizes = {v.name: v.size or 0 for v in self.module.ptx.variables if v.space in ("global", "const")}
         if name not in sizes:
             raise KeyError(f"{self.name}'s source has no __constant__ or __device__ variable named {name}.")
-        if not device().is_gpu:
-            return SimArray(self._program(optimise=True)[0].storage[name].view(dtype))
+        return sizes[name]
+
+    def variable_on_simulator(self, name: str, heap: Heap) -> Allocation:
+        self._size_of_variable(name)
+        return self._program(True, heap).layout.storage[name]
+
+    def variable_on_gpu(self, name: str, card: Device) -> Any:
         import cupy
 
-        memory = cupy.cuda.UnownedMemory(self.module.on_gpu.get_global_var(name), sizes[name], self.module)
-        return cupy.ndarray(sizes[name], np.uint8, cupy.cuda.MemoryPointer(memory, 0)).view(dtype)
+        size = self._size_of_variable(name)
+        memory = cupy.cuda.UnownedMemory(self.module.on_gpu(card).get_global_var(name), size, self.module)
+        return cupy.ndarray(size, np.uint8, cupy.cuda.MemoryPointer(memory, 0))
+
+
+def _for_cupy(value: Any, placed: Mapping[str, Any]) -> Any:
+    """CuPy passes a NumPy array of one element by value, which is how it takes a struct."""
+    if isinstance(value, Struct):
+        pieces = (np.uint64(address(placed[p])).tobytes() if isinstance(p, str) else p for p in value.pieces)
+        return np.array([np.void(b"".join(pieces))])
+    return np.array([value]) if isinstance(value, np.void) else value

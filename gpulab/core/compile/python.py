@@ -4,44 +4,42 @@ import ast
 import dis
 import inspect
 import linecache
+import re
 import textwrap
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, cached_property
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
-import numpy as np
-
-from ...sim import Argument, Geometry, Label, Program, Site, parse
-from ..arrays import is_array, is_cupy
+from ...sim import Geometry, Heap, Program, Site, parse
+from ..array_kinds import is_array
+from ..devices import Device
 from ..errors import CompileError, Refused
-from .axes import marking_indices
+from ..interrupts import uninterrupted
 from .cells import lines_above
-from .code import SIMULATED_CAPABILITY, Native, Resources, Simulated
+from .code import SIMULATED_CAPABILITY, Code, Native, Simulated
 from .complaints import numba_places, numba_summary
 from .labels import python_labels
+from .numba_arguments import as_numba_array, converted, flattened, numba_type
+from .numba_driverless import declared_signatures, for_the_simulator
+from .numba_indices import is_numbas
+from .nvrtc import compile_cpp
 
-PYTHON_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
 
-
-class PythonKernel:
+class PythonKernel(Code):
     def __init__(self, function: Any) -> None:
         """`function` is plain, or already under `cuda.jit`."""
         self._given = function
         self.function: Callable[..., Any] = getattr(function, "py_func", function)
-        self.name = self.function.__name__
         self.parameter_names = list(inspect.signature(self.function).parameters)
-        self.read_only: set[str] = set()
-        self.may_leave_unset = False  # Numba zeroes its variables
         self._offsets: dict[str, int] = {}
-        self._programs: dict[Any, tuple[Program, dict[str, Label]]] = {}
+        self._programs: dict[Any, Program] = {}
         self._natives: dict[Any, tuple[int, int, bool]] = {}
         code, tree = self.function.__code__, _tree(self.function)
-        self.site = self._locate(code.co_filename, code.co_firstlineno + (tree.lineno - 1 if tree else 0)) or Site()
+        site = self._locate(code.co_filename, code.co_firstlineno + (tree.lineno - 1 if tree else 0))
+        super().__init__(self.function.__name__, site or Site())
 
     def _with_callees(self) -> dict[Any, Any]:
         """The kernel's function and every device function that it names, each with its dispatcher."""
@@ -60,7 +58,7 @@ class PythonKernel:
     def _locate(self, file: str, line: int) -> Site | None:
         own = self.function.__code__.co_filename
         file = own if Path(file).name == Path(own).name else file
-        if file != own and (not file or {"numba", "numba_cuda"} & set(Path(file).parts)):
+        if file != own and (not file or is_numbas(file)):
             return None
         lines = linecache.getlines(file)
         if file not in self._offsets:
@@ -77,20 +75,9 @@ class PythonKernel:
                     return site.line if site else 1
         return None
 
-    def convert(self, position: int, value: Any) -> Any:
-        name = self.parameter_names[position]
-        if isinstance(value, tuple) and not any(map(is_array, value)):
-            return tuple(self.convert(position, item) for item in value)
-        if type(value) in PYTHON_NUMBERS:
-            try:
-                return PYTHON_NUMBERS[type(value)](value)
-            except OverflowError:
-                raise Refused("argument", f"{name} is {value}, which does not fit in 64 bits.") from None
-        if not (is_array(value) or isinstance(value, np.generic)):
-            raise Refused("argument", f"{name} is a {type(value).__name__}. A kernel takes arrays and numbers.")
-        if value.dtype.kind not in "biufc" or not value.dtype.isnative:
-            raise Refused("argument", f"{name} holds {value.dtype}. A kernel takes arrays of plain numbers.")
-        return value
+    def convert(self, arguments: Sequence[Any]) -> list[Any]:
+        """Arrays as they are, and numbers in the types that Numba gives them. Raises Refused."""
+        return converted(self.parameter_names, arguments, declared_signatures(self._given))
 
     @contextmanager
     def _short_errors(self, types: tuple[Any, ...]) -> Iterator[None]:
@@ -101,6 +88,10 @@ class PythonKernel:
         try:
             yield
         except Exception as error:  # Numba raises all sorts, down to KeyError
+            for name, kind in zip(self.parameter_names, types, strict=True):
+                if getattr(kind, "ndim", None) == 0 and ", 0d, " in str(error):
+                    problem = f"{name} is an array with no axes, which Numba does not take for a number here."
+                    raise Refused("argument", f"{problem} Pass the number that it holds: {name}.item().") from None
             site = next(filter(None, (self._locate(*place) for place in numba_places(error))), self.site)
             given = ", ".join(f"{name}: {kind}" for name, kind in zip(self.parameter_names, types, strict=True))
             raise _error(site, f"{numba_summary(error)}\n(It was compiling {self.name} for {given}.)") from None
@@ -116,30 +107,30 @@ class PythonKernel:
     def _key(self, arguments: Any) -> tuple[Any, ...]:
         return tuple(self._key(a) if isinstance(a, tuple) else (a.dtype, a.ndim, is_array(a)) for a in arguments)
 
-    def for_simulator(self, arguments: list[Any], optimise: bool) -> Simulated:
-        key = (self._key(arguments), optimise)
+    def for_simulator(self, values: dict[str, Any], optimise: bool, heap: Heap) -> Simulated:
+        key = (self._key(values.values()), optimise)
         if key not in self._programs:
-            self._programs[key] = self._compile(tuple(map(_numba_type, arguments)), optimise)
-        program, labels = self._programs[key]
-        named = zip(self.parameter_names, arguments, strict=True)
-        return Simulated(program, [part for name, value in named for part in _flatten(name, value)], labels)
+            module = parse(self._ptx(values, optimise))
+            entry = next(function.name for function in module.functions.values() if function.is_kernel)
+            program = Program(module, entry, self._locate, {}, heap)
+            program.layout.labels = python_labels(program.layout.variables, self.function, _tree(self.function))
+            self._programs[key] = program
+        return Simulated(self._programs[key], [[part] for named in values.items() for part in flattened(*named)], set())
 
-    def _compile(self, types: tuple[Any, ...], optimise: bool) -> tuple[Program, dict[str, Label]]:
-        from numba import cuda
-
+    def _ptx(self, values: dict[str, Any], optimise: bool) -> str:
         given = getattr(self._given, "targetoptions", {})
         options = {name: given[name] for name in ("fastmath", "launch_bounds") if given.get(name)}
-        # A call to a device function asks the current GPU what it is.
-        card = SimpleNamespace(compute_capability=SIMULATED_CAPABILITY)
-        marking = nullcontext() if optimise else marking_indices(self.name)
-        with self._short_errors(types), marking, patch("numba.cuda.dispatcher.get_current_device", lambda: card):
-            text, _ = cuda.compile_ptx(
-                self.function, types, cc=SIMULATED_CAPABILITY, lineinfo=True, opt=optimise, **options
-            )
-        module = parse(text)
-        entry = next(function.name for function in module.functions.values() if function.is_kernel)
-        program = Program(module, entry, self._locate, {})
-        return program, python_labels(program.variables, self.function, _tree(self.function))
+        with for_the_simulator():
+            # Unlike compile_ptx, this tells what must be linked in.
+            from numba.cuda.compiler import _compile_pyfunc_with_fixup  # type: ignore[attr-defined]
+
+            with self._short_errors(types := tuple(map(numba_type, values.values()))):
+                options |= {"device": False, "abi": "numba", "lineinfo": True, "opt": optimise}
+                library, _ = _compile_pyfunc_with_fixup(self.function, types, cc=SIMULATED_CAPABILITY, **options)
+                texts = library.get_asm_strs(cc=SIMULATED_CAPABILITY)
+            # Numba leaves the arithmetic of float16 and bfloat16 to small C++ functions, which it links in.
+            linked = [file.data for file in library._linking_files if getattr(file, "kind", None) == "cu"]
+        return "\n".join([*texts, *map(_linked_in, linked)])
 
     @cached_property
     def _dispatcher(self) -> Any:
@@ -148,32 +139,35 @@ class PythonKernel:
         warnings.filterwarnings("ignore", ".*Grid size .* will likely result in GPU under-utilization")
         return cuda.jit(self.function) if self._given is self.function else self._given
 
-    def for_gpu(self, arguments: list[Any]) -> Native:
-        from numba import cuda
-
-        dispatcher, key = self._dispatcher, self._key(arguments)
-        # Left to itself, Numba would wait for the GPU before each launch on a CuPy array.
-        values = [cuda.as_cuda_array(a, sync=False) if is_cupy(a) else a for a in arguments]
-        if key not in self._natives:
-            types = tuple(map(_numba_type, arguments))
-            with self._short_errors(types):
-                compiled = (
-                    dispatcher.compile(types) if dispatcher._can_compile else next(iter(dispatcher.overloads.values()))
-                )
-            prints = "vprintf" in compiled.inspect_asm(cuda.get_current_device().compute_capability)
-            self._natives[key] = compiled.shared_mem_per_block, compiled.max_threads_per_block, prints
+    def for_gpu(self, values: dict[str, Any], placed: Mapping[str, Any], card: Device) -> Native:
+        if (key := self._key(values.values())) not in self._natives:
+            with uninterrupted():
+                self._natives[key] = self._compile_for_gpu(tuple(map(numba_type, values.values())), card)
+        arguments = [as_numba_array(placed[name]) if name in placed else value for name, value in values.items()]
 
         def launch(geometry: Geometry, stream: Any) -> None:
+            from numba import cuda
+
             queue = cuda.external_stream(stream.ptr) if stream.ptr else 0
-            dispatcher[geometry.grid, geometry.block, queue, geometry.shared_bytes](*values)
+            self._dispatcher[geometry.grid, geometry.block, queue, geometry.shared_bytes](*arguments)
 
         return Native(launch, *self._natives[key])
 
-    def resources(self, capability: tuple[int, int]) -> Resources:
-        raise TypeError("resources() is for C++ kernels. Numba compiles a kernel anew for each set of argument types.")
+    def _compile_for_gpu(self, types: tuple[Any, ...], card: Device) -> tuple[int, int, bool]:
+        dispatcher = self._dispatcher
+        with self._short_errors(types):
+            compiled = (
+                dispatcher.compile(types) if dispatcher._can_compile else next(iter(dispatcher.overloads.values()))
+            )
+        prints = "vprintf" in compiled.inspect_asm(card.compute_capability)
+        return compiled.shared_mem_per_block, compiled.max_threads_per_block, prints
 
-    def variable(self, name: str, dtype: np.dtype) -> Any:
-        raise TypeError("Only CUDA C++ kernels have variables. Numba fixes cuda.const.array_like when it compiles.")
+
+@cache
+def _linked_in(source: str) -> str:
+    """Without its lines, so that what it does is blamed on the learner's."""
+    text = compile_cpp(source, "compute_{}{}".format(*SIMULATED_CAPABILITY), relocatable=True).image.decode()
+    return re.sub(r"(?m)^\s*\.(loc|file)\s.*", "", text)
 
 
 def _tree(function: Any) -> ast.stmt | None:
@@ -184,20 +178,3 @@ def _tree(function: Any) -> ast.stmt | None:
 
 def _error(site: Site, message: str) -> CompileError:
     return CompileError(f"{site}:\n    {site.text.strip()}\n{message}", site.line)
-
-
-def _numba_type(value: Any) -> Any:
-    from numba.cuda.typing.typeof import typeof
-
-    return typeof(np.empty((2,) * value.ndim, value.dtype) if is_array(value) else value)
-
-
-def _flatten(name: str, value: Any) -> list[Argument | bytes]:
-    """One argument as the parameters that Numba makes of it."""
-    if isinstance(value, np.ndarray):
-        strides = [value.itemsize * int(np.prod(value.shape[axis + 1 :])) for axis in range(value.ndim)]
-        words = [np.int64(n).tobytes() for n in (0, 0, value.size, value.itemsize, *value.shape, *strides)]
-        return [*words[:4], Argument(name, value), *words[4:]]
-    if isinstance(value, np.complexfloating):
-        value = (value.real, value.imag)
-    return [part for item in value for part in _flatten(name, item)] if isinstance(value, tuple) else [value.tobytes()]

@@ -1,8 +1,4 @@
-"""The C types of a kernel's parameters, and Python values converted to them.
-
-PTX does not say what a pointer points to, so the compiler is asked: each type is described by a template as
-a few integers, and these are read from the linker's name for an instance of that template.
-"""
+"""Python values converted to the C types of a kernel's parameters."""
 
 import numbers
 import re
@@ -10,105 +6,113 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import is_array
-from ..errors import Refused
+from ..array_kinds import is_array, is_on_device
+from ..errors import CompileError, Refused
+from .code import Struct
+from .type_probe import CType, Prober
 
-_SCALARS = {
-    "b": ["bool"],
-    "i": ["signed char", "short", "int", "long", "long long"],
-    "u": ["unsigned char", "unsigned short", "unsigned", "unsigned long", "unsigned long long"],
-    "f": ["float", "double"],
-}
-_VECTORS = [f"{scalar}{n}" for scalar in ("float", "int", "uint", "short", "uchar") for n in (2, 3, 4)] + ["double2"]
-PROBE = (
-    """
-struct __half;
-namespace gpulab_probe {
-template <long long K, long long S> struct is { static const long long kind = K, size = S, row = 0, pointer = 0; };
-template <class T> struct type : is<__is_enum(T) ? 'i' : 'V', sizeof(T)> {};
-template <class T> struct type<const T> : type<T> {};
-template <class T> struct type<volatile T> : type<T> {};
-template <class T> struct element : type<T> {};
-template <class T, size_t N> struct element<T[N]> : element<T> {
-    static const long long row = N * (element<T>::row ? element<T>::row : 1);
-};
-template <class T> struct type<T*> : element<T> { static const long long pointer = 1; };
-template <class T> struct type<const T*> : element<T> { static const long long pointer = 2; };
-template <> struct type<void> : is<'V', 1> {};
-template <> struct type<__half> : is<'f', 2> {};
-"""
-    + "".join(
-        f"template <> struct type<{c}> : is<'{k}', sizeof({c})> {{}};\n" for k, cs in _SCALARS.items() for c in cs
-    )
-    + "".join(f"template <> struct element<{v}> : type<decltype({v}::x)> {{}};\n" for v in _VECTORS)
-    + """
-template <> struct type<char> : is<'i', 1> {};
-template <> struct element<char> : is<'V', 1> {};
-template <long long...> struct list {};
-template <class... A> __device__ list<type<A>::pointer..., type<A>::kind..., type<A>::size..., type<A>::row...>
-describe(void (*)(A...));
-template <class T> __global__ void probe() {}
-}
-"""
-)
-
-
-def probe_expression(kernel: str) -> str:
-    return f"&gpulab_probe::probe<decltype(gpulab_probe::describe(&{kernel}))>"
+MAX_FIELDS = 256
 
 
 class Parameter(NamedTuple):
+    """Or a field of one."""
+
     name: str
-    is_pointer: bool
-    is_const: bool
-    dtype: np.dtype  # void for a struct, and for pointers to which any bytes will do
-    row: int  # the N of `float a[][N]`, or 0
+    type: CType
+    prober: Prober
 
     def convert(self, value: Any) -> Any:
-        if self.is_pointer:
+        dtype = self.type.dtype
+        if self.type.is_pointer:
             return np.uint64(0) if value is None else self._array(value)
+        if dtype.kind == "V" and isinstance(value, tuple | list):
+            return self._struct(value)
         if is_array(value) and value.ndim:
-            raise self._refuse(f"takes one {self.dtype}, not an array. Are the arguments in the right order?")
+            what = "a struct" if dtype.kind == "V" else f"one {dtype}"
+            raise self._refuse(f"takes {what}, not an array. Are the arguments in the right order?")
+        if is_on_device(value):
+            raise self._refuse(f"takes one {dtype} from the host, but this one is in device memory. Pass its .get().")
         if isinstance(value, np.ndarray):
             value = value[()]
-        if self.dtype.kind == "V":
-            if not isinstance(value, np.void) or value.itemsize != self.dtype.itemsize:
-                raise self._refuse(f"is a struct: pass a NumPy structured scalar of {self.dtype.itemsize} bytes.")
+        if dtype.kind == "V":
+            if not isinstance(value, np.void) or value.itemsize != dtype.itemsize:
+                raise self._refuse(
+                    f"is a struct: pass a tuple of its fields, or a NumPy structured scalar of {dtype.itemsize} bytes."
+                )
             return value
-        accepted: Any = np.bool_ | (numbers.Real if self.dtype.kind == "f" else numbers.Integral)
+        accepted: Any = np.bool_ | (numbers.Real if dtype.kind == "f" else numbers.Integral)
         if not isinstance(value, accepted):
             advice = " In Python, / gives a float and // an int." if isinstance(value, float) else ""
-            raise self._refuse(f"takes {self.dtype}, not {type(value).__name__}.{advice}")
+            raise self._refuse(f"takes {dtype}, not {type(value).__name__}.{advice}")
         try:
-            return self.dtype.type(float(value) if self.dtype.kind == "f" else int(value))
+            return dtype.type(float(value) if dtype.kind == "f" else int(value))
         except OverflowError:
-            raise self._refuse(f"takes {self.dtype}, and {value} does not fit in it.") from None
+            raise self._refuse(f"takes {dtype}, and {value} does not fit in it.") from None
 
     def _array(self, value: Any) -> Any:
+        dtype, row = self.type.dtype, self.type.row
         if not is_array(value):
             raise self._refuse(f"is a pointer and takes a NumPy or device array, not {type(value).__name__}.")
-        held = np.empty(0, value.dtype).real.dtype  # a complex number is a float2 or double2
-        same_bits = held.str.replace("u", "i") == self.dtype.str.replace("u", "i")
-        if value.dtype.kind not in "biufcV" or (self.dtype.kind != "V" and not same_bits):
+        held = value.dtype
+        if held.kind == "c" and self.type.components in (2, 4):  # a complex number is a float2 or double2
+            held = np.empty(0, held).real.dtype
+        same_bits = held.str.replace("u", "i") == dtype.str.replace("u", "i")
+        if held.kind not in "biufcV" or held.hasobject or not held.isnative or (dtype.kind != "V" and not same_bits):
+            wanted = "plain numbers or structs" if dtype.kind == "V" else dtype
+            advice = f" Convert it with .astype(np.{dtype})." * (dtype.kind != "V")
+            if held.kind == "c":
+                advice = f" Complex numbers are float2 or double2 in C++. To pass their parts, use .view(np.{dtype})."
             raise self._refuse(
-                f"points to {self.dtype}, but the array holds {value.dtype}, whose bytes would be misread. "
-                f"Convert it with .astype(np.{self.dtype})."
+                f"points to {wanted}, but the array holds {value.dtype}, whose bytes would be misread." + advice
             )
-        if self.row and self.dtype.kind != "V" and value.ndim > 1 and np.prod(value.shape[1:]) != self.row:
-            raise self._refuse(f"is declared with rows of {self.row}, but the array has shape {value.shape}.")
+        if row and dtype.kind != "V" and value.ndim > 1 and np.prod(value.shape[1:]) != row:
+            raise self._refuse(f"is declared with rows of {row}, but the array has shape {value.shape}.")
         return value
+
+    def _struct(self, values: Any) -> Struct:
+        try:
+            fields = self.prober.fields_of(self.type, len(values)) if 0 < len(values) <= MAX_FIELDS else None
+        except CompileError:
+            fields = None
+        if fields is None:
+            raise self._refuse(
+                f"was given {len(values)} value{'s' * (len(values) != 1)}, and needs one for each of its fields, in "
+                f"order. If it has bit fields or private ones, pass a structured scalar of {self.type.size} bytes."
+            )
+        result, end = Struct([], {}, set()), 0
+        for number, ((offset, kind), given) in enumerate(zip(fields, values, strict=True)):
+            field = Parameter(f"{self.name}.{_field_name(values, number)}", kind, self.prober)
+            result.pieces.append(bytes(offset - end))
+            end = offset + kind.size
+            if kind.is_pointer and isinstance(given, numbers.Integral) and 0 <= int(given) < 2**63:
+                value = np.uint64(given)  # an array's .data.ptr
+            else:
+                value = field.convert(list(given) if kind.length and isinstance(given, np.ndarray) else given)
+            if isinstance(value, Struct):
+                result.pieces.extend(value.pieces)
+                result.arrays.update(value.arrays)
+                result.as_structs.update(value.as_structs)
+            elif is_array(value):
+                result.pieces.append(field.name)
+                result.arrays[field.name] = value
+                result.as_structs.update([field.name] * kind.may_point_to_structs)
+            else:
+                result.pieces.append(value.tobytes())
+        result.pieces.append(bytes(self.type.size - end))
+        return result
 
     def _refuse(self, problem: str) -> Refused:
         return Refused("argument", f"The parameter {self.name} {problem}")
 
 
-def parameters(lowered_probe: str, declaration: str) -> list[Parameter]:
+def _field_name(values: Any, number: int) -> str:
+    """The compiler does not tell a field's name, but a named tuple does."""
+    return values._fields[number] if hasattr(values, "_fields") else f"field{number + 1}"
+
+
+def parameters(types: list[CType], declaration: str, prober: Prober) -> list[Parameter]:
     """`declaration` is the text between the kernel's parentheses; it gives the names."""
-    columns = np.array(re.findall(r"Lx(\d+)E", lowered_probe), int).reshape(4, -1).T.tolist()
     names = re.findall(r"(\w+)\s*\)?\s*(?:=[^,]*)?(?:,|$)", re.sub(r"\[.*?\]|<.*?>", "", declaration.strip()))
-    if len(set(names)) != len(columns):
-        names = [f"#{position + 1}" for position in range(len(columns))]
-    return [
-        Parameter(name, pointer > 0, pointer == 2, np.dtype(f"{chr(kind)}{size}"), row)
-        for name, (pointer, kind, size, row) in zip(names, columns, strict=True)
-    ]
+    if len(set(names)) != len(types):
+        names = [f"#{position + 1}" for position in range(len(types))]
+    return [Parameter(name, kind, prober) for name, kind in zip(names, types, strict=True)]

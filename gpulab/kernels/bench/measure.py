@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from ...core import Unavailable, UserError, benchmark, device, empty, kernel
+from ...core import Unavailable, UserError, backend, benchmark, device, empty, kernel
 from ...cublas import library
 from ..product import matmul
 from ..rungs import RUNGS, source
@@ -57,7 +57,7 @@ def _use(card: int) -> None:
 
         if card < (count := cupy.cuda.runtime.getDeviceCount()):
             cupy.cuda.Device(card).use()
-    if not device().is_gpu:
+    if not backend().can_time:
         raise UserError(
             "bench needs a GPU: the simulator's time says nothing about a GPU's. "
             "Without one, --load shows a saved run, such as docs/bench/ladder.json."

@@ -1,0 +1,24 @@
+"""The three backends: a GPU, the simulator, and the recorder that marking uses."""
+
+from .choosing import backend, device, launcher, simulating, using
+from .encoding import MAX_TAPE_BYTES, decode, encode
+from .interface import Backend, BlasCall, Launch
+from .player import Player
+from .recorder import Builds, Recorder
+
+__all__ = [
+    "MAX_TAPE_BYTES",
+    "Backend",
+    "BlasCall",
+    "Builds",
+    "Launch",
+    "Player",
+    "Recorder",
+    "backend",
+    "decode",
+    "device",
+    "encode",
+    "launcher",
+    "simulating",
+    "using",
+]

@@ -1,0 +1,84 @@
+"""Values as JSON. What comes from a student's process is never unpickled, since that would run their code."""
+
+import ast
+import numbers
+import zlib
+from base64 import b64decode, b64encode
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
+
+MAX_TAPE_BYTES = 256 * 2**20  # of a tape, and of an array in it
+
+
+class Opaque:
+    """A value of a type that no exercise asks for. Only its looks are kept, for the message."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def pack(array: np.ndarray) -> str:
+    if array.nbytes > MAX_TAPE_BYTES:
+        raise ValueError(f"An array of shape {array.shape} is larger than the 256 MiB that grading allows.")
+    return b64encode(zlib.compress(array.tobytes(), 1)).decode()
+
+
+def unpack(text: str) -> np.ndarray:
+    return np.frombuffer(zlib.decompressobj().decompress(b64decode(text), MAX_TAPE_BYTES), np.uint8).copy()
+
+
+def outline(array: Any) -> dict[str, Any]:
+    return {"shape": array.shape, "dtype": repr(dtype_to_descr(array.dtype))}
+
+
+def dtype_of(place: dict[str, Any]) -> np.dtype:
+    dtype = descr_to_dtype(ast.literal_eval(place["dtype"]))
+    if dtype.hasobject:  # its bytes would be taken for addresses
+        raise ValueError("An array must hold numbers.")
+    return dtype
+
+
+def view(memory: np.ndarray, place: dict[str, Any]) -> np.ndarray:
+    return np.ndarray(place["shape"], dtype_of(place), memory, place.get("offset", 0))
+
+
+def encode(value: Any, special: Callable[[Any], Any] = lambda value: None) -> Any:
+    """`special` encodes what it knows better, as a dict, and gives None for the rest."""
+    if (known := special(value)) is not None:
+        return known
+    if value is None or isinstance(value, bool | str):
+        return value
+    if isinstance(value, list | tuple):
+        items = [encode(item, special) for item in value]
+        return {"tuple": items} if isinstance(value, tuple) else items
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufcV" and not value.dtype.hasobject:
+        kind = "array" if isinstance(value, np.ndarray) else "scalar"
+        return {kind: pack(np.asarray(value)), **outline(value)}
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    return {"complex": [value.real, value.imag]} if isinstance(value, complex) else {"other": repr(value)[:200]}
+
+
+def decode(data: Any, special: Callable[[dict[str, Any]], Any] = lambda data: Opaque(str(data))) -> Any:
+    match data:
+        case list():
+            return [decode(item, special) for item in data]
+        case {"tuple": items}:
+            return tuple(decode(items, special))
+        case {"array": content}:
+            return view(unpack(content), data)
+        case {"scalar": content}:
+            return view(unpack(content), data)[()]
+        case {"complex": parts}:
+            return complex(*parts)
+        case {"other": text}:
+            return Opaque(str(text))
+        case dict():
+            return special(data)
+    return data

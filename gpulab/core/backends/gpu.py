@@ -1,0 +1,96 @@
+"""A real card, through CuPy."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from ...sim import fill_with_garbage
+from ..array_kinds import is_cupy
+from ..compile import Code
+from ..devices import Device
+from ..errors import Unavailable
+from ..limits import check_resources
+from .interface import Backend, BlasCall, Launch
+
+_from_empty: WeakValueDictionary[int, Any] = WeakValueDictionary()
+_printing = threading.Lock()  # the process has one stdout to borrow
+
+
+def came_from_empty(array: Any) -> bool:
+    return _from_empty.get(id(array)) is array
+
+
+class Gpu(Backend):
+    can_time = has_libcublas = True
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+
+    def can_run(self, oldest: tuple[int, int], and_newer: bool = True) -> bool:
+        own = self.device.compute_capability or oldest
+        return own >= oldest if and_newer else own == oldest
+
+    def holds(self, array: Any) -> bool:
+        return is_cupy(array) and array.flags.c_contiguous
+
+    def allocate(self, shape: Any, dtype: np.dtype) -> Any:
+        import cupy
+
+        return cupy.empty(shape, dtype)
+
+    def empty(self, shape: Any, dtype: np.dtype) -> Any:
+        fill_with_garbage(array := self.allocate(shape, dtype))
+        _from_empty[id(array)] = array
+        return array
+
+    def variable(self, code: Code, name: str) -> Any:
+        return code.variable_on_gpu(name, self.device)
+
+    def in_stream(self, stream: Any) -> AbstractContextManager[Any]:
+        return stream or nullcontext()
+
+    def launch(self, launch: Launch) -> None:
+        import cupy
+
+        code, geometry, card = launch.code, launch.geometry, self.device
+        with self.in_stream(launch.stream), self.staged(launch.arrays, code.is_read_only) as placed:
+            stream, native = cupy.cuda.get_current_stream(), code.for_gpu(launch.values, placed, card)
+            check_resources(geometry, native.static_shared_bytes, native.max_threads, launch.allowed_shared)
+            if (shared := native.static_shared_bytes + geometry.shared_bytes) > card.shared_bytes_opt_in:
+                raise Unavailable(
+                    f"{code.name} needs {shared:,} bytes of shared memory a block, and the {card.name} gives "
+                    f"at most {card.shared_bytes_opt_in:,}. Use smaller tiles, or fewer stages."
+                )
+            if not native.prints:
+                return native.launch(geometry, stream)
+            from wurlitzer import pipes
+
+            # The driver prints to the C library's stdout, which a notebook does not show, at the next wait.
+            with _printing, pipes(stderr=None) as (output, _):
+                native.launch(geometry, stream)
+                stream.synchronize()
+            print(output.read(), end="")
+
+    def run_blas(self, call: BlasCall) -> None:
+        with self.in_stream(call.stream), self.staged(call.arrays, call.read_only.__contains__) as placed:
+            call.with_cublas(placed)
+
+    def times(self, call: Callable[[], Any], before: Callable[[], Any], cold: bool) -> Iterator[float]:
+        import cupy
+
+        # Reading, not writing, so that the timed call has no dirty cache lines to write back.
+        evictor = cupy.zeros(self.device.l2_bytes if cold else 0, np.int32)
+        start, stop = cupy.cuda.Event(), cupy.cuda.Event()
+        while True:
+            if cold:
+                evictor.sum()
+            before()
+            start.record()
+            call()
+            stop.record()
+            stop.synchronize()
+            yield cupy.cuda.get_elapsed_time(start, stop) / 1000

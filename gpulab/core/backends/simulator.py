@@ -1,0 +1,179 @@
+"""The simulator as a backend: arrays in its heap, launches on its interpreter, and BLAS by SciPy."""
+
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from ...sim import (
+    UNWRITTEN_WORD,
+    Allocation,
+    Argument,
+    Finding,
+    Heap,
+    Parameter,
+    Run,
+    SimulatorError,
+    fill_with_garbage,
+    rehearse,
+    simulate,
+    whole_elements,
+    wrapped,
+)
+from ..compile import SIMULATED_CAPABILITY, Code, Simulated
+from ..devices import SIMULATED_DEVICE
+from ..errors import CompileError, KernelError, NeedsGpu, Refused
+from ..events import note
+from ..limits import check_resources
+from ..sim_arrays import SimArray
+from ..traces import current_trace
+from .gpu import came_from_empty
+from .interface import Backend, BlasCall, Launch
+
+MAX_ARRAY_BYTES = 2**30
+
+
+class TooLarge(NeedsGpu, Refused):
+    """To make such an array is an error, and to pass one to a launch is a finding."""
+
+    def __init__(self, shape: Any) -> None:
+        Refused.__init__(self, "launch", f"An array of shape {shape} is too large to simulate: the limit is 1 GiB.")
+
+
+class Simulator(Backend):
+    device, can_trace = SIMULATED_DEVICE, True
+
+    def __init__(self, heap: Heap) -> None:
+        self.heap = heap
+
+    def __reduce__(self) -> str:
+        return "SIMULATOR"
+
+    def can_run(self, oldest: tuple[int, int], and_newer: bool = True) -> bool:
+        return and_newer and oldest <= SIMULATED_CAPABILITY
+
+    # Arrays
+
+    def holds(self, array: Any) -> bool:
+        return isinstance(array, SimArray) and array._owner.heap is self.heap
+
+    def whole(self, allocation: Allocation) -> SimArray:
+        return SimArray(self, allocation, np.ndarray(allocation.shape, allocation.dtype, allocation.data))
+
+    def allocate(self, shape: Any, dtype: np.dtype) -> SimArray:
+        outline = np.broadcast_to(np.empty((), dtype), shape)
+        if outline.nbytes > MAX_ARRAY_BYTES:
+            raise TooLarge(shape)
+        return self.whole(self.heap.allocate(outline.shape, outline.dtype))
+
+    def empty(self, shape: Any, dtype: np.dtype) -> SimArray:
+        array = Simulator.allocate(self, shape, dtype)
+        fill_with_garbage(array._allocation.data)
+        return array
+
+    def borrow(self, array: Any) -> SimArray:
+        """A GPU keeps no record of what it has written, so in an array from `empty`, the fill stands for one."""
+        copy = super().borrow(array)
+        if came_from_empty(array):
+            is_fill = whole_elements(copy._allocation.data, np.dtype(np.uint32)) == UNWRITTEN_WORD
+            copy._allocation.written = np.append(~is_fill.repeat(4), np.ones(copy.size % 4, bool))
+        return copy
+
+    def copy_to_host(self, array: SimArray) -> np.ndarray:
+        note("bytes_to_host", array.nbytes)
+        with self.heap.lock:
+            return array._values.copy()
+
+    def copy_to_device(self, array: SimArray, values: np.ndarray) -> None:
+        note("bytes_to_device", array.nbytes)
+        with self.heap.lock:
+            array._values[...] = values
+            array._allocation.mark_written(array._start, array.nbytes)
+
+    def fill(self, array: SimArray, value: Any) -> None:
+        with self.heap.lock:
+            array._values.fill(value)
+            array._allocation.mark_written(array._start, array.nbytes)
+
+    def variable(self, code: Code, name: str) -> SimArray:
+        return self.whole(code.variable_on_simulator(name, self.heap))
+
+    def run_blas(self, call: BlasCall) -> None:
+        with self.heap.lock, self.staged(call.arrays, call.read_only.__contains__) as placed:
+            call.with_scipy({name: array._values.ravel() for name, array in placed.items()})
+            for name, array in placed.items():
+                if name not in call.read_only and (written := array._allocation.written) is not None:
+                    flags = written[array._start :][: array.nbytes].view(f"V{array.itemsize}")
+                    call.elements_used(name, flags)[...] = np.ones(array.itemsize, bool).tobytes()
+
+    # Launches
+
+    def launch(self, launch: Launch) -> None:
+        trace = current_trace.get()
+        allowed = frozenset() if trace and trace._judging else launch.allowed_findings
+        run = Run(launch.code.name, launch.geometry, log=[] if trace and trace._logs != "none" else None)
+        with self.heap.lock, self.staged(launch.arrays, launch.code.is_read_only) as placed:
+            self._simulate(launch, placed, run, allowed, optimise=trace is None or trace._optimise)
+            if trace:
+                trace._add(run)
+            elif faults := [finding for finding in run.findings if finding.is_fault]:
+                raise KernelError(faults)
+            else:
+                _mention_suspects(launch.code, run.findings)
+
+    def _simulate(
+        self, launch: Launch, placed: Mapping[str, SimArray], run: Run, allowed: frozenset[str], optimise: bool
+    ) -> None:
+        simulated = launch.code.for_simulator(launch.values, optimise, self.heap)
+        program, static = simulated.program, simulated.program.layout.bytes_in("shared")
+        allowed_shared = min(launch.allowed_shared, self.device.shared_bytes_opt_in - static)
+        check_resources(launch.geometry, static, program.max_threads, allowed_shared)
+        hidden = self._hidden_by_the_optimiser(launch, placed, simulated, allowed) if optimise else []
+        # No rate or clock: the simulator's speed says nothing about a GPU's.
+        description, layout = f"Simulating {run.kernel}", "{desc}: {n:,} of {total:,} blocks {bar}"
+        with tqdm(None, description, run.geometry.blocks, bar_format=layout, delay=3, leave=False, miniters=0) as bar:
+            try:
+                simulate(program, run, _parameters(simulated, placed), self.heap, bar.update)
+            finally:
+                print("".join(run.output), end="")
+        run.findings = [finding for finding in run.findings if finding.kind not in allowed]
+        if not any(finding.is_fault for finding in run.findings):
+            run.findings[:0] = hidden
+
+    def _hidden_by_the_optimiser(
+        self, launch: Launch, placed: Mapping[str, SimArray], simulated: Simulated, allowed: frozenset[str]
+    ) -> list[Finding]:
+        """It folds `float sum;` into a constant, and `tile[r][c]` into one index. The unoptimised build keeps both."""
+        code, run = launch.code, Run(launch.code.name, launch.geometry)
+        shapes = tuple(array.shape for array in placed.values())
+        case = launch.geometry, shapes, repr(simulated.parameters), allowed
+        if len(code.cleared) >= code.rehearsals or case in code.cleared:
+            return []
+        with suppress(SimulatorError, CompileError):  # some kernels suit the optimised build alone
+            plain = code.for_simulator(launch.values, False, self.heap)
+            rehearse(plain.program, run, _parameters(plain, placed), self.heap)
+        if not (findings := [finding for finding in run.findings if finding.kind not in allowed]):
+            code.cleared.add(case)
+        return findings
+
+
+SIMULATOR = Simulator(Heap())
+
+
+def _parameters(simulated: Simulated, placed: Mapping[str, SimArray]) -> list[Parameter]:
+    def argument(name: str) -> Argument:
+        array = placed[name]
+        return Argument(name, array._allocation, array._start, array.shape, array.dtype, name in simulated.as_structs)
+
+    return [[argument(p) if isinstance(p, str) else p for p in pieces] for pieces in simulated.parameters]
+
+
+def _mention_suspects(code: Code, findings: list[Finding]) -> None:
+    """Outside a trace nobody would see them. Once is enough, since a launch may stand in a loop."""
+    for finding in findings:
+        if finding.kind == "suspect" and finding.line not in code.mentioned:
+            code.mentioned.add(finding.line)
+            print(wrapped(finding), file=sys.stderr)

@@ -1,0 +1,71 @@
+"""Copies arrays into a backend's memory for one launch or call, and back."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from numpy.lib.array_utils import byte_bounds
+
+from ..array_kinds import address, is_cupy, is_on_device, overlap, peek
+from ..errors import Refused
+
+
+class Staging:
+    def __init__(self, backend: Any, arrays: Mapping[str, Any], is_read_only: Callable[[str], bool]) -> None:
+        self.placed: dict[str, Any] = {}
+        self._copies: dict[Any, tuple[Any, Any]] = {}  # the caller's array, and the copy that stands for it
+        self._written: dict[Any, str] = {}
+        key: Any
+        for name, array in arrays.items():
+            if backend.holds(array):
+                self.placed[name] = array
+                continue
+            if is_on_device(array):
+                whole = _whole_of(name, array)
+                if (key := (address(whole), whole.nbytes)) not in self._copies:
+                    self._copies[key] = whole, backend.borrow(whole)
+                own_bytes = self._copies[key][1][address(array) - address(whole) :][: array.nbytes]
+                self.placed[name] = own_bytes.view(array.dtype).reshape(array.shape)
+            else:
+                if (key := (address(array), array.shape, array.strides, array.dtype)) not in self._copies:
+                    self._copies[key] = array, backend.to_device(array)
+                self.placed[name] = self._copies[key][1]
+            if not is_read_only(name):
+                self._written[key] = name
+        self._refuse_overlaps()
+
+    def _refuse_overlaps(self) -> None:
+        """In order of address, because a batch may hold thousands."""
+        originals = {key: array for key, (array, _) in self._copies.items() if not is_on_device(array)}
+        reaching: list[tuple[Any, int]] = []
+        for (start, end), key in sorted(((byte_bounds(a), key) for key, a in originals.items()), key=lambda x: x[0]):
+            reaching = [(other, stop) for other, stop in reaching if stop > start]
+            for other, _ in reaching:
+                name = self._written.get(key) or self._written.get(other)
+                if name and overlap(originals[key], originals[other]):
+                    raise Refused(
+                        "argument",
+                        f"{name} overlaps another NumPy argument, and each is copied on its own. Use gpulab.to_device "
+                        "once, and pass slices of the result. It is row-major: to keep Fortran order, copy array.T.",
+                    )
+            reaching.append((key, end))
+
+    def copy_back(self) -> None:
+        for key, name in self._written.items():
+            original, copy = self._copies[key]
+            if is_on_device(original):
+                original.set(peek(copy).view(original.dtype).reshape(original.shape))
+            elif original.flags.writeable:
+                original[...] = copy.get()
+            elif original.tobytes() != peek(copy).tobytes():
+                raise Refused(
+                    "argument", f"{name} was written to, but is a read-only array. Pass {name}.copy() instead."
+                )
+
+
+def _whole_of(name: str, array: Any) -> Any:
+    """Slices of one device array must stay slices of one array, or races between them would be lost."""
+    if not is_cupy(array):
+        return array._owner.whole(array._allocation)
+    if not array.flags.c_contiguous:
+        raise Refused("argument", f"{name} is not contiguous. Pass the whole array, or a contiguous copy of an input.")
+    return array.base if array.base is not None and array.base.flags.c_contiguous else array

@@ -1,0 +1,86 @@
+"""Python values as the arguments of a Numba kernel."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..array_kinds import is_array
+from ..errors import Refused
+from .code import Pieces
+
+PYTHON_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
+WIDEST = {"b": 1, "i": 8, "u": 8, "f": 8, "c": 16}  # in bytes: a GPU has no long double
+
+
+def converted(names: Sequence[str], arguments: Sequence[Any], signatures: list[tuple[Any, ...]]) -> list[Any]:
+    """With `signatures`, the first that suits the arrays gives the numbers their types."""
+    values, refusals = list(map(_plain, names, arguments)), []
+    for signature in signatures:
+        try:
+            return list(map(_as_declared, names, values, signature))
+        except Refused as refusal:
+            refusals.append(refusal)
+    if refusals:
+        raise refusals[0]
+    return values
+
+
+def _plain(name: str, value: Any) -> Any:
+    if isinstance(value, tuple) and not any(map(is_array, value)):
+        return tuple(_plain(name, item) for item in value)
+    if type(value) in PYTHON_NUMBERS:
+        try:
+            return PYTHON_NUMBERS[type(value)](value)
+        except OverflowError:
+            raise Refused("argument", f"{name} is {value}, which does not fit in 64 bits.") from None
+    if not is_array(value) and (not isinstance(value, np.generic) or value.dtype.names):
+        raise Refused("argument", f"{name} is a {type(value).__name__}. A kernel takes arrays and numbers.")
+    if not _is_on_gpus(value.dtype):
+        raise Refused(
+            "argument",
+            f"{name} holds {value.dtype}. A kernel takes integers and floats of up to 64 bits, in the machine's "
+            "byte order, and complex numbers and records that are made of them.",
+        )
+    return value
+
+
+def _is_on_gpus(dtype: np.dtype) -> bool:
+    if dtype.fields:
+        return all(_is_on_gpus(field.base) for field, *_ in dtype.fields.values())
+    return dtype.isnative and 0 < dtype.itemsize <= WIDEST.get(dtype.kind, 0)
+
+
+def _as_declared(name: str, value: Any, declared: Any) -> Any:
+    if hasattr(declared, "ndim") or is_array(value):
+        given = numba_type(value)
+        if any(getattr(given, part, None) != getattr(declared, part, None) for part in ("dtype", "ndim")):
+            raise Refused("argument", f"The kernel's signature declares {name} as {declared}, but it is {given}.")
+    elif isinstance(value, np.generic) and str(declared) in np.sctypeDict:
+        return value.astype(str(declared))
+    return value
+
+
+def numba_type(value: Any) -> Any:
+    from numba.cuda.typing.typeof import typeof
+
+    return typeof(np.empty((2,) * value.ndim, value.dtype) if is_array(value) else value)
+
+
+def flattened(name: str, value: Any) -> Pieces:
+    """One argument as the parameters that Numba makes of it."""
+    if is_array(value):
+        strides = [value.itemsize * math.prod(value.shape[axis + 1 :]) for axis in range(value.ndim)]
+        words = [np.int64(n).tobytes() for n in (0, 0, value.size, value.itemsize, *value.shape, *strides)]
+        return [*words[:4], name, *words[4:]]
+    if isinstance(value, np.complexfloating):
+        value = (value.real, value.imag)
+    return [part for item in value for part in flattened(name, item)] if isinstance(value, tuple) else [value.tobytes()]
+
+
+def as_numba_array(array: Any) -> Any:
+    """Left to itself, Numba would wait for the GPU before each launch on a CuPy array, and lose a record's fields."""
+    from numba import cuda
+
+    return cuda.from_cuda_array_interface(array.__cuda_array_interface__ | {"typestr": array.dtype}, array, sync=False)

@@ -1,0 +1,81 @@
+"""Lets Numba compile for the simulator, and lets its users declare signatures on a machine with no driver."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+from ..interrupts import uninterrupted
+from .code import SIMULATED_CAPABILITY
+from .numba_indices import lower_with_notes
+
+_compiling: ContextVar[ExitStack | None] = ContextVar("compiling", default=None)
+
+
+@contextmanager
+def for_the_simulator() -> Iterator[None]:
+    """Numba is changed only while this thread holds its lock, which every compilation takes."""
+    if _compiling.get():
+        yield
+        return
+    with uninterrupted(), ExitStack() as changes:
+        from numba.cuda import dispatcher
+        from numba.cuda.core.compiler_lock import global_compiler_lock
+        from numba.cuda.lowering import Lower
+
+        changes.enter_context(global_compiler_lock)
+        changes.callback(_compiling.reset, _compiling.set(changes))
+        real, card = dispatcher.get_current_device, SimpleNamespace(compute_capability=SIMULATED_CAPABILITY)
+        # A call to a device function asks the current GPU what it is.
+        changes.enter_context(
+            patch.object(dispatcher, "get_current_device", lambda: card if _compiling.get() else real())
+        )
+        usual = Lower.lower_inst
+        changes.enter_context(patch.object(Lower, "lower_inst", lambda *both: lower_with_notes(usual, *both)))
+        yield
+
+
+def declared_signatures(function: Any) -> list[tuple[Any, ...]]:
+    """The types of the arguments that `cuda.jit` was given for a kernel."""
+    if hasattr(function, "_declared_for_gpulab"):
+        return list(function._declared_for_gpulab)
+    return [] if getattr(function, "_can_compile", True) else list(function.overloads)
+
+
+def adapt_numba(cuda: Any) -> None:
+    """Called once numba.cuda has been imported. With a driver, it changes only what is compiled for the simulator."""
+    if not hasattr(cuda, "dispatcher"):  # NUMBA_ENABLE_CUDASIM has put Numba's own simulator in its place
+        return
+    dispatcher = cuda.dispatcher.CUDADispatcher
+
+    def wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+        usual = getattr(owner, name)
+        setattr(owner, name, wraps(usual)(lambda *arguments, **named: replacement(usual, *arguments, **named)))
+
+    def compile_device(usual: Callable[..., Any], function: Any, *arguments: Any, **named: Any) -> Any:
+        if not cuda.is_available():
+            with for_the_simulator():
+                return usual(function, *arguments, **named)
+        # A GPU's build of a device function must not be the simulator's, which has the notes of indices.
+        if changes := _compiling.get():
+            own = vars(function).setdefault("_overloads_for_gpulab", {})
+            changes.callback(setattr, function, "overloads", function.overloads)
+            function.overloads = own
+        return usual(function, *arguments, **named)
+
+    def compile_kernel(usual: Callable[..., Any], function: Any, signature: Any) -> Any:
+        if cuda.is_available() or not isinstance(signature, tuple):
+            return usual(function, signature)
+        return vars(function).setdefault("_declared_for_gpulab", []).append(signature)  # gpulab.kernel compiles it
+
+    def disable_compile(usual: Callable[..., Any], function: Any, *arguments: Any) -> None:
+        if not hasattr(function, "_declared_for_gpulab"):
+            usual(function, *arguments)
+
+    wrap(dispatcher, "compile_device", compile_device)
+    wrap(dispatcher, "compile", compile_kernel)
+    wrap(dispatcher, "disable_compile", disable_compile)
+    wrap(cuda, "synchronize", lambda usual: usual() if cuda.is_available() else None)  # the simulator never lags

@@ -1,0 +1,187 @@
+"""Exercises that are judged by what their launches and cuBLAS calls do to arrays."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from ..core import Comparison, Trace, backend, counting, device, empty, simulating, to_device, to_host, tracing, within
+from ..sim import Finding, SimulatorError
+from .budgets import FROM_THE_LOG, Budget, Outcome
+from .kinds import Answer, Failed, blamed, parameter_names
+from .printing import collecting_prints
+from .tolerance import allowed_error, expected_from
+
+Shape = tuple[int, ...]
+ENOUGH_RESULTS = 100  # with fewer, one thread may fairly do it all
+ONCE = Budget("the stores for each result", "Each thread should do its own share of the work, not all of it.")
+IN_PARALLEL = Budget(
+    "the threads of a warp that use memory together",
+    "Share the work among many threads, in blocks of 32 or more: the launch is kernel[blocks, threads].",
+    at_least=3,
+)
+
+
+@dataclass(frozen=True)
+class ArrayExercise:
+    """The answer takes the inputs and `out`, all on the device; with `on_host`, NumPy arrays, and returns one."""
+
+    call: str
+    sizes: str  # what the numbers of a shape are called
+    shapes: Sequence[Shape]  # smallest first. The first also runs unoptimised; budgets apply to the last
+    inputs: Callable[..., list[Any]]  # of a generator and a shape's numbers
+    reference: Callable[..., np.ndarray]
+    hints: Sequence[str] = ()
+    budgets: Sequence[Budget] = ()
+    terms: Callable[..., int] = lambda *shape: 2  # how many terms a result sums, for the tolerance
+    magnitudes: Callable[..., np.ndarray] | None = None  # the reference without its minus signs, if it has any
+    large: Sequence[Shape] = ()  # tried last, when the budgets have ruled out answers that would take long
+    when_wrong: str = ""  # the likeliest cause of wrong values
+    when_nan: str = ""  # and of NaN, where it is not the usual one
+    when_found: Mapping[str, str] = field(default_factory=dict)  # and of each kind of finding
+    uses_cublas: bool = False
+    on_host: bool = False
+    oldest_card: tuple[int, int] = (0, 0)  # on an older one, the simulator alone judges
+    in_parallel: bool = False  # whether many threads must share the work, and do it once
+    allow: Sequence[str] = ()  # the kinds of finding that are no fault here, whatever the answer's kernels allow
+
+    def judge(self, answer: Answer, rng: Generator) -> tuple[str, list[Finding]]:
+        suspects: dict[tuple[str, int | None], Finding] = {}
+        with simulating():
+            for number, shape in enumerate(self.shapes, 1):
+                needs_logs = number == len(self.shapes) and any(b.counter in FROM_THE_LOG for b in self.budgets)
+                outcome = self._simulate(answer, rng, shape, needs_logs)
+                suspects = {(f.kernel, f.line): f for f in self._findings(outcome) if f.kind == "suspect"} | suspects
+                if is_shared := self.in_parallel and outcome.results >= ENOUGH_RESULTS:
+                    self._hold_to([ONCE._replace(at_most=2 + self.terms(*shape))], outcome, shape)
+            self._hold_to([*self.budgets, *[IN_PARALLEL] * is_shared], outcome, shape)
+            for shape in self.large:
+                self._try(answer, rng, shape, Trace(logs="none", judging=True))
+        # A GPU comes last, because a fault there would end the notebook's CUDA context.
+        has_hardware = not backend().can_trace and backend().can_run(self.oldest_card)
+        for shape in self.shapes if has_hardware else ():
+            self._try(answer, rng, shape, None)
+        where = f"the simulator and on {device().name}" if has_hardware else "the simulator"
+        shapes = f"{len(self.shapes)} shapes" if len(self.shapes) > 1 else "random inputs"
+        within_budget = ", and within budget" if self.budgets else ""
+        remarks = [*suspects.values(), *(finding for finding in self._findings(outcome) if finding.kind == "slow")]
+        return f"Right on {shapes} on {where}{within_budget}.", remarks
+
+    def _findings(self, outcome: Outcome) -> list[Finding]:
+        return [finding for finding in outcome.trace.findings if finding.kind not in self.allow]
+
+    def _hold_to(self, budgets: Sequence[Budget], outcome: Outcome, shape: Shape) -> None:
+        for counter, advice, at_most, at_least in budgets:
+            if not at_least <= (spent := outcome.measure(counter)) <= at_most:
+                limit = f"at most {_figure(at_most)}" if spent > at_most else f"at least {_figure(at_least)}"
+                raise Failed(
+                    f"The values are right, but the technique is not there yet. {self._case(shape)}, "
+                    f"{counter} came to {_figure(spent)}, and should be {limit}. {advice}",
+                    outcome.trace.findings,
+                    mistake=f"Right values, but misses the budget on {counter}",
+                    trace=outcome.trace,
+                )
+
+    def _simulate(self, answer: Answer, rng: Generator, shape: Shape, needs_logs: bool) -> Outcome:
+        try:
+            outcome = self._try(answer, rng, shape, Trace(logs="all" if needs_logs else "none", judging=True))
+        except Failed as failure:
+            sharper = self._unoptimised(answer, rng, shape) if failure.comparison is not None else None
+            if sharper and any(finding.kind == "out-of-bounds" for finding in sharper.findings):
+                raise sharper from None
+            raise
+        if shape == self.shapes[0] and not self.uses_cublas and (hidden := self._unoptimised(answer, rng, shape)):
+            raise hidden
+        return outcome
+
+    def _unoptimised(self, answer: Answer, rng: Generator, shape: Shape) -> Failed | None:
+        """The optimiser can delete a fault. It also deletes things that the simulator lacks, which are no fault."""
+        try:
+            self._try(answer, rng, shape, Trace(optimise=False, logs="none", judging=True))
+        except Failed as failure:
+            return None if isinstance(failure.__cause__, SimulatorError) else failure
+        return None
+
+    def _wrong_values(self, comparison: Comparison) -> str:
+        if not comparison.missing.any():
+            cause = self.when_wrong
+        elif self.uses_cublas:
+            question = self.when_nan or "Is beta 0, and do the sizes cover all of out?"
+            cause = f"out starts as NaN, as any array from gpulab.empty does. {question}"
+        else:
+            cause = "out starts as NaN, so probably no thread wrote those elements"
+            cause += f". {self.when_nan}" if self.when_nan else ": check the grid and the guard."
+        values = f"The result is wrong: {comparison.first[0]}." if comparison.wrong.size == 1 else comparison
+        return f"{values}\n{cause}".strip()
+
+    def _case(self, shape: Shape) -> str:
+        return "With " + ", ".join(f"{name} = {size}" for name, size in zip(self.sizes.split(), shape, strict=True))
+
+    def _try(self, answer: Answer, rng: Generator, shape: Shape, trace: Trace | None) -> Outcome:
+        """One run, on the GPU if there is no trace."""
+        case = self._case(shape) + ("" if trace else f", on {device().name}")
+        inputs = self.inputs(rng, *shape)
+        expected = expected_from(self.reference, inputs)
+        allowed = allowed_error(self.reference, self.magnitudes, self.terms(*shape), inputs, expected)
+        given = self.arguments(inputs, expected)
+        with blamed(case), tracing(trace), counting() as events, collecting_prints() as printed:
+            returned = answer(*given)
+        outcome = Outcome(trace or Trace(), events, expected.size)
+        if trace:
+            self._check_means(outcome)
+
+        got = returned if self.on_host else given[-1].get()
+        faults = [finding for finding in self._findings(outcome) if finding.is_fault]
+        if not faults and (not isinstance(got, np.ndarray) or got.shape != expected.shape):
+            what = f"one of shape {got.shape}" if isinstance(got, np.ndarray) else repr(got)[:80]
+            raise Failed(
+                f"{case}, your answer must return a NumPy array of shape {expected.shape}, not {what}.",
+                mistake="Returns no array of the right shape",
+            )
+        for name, before, after in zip(parameter_names(self.call), inputs, given, strict=False):
+            if not faults and isinstance(before, np.ndarray) and not np.array_equal(before, to_host(after)):
+                raise Failed(
+                    f"{case}, your answer changed its input {name}. Inputs must come back as they were.",
+                    mistake="Changes an input",
+                )
+        ran_to_the_end = all(fault.kind in ("race", "uninitialized") for fault in faults)
+        comparison = within(got, expected, allowed) if ran_to_the_end and np.shape(got) == expected.shape else None
+        wrong = comparison if comparison is not None and not comparison.passed else None
+        if faults or wrong is not None:
+            parts = [f"{case}:", *map(str, faults[:3])]
+            parts += [str(finding) for finding in self._findings(outcome) if finding.kind == "suspect"][:1]
+            parts += [self.when_found[fault.kind] for fault in faults[:1] if fault.kind in self.when_found]
+            parts += [] if wrong is None else [str(wrong) if faults else self._wrong_values(wrong)]
+            parts += ["It printed:\n" + "\n".join(printed.getvalue().splitlines()[:10])] if printed.tell() else []
+            mistake = f"Finding: {faults[0].kind}" if faults else f"Wrong values. {case}"
+            raise Failed("\n\n".join(parts), faults, wrong, mistake)
+        return outcome
+
+    def arguments(self, inputs: list[Any], expected: np.ndarray) -> list[Any]:
+        """What the answer is called with."""
+        place = np.copy if self.on_host else to_device
+        out = [] if self.on_host else [empty(expected.shape, np.float32 if expected.dtype.kind == "f" else np.int32)]
+        return [place(x) if isinstance(x, np.ndarray) else x for x in inputs] + out
+
+    def _check_means(self, outcome: Outcome) -> None:
+        events, launches = outcome.events, len(outcome.runs)
+        if events["course_kernels"]:
+            raise Failed("Your answer calls gpulab.matmul. That is the course's own answer: write yours.")
+        if events["bytes_to_host"] and not self.on_host:
+            raise Failed(
+                "Your answer copies values to the host: by .get(), a NumPy argument, or a result that cuBLAS returns. "
+                "Compute on the device arrays that it is given, with gpulab.zeros for scratch space; the host may "
+                "use their shapes alone."
+            )
+        if self.uses_cublas and (launches or not events["cublas_calls"]):
+            raise Failed("This exercise asks for a cuBLAS call, and no kernel of your own.")
+        if not self.uses_cublas and events["cublas_calls"]:
+            raise Failed("Your answer calls cuBLAS. This exercise asks for a kernel of your own.")
+        if not self.uses_cublas and not launches:
+            raise Failed("Your answer launched no kernel. Use @gpulab.kernel or %%cuda, then kernel[grid, block](...).")
+
+
+def _figure(number: float) -> str:
+    return f"{number:,.2f}".rstrip("0").removesuffix(".") if number < 100 else f"{number:,.0f}"

@@ -1,0 +1,93 @@
+"""Device memory. Each allocation has one address for its life, and knows which of its bytes have been written."""
+
+import math
+import threading
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+Array = np.ndarray
+
+# Arrays lie so far apart that an address names its array, even when the index is wrong.
+SPACING, SHARED_SPACING = 2**40, 2**24
+HEAP_START = 2**48  # above every address of the host and of a GPU, so that neither is taken for one of ours
+HEAP_END = PRIVATE_START = 2**62  # from here up lie a kernel's parameters and local variables
+UNWRITTEN_WORD = 0xFFF8DEAD  # a NaN as float32, and twice over as float64
+
+
+def base_of(address: Any) -> Any:
+    """The start of the array nearest to an address, or to each of an array of them."""
+    spacing = SHARED_SPACING + (address >> 32 != 0) * (SPACING - SHARED_SPACING)
+    return (address + spacing // 2) // spacing * spacing
+
+
+def fill_with_garbage(array: Any) -> None:
+    """For a contiguous array, NumPy's or CuPy's. It makes unwritten memory easy to spot in a result."""
+    data = array.reshape(-1).view(np.uint8)
+    whole = data.size // 4 * 4
+    data[:whole].view(np.uint32).fill(UNWRITTEN_WORD)
+    data[whole:].fill(0xFF)
+
+
+class Buffer:
+    """Bytes, of which none has been written at first."""
+
+    def __init__(self, size: int) -> None:
+        self.data = np.zeros(size, np.uint8)
+        self.written: Array | None = np.zeros(size, bool)  # for each byte; None once they all are
+        self._views: dict[np.dtype, Array] = {}
+
+    def view(self, dtype: np.dtype) -> Array:
+        if dtype not in self._views:
+            self._views[dtype] = whole_elements(self.data, dtype)
+        return self._views[dtype]
+
+    def mark_written(self, start: int, size: int) -> None:
+        if size == self.data.size:
+            self.written = None
+        elif self.written is not None:
+            self.written[start : start + size] = True
+
+    def forget_if_all_written(self) -> None:
+        """That frees the record, and spares every later access a look at it."""
+        if self.written is not None and self.written.all():
+            self.written = None
+
+
+def whole_elements(data: Array, dtype: np.dtype) -> Array:
+    """Bytes as elements of a type, without the few at the end that make no whole one."""
+    return data[: data.size - data.size % dtype.itemsize].view(dtype)
+
+
+class Allocation(Buffer):
+    def __init__(self, address: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        super().__init__(math.prod(shape) * dtype.itemsize)
+        self.address, self.shape, self.dtype = address, shape, dtype
+
+
+class Heap:
+    """An allocation lives while something refers to it. Its address is not used again until all others have been."""
+
+    def __init__(self, start: int = HEAP_START) -> None:
+        self.lock = threading.RLock()  # held for a whole launch or copy: as in a stream, they happen one at a time
+        self._live: WeakValueDictionary[int, Allocation] = WeakValueDictionary()
+        self._next = start
+
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype, address: int | None = None) -> Allocation:
+        """`address` is for replaying what was done in another heap."""
+        with self.lock:
+            while address is None or address in self._live:
+                address = self._next
+                self._next = address + SPACING if address + SPACING < HEAP_END else HEAP_START
+            self._live[address] = allocation = Allocation(address, shape, dtype)
+            return allocation
+
+    def find(self, address: int) -> Allocation | None:
+        return self._live.get(base_of(address))
+
+    def pointed_to(self, data: bytes | Array) -> list[Allocation]:
+        """The allocations that these bytes would point into, if they were pointers."""
+        words = whole_elements(np.frombuffer(data, np.uint8), np.dtype(np.int64))
+        bases = np.unique(base_of(words[(words >= HEAP_START) & (words < HEAP_END)]))
+        return [allocation for base in bases.tolist() if (allocation := self._live.get(base))]

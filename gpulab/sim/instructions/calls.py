@@ -1,0 +1,52 @@
+"""What a kernel asks of the driver: printing, and stopping."""
+
+import numpy as np
+
+from ..findings import SimulatorError, Site, unsupported
+from ..machine import Machine
+from ..ptx import Address, Instruction, each, symbols_in
+from . import memory, printf
+from .decoder import Decoder, Step
+from .operands import pick
+
+MAX_PRINTED = 10_000
+
+
+def print_formatted(decoder: Decoder, instruction: Instruction) -> Step:
+    (results, *names), site = instruction.take(3), instruction.site
+    template, values = (pick(decoder.addresses, name) for name in names)
+    status = [memory.store(decoder, Instruction("st", ("b32",), (Address(r, 0), 0), site=site)) for r in each(results)]
+
+    def step(machine: Machine) -> None:
+        output = machine.run.output
+        for slot in machine.batch.slots[: MAX_PRINTED + 1 - len(output)]:
+            text = _printed(machine, slot, template, values, site)
+            output.append(text if len(output) < MAX_PRINTED else f"(cut after {MAX_PRINTED:,} prints)\n")
+        for store in status:
+            store(machine)
+
+    return step
+
+
+def _printed(machine: Machine, slot: int, template: int, values: int, site: Site) -> str:
+    """`template` and `values` are the addresses of the call's two arguments, each of which is a pointer."""
+
+    def bytes_at(address: int) -> np.ndarray:
+        return machine.space.bytes_at(address, machine.batch, slot, site)
+
+    def string_at(address: int) -> str:
+        return printf.c_string(bytes_at(address))
+
+    text, packed = (int.from_bytes(bytes_at(address)[:8].tobytes(), "little") for address in (template, values))
+    return printf.render(string_at(text), bytes_at(packed) if packed else np.zeros(0, np.uint8), string_at)
+
+
+def stop(decoder: Decoder, instruction: Instruction) -> Step:
+    def step(machine: Machine) -> None:
+        who, site = machine.batch.name(machine.batch.slots[0]), instruction.site
+        names = (name for block in decoder.blocks for other in block.body for name in symbols_in(other.operands))
+        if instruction.op == "trap" and "%envreg1" in names:  # grid.sync() traps in an ordinary launch
+            raise unsupported("a grid-wide barrier", site)
+        raise SimulatorError(f"An assertion or trap stopped {who} on {site}.\n    {site.text.strip()}")
+
+    return step

@@ -1,0 +1,205 @@
+"""Integer and bit operations on NumPy arrays of one PTX type."""
+
+from itertools import product
+
+import numpy as np
+
+from ..heap import Array
+from .floats import Operation
+
+
+def bits(a: Array) -> int:
+    return 8 * a.dtype.itemsize
+
+
+def unsigned(a: Array) -> Array:
+    return a.view(f"u{a.dtype.itemsize}")
+
+
+def wider(dtype: np.dtype) -> np.dtype:
+    return np.dtype(f"{dtype.kind}{2 * dtype.itemsize}")
+
+
+def multiply_wide(a: Array, b: Array) -> Array:
+    return np.multiply(a, b, dtype=wider(a.dtype))
+
+
+def multiply_high(a: Array, b: Array) -> Array:
+    if bits(a) < 64:
+        return (multiply_wide(a, b) >> bits(a)).astype(a.dtype)
+    (a1, a0), (b1, b0) = np.divmod(unsigned(a), 2**32), np.divmod(unsigned(b), 2**32)
+    middle = a1 * b0 + (a0 * b0 >> 32)
+    high = (a1 * b1 + (middle >> 32) + ((middle & 0xFFFFFFFF) + a0 * b1 >> 32)).view(a.dtype)
+    return high - (a < 0) * b - (b < 0) * a
+
+
+def _amount(a: Array, shift: Array) -> Array:
+    return np.minimum(shift, bits(a)).astype(a.dtype)  # NumPy, like PTX, shifts everything out at the full width
+
+
+def _ones(a: Array, length: Array) -> Array:
+    return ~(~np.zeros(1, a.dtype) << _amount(a, length))
+
+
+def _bit_length(a: Array) -> Array:
+    a = unsigned(a)
+    for shift in (1, 2, 4, 8, 16, 32):
+        a = a | (a >> shift)
+    return np.bitwise_count(a).astype(np.uint32)
+
+
+def find_top_bit(a: Array, as_shift: bool) -> Array:
+    length = _bit_length(np.where(a < 0, ~a, a))
+    return np.where(length == 0, np.uint32(0xFFFFFFFF), bits(a) - length if as_shift else length - 1)
+
+
+def _find_nth_bit(mask: Array, base: Array, nth: Array) -> Array:
+    """Counts set bits from `base`, upwards or, for a negative `nth`, downwards."""
+    mask, base, nth = (x.view(np.int32)[:, None] for x in np.broadcast_arrays(mask, base, nth))
+    position: Array = base + np.sign(nth) * np.arange(32)
+    is_set = (position >= 0) & (position < 32) & (mask >> position % 32 & 1 == 1)
+    found = is_set & (is_set.cumsum(axis=1) == np.maximum(abs(nth), 1))
+    return np.where(found, position, -1).max(axis=1).astype(np.uint32)
+
+
+def _reverse(a: Array) -> Array:
+    return np.packbits(np.unpackbits(a.byteswap().view(np.uint8)), bitorder="little").view(a.dtype)
+
+
+def _extract(a: Array, start: Array, length: Array) -> Array:
+    start, length = start & 255, length & 255
+    mask = _ones(a, length)
+    field = (a >> _amount(a, start)) & mask
+    negative = (a.dtype.kind == "i") & (length > 0) & ((field >> _amount(a, length - 1)) & 1 == 1)
+    return np.where(negative, field | ~mask, field)
+
+
+def _insert(field: Array, a: Array, start: Array, length: Array) -> Array:
+    shift = _amount(a, start & 255)
+    mask = _ones(a, length & 255) << shift
+    return (a & ~mask) | ((field << shift) & mask)
+
+
+def _joined(low: Array, high: Array) -> Array:
+    return low.astype(np.uint64) | (high.astype(np.uint64) << 32)
+
+
+def _permute(a: Array, b: Array, selector: Array) -> Array:
+    pool, result = _joined(a, b), np.zeros(1, np.uint64)
+    for position in range(4):
+        choice = selector >> (4 * position)
+        byte = (pool >> (8 * (choice & 7))) & 255
+        result = result | (np.where(choice & 8, (byte >> 7) * 255, byte) << (8 * position))
+    return result.astype(np.uint32)
+
+
+def funnel_shift(low: Array, high: Array, shift: Array, left: bool, wrap: bool) -> Array:
+    shift = shift & 31 if wrap else np.minimum(shift, 32)
+    return (_joined(low, high) >> (32 - shift if left else shift)).astype(np.uint32)
+
+
+def add_with_carry(a: Array, b: Array, carry: Array) -> tuple[Array, Array]:
+    partial = unsigned(a) + unsigned(b)
+    total = partial + carry
+    return total.view(a.dtype), (partial < unsigned(a)) | (total < partial)
+
+
+def subtract_with_borrow(a: Array, b: Array, borrow: Array) -> tuple[Array, Array]:
+    total, carry = add_with_carry(a, ~b, ~borrow)
+    return total, ~carry
+
+
+def dot_of_bytes(a: Array, b: Array, c: Array) -> Array:
+    a, b = (x.view(f"{x.dtype.kind}1").reshape(-1, 4).astype(np.int64) for x in (a, b))
+    return ((a * b).sum(axis=1) + c).astype(c.dtype)
+
+
+def dot_of_halves(a: Array, b: Array, c: Array, high: bool) -> Array:
+    """Two 16-bit numbers with the low or high two bytes of `b`."""
+    halves, parts = a.view(f"{a.dtype.kind}2").reshape(-1, 2), b.view(f"{b.dtype.kind}1").reshape(-1, 2, 2)
+    return ((halves.astype(np.int64) * parts[:, int(high)]).sum(axis=1) + c).astype(c.dtype)
+
+
+def differences_of_bytes(a: Array, b: Array, c: Array, summed: bool) -> Array:
+    a, b = (x.view(f"{x.dtype.kind}1").reshape(-1, 4).astype(np.int64) for x in (a, b))
+    sizes = np.abs(a - b)
+    return (sizes.sum(axis=1) + c).astype(c.dtype) if summed else sizes.astype(np.uint8).view(c.dtype).ravel()
+
+
+def _look_up(a: Array, b: Array, c: Array, table: Array) -> Array:
+    """Any function of three bits: bit n of the table is its value where a, b and c spell n."""
+    result = np.zeros(1, a.dtype)
+    for row, (x, y, z) in enumerate(product((~a, a), (~b, b), (~c, c))):
+        result = result | (x & y & z) * (table >> row & 1)
+    return result
+
+
+def _extend(a: Array, length: Array) -> Array:
+    return _extract(a, np.zeros(1, length.dtype), np.minimum(length, 32))
+
+
+def _saturated(exact: Array) -> Array:
+    return np.clip(exact, -(2**31), 2**31 - 1).astype(np.int32)
+
+
+def _low24(a: Array) -> Array:
+    return a << 8 >> 8
+
+
+# name: (function, result and operands). T is the instruction's type, W is twice as wide, U is u32.
+OPERATIONS: dict[str, tuple[Operation, str]] = {
+    "add": (np.add, "TTT"),
+    "sub": (np.subtract, "TTT"),
+    "mul.lo": (np.multiply, "TTT"),
+    "mul.hi": (multiply_high, "TTT"),
+    "mul.wide": (multiply_wide, "WTT"),
+    "mad.lo": (lambda a, b, c: a * b + c, "TTTT"),
+    "mad.hi": (lambda a, b, c: multiply_high(a, b) + c, "TTTT"),
+    "mad.wide": (lambda a, b, c: multiply_wide(a, b) + c, "WTTW"),
+    "mul24.lo": (lambda a, b: _low24(a) * _low24(b), "TTT"),
+    "mul24.hi": (lambda a, b: (multiply_wide(_low24(a), _low24(b)) >> 16).astype(a.dtype), "TTT"),
+    "add.sat": (lambda a, b: _saturated(a.astype(np.int64) + b), "TTT"),
+    "sub.sat": (lambda a, b: _saturated(a.astype(np.int64) - b), "TTT"),
+    "mad24.lo": (lambda a, b, c: _low24(a) * _low24(b) + c, "TTTT"),
+    "sad": (lambda a, b, c: np.maximum(a, b) - np.minimum(a, b) + c, "TTTT"),
+    # Dividing by zero gives all ones, as on the hardware. A loop with a step of 0 stays endless only so.
+    "div": (lambda a, b: np.where(b == 0, ~b, (a - np.fmod(a, b)) // b), "TTT"),
+    "rem": (lambda a, b: np.where(b == 0, ~b, np.fmod(a, b)), "TTT"),
+    "abs": (np.abs, "TT"),
+    "neg": (np.negative, "TT"),
+    "min": (np.minimum, "TTT"),
+    "max": (np.maximum, "TTT"),
+    "and": (np.bitwise_and, "TTT"),
+    "or": (np.bitwise_or, "TTT"),
+    "xor": (np.bitwise_xor, "TTT"),
+    "not": (np.invert, "TT"),
+    "cnot": (lambda a: (a == 0).astype(a.dtype), "TT"),
+    "shl": (lambda a, shift: a << _amount(a, shift), "TTU"),
+    "shr": (lambda a, shift: a >> _amount(a, shift), "TTU"),
+    "popc": (lambda a: np.bitwise_count(a).astype(np.uint32), "UT"),
+    "clz": (lambda a: bits(a) - _bit_length(a), "UT"),
+    "bfind": (lambda a: find_top_bit(a, as_shift=False), "UT"),
+    "bfind.shiftamt": (lambda a: find_top_bit(a, as_shift=True), "UT"),
+    "fns": (_find_nth_bit, "UUUU"),
+    "brev": (_reverse, "TT"),
+    "bfe": (_extract, "TTUU"),
+    "bfi": (_insert, "TTTUU"),
+    "bmsk.clamp": (lambda start, length: _ones(start, length) << _amount(start, start), "TTT"),
+    "bmsk.wrap": (lambda start, length: _ones(start, length % 32) << start % 32, "TTT"),
+    "szext.clamp": (_extend, "TTU"),
+    "szext.wrap": (lambda a, length: _extend(a, length % 32), "TTU"),
+    "lop3": (_look_up, "TTTTT"),
+    "prmt": (_permute, "TTTT"),
+    "shf.l.wrap": (lambda a, b, c: funnel_shift(a, b, c, left=True, wrap=True), "TTTU"),
+    "shf.l.clamp": (lambda a, b, c: funnel_shift(a, b, c, left=True, wrap=False), "TTTU"),
+    "shf.r.wrap": (lambda a, b, c: funnel_shift(a, b, c, left=False, wrap=True), "TTTU"),
+    "shf.r.clamp": (lambda a, b, c: funnel_shift(a, b, c, left=False, wrap=False), "TTTU"),
+}
+
+# These take the carry flag as a last operand, and give it as a second result.
+CARRYING: dict[str, Operation] = {
+    "add": add_with_carry,
+    "sub": subtract_with_borrow,
+    "mad.lo": lambda a, b, c, carry: add_with_carry(a * b, c, carry),
+    "mad.hi": lambda a, b, c, carry: add_with_carry(multiply_high(a, b), c, carry),
+}

@@ -1,0 +1,27 @@
+"""The observers of the interpreter's accesses: each finds one kind of thing."""
+
+from .costs import BANKS, SECTOR, bank_conflicts, runs
+from .counters import COUNTERS, Counters
+from .log import Log
+from .observer import Observer
+from .ordering import SITE_BITS
+from .races import Races
+from .slowness import advice
+from .undo import Undo
+from .unwritten import Unwritten
+
+__all__ = [
+    "BANKS",
+    "COUNTERS",
+    "SECTOR",
+    "SITE_BITS",
+    "Counters",
+    "Log",
+    "Observer",
+    "Races",
+    "Undo",
+    "Unwritten",
+    "advice",
+    "bank_conflicts",
+    "runs",
+]

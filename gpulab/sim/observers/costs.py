@@ -1,0 +1,71 @@
+"""What a warp's accesses cost: sectors of global memory, conflicts between banks, and atomics that collide."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from ..bitfields import fields
+from ..geometry import WARP, WARP_SHIFT
+from ..heap import Array
+
+SECTOR = 32
+SECTOR_SHIFT = SECTOR.bit_length() - 1
+BANKS, BANK_BYTES = 32, 4
+WIDEST_ACCESS = 16
+PLACE, GROUP = fields(40, 23)  # of a key that sorts accesses by the threads that are served together
+
+
+def runs(ordered: Array) -> int:
+    """How many different values a sorted array holds."""
+    return int(np.count_nonzero(ordered[1:] != ordered[:-1])) + 1
+
+
+def _different_in_each_warp(slots: Array, places: Array) -> int:
+    return runs(np.sort(GROUP.holding(slots >> WARP_SHIFT) | places))
+
+
+def sectors(slots: Array, offsets: Array) -> int:
+    return _different_in_each_warp(slots, offsets >> SECTOR_SHIFT)
+
+
+def collisions(slots: Array, offsets: Array) -> int:
+    """The atomics that must wait for another lane of their request, which updates the same address."""
+    return slots.size - _different_in_each_warp(slots, offsets)
+
+
+def bank_conflicts(slots: Array, offsets: Array, width: int, is_load: bool, block_slots: int | None) -> int:
+    """Passes over shared memory beyond the fewest possible. `block_slots` is given when all threads are active."""
+    if block_slots:
+        blocks = offsets.reshape(-1, block_slots)
+        if (blocks == blocks[0]).all():  # the usual case: every block does the same, and did so a moment ago
+            pattern = blocks[0] - blocks[0].min() // WIDEST_ACCESS * WIDEST_ACCESS
+            return len(blocks) * _block_conflicts(pattern.tobytes(), width, is_load)
+    return _conflicts(slots, offsets, width, is_load)
+
+
+@lru_cache(maxsize=256)
+def _block_conflicts(pattern: bytes, width: int, is_load: bool) -> int:
+    offsets = np.frombuffer(pattern, np.int64)
+    return _conflicts(np.arange(offsets.size), offsets, width, is_load)
+
+
+def _conflicts(slots: Array, offsets: Array, width: int, is_load: bool) -> int:
+    width = max(width, BANK_BYTES)
+    # A pass moves 128 bytes, so wide accesses are served half or a quarter of a warp at a time.
+    together = BANK_BYTES * BANKS // width
+    group = slots // together
+    if width > BANK_BYTES and is_load:
+        group = np.where(_paired(slots, offsets)[slots // WARP], group & ~1, group)
+    keys = np.sort(GROUP.holding(group) | offsets // width)
+    keys = keys[np.append(True, keys[1:] != keys[:-1])]
+    queues = np.bincount(GROUP.and_above(keys) * together + keys % together, minlength=(group[-1] + 1) * together)
+    passes = queues.reshape(-1, together).max(axis=1)
+    return int(passes.sum() - np.count_nonzero(passes))
+
+
+def _paired(slots: Array, offsets: Array) -> Array:
+    """The warps whose lanes read in pairs. The hardware serves twice as many of their lanes in a pass."""
+    table = np.full((slots[-1] // WARP + 1, WARP), -1)
+    table.flat[slots] = offsets
+    partners = (table[:, np.arange(WARP) ^ distance] for distance in (1, 2))
+    return np.any([((table == partner) | (table < 0) | (partner < 0)).all(axis=1) for partner in partners], axis=0)

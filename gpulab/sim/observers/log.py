@@ -1,0 +1,35 @@
+"""Keeps a launch's accesses and shuffles, for pictures and for the checker."""
+
+import numpy as np
+
+from ..batch import Batch
+from ..heap import Array
+from ..requests import Target
+from ..run import Access, Run, Shuffle
+from .observer import Observer
+
+MAX_LOGGED = 8_000_000  # threads' accesses
+ENTRY_WEIGHT = 100  # an entry takes as much memory as this many, however few threads it has
+
+
+class Log(Observer):
+    def __init__(self, run: Run) -> None:
+        self.run, self.logged = run, 0
+
+    def _room_for(self, slots: Array) -> list[Access | Shuffle] | None:
+        self.logged += max(slots.size, ENTRY_WEIGHT)
+        if self.logged > MAX_LOGGED:
+            self.run.log = None
+        return self.run.log
+
+    def accessing(self, target: Target) -> None:
+        request, batch, region = target.request, target.batch, target.region
+        if request.counted and (log := self._room_for(target.slots)) is not None:
+            kind = "atomic" if request.kind == "swap" else request.kind
+            array = region.space, region.label, region.base, region.start, region.size
+            offsets = target.offsets.astype(np.int32 if region.size < 2**31 else np.int64)
+            log.append(Access(kind, *array, request, batch.blocks, target.slots, offsets, batch.barriers_passed))
+
+    def shuffle(self, batch: Batch, sources: Array) -> None:
+        if (log := self._room_for(batch.slots)) is not None:
+            log.append(Shuffle(batch.blocks, batch.slots, sources))

@@ -1,0 +1,37 @@
+"""What an observer is told."""
+
+from ..batch import Batch
+from ..heap import Array
+from ..requests import Target
+from ..tags import Word
+
+
+class Observer:
+    """It watches one launch, whose batches may take turns."""
+
+    def started(self, batch: Batch) -> None:
+        pass
+
+    def accessing(self, target: Target) -> None:
+        """Threads are about to read, write or update global or shared memory."""
+
+    def stored(self, target: Target, index: int, word: Word, changed: Array) -> None:
+        """One element of a vector has been written, in any space. `changed` says which threads made a difference."""
+
+    def block_barrier(self, batch: Batch) -> None:
+        pass
+
+    def warp_barrier(self, batch: Batch, slots: Array, masks: Array) -> None:
+        pass
+
+    def fence(self, batch: Batch, for_all_blocks: bool) -> None:
+        pass
+
+    def shuffle(self, batch: Batch, sources: Array) -> None:
+        pass
+
+    def ended(self, batch: Batch) -> None:
+        pass
+
+    def finish(self) -> None:
+        """The launch is over, or a fault has stopped it."""

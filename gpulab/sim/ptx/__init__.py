@@ -1,0 +1,61 @@
+"""Reading PTX, and what can be told about it without running it."""
+
+from .flops import flops_before_use, flops_of, shape_of
+from .flow import BasicBlock, basic_blocks, live_registers
+from .linker import Linker, Locate
+from .names import source_name
+from .notes import IndexNote
+from .parser import parse
+from .pointers import FROM_MEMORY, Pointers, Source, Sources
+from .syntax import (
+    BARRIERS,
+    CARRY,
+    TENSOR,
+    TYPES,
+    WARP_WIDE,
+    Address,
+    Instruction,
+    Module,
+    Negated,
+    Register,
+    Variable,
+    constant,
+    each,
+    symbols_in,
+    written_and_read,
+)
+from .waits import find_waits
+
+__all__ = [
+    "BARRIERS",
+    "CARRY",
+    "FROM_MEMORY",
+    "TENSOR",
+    "TYPES",
+    "WARP_WIDE",
+    "Address",
+    "BasicBlock",
+    "IndexNote",
+    "Instruction",
+    "Linker",
+    "Locate",
+    "Module",
+    "Negated",
+    "Pointers",
+    "Register",
+    "Source",
+    "Sources",
+    "Variable",
+    "basic_blocks",
+    "constant",
+    "each",
+    "find_waits",
+    "flops_before_use",
+    "flops_of",
+    "live_registers",
+    "parse",
+    "shape_of",
+    "source_name",
+    "symbols_in",
+    "written_and_read",
+]

@@ -1,0 +1,136 @@
+"""One flat list of instructions for a kernel: calls inlined, guards made branches, source lines found."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from ..findings import Site, Unsupported, unsupported
+from .names import source_name
+from .syntax import Address, Function, Instruction, Module, Negated, Register, Variable, each, written_and_read
+
+Locate = Callable[[str, int], Site | None]  # a file and line of the PTX; None where it is not the user's
+BUILT_IN = {"vprintf", "__assertfail"}
+MISSING = {
+    "cudaCG": "a grid-wide barrier",
+    "nocopy_reshape": "reshape inside a kernel (reshape before the launch)",
+    "cudaLaunch|cudaGetParameterBuffer": "a launch from inside a kernel",
+    "^(malloc|free|_Z[nd][wal].*)$": "malloc or new inside a kernel (pass it an array instead)",
+}
+MAX_INSTRUCTIONS = 200_000
+
+
+class Linker:
+    def __init__(self, module: Module, kernel: Function, locate: Locate) -> None:
+        self.module, self._locate = module, locate
+        self.located: dict[tuple[str, int], Site | None] = {}
+        self.code: list[Instruction] = []
+        self.variables: dict[str, Variable] = {v.name: v for v in module.variables}
+        self._copies = count()
+        self._lines: dict[str, set[int]] = {}
+        self._inline(kernel, {p.name: p.name for p in kernel.parameters}, (), Site())
+        self.code.append(Instruction("exit"))
+
+    def locate(self, file: str, line: int) -> Site | None:
+        if (file, line) not in self.located:
+            self.located[file, line] = self._locate(file, line)
+        return self.located[file, line]
+
+    @property
+    def listing(self) -> list[Site]:
+        """The user's source, from the first line that made an instruction to the last."""
+        spans = ((file, range(min(lines), max(lines) + 1)) for file, lines in self._lines.items())
+        return [site for file, span in spans for line in span if (site := self.locate(file, line))]
+
+    def _site(self, instruction: Instruction) -> Site | None:
+        for position in instruction.positions:
+            file = self.module.files.get(position.file, "")
+            if position.line and (site := self.locate(file, position.line)):
+                self._lines.setdefault(file, set()).add(position.line)
+                return site
+        return None
+
+    def _inline(self, function: Function, names: dict[str, str], callers: tuple[str, ...], call: Site) -> None:
+        suffix = f"#{next(self._copies)}"
+        names = names | {i.operands[0]: i.operands[0] + suffix for i in function.body if i.op == "label"}
+        for variable in function.variables:
+            if variable.space in ("param", "local"):
+                # Arguments of calls are bytes that each thread owns, just as local memory is.
+                names[variable.name] = variable.name + suffix
+                variable = replace(variable, name=names[variable.name], space="local")
+            self.variables[variable.name] = variable
+
+        def rename(operand: Any) -> Any:
+            match operand:
+                case Register():
+                    return Register(operand.name + suffix, operand.dtype)
+                case Negated():
+                    return Negated(rename(operand.register))
+                case Address():
+                    return Address(rename(operand.base), operand.offset)
+                case tuple():
+                    return tuple(rename(item) for item in operand)
+            return names.get(operand, operand) if isinstance(operand, str) else operand
+
+        targets: tuple[str, ...] = ()
+        for original, site in zip(function.body, self._sites(function, call), strict=True):
+            step = replace(original, operands=rename(original.operands), guard=rename(original.guard), site=site)
+            if len(self.code) > MAX_INSTRUCTIONS:
+                raise unsupported(f"a kernel of more than {MAX_INSTRUCTIONS:,} instructions", site)
+            skip, guard = f"skip#{len(self.code)}", step.guard if step.op != "bra" else None
+            if guard:
+                opposite = guard.register if isinstance(guard, Negated) else Negated(guard)
+                self.code.append(Instruction("bra", ("predicated",), (skip,), opposite, site=site))
+                step.guard = None
+            if step.op == "call":
+                self._call(step, (*callers, function.name))
+            elif step.op == "ret":
+                self.code.append(Instruction("bra", operands=("return" + suffix,), site=site))
+            elif step.op == "targets":
+                targets = step.operands
+            elif step.op == "brx":
+                self.code.append(replace(step, operands=(*step.operands[:1], *targets)))
+            else:
+                self.code.append(step)
+            if guard:
+                self.code.append(Instruction("label", operands=(skip,)))
+        self.code.append(Instruction("label", operands=("return" + suffix,)))
+
+    def _call(self, call: Instruction, callers: tuple[str, ...]) -> None:
+        operands = list(call.operands)
+        results = operands.pop(0) if operands and isinstance(operands[0], tuple) else ()
+        if not operands:
+            raise Unsupported
+        name, arguments = operands[0], each(operands[1]) if len(operands) > 1 else ()
+        if name in BUILT_IN:
+            self.code.append(Instruction(name, operands=(results, *arguments), site=call.site))
+        elif not isinstance(name, str):
+            raise unsupported("a call through a function pointer", call.site)
+        elif name in callers:
+            raise unsupported("recursion", call.site)
+        elif name not in self.module.functions:
+            known = (what for part, what in MISSING.items() if re.search(part, name))
+            unknown = f"a call to {source_name(name)[0] or 'an operator'}, which is declared but has no body here"
+            raise unsupported(next(known, unknown), call.site)
+        else:
+            callee = self.module.functions[name]
+            formal = [v.name for v in callee.results + callee.parameters]
+            if len(formal) != len(results + arguments):
+                raise Unsupported
+            self._inline(callee, dict(zip(formal, results + arguments, strict=True)), callers, call.site)
+
+    def _sites(self, function: Function, call: Site) -> list[Site]:
+        """The innermost line of the user's for each instruction."""
+        sites, latest = [], call
+        made_on: dict[Register, Site] = {}
+        for instruction in function.body:
+            site = self._site(instruction)
+            written, read = written_and_read(instruction)
+            if instruction.op == "st" and read and instruction.positions and not instruction.positions[0].line:
+                site = made_on.get(read[-1], site)  # a store merged from two branches has no line of its own
+            if site:
+                latest = site
+                made_on.update(dict.fromkeys(written, site))
+            sites.append(site or latest)
+        return sites

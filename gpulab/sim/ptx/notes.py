@@ -1,0 +1,36 @@
+"""Notes of an index into one axis of an array.
+
+`a[0, 12]` on 4 columns has the address of `a[3, 0]`, so an address alone cannot show the fault. gpulab has the
+compilers leave a comment in the PTX at such an index, and the simulator runs that comment as an instruction.
+"""
+
+from typing import NamedTuple
+
+from ..findings import Unsupported
+from .syntax import Instruction
+
+# How the source treats an index. Python counts a negative one from the end, and C++ checks nothing.
+RULES = ("python_variable", "python_constant", "cpp")
+
+
+class IndexNote(NamedTuple):
+    rule: str
+    array: str
+    axis: int
+    dimensions: int
+
+    def as_comment(self, index: str, size: str) -> str:
+        """`index` and `size` are the placeholders of two 64-bit operands. PTX is ASCII, and names need not be."""
+        name = self.array.encode().hex()
+        return f"// gpulab index.{self.rule}.x{name} {index}, {size}, {self.axis}, {self.dimensions};"
+
+    @classmethod
+    def of(cls, instruction: Instruction) -> "IndexNote":
+        match instruction.modifiers, instruction.operands:
+            case (rule, name), (_, _, int(axis), int(dimensions)) if rule in RULES:
+                return cls(rule, bytes.fromhex(name[1:]).decode(), axis, dimensions)
+        raise Unsupported
+
+    @property
+    def place(self) -> str:
+        return f"axis {self.axis} of {self.array}" if self.dimensions > 1 else self.array

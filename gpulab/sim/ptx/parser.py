@@ -1,0 +1,188 @@
+"""PTX text to variables and functions."""
+
+import re
+from collections import ChainMap
+
+import numpy as np
+
+from ..findings import SimulatorError
+from .syntax import TYPES, Address, Function, Instruction, Module, Negated, Operand, Position, Register, Variable
+
+MAX_REGISTERS = 100_000
+MAX_VARIABLE_BYTES = 2**30
+
+STATEMENT = re.compile(
+    r"""\s+ | //\sgpulab\s(?P<note>[^\n;]*);
+    | //[^\n]* | \.section\s[^{}]*\{[^{}]*\} | \.(?:version|target|address_size)\s[^\n]*
+    | \.file\s+(?P<file>\d+\s+"[^\n]*")[^\n]*
+    | \.loc\s(?P<loc>[^\n]*)
+    | (?P<open>\{) | (?P<close>\})
+    | (?P<label>[\w$]+)\s*:(?!:)
+    | (?:\.(?:visible|weak|extern)\s+)?(?P<function>\.(?:entry|func)\b[^{;]*[{;])
+    | (?P<plain>[^;]+);""",
+    re.VERBOSE,
+)
+HEADER = re.compile(r"\.(entry|func)\s*(?:\(([^)]*)\))?\s*([\w$]+)\s*(?:\(([^)]*)\))?([^{;]*)([{;])")
+DECLARATION = re.compile(r"((?:\.[\w:]+\s*(?:\d+\s+)?)+)([\w$%]+)\s*((?:\[\d*\])*)\s*(?:=\s*(.*))?", re.S)
+INSTRUCTION = re.compile(r"(?:@(!?[\w$%]+)\s+)?([a-z][\w.:]*)\s*(.*)", re.S)
+OPERAND = re.compile(r"\{[^}]*\}|\([^)]*\)|[^,\s][^,]*")
+
+
+def parse(text: str) -> Module:
+    parser, position = _Parser(), 0
+    while position < len(text):
+        match = STATEMENT.match(text, position)
+        try:
+            if match is None:
+                raise ValueError("the statement never ends")
+            if match.lastgroup:
+                getattr(parser, match.lastgroup)(match[match.lastgroup].strip())
+        except (ValueError, LookupError, TypeError) as error:
+            line, quote = text.count("\n", 0, position) + 1, text[position:].partition("\n")[0][:80]
+            raise SimulatorError(f"Cannot read line {line} of the PTX ({error}): {quote}") from None
+        position = match.end()
+    if parser.current:
+        raise SimulatorError(f"The PTX ends in the middle of {parser.current.name}.")
+    parser.module.text = text
+    return parser.module
+
+
+def _match(pattern: re.Pattern[str], text: str) -> tuple[str, ...]:
+    match = pattern.fullmatch(text.strip())
+    if match is None:
+        raise ValueError("not a statement")
+    return match.groups("")
+
+
+class _Parser:
+    """One method for each named group of STATEMENT."""
+
+    def __init__(self) -> None:
+        self.module = Module()
+        self.current: Function | None = None
+        self.names: ChainMap[str, Operand] = ChainMap({"WARP_SZ": 32})
+        self.scopes = 0
+        self.positions: tuple[Position, ...] = ()
+        self.inlined: dict[Position, tuple[Position, ...]] = {}
+        self.used_bytes = -1
+
+    @property
+    def inside(self) -> Function:
+        if self.current is None:
+            raise ValueError("outside any function")
+        return self.current
+
+    def file(self, text: str) -> None:
+        number, name = text.split(maxsplit=1)
+        # The compiler writes bytes beyond ASCII as octal escapes.
+        raw = name[1:-1].encode().decode("unicode_escape").encode("latin-1")
+        self.module.files[int(number)] = raw.decode(errors="replace")
+
+    def loc(self, text: str) -> None:
+        here, *outer = (Position(*map(int, p)) for p in re.findall(r"(?:^|at\s)(\d+)\s+(\d+)\s+(\d+)", text))
+        self.positions = (here, *(self.inlined.get(outer[0], (outer[0],)) if outer else ()))
+        self.inlined[here] = self.positions
+
+    def open(self, _: str) -> None:
+        self.scopes += 1
+        self.names = self.names.new_child()
+
+    def close(self, _: str) -> None:
+        function, self.names = self.inside, self.names.parents
+        if len(self.names.maps) == 1:
+            self.module.functions[function.name] = function
+            self.current = None
+
+    def label(self, name: str) -> None:
+        self.inside.body.append(Instruction("label", operands=(name,)))
+
+    def function(self, text: str) -> None:
+        kind, results, name, parameters, directives, end = _match(HEADER, text)
+        if end == ";":
+            return
+        if self.current:
+            raise ValueError(f"{self.current.name} is not closed")
+        self.open("")
+        bound = re.search(r"\.maxntid\s+([\d, ]+)", directives)
+        self.positions = ()
+        self.current = Function(
+            name,
+            kind == "entry",
+            [self.variable(p) for p in parameters.split(",") if p.strip()],
+            [self.variable(p) for p in results.split(",") if p.strip()],
+            int(np.prod([int(n) for n in bound[1].split(",")])) if bound else None,
+        )
+
+    def plain(self, text: str) -> None:
+        if text.startswith(".pragma"):
+            if mask := re.search(r"used_bytes_mask (\w+)", text):
+                self.used_bytes = int(mask[1], 0)
+        elif text.startswith(".reg"):
+            self.registers(text)
+        elif text.startswith(".branchtargets"):
+            self.inside.body.append(Instruction("targets", operands=tuple(re.findall(r"[\w$]+", text)[1:])))
+        elif text.startswith(".callprototype"):
+            pass  # the call that uses it is refused, with its source line
+        elif text.startswith("."):
+            (self.current or self.module).variables.append(self.variable(text))
+        else:
+            guard, name, operands = _match(INSTRUCTION, text)
+            op, *modifiers = name.split(".")
+            parsed = tuple(self.operand(o) for o in OPERAND.findall(operands))
+            condition = self.operand(guard) if guard else None
+            if not isinstance(condition, Register | Negated | None):
+                raise ValueError(f"{guard} is not a register")
+            self.inside.body.append(
+                Instruction(op, tuple(modifiers), parsed, condition, self.positions, self.used_bytes)
+            )
+            self.used_bytes = -1
+
+    note = plain  # a comment that gpulab has had the compiler leave: see notes.py
+
+    def registers(self, text: str) -> None:
+        kind, names = _match(re.compile(r"\.reg\s*\.(\w+)\s+(.*)", re.S), text)
+        for declared in names.split(","):
+            stem, _, count = declared.strip().rstrip(">").partition("<")
+            if int(count or 0) > MAX_REGISTERS:
+                raise ValueError(f"more than {MAX_REGISTERS:,} registers")
+            for name in [f"{stem}{i}" for i in range(int(count))] if count else [stem]:
+                self.names[name] = Register(f"{name}@{self.scopes}", TYPES[kind])
+
+    def variable(self, text: str) -> Variable:
+        attributes, name, extents, values = _match(DECLARATION, text)
+        words = re.findall(r"\.(\w+)", attributes)
+        [space, *_] = [w for w in words if w in ("param", "global", "shared", "local", "const")]
+        [dtype] = [TYPES[w] for w in words if w in TYPES]
+        size = dtype.itemsize
+        for extent in re.findall(r"\d+", extents):
+            size *= int(extent)
+        if size > MAX_VARIABLE_BYTES:
+            raise ValueError("a variable of more than 1 GiB")
+        if space in ("param", "local"):
+            self.names[name] = name = f"{name}@{self.scopes}"
+        initial = [self.operand(v.replace("generic(", "").replace(")", "")) for v in _items(values)]
+        return Variable(name, space, dtype, None if extents == "[]" else size, initial)
+
+    def operand(self, text: str) -> Operand:
+        text = text.strip()
+        if text[0] in "{(":
+            return tuple(self.operand(item) for item in _items(text[1:-1]))
+        if "|" in text:
+            return tuple(self.operand(item) for item in text.split("|"))
+        if text[0] == "[":
+            base, _, offset = text[1:-1].partition("+")
+            return Address(self.operand(base), int(offset or "0", 0))
+        if text[0] == "!":
+            register = self.operand(text[1:])
+            if not isinstance(register, Register):
+                raise ValueError(f"{text} is not a register")
+            return Negated(register)
+        if re.fullmatch(r"0[fF]\w{8}|0[dD]\w{16}", text):
+            return np.frombuffer(bytes.fromhex(text[2:])[::-1], f"<f{len(text) // 2 - 1}")[0]
+        if text[0] in "-0123456789":
+            return np.float64(text) if "." in text else int(text.rstrip("U"), 0)
+        return self.names.get(text, text)
+
+
+def _items(text: str) -> list[str]:
+    return [item for item in re.split(r"[\s,{}]+", text) if item]

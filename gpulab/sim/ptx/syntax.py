@@ -1,0 +1,143 @@
+"""What PTX is made of."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..findings import Site, Unsupported
+
+TYPES: dict[str, np.dtype] = {
+    "pred": np.dtype(bool),
+    **{f"f{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+    **{f"s{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"{kind}{bits}": np.dtype(f"uint{bits}") for kind in "ub" for bits in (8, 16, 32, 64)},
+}
+BARRIERS = {"bar", "barrier"}
+FENCES = {"membar", "fence"}
+TENSOR = {"wmma", "mma", "ldmatrix"}  # these take no mask: they need the whole warp
+WARP_WIDE = {"shfl", "vote", "match", "redux", *TENSOR}
+JUMPS = {"bra", "brx", "exit"}
+
+
+@dataclass(frozen=True)
+class Register:
+    name: str
+    dtype: np.dtype
+
+
+@dataclass(frozen=True)
+class Address:
+    base: Any
+    offset: int
+
+
+@dataclass(frozen=True)
+class Negated:
+    register: Register
+
+
+CARRY = Register("carry", TYPES["pred"])
+
+# A str names a label, a variable or a special register; a tuple is a vector, a pair or a list.
+Operand = Register | Address | Negated | str | int | np.floating | tuple
+
+
+class Position(NamedTuple):
+    file: int
+    line: int
+    column: int
+
+
+@dataclass(eq=False)
+class Instruction:
+    op: str
+    modifiers: tuple[str, ...] = ()
+    operands: tuple[Any, ...] = ()
+    guard: Register | Negated | None = None
+    positions: tuple[Position, ...] = ()  # innermost first, then where each was inlined
+    used_bytes: int = -1
+    site: Site = field(default_factory=Site)
+
+    @property
+    def name(self) -> str:
+        return ".".join((self.op, *self.modifiers))
+
+    def take(self, count: int) -> tuple[Any, ...]:
+        """The operands, of which there must be this many."""
+        if len(self.operands) != count:
+            raise Unsupported
+        return self.operands
+
+
+@dataclass
+class Variable:
+    name: str
+    space: str
+    dtype: np.dtype
+    size: int | None  # None: dynamic shared memory
+    values: list[Operand] = field(default_factory=list)
+
+
+@dataclass
+class Function:
+    name: str
+    is_kernel: bool
+    parameters: list[Variable]
+    results: list[Variable]
+    max_threads: int | None
+    variables: list[Variable] = field(default_factory=list)
+    body: list[Instruction] = field(default_factory=list)
+
+
+@dataclass
+class Module:
+    variables: list[Variable] = field(default_factory=list)
+    functions: dict[str, Function] = field(default_factory=dict)
+    files: dict[int, str] = field(default_factory=dict)
+    text: str = ""
+
+
+def constant(value: Any, dtype: np.dtype) -> np.ndarray:
+    """A number of the PTX's, as an array of one element."""
+    if not isinstance(value, int | np.floating):
+        raise Unsupported
+    if dtype.kind in "fb":
+        return np.array([value]).astype(dtype)
+    if isinstance(value, int):
+        return np.array([value % 2 ** (8 * dtype.itemsize)], f"u{dtype.itemsize}").view(dtype)
+    if value.itemsize != dtype.itemsize:
+        raise Unsupported
+    return np.array([value]).view(dtype)
+
+
+def each(operand: Any) -> tuple[Any, ...]:
+    """The elements of a vector, or a single operand as a vector of one."""
+    return operand if isinstance(operand, tuple) else (operand,)
+
+
+def _leaves(operand: Any) -> Iterator[Any]:
+    if isinstance(operand, tuple):
+        for item in operand:
+            yield from _leaves(item)
+    elif isinstance(operand, Address):
+        yield from _leaves(operand.base)
+    else:
+        yield operand.register if isinstance(operand, Negated) else operand
+
+
+def registers_in(operand: Any) -> list[Register]:
+    return [leaf for leaf in _leaves(operand) if isinstance(leaf, Register)]
+
+
+def symbols_in(operand: Any) -> list[str]:
+    return [leaf.partition("+")[0] for leaf in _leaves(operand) if isinstance(leaf, str)]
+
+
+def written_and_read(instruction: Instruction) -> tuple[list[Register], list[Register]]:
+    op, operands = instruction.op, instruction.operands
+    waits = op in BARRIERS and "red" not in instruction.modifiers
+    stores = op in ("st", "red", "cp") or "store" in instruction.modifiers
+    outputs = 0 if waits or stores or op in ("brx", "nanosleep", "prefetch", "index") else 1
+    return registers_in(operands[:outputs]), registers_in((*operands[outputs:], instruction.guard))

@@ -1,0 +1,62 @@
+"""The loops in which a thread may be waiting for another, such as a spin lock's."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from .flow import BasicBlock, loops
+from .syntax import FENCES, Address, Instruction, Register, written_and_read
+
+FRESH = {"volatile", "acquire", "relaxed"}  # a load with one of these is made anew each time
+
+
+class Waits(NamedTuple):
+    carried: dict[int, list[Register]]  # by each such loop's first block, the registers that pass from turn to turn
+    flag_loads: set[Instruction]  # the loads that look at what is waited for
+
+
+def find_waits(blocks: list[BasicBlock], live: list[set[Register]]) -> Waits:
+    """A loop waits if one of its branches depends on an atomic, or on a load that can see another thread's write."""
+    everything, waits = [instruction for block in blocks for instruction in block.body], Waits({}, set())
+    if not any(i.op == "atom" or i.op in FENCES or FRESH.intersection(i.modifiers) for i in everything):
+        return waits
+    for header, members in loops(blocks).items():
+        code = [instruction for number in members for instruction in blocks[number].code]
+        is_fenced = any(instruction.op in FENCES for instruction in code)  # Numba has no volatile
+        if looks := [i for i in _behind_the_branches(code) if _can_see_others(i, is_fenced)]:
+            written = {register for instruction in code for register in written_and_read(instruction)[0]}
+            waits.carried[header] = list(written & live[header])
+            # A look before the loop, which the compiler or the programmer has put there, is the same look.
+            marks = {mark for look in looks if look.op == "ld" for mark in _marks(look)}
+            waits.flag_loads.update(i for i in everything if _can_see_others(i, is_fenced) and marks & _marks(i))
+    return waits
+
+
+def _can_see_others(instruction: Instruction, is_fenced: bool) -> bool:
+    is_fresh = bool(FRESH.intersection(instruction.modifiers))
+    is_plain_global = not {"param", "local", "shared", "const", "nc"}.intersection(instruction.modifiers)
+    return instruction.op == "atom" or (instruction.op == "ld" and (is_fresh or (is_fenced and is_plain_global)))
+
+
+def _marks(load: Instruction) -> set[Any]:
+    return {*load.operands[1:2], *(position for position in load.positions[:1] if position.line)}
+
+
+def _behind_the_branches(code: list[Instruction]) -> set[Instruction]:
+    """The instructions whose results can reach a branch, through registers or through memory that is not global."""
+    makers: defaultdict[Any, list[Instruction]] = defaultdict(list)
+    for instruction in code:
+        for place in _memory(instruction) if instruction.op == "st" else written_and_read(instruction)[0]:
+            makers[place].append(instruction)
+    pending = [instruction for instruction in code if instruction.guard or instruction.op == "brx"]
+    found = set(pending)
+    for instruction in pending:
+        places = [*written_and_read(instruction)[1], *(_memory(instruction) if instruction.op == "ld" else ())]
+        pending += (new := {maker for place in places for maker in makers[place]} - found)
+        found |= new
+    return found
+
+
+def _memory(instruction: Instruction) -> list[str]:
+    if "param" in instruction.modifiers:
+        return [operand.base for operand in instruction.operands if isinstance(operand, Address)]
+    return [] if "global" in instruction.modifiers else ["shared or local"]

@@ -1,0 +1,70 @@
+"""The account of one launch."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .findings import Finding, Site
+from .geometry import Geometry
+from .heap import Array
+from .regions import Label
+from .requests import Request
+
+
+class Access(NamedTuple):
+    """One instruction's accesses to one array in global or shared memory."""
+
+    kind: str  # read, write or atomic
+    space: str
+    label: Label
+    base: int  # the address of the array's buffer
+    start: int  # of the array in that buffer
+    size: int
+    request: Request
+    blocks: Array  # those of the batch
+    slots: Array  # of the threads in that batch
+    offsets: Array  # in bytes from the start of the array
+    phases: Array  # for each block of the batch, how many barriers it had passed
+
+    @property
+    def site(self) -> Site:
+        return self.request.site
+
+    @property
+    def width(self) -> int:
+        return self.request.width
+
+
+class Shuffle(NamedTuple):
+    blocks: Array
+    slots: Array
+    sources: Array  # the slot that each of them read
+
+
+@dataclass
+class Run:
+    kernel: str
+    geometry: Geometry
+    findings: list[Finding] = field(default_factory=list)
+    listing: list[Site] = field(default_factory=list)  # the kernel's source
+    shared_bytes: int = 0  # a block's, static and dynamic
+    counters: defaultdict[Site, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    stored: Counter[tuple[str, int]] = field(default_factory=Counter)  # bytes, by an array's name and size
+    log: list[Access | Shuffle] | None = None  # in the order run. None: not asked for, or too long to keep
+    output: list[str] = field(default_factory=list)
+    reported: set[Any] = field(default_factory=set)
+
+    def report(self, kind: str, site: Site, message: str, key: Any = None) -> None:
+        """Add a finding, unless the same fault already has one."""
+        if (key := (kind, key or site)) not in self.reported:
+            self.reported.add(key)
+            self.findings.append(Finding(kind, site.line, message, site.text, self.kernel))
+
+    @property
+    def accesses(self) -> list[Access]:
+        return [entry for entry in self.log or () if isinstance(entry, Access)]
+
+    def threads_of(self, entry: Access | Shuffle) -> Array:
+        """Each thread's number in the whole launch: its block times the slots of a block, plus its threadIdx."""
+        block, thread = divmod(entry.slots, self.geometry.slots)
+        return entry.blocks[block] * self.geometry.slots + thread
