@@ -40,6 +40,14 @@ def test_help_loads_nothing_heavy():
     assert not re.findall(r"\| +(numba|jupyterlab|nbformat|matplotlib|cupy)$", done.stderr, re.MULTILINE)
 
 
+def test_a_fault_of_ours_is_not_passed_off_as_the_users(solved, monkeypatch):
+    def broken(*arguments):
+        raise RuntimeError("ours")
+
+    monkeypatch.setattr("gpulab.classroom.progress", broken)
+    assert isinstance(gpulab("progress").exception, RuntimeError)
+
+
 def test_start_says_what_it_wrote(solved):
     assert gpulab("start", "--no-launch").output == "Lessons in my-course: 2 written, 0 already there.\n"
     Path("my-course/00-first.ipynb").unlink()

@@ -98,3 +98,10 @@ def test_make_names_what_it_cannot_use(make, tmp_path, argument, message):
     assert done.returncode != 0
     assert message in done.stderr
     assert not (tmp_path / "venv").exists()
+
+
+def test_opening_every_door_loads_neither_matplotlib_nor_a_compiler():
+    doors = [".".join(path.parent.relative_to(ROOT).parts) for path in ROOT.glob("gpulab/**/__init__.py")]
+    script = f"import sys, {', '.join(doors)}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"matplotlib", "numba", "llvmlite", "cupy", "cuda.bindings"}.intersection(loaded)

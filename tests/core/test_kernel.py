@@ -295,3 +295,34 @@ def test_an_uncalled_barrier_in_a_device_function_is_refused():
 
     with pytest.raises(gpulab.CompileError, match="Call it"):
         gpulab.kernel(lambda: wait())[1, 1]()
+
+
+def store_first(value, out):
+    out[0] = value[0]
+
+
+@pytest.mark.parametrize(
+    ("source", "value", "phrase"),
+    [
+        (
+            "__global__ void k(const float* value, float* out) { *out = *value; }",
+            np.zeros(2, np.complex64),
+            "complex64",
+        ),
+        ("__global__ void k(float value, float* out) { *out = value; }", 1j, "complex"),
+        (store_first, np.array(3.0), "no axes"),
+        (store_first, np.zeros(2, np.longdouble), "float128"),
+        (store_first, np.zeros(2, ">f4"), ""),
+        (store_first, np.array(["a"]), ""),
+    ],
+)
+def test_an_unsuitable_argument_is_named(side, source, value, phrase):
+    with pytest.raises(gpulab.KernelError) as error:
+        gpulab.kernel(source)[1, 1](value, np.zeros(1, np.float32))
+    [finding] = error.value.findings
+    assert finding.kind == "argument" and "value" in finding.message and phrase in finding.message
+
+
+def test_an_array_in_the_brackets_is_no_stream(kernel):
+    with pytest.raises(gpulab.KernelError, match="arguments come after the brackets"):
+        kernel[1, 4, np.array([1, 2])]()

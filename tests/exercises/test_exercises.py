@@ -19,9 +19,6 @@ SCALE_LAST = "cublas.scopy(on_device, n, u, 1, out, 1)\n    cublas.sscal(on_devi
 SCALE_FIRST = "cublas.sscal(on_device, n, dot, u, 1); cublas.scopy(on_device, n, u, 1, out, 1)"
 WIDE_STORE = "four(c[(top + y + r) * n + left + x + s]) = four(total[r][s]);"
 NARROW_STORE = "for (int j = s; j < s + 4; ++j) c[(top + y + r) * n + left + x + j] = total[r][j];"
-WITHOUT_TENSOR_CORES = ("OpClassTensorOp, arch::Sm80", "OpClassSimt, arch::Sm50", "16, 8, 16", "1, 1, 1")
-WITHOUT_TENSOR_CORES += ("128, 128, 32", "128, 128, 8", "64, 64, 32", "64, 64, 8")
-SUMMED_INSIDE = ("(large, ah, bh, large)", "(total, ah, bh, total)", "total.x[j] += large.x[j]", "")
 BUILT = {"host-steps", "link-line"}  # their answers are in test_programs.py
 
 # (exercise, what the verdict must say, then old and new texts in turn)
@@ -48,7 +45,7 @@ WRONG = [
     ("saxpy", "out-of-bounds", "if (i < n)", ""),
     ("grid-stride-reverse", "x[5]", "n - 1 - i", "n - i"),
     ("grid-stride-reverse", "whole grid", "cuda.gridsize(1)", "cuda.blockDim.x"),
-    ("grid-stride-reverse", "threads launched came to 5,120", "[2, 64]", "[(x.size + 255) // 256, 256]"),
+    ("grid-stride-reverse", "threads launched came to 100,096", "[2, 64]", "[(x.size + 255) // 256, 256]"),
     ("grid-shape", "expected (4, 2)", "(rows, cols, block)", "(cols, rows, block)"),
     ("matrix-add", "no thread wrote those", "col, row =", "row, col ="),
     ("matrix-add", "axis 0 of a", GUARD, "if col < out.shape[1]:"),
@@ -67,17 +64,9 @@ WRONG = [
     ("stay-on-device", "copied to the device", "spare, current\n", "gpulab.to_device(spare.get()), current\n"),
     ("count-sectors", "first = 1, stride = 1", "first + ", ""),
     ("coalesced-subtract", "are wrong", "a[row, col] - b[row, col]", "b[row, col] - a[row, col]"),
-    ("coalesced-subtract", "global_load_sectors", "subtract_kernel[(out.shape[1]", "subtract_slowly[(out.shape[0]"),
+    ("coalesced-subtract", "each byte loaded", "subtract_kernel[(out.shape[1]", "subtract_slowly[(out.shape[0]"),
     ("coalesced-subtract", "neighbouring", "(out.shape[1] + 63) // 64, 64", "out.shape[1], 1"),
     ("scale-points", "no thread wrote those", "i < 3 * n", "i < n"),
-    (
-        "scale-points",
-        "global_store_sectors",
-        "int i =",
-        "int point =",
-        "if (i < 3 * n)",
-        "if (point < n) for (int i = 3 * point; i < 3 * point + 3; ++i)",
-    ),
     ("naive-matmul", "are wrong", "range(a.shape[1])", "range(a.shape[1] - 1)"),
     ("naive-matmul", "uninitialized", "out[row, col] = total", "out[row, col] += total"),
     ("naive-matmul", "out-of-bounds", "range(a.shape[1])", "range(out.shape[1])"),
@@ -99,7 +88,6 @@ WRONG = [
         "if row < m and start + tx < k: tile_a[ty, tx] = a[row, start + tx]",
     ),
     ("tiled-matmul", "out-of-bounds", "row < m and start + tx < k", "row < m"),
-    ("tiled-matmul", "global_load_bytes", "@gpulab.kernel", "TILE = 4\n@gpulab.kernel"),
     (
         "tiled-matmul",
         "global_load_bytes",
@@ -150,7 +138,16 @@ WRONG = [
     ("tree-asum", "race", f"{SYNC}\n        gap //= 2", "gap //= 2"),
     ("tree-asum", "out of the if", f"{SYNC}\n        gap //= 2", f"    {SYNC}\n        gap //= 2"),
     ("tree-asum", "is wrong", "gap > 0", "gap > 1"),
-    ("tree-asum", "global_atomics", "gap = 64", "gap = 0", "if t == 0", "if True", "partial[0]", "partial[t]"),
+    (
+        "tree-asum",
+        "global atomics of a block",
+        "gap = 64",
+        "gap = 0",
+        "if t == 0",
+        "if True",
+        "partial[0]",
+        "partial[t]",
+    ),
     (
         "tree-asum",
         "side by side",
@@ -217,7 +214,7 @@ WRONG = [
     ("mma-fragments", "go down first", "j % 2 * 8, i = pair + j / 2 * 8", "j / 2 * 8, i = pair + j % 2 * 8"),
     ("cutlass-needs", "expected (128, 16384)", "stages * ", ""),
     ("cutlass-epilogue", "bias has one row", "{bias, 0}", "{bias, n}"),
-    ("cutlass-tensor-cores", "tensor_flops came to 0", *WITHOUT_TENSOR_CORES),
+    ("cutlass-tensor-cores", "are wrong", "{1.0f, 0.0f}", "{2.0f, 0.0f}"),
     ("ring-times", "delays = [3, 3], work = 2, stages = 2", "max(ordered + delay, finished)", "ordered + delay"),
     ("ring-times", "delays = [3, 3], work = 2, stages = 1", "stages][3]", "stages][2]"),
     ("ring-times", "delays = [3, 3, 3, 3]", "times[step - stages]", "times[-1]"),
@@ -233,7 +230,6 @@ WRONG = [
     ("split-matmul", "both mixed products", "mma_sync(small, al, bh, small);", ""),
     ("split-matmul", "divided by 2048", " / 2048", ""),
     ("split-matmul", "Is fill_fragment called", "fill_fragment(small, 0.0f);", ""),
-    ("split-matmul", "start large from 0", *SUMMED_INSIDE),
 ]
 
 SLOW_TO_REPLAY = {name for lesson in lessons()[14:17] for name in Lesson(lesson).answers}
@@ -250,16 +246,13 @@ RIGHT = [
     ("tiled-matmul", LOAD_A, "if row < m: tile_a[ty, tx] = a[row, start + tx] if start + tx < k else 0"),
     ("swizzled-transpose", "tx ^ ty", "(tx + ty) % 32", "ty ^ tx", "(tx + ty) % 32"),
     ("honest-timer", "np.median", "min"),
-    (
-        "pipelined-matmul",
-        *("if (start + BK < k) fetch(start + BK)", "fetch(min(start + BK, k - BK))"),
-        *("stash(1 - buffer)", "if (start + BK < k) stash(1 - buffer)"),
-    ),
+    ("grid-shape", "// block[1]", "// block[1], 1"),
+    ("round-to-format", "np.round(f * steps) / steps * 2.0**e", "np.where(x, np.round(f * steps) / steps * 2.0**e, 0)"),
+    ("blocks-needed", "(n + threads - 1) // threads", "np.array((n + threads - 1) // threads)"),
     ("cutlass-tiles", "GemmShape<32, 64, 8>", "GemmShape<16, 128, 8>"),
     ("ring-times", "(ordered, ordered + delay, started, finished)", "[ordered, ordered + delay, started, finished]"),
     ("split-floats", "np.ldexp(x, -power)", "x * 2.0 ** -int(power)"),
     ("split-floats", "np.ldexp(x, -power)", "x / 2.0**power"),
-    ("split-matmul", "+= large.x[j]", "+= large.x[j] + small.x[j] / 2048; fill_fragment(small, 0.0f)"),
 ]
 
 

@@ -1,6 +1,7 @@
 """Integer and floating-point results, against Python's integers and NumPy."""
 
 import math
+from fractions import Fraction
 from functools import cache
 
 import numpy as np
@@ -319,3 +320,37 @@ def test_python_float16_conversions(build):
     wide, total = np.zeros(200, np.float32), np.zeros(200, np.float16)
     python_halves[2, 100](a, wide, total)
     np.testing.assert_array_equal([wide, total], [a, a + a])
+
+
+@pytest.mark.parametrize(("dtype", "suffix"), [(np.float32, "f"), (np.float64, "")])
+def test_plus_zero_is_the_greater_zero(build, dtype, suffix):
+    zeros = np.array([0.0, -0.0], dtype)
+    largest, smallest = evaluate([f"fmax{suffix}(a, b)", f"fmin{suffix}(a, b)"], zeros, zeros[::-1].copy()).values()
+    assert not np.signbit(largest).any() and np.signbit(smallest).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_fused_multiply_add_rounds_once(build, dtype):
+    bits, rng = np.finfo(dtype).nmant + 1, np.random.default_rng(0)
+    # The square of each lies exactly halfway between two floats, so that the tiniest term decides its rounding.
+    odd = 2 * rng.integers(int(2 ** (bits / 2 - 1)) + 1, int(2 ** (bits / 2 - 0.5)), 50) + 1
+    a = np.append(odd, rng.normal(size=50)).astype(dtype)
+    b = np.append(rng.choice([-1e-30, 1e-30], 50), -(a[50:] ** 2)).astype(dtype)
+    [got] = evaluate(["fma(a, a, b)"], a, b).values()
+    for x, y, result in zip(a.tolist(), b.tolist(), got, strict=True):
+        exact = Fraction(x) ** 2 + Fraction(y)
+        neighbours = [result, *np.nextafter(result, np.array([-np.inf, np.inf], dtype))]
+        assert min(neighbours, key=lambda value: abs(Fraction(float(value)) - exact)) == result
+
+
+def test_operations_on_packed_bytes(build):
+    def bytewise(function):
+        return lambda a, b: sum(function(a >> at & 255, b >> at & 255) << at for at in range(0, 32, 8))
+
+    table = {
+        "__vabsdiffu4(a, b)": bytewise(lambda a, b: abs(a - b)),
+        "__vaddus4(a, b)": bytewise(lambda a, b: min(a + b, 255)),
+        "__vmaxu4(a, b)": bytewise(max),
+        "__dp4a(a, b, 5u)": lambda a, b: 5 + sum((a >> at & 255) * (b >> at & 255) for at in range(0, 32, 8)),
+    }
+    assert_exact(table, *integers("uint32"))

@@ -115,3 +115,15 @@ def test_the_command_compares_saves_and_fails_on_a_difference(mock_ncu, tmp_path
 def test_the_profiled_child_launches_every_kernel(side, capsys):
     assert benchmark.main(["--child"]) == 0
     assert capsys.readouterr().out == f"card: {gpulab.device().name}\n"
+
+
+@pytest.mark.parametrize("space", ["shared", "global"])
+@pytest.mark.parametrize(("bins", "collisions"), [(1, 8 * 31), (4, 8 * 28), (32, 0), (256, 0)])
+def test_atomics_collide_where_lanes_of_a_warp_share_an_address(space, bins, collisions):
+    kernel = gpulab.kernel(f"""__global__ void k(int* global, int bins) {{
+        __shared__ int shared[256]; int t = threadIdx.x;
+        shared[t] = 0; __syncthreads(); atomicAdd(&{space}[t % bins], t); __syncthreads(); global[t] += shared[t];
+    }}""")
+    with gpulab.trace() as trace:
+        kernel[1, 256](np.zeros(256, np.int32), bins)
+    assert trace.counters[f"{space}_atomic_collisions"] == collisions

@@ -29,7 +29,7 @@ def make_argument(spec, rng):
         return spec["value"]
     fill, _, limit = spec["fill"].partition(":")
     if fill == "randint":
-        return rng.integers(int(limit), size=spec["shape"]).astype(spec["array"])
+        return rng.integers(int(limit), size=spec["shape"]).astype(np.dtype(spec["array"]))
     values = rng.random(spec["shape"]) * {"random": 1, "zeros": 0, "nan": np.nan}[fill]
     return values.astype(spec["array"])
 

@@ -33,6 +33,7 @@ template <class T> struct type<volatile T> : type<T> {};
 template <class T> struct type<const volatile T> : type<T> {};
 template <class T> struct element : type<T> {};
 template <class T> struct element<volatile T> : element<T> {};
+template <class T> struct element<T*> : is<'u', 8> {};
 template <class T, size_t N> struct element<T[N]> : element<T> {
     static const long long row = N * (element<T>::row ? element<T>::row : 1);
 };

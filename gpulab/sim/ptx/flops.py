@@ -49,7 +49,7 @@ def flops_before_use(blocks: list[BasicBlock], load: Instruction) -> float:
             written, read = written_and_read(instruction)
             is_copied = instruction.op in ("mov", "selp") and not holders.isdisjoint(read)
             if _lands(instruction, groups) if load.op == "cp" else not (is_copied or holders.isdisjoint(read)):
-                following = [-1]
+                following, flops = [-1], max(flops, _written_between(blocks, load, instruction))
                 break
             holders = holders.union(written) if is_copied else holders.difference(written)
             groups = min(groups + ("commit_group" in instruction.modifiers), MOST_GROUPS)
@@ -57,6 +57,14 @@ def flops_before_use(blocks: list[BasicBlock], load: Instruction) -> float:
         for successor in following:
             heapq.heappush(paths, (flops, next(order), successor, 0, holders, groups))
     return math.inf
+
+
+def _written_between(blocks: list[BasicBlock], load: Instruction, use: Instruction) -> int:
+    """The compiler may move a load down to a use that stands under an `if`, which is no fault of the source's."""
+    start, end = load.positions[-1:], use.positions[-1:]
+    if not start or not start[0].line:
+        return 0
+    return sum(flops_of(i) for block in blocks for i in block.body if start < i.positions[-1:] < end)
 
 
 def _lands(instruction: Instruction, groups: int) -> bool:
