@@ -17,10 +17,14 @@ def totals(tallies: Iterable[Counter[str]]) -> dict[str, float]:
 
 class Trace:
     def __init__(
-        self, optimise: bool = True, logs: Literal["last", "all", "none"] = "last", judging: bool = False
+        self,
+        optimise: bool = True,
+        logs: Literal["last", "all", "none"] = "last",
+        judging: bool = False,
+        exact: bool = True,
     ) -> None:
         """`logs` says which launches keep their accesses. A trace that is `judging` heeds no kernel's `allow`."""
-        self._optimise, self._logs, self._judging = optimise, logs, judging
+        self._optimise, self._logs, self._judging, self._exact = optimise, logs, judging, exact
         self._runs: list[Run] = []
 
     def _add(self, run: Run) -> None:
@@ -70,7 +74,10 @@ def tracing(into: Any) -> Iterator[Trace]:
 
 
 @contextmanager
-def trace() -> Iterator[Trace]:
-    """Run the launches inside on the simulator, GPU or not, and collect what it sees instead of raising."""
-    with tracing(Trace()) as result:
+def trace(*, exact: bool = False) -> Iterator[Trace]:
+    """Run the launches inside on the simulator, GPU or not, and collect what it sees instead of raising.
+
+    A large launch is sampled, unless the trace is `exact`.
+    """
+    with tracing(Trace(exact=exact)) as result:
         yield result

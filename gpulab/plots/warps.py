@@ -72,7 +72,7 @@ def banks(trace: Trace, array: str | None = None, kind: str = "read", warp: int 
     """A warp's worst request to shared memory: the words that queue at each bank."""
 
     def conflicts(request: Access) -> int:
-        return bank_conflicts(request.slots, request.offsets, request.width, kind == "read", None)
+        return int(bank_conflicts(request.slots, request.offsets, request.width, kind == "read", None).sum())
 
     request = max(_requests(launch_of(trace), "shared", array, kind, warp), key=conflicts)
     words = _lanes_by_word(request)

@@ -4,13 +4,14 @@ from .findings import SURVIVABLE, Finding, ShortError, SimulatorError, Site, wra
 from .geometry import WARP, Geometry
 from .heap import HEAP_START, SPACING, UNWRITTEN_WORD, Allocation, Heap, fill_with_garbage, whole_elements
 from .instructions import holders
-from .launch import rehearse, simulate
+from .launch import simulate
 from .layout import Storage, allocate_variables
 from .observers import BANKS, COUNTERS, SECTOR, bank_conflicts
 from .program import Program
 from .ptx import IndexNote, Module, Pointers, Variable, parse, source_name
 from .regions import Argument, Label, Parameter
 from .run import Access, Run, Shuffle
+from .sampling import rehearse
 
 __all__ = [
     "BANKS",

@@ -39,6 +39,7 @@ class AddressSpace:
             dtype = variable.dtype if variable.dtype.itemsize > 1 else None  # PTX declares structs as bytes
             region = Region(layout.label(variable), variable.space, base, size, heap.find(base), 0, dtype, is_dynamic)
             self._whole[base] = region
+        self._variables = set(self._whole)
         self._pointers |= {Source(v.name): self._whole[layout.addresses[v.name]] for v in layout.variables}
         if len(parameters) != len(layout.parameters):
             raise SimulatorError(f"The PTX takes {len(layout.parameters)} parameters, not {len(parameters)}.")
@@ -56,8 +57,8 @@ class AddressSpace:
         for offset in range(0, len(data), POINTER_BYTES):
             if self._heap.find(int.from_bytes(data[offset : offset + POINTER_BYTES], "little")):
                 self._pointers.setdefault(Source(name, offset), None)
-        buffer = Buffer(len(data))
-        buffer.data[:], buffer.written = np.frombuffer(data, np.uint8), None
+        buffer = Buffer(len(data), is_written=True)
+        buffer.data[:] = np.frombuffer(data, np.uint8)
         self._whole[base] = self._pointers[Source(name)] = Region(
             Label("a parameter"), "const", base, len(data), buffer
         )
@@ -74,6 +75,25 @@ class AddressSpace:
         writes = {r.sources for r in requests if r.kind != "read" and r.space in (None, "global")}
         reached = list(map(self._regions_from, writes))
         return {region.buffer for regions in reached for region in regions} if all(reached) else None
+
+    @property
+    def private(self) -> list[Region]:
+        """Those of which each block, or each thread, has its own copy."""
+        return [region for region in self._whole.values() if region.buffer is None]
+
+    def reachable(self, sources: Sources, space: str | None, only_reads: bool) -> list[Region]:
+        """Every array in which `targets` would accept such an access, in order of address. No two overlap."""
+        if known := self._regions_from(sources):
+            ours = {region.base: [r for r in dict.fromkeys(known) if r.base == region.base] for region in known}
+            regions = [same[0] if len(same) == 1 else self._whole_at(base) for base, same in ours.items()]
+        else:
+            regions = list(map(self._whole_at, {*self._whole, *self._heap.addresses()}))
+        allowed = (r for r in regions if r and space in (None, r.space) and (only_reads or r.space != "const"))
+        return sorted(allowed, key=lambda region: region.base)
+
+    def is_argument(self, region: Region) -> bool:
+        """Whether its place and size may differ from launch to launch, as those of a variable do not."""
+        return region.is_dynamic or (region.space == "global" and region.base not in self._variables)
 
     def arguments_in(self, region: Region) -> list[Region]:
         """Those that share the region's allocation."""
@@ -151,6 +171,12 @@ class AddressSpace:
             raise Fatal("out-of-bounds", site, explanations.in_no_array(batch.name(slot), "read", address))
         copy = region.stride * {"local": slot, "shared": batch.local_block[slot]}.get(region.space, 0)
         return batch.buffer_of(region).data[copy + address - region.base : copy + region.size]
+
+    def flags_at(self, address: int, size: int) -> Array:
+        """For bytes of an allocation that is not all written, the record of whether they are."""
+        allocation = self._heap.find(address)
+        assert allocation and allocation.written is not None
+        return allocation.written[address - allocation.address :][:size]
 
     def space_of(self, address: int) -> str | None:
         region = self._whole_at(base_of(address))

@@ -13,6 +13,11 @@ from .regions import Region
 from .tags import UNWRITTEN_REGISTER, Tags, narrowed
 
 
+def as_held(value: Array, dtype: np.dtype) -> Array:
+    """In a register of this type. A narrow load extends, with its sign."""
+    return (value if value.itemsize == dtype.itemsize else value.astype(f"u{dtype.itemsize}")).view(dtype)
+
+
 class Batch:
     """A slot is a thread's position in the batch, in which each block takes up whole warps. A lane is its position
     in its warp. A register that is an array of one element holds a value that all threads share."""
@@ -69,9 +74,7 @@ class Batch:
     def write(self, register: Register, value: Array, slots: Array | None, tags: Tags = None) -> None:
         name, dtype = register.name, register.dtype
         if value.dtype != dtype:
-            if value.itemsize != dtype.itemsize:
-                value = value.astype(f"u{dtype.itemsize}")  # a narrow load extends, with its sign
-            value = value.view(dtype)
+            value = as_held(value, dtype)
         if slots is None or (value.size == 1 and self.everyone):
             self.values[name] = value
         else:

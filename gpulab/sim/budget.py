@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from . import explanations
 from .batch import Batch
 from .findings import Fatal, Site
-from .geometry import Geometry
 from .heap import Array
 from .program import Stretch
 
@@ -15,25 +15,24 @@ THREAD_BUDGET = 1_500_000  # instructions, weighted by program.COSTS
 MAX_WORK = 60 * 10**9  # for a launch. A unit takes about a nanosecond, so this is about a minute
 ISSUE_WORK = 4_000  # for each instruction, however few threads run it
 PROGRESS_EVERY = 2**14  # instructions
+TRIAL_BYTES = 2**28  # that the observers of a trial may take
+
+Progress = Callable[[int], object]  # it is told how many blocks have finished
+
+
+class TooLarge(Exception):
+    """A run would pass its limit of work or memory."""
 
 
 class Work:
-    """What a whole launch has done."""
+    """What a whole run has done. A trial may be undone, and ends as soon as it looks too large."""
 
-    def __init__(
-        self, stretches: list[Stretch], geometry: Geometry, limit: float, progress: Callable[[int], object]
-    ) -> None:
-        self.stretches, self.geometry, self.limit, self.progress = stretches, geometry, limit, progress
-        self.visits = [0] * len(stretches)  # by how many threads
-        self.done, self.allowance = 0, 0.0  # past its allowance, it is plain that the whole would take too long
-
-    def too_large(self) -> Fatal:
-        return Fatal(
-            "launch",
-            Site(),
-            f"This launch ({self.geometry.blocks:,} blocks of {self.geometry.threads:,} threads) is too large to "
-            "simulate: it would take more than about a minute. Use a smaller problem, such as 256 by 256.",
-        )
+    def __init__(self, stretches: list[Stretch], limit: float, progress: Progress, is_trial: bool = False) -> None:
+        self.stretches, self.limit, self.progress, self.is_trial = stretches, limit, progress, is_trial
+        self.seen: set[int] = set()  # the stretches that have run
+        self.done = self.finished = 0
+        # Past this, it is plain that the whole would take too long. It grows as blocks start.
+        self.allowance = limit / 20 if is_trial else 0.0
 
 
 class Budget:
@@ -47,14 +46,14 @@ class Budget:
     def spend(self, pc: int, slots: Array) -> int | None:
         """Returns a thread that has used up its budget, if there is one."""
         work, stretch = self.work, self.work.stretches[pc]
-        work.visits[pc] += slots.size
+        work.seen.add(pc)
         work.done += stretch.cost * ISSUE_WORK + stretch.thread_work * slots.size
         self._spent[... if slots.size == self.batch.size else slots] += stretch.cost
         self.issued += stretch.cost
         if self.issued % PROGRESS_EVERY < stretch.cost:
-            work.progress(0)
+            work.progress(work.finished)
         if work.done > 2 * work.limit:
-            raise work.too_large()
+            raise TooLarge
         if self.issued > THREAD_BUDGET // 2:
             self._recent[pc] += 1
             if self.issued > THREAD_BUDGET and self._spent[slots].max() > THREAD_BUDGET:
@@ -65,14 +64,14 @@ class Budget:
         """The stretches that have lately run about as often as this one."""
         return sorted(number for number, visits in self._recent.items() if visits >= min(self._recent[pc], 100))
 
-    def timeout(self, slot: int, pc: int) -> Fatal:
-        loop = [self.work.stretches[number] for number in self.loop_around(pc)]
-        code = [i for stretch in loop for i in stretch.code] + [stretch.code[-1] for stretch in loop if stretch.choose]
-        site = next((i.site for i in reversed(code) if i.site.line), Site())
-        message = (
-            f"Its budget of instructions is spent, and {self.batch.name(slot)} is still in this loop. The step is "
-            "probably 0 or the condition never fails; if the loop is only long, simulate a smaller problem."
-        )
-        if any(stretch.carried is not None for stretch in loop):
-            message += " If it waits for another thread, this may be a deadlock."
-        return Fatal("timeout", site, message)
+
+def timeout(loop: list[Stretch], who: str) -> Fatal:
+    code = [i for stretch in loop for i in stretch.code] + [stretch.code[-1] for stretch in loop if stretch.choose]
+    site = next((i.site for i in reversed(code) if i.site.line), Site())
+    return Fatal("timeout", site, explanations.timeout(who, any(stretch.carried is not None for stretch in loop)))
+
+
+def deadlock(loop: list[Stretch], who: str, waiting: int, unstarted: int) -> Fatal:
+    code = (instruction for stretch in loop for instruction in stretch.code)
+    site = next((i.site for i in code if i.op in ("ld", "atom") and "param" not in i.modifiers), Site())
+    return Fatal("deadlock", site, explanations.deadlock(who, waiting, unstarted))

@@ -136,6 +136,28 @@ def race(
     )
 
 
+def waiting_apart(who: str, other: str, there: Site, for_a_warp: bool) -> str:
+    if for_a_warp:
+        cause = "The mask names lanes that do not come this way: move the line out of the branch, or narrow the mask."
+    else:
+        cause = "All threads of a block must reach the same barrier: move it out of the branch or loop."
+    return f"While {who} waits here, {other} waits on {there}. {cause}"
+
+
+def outside_the_mask(who: str, mask: int) -> str:
+    return (
+        f"The mask {mask:#010x} leaves out {who}, which runs this line. "
+        "A mask has a bit for each lane that takes part: 0xffffffff for the whole warp."
+    )
+
+
+def timeout(who: str, may_be_waiting: bool) -> str:
+    return (
+        f"Its budget of instructions is spent, and {who} is still in this loop. The step is probably 0 or the "
+        "condition never fails; if the loop is only long, share its work among more blocks."
+    ) + " If it waits for another thread, this may be a deadlock." * may_be_waiting
+
+
 def deadlock(who: str, waiting: int, unstarted: int) -> str:
     others = f", and so do {waiting - 1:,} other threads" if waiting > 1 else ""
     if unstarted:

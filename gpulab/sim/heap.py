@@ -31,11 +31,11 @@ def fill_with_garbage(array: Any) -> None:
 
 
 class Buffer:
-    """Bytes, of which none has been written at first."""
+    """Bytes, and a record of which have been written."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, is_written: bool = False) -> None:
         self.data = np.zeros(size, np.uint8)
-        self.written: Array | None = np.zeros(size, bool)  # for each byte; None once they all are
+        self.written = None if is_written else np.zeros(size, bool)  # for each byte; None once they all are
         self._views: dict[np.dtype, Array] = {}
 
     def view(self, dtype: np.dtype) -> Array:
@@ -85,6 +85,9 @@ class Heap:
 
     def find(self, address: int) -> Allocation | None:
         return self._live.get(base_of(address))
+
+    def addresses(self) -> list[int]:
+        return list(self._live)
 
     def pointed_to(self, data: bytes | Array) -> list[Allocation]:
         """The allocations that these bytes would point into, if they were pointers."""

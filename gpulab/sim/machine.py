@@ -81,8 +81,7 @@ class Machine:
             self._note_change(target, bits[target.elements] != before)
         return found
 
-    def block_barrier(self) -> Array:
-        """Returns how many threads of each block were there."""
+    def block_barrier(self) -> None:
         batch, everybody = self.batch, self.run.geometry.threads
         if batch.slots.size == batch.blocks.size * everybody:
             present = np.full(batch.blocks.size, everybody)
@@ -92,4 +91,3 @@ class Machine:
         batch.barriers_passed = batch.barriers_passed + (present > 0)  # a new array, since the log keeps the old
         for observer in self.observers:
             observer.block_barrier(batch)
-        return present

@@ -1,11 +1,12 @@
 """A kernel made ready to run: its memory laid out and its instructions decoded."""
 
-from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from .findings import SimulatorError, Site, Unsupported
+from .findings import SimulatorError, Unsupported
+from .geometry import Geometry
 from .heap import Heap
 from .instructions import PRED, U32, CheckedReader, Decoder, Reader, Step, decode, require
 from .layout import Layout, Storage
@@ -22,8 +23,8 @@ from .ptx import (
     Register,
     basic_blocks,
     find_waits,
-    flops_of,
     live_registers,
+    loops,
     written_and_read,
 )
 
@@ -33,6 +34,7 @@ COSTS |= dict.fromkeys(BARRIERS | WARP_WIDE, (20, 40))
 COSTS |= dict.fromkeys((*TENSOR, "cp"), (40, 250))
 PLAIN_COST = (1, 1)
 STRETCH_COST = (3, 1)  # choosing who runs next
+SMS, SM_BLOCKS, SM_THREADS, SM_SHARED_BYTES = 132, 32, 2048, 228 * 1024  # those of an H100
 
 
 @dataclass
@@ -48,7 +50,11 @@ class Stretch:
     carried: list[Register] | None  # if it starts a loop that waits for another thread, those that pass between turns
     cost: int
     thread_work: int
-    flops: Counter[tuple[Site, str]]  # for each thread
+
+    @property
+    def is_observed(self) -> bool:
+        """Whether it does more than compute."""
+        return any(i.op in COSTS and i.op != "index" and "param" not in i.modifiers for i in self.code)
 
 
 class Program:
@@ -68,8 +74,20 @@ class Program:
             self.stretches = [_stretch(decoder, block, waits.carried.get(n)) for n, block in enumerate(blocks)]
         except Unsupported:
             raise SimulatorError(f"The PTX of {entry} is malformed.") from None
-        self.unwritten, self.requests = live[0], decoder.requests
+        self.live, self.unwritten, self.decoder, self.requests = live, live[0], decoder, list(decoder.requests)
+        self.loops, self.waits = loops(blocks), waits
+        self.compiled: dict[object, Any] = {}  # what the engine has made of it
+        self.known_large: set[object] = set()  # the launches that have proved too large for the interpreter
         self.registers = len({r for instruction in self.code for r in written_and_read(instruction)[0]})
+
+    def shared_bytes(self, geometry: Geometry) -> int:
+        return self.layout.bytes_in("shared") + geometry.shared_bytes
+
+    def resident_blocks(self, geometry: Geometry) -> int:
+        """How many can wait for each other."""
+        return SMS * min(
+            SM_BLOCKS, SM_THREADS // geometry.slots, SM_SHARED_BYTES // max(self.shared_bytes(geometry), 1)
+        )
 
 
 def _stretch(decoder: Decoder, block: BasicBlock, carried: list[Register] | None) -> Stretch:
@@ -88,10 +106,4 @@ def _stretch(decoder: Decoder, block: BasicBlock, carried: list[Register] | None
     elif first and first.op in BARRIERS:
         gathers = "block"
     cost, work = np.sum([STRETCH_COST, *(COSTS.get(i.op, PLAIN_COST) for i in block.code)], axis=0).tolist()
-    flops: Counter[tuple[Site, str]] = Counter()
-    for instruction in block.body:
-        if count := flops_of(instruction):
-            flops[instruction.site, "flops"] += count
-            flops[instruction.site, "float64_flops"] += count * ("f64" in instruction.modifiers)
-            flops[instruction.site, "tensor_flops"] += count * (instruction.op in TENSOR)
-    return Stretch(block.code, steps, block.successors, choose, gathers, mask, carried, cost, work, flops)
+    return Stretch(block.code, steps, block.successors, choose, gathers, mask, carried, cost, work)

@@ -51,6 +51,9 @@ class Run:
     counters: defaultdict[Site, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     stored: Counter[tuple[str, int]] = field(default_factory=Counter)  # bytes, by an array's name and size
     log: list[Access | Shuffle] | None = None  # in the order run. None: not asked for, or too long to keep
+    exact: bool = False  # whether the interpreter must run all of it, however large
+    is_traced: bool = False  # whether anyone will read its counters
+    sample: list[int] = field(default_factory=list)  # the blocks that were interpreted, if not all of them were
     output: list[str] = field(default_factory=list)
     reported: set[Any] = field(default_factory=set)
 
@@ -59,6 +62,10 @@ class Run:
         if (key := (kind, key or site)) not in self.reported:
             self.reported.add(key)
             self.findings.append(Finding(kind, site.line, message, site.text, self.kernel))
+
+    def start_again(self) -> None:
+        for record in (self.findings, self.reported, self.output):
+            record.clear()
 
     @property
     def accesses(self) -> list[Access]:

@@ -6,13 +6,14 @@ import numpy as np
 
 from . import explanations
 from .batch import Batch
-from .budget import Budget, Work
-from .findings import Fatal, Site, unsupported
+from .budget import TRIAL_BYTES, Budget, TooLarge, Work, deadlock, timeout
+from .findings import Fatal, unsupported
 from .geometry import WARP
 from .heap import Array
 from .instructions import lane_bits
 from .machine import Machine
 from .parking import Parking
+from .program import Stretch
 
 SUSPICIOUS = 20_000  # instructions, after which one block runs ahead to see whether it ever ends
 
@@ -35,7 +36,7 @@ class Scheduler:
     def __init__(self, machine: Machine, batch: Batch, work: Work) -> None:
         self.machine, self.batch, self.work, self.stretches = machine, batch, work, work.stretches
         self.budget, self.parking = Budget(work, batch), Parking(machine)
-        self.queues, self._next_look = Queues({0: batch.slots}, {}, {}, {}), SUSPICIOUS
+        self.queues, self._next_look = Queues({0: batch.slots}, {}, {}, {}), np.inf if work.is_trial else SUSPICIOUS
 
     def resume(self) -> None:
         """Run until every thread has exited, or waits for something that has not happened."""
@@ -54,9 +55,7 @@ class Scheduler:
         return any(self.parking.is_woken(*group) for group in self.queues.parked.items())
 
     def deadlock(self, pc: int, slot: int, waiting: int, unstarted: int) -> Fatal:
-        code = (instruction for stretch in self.stretches[pc:] for instruction in stretch.code)
-        site = next((i.site for i in code if i.op in ("ld", "atom") and "param" not in i.modifiers), Site())
-        return Fatal("deadlock", site, explanations.deadlock(self.batch.name(slot), waiting, unstarted))
+        return deadlock(self.stretches[pc:], self.batch.name(slot), waiting, unstarted)
 
     def _run(self, queues: Queues, alone: bool) -> None:
         ready = queues.ready
@@ -83,6 +82,8 @@ class Scheduler:
     def _run_one_block_ahead(self, queues: Queues) -> None:
         """An endless loop is found far sooner in one block than in all at once."""
         work, before, ahead = self.work, self.work.done, Queues({}, {}, {}, {})
+        if work.is_trial:
+            raise TooLarge
         block = self.batch.local_block[min(slots[0] for slots in queues.ready.values())]
         for groups, taken in zip(queues, ahead, strict=True):
             for pc in list(groups):
@@ -95,18 +96,22 @@ class Scheduler:
                 _join(groups, pc, slots)
         work.allowance += work.done - before  # one block alone is slow, and says nothing of the rest
         if work.done > work.allowance:
-            raise work.too_large()
+            raise TooLarge
         self._next_look = 4 * self.budget.issued
 
     def _execute(self, pc: int, slots: Array, ready: Groups) -> None:
         stretch, machine = self.stretches[pc], self.machine
         self.batch.select(slots)
+        for observer in machine.observers:
+            observer.entering(pc, self.batch)
         for step in stretch.steps:
             step(machine)
+        if self.work.is_trial and sum(observer.nbytes for observer in machine.observers) > TRIAL_BYTES:
+            raise TooLarge
         if (spent := self.budget.spend(pc, slots)) is not None:
             for start in filter(self.parking.is_hopeless, self.budget.loop_around(pc)):
                 raise self.deadlock(start, spent, slots.size, 0)
-            raise self.budget.timeout(spent, pc)
+            raise timeout([self.stretches[n] for n in self.budget.loop_around(pc)], self.batch.name(spent))
         if stretch.choose is None:
             self._go(stretch.successors[0] if stretch.successors else None, slots, ready)
             return
@@ -121,10 +126,8 @@ class Scheduler:
             return
         for way in range(low, high + 1):
             self._go(stretch.successors[way], slots[choice == way], ready)
-        if "predicated" not in stretch.code[-1].modifiers:
-            warps = slots // WARP
-            split = warps[1:][(warps[1:] == warps[:-1]) & (choice[1:] != choice[:-1])]
-            machine.run.counters[stretch.code[-1].site]["divergent_branches"] += np.unique(split).size
+        for observer in () if "predicated" in stretch.code[-1].modifiers else machine.observers:
+            observer.diverging(self.batch, choice)
 
     def _go(self, pc: int | None, slots: Array, ready: Groups) -> None:
         for _ in range(3):  # threads that have only to jump to the end exit at once, which speeds up the rest
@@ -153,8 +156,7 @@ class Scheduler:
             (p, slots[slots // WARP == slot // WARP]) for p, slots in (held | queues.for_block).items() if p != pc
         ]
         other_pc, other = next((p, slots[0]) for p, slots in others if slots.size)
-        cause = "The mask names lanes that do not come this way: move the line out of the branch, or narrow the mask."
-        raise self._divergence(pc, slot, other_pc, other, cause)
+        raise divergence(self.stretches, self.batch, (pc, slot), (other_pc, other))
 
     def _release_warps(self, pcs: list[int], queues: Queues) -> bool:
         """Run the threads at these warp-wide instructions whose mask names no live lane that is elsewhere."""
@@ -180,12 +182,8 @@ class Scheduler:
         assert stretch.mask
         masks = np.broadcast_to(stretch.mask(self.batch, slots), slots.shape)
         if (outside := masks >> slots % WARP & 1 == 0).any():
-            raise Fatal(
-                "barrier-divergence",
-                stretch.code[0].site,
-                f"The mask {masks[outside][0]:#010x} leaves out {self.batch.name(slots[outside][0])}, which runs "
-                "this line. A mask has a bit for each lane that takes part: 0xffffffff for the whole warp.",
-            )
+            message = explanations.outside_the_mask(self.batch.name(slots[outside][0]), masks[outside][0])
+            raise Fatal("barrier-divergence", stretch.code[0].site, message)
         return masks
 
     def _release_blocks(self, queues: Queues) -> bool:
@@ -211,14 +209,12 @@ class Scheduler:
             blocks, positions = np.unique(self.batch.local_block[slots], return_index=True)
             for block, slot in zip(blocks.tolist(), slots[positions].tolist(), strict=True):
                 if block in first:
-                    cause = "All threads of a block must reach the same barrier: move it out of the branch or loop."
-                    raise self._divergence(*first[block], pc, slot, cause)
+                    raise divergence(self.stretches, self.batch, first[block], (pc, slot))
                 first[block] = pc, slot
 
-    def _divergence(self, pc: int, slot: int, other_pc: int, other: int, cause: str) -> Fatal:
-        site, other_site = self.stretches[pc].code[0].site, self.stretches[other_pc].code[0].site
-        return Fatal(
-            "barrier-divergence",
-            site,
-            f"While {self.batch.name(slot)} waits here, {self.batch.name(other)} waits on {other_site}. {cause}",
-        )
+
+def divergence(stretches: list[Stretch], batch: Batch, first: tuple[int, int], second: tuple[int, int]) -> Fatal:
+    """For two threads that wait for each other in different places. Each is given as its stretch and its slot."""
+    (here, who), (there, other) = ((stretches[pc], batch.name(slot)) for pc, slot in (first, second))
+    message = explanations.waiting_apart(who, other, there.code[0].site, here.gathers == "warp")
+    return Fatal("barrier-divergence", here.code[0].site, message)

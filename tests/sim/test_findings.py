@@ -10,7 +10,7 @@ from numba import cuda, float32
 import gpulab
 from gpulab.core import simulating
 from gpulab.core.traces import Trace, tracing
-from gpulab.sim import budget, launch, scheduler
+from gpulab.sim import budget, interpreter, scheduler
 
 compiled = cache(gpulab.kernel)
 both_builds = pytest.mark.parametrize("optimise", [True, False], ids=["optimised", "unoptimised"])
@@ -269,7 +269,7 @@ def test_correct_python(optimise):
 
 @pytest.mark.parametrize("body", ["out[t] = i; // here", "if (i == 0) a[0] = 0;\nif (i == 127) out[0] = a[0]; // here"])
 def test_blocks_in_different_batches_race(monkeypatch, body):
-    monkeypatch.setattr(launch, "BATCH_THREADS", 64)
+    monkeypatch.setattr(interpreter, "BATCH_THREADS", 64)
     assert_one(faults(trace_of(cpp(body))), "race", "different blocks")
 
 

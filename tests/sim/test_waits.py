@@ -5,7 +5,7 @@ import pytest
 
 import gpulab
 from gpulab.core import simulating
-from gpulab.sim import launch
+from gpulab.sim import interpreter, program
 
 # name: (a body that adds 1 to *total for each `unit`, that unit)
 FINISHING = {
@@ -66,7 +66,7 @@ def run(body, blocks, threads=64):
 @pytest.mark.parametrize("batch_threads", [128, 2**14], ids=["in three batches", "in one"])
 @pytest.mark.parametrize("name", FINISHING)
 def test_a_wait_that_a_gpu_would_finish(monkeypatch, name, batch_threads):
-    monkeypatch.setattr(launch, "BATCH_THREADS", batch_threads)
+    monkeypatch.setattr(interpreter, "BATCH_THREADS", batch_threads)
     body, unit = FINISHING[name]
     assert run(body, 6) == 6 * (64 if unit == "thread" else 1)
 
@@ -80,7 +80,7 @@ def test_a_deadlock_is_named_with_the_line_that_waits(name):
 
 
 def test_blocks_that_fill_the_gpu_cannot_wait_for_one_that_has_not_started(monkeypatch):
-    monkeypatch.setattr(launch, "SMS", 2)
+    monkeypatch.setattr(program, "SMS", 2)
     body, _ = FINISHING["a barrier for the grid, by hand"]
     assert run(body, 4, 1024) == 4 * 1024
     with pytest.raises(gpulab.KernelError, match="fill the GPU, so the other 1 cannot start"):

@@ -115,6 +115,7 @@ class Simulator(Backend):
         trace = current_trace.get()
         allowed = frozenset() if trace and trace._judging else launch.allowed_findings
         run = Run(launch.code.name, launch.geometry, log=[] if trace and trace._logs != "none" else None)
+        run.is_traced, run.exact = trace is not None, trace is not None and trace._exact
         with self.heap.lock, self.staged(launch.arrays, launch.code.is_read_only) as placed:
             self._simulate(launch, placed, run, allowed, optimise=trace is None or trace._optimise)
             if trace:
@@ -136,7 +137,7 @@ class Simulator(Backend):
         description, layout = f"Simulating {run.kernel}", "{desc}: {n:,} of {total:,} blocks {bar}"
         with tqdm(None, description, run.geometry.blocks, bar_format=layout, delay=3, leave=False, miniters=0) as bar:
             try:
-                simulate(program, run, _parameters(simulated, placed), self.heap, bar.update)
+                simulate(program, run, _parameters(simulated, placed), self.heap, lambda done: bar.update(done - bar.n))
             finally:
                 print("".join(run.output), end="")
         run.findings = [finding for finding in run.findings if finding.kind not in allowed]

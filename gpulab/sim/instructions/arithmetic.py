@@ -14,6 +14,7 @@ from ..tags import Tags
 from . import floats, integers, shorts
 from .decoder import Decoder, Step
 from .floats import Operation
+from .integers import pack, unpack
 from .operands import PRED, U32, pick, require, writer
 
 U16 = TYPES["u16"]
@@ -61,13 +62,15 @@ class Computation(NamedTuple):
 
 
 def compute(decoder: Decoder, instruction: Instruction) -> Step:
-    computation = function, results, operands = _computation(instruction)
+    computation = function, results, operands = computation_of(instruction)
     readers = [decoder.reader(*operand) for operand in operands]
     writers = [writer(*result) for result in results]
 
     def step(machine: Machine) -> None:
         batch, slots = machine.batch, machine.batch.computing
         values = [read(batch, slots) for read in readers]
+        if not batch.tags and len(writers) == 1:
+            return writers[0](batch, function(*values), slots, None)
         spread: list[Tags] = [None] * len(writers)
         if batch.tags:
             tags = [batch.tags_of(operand, dtype, slots) for operand, dtype in operands]
@@ -91,7 +94,7 @@ def _spread(instruction: Instruction, computation: Computation, values: list[Arr
     return [unwritten.computed(unwritten.first_of(tags))] * len(computation.results)
 
 
-def _computation(instruction: Instruction) -> Computation:
+def computation_of(instruction: Instruction) -> Computation:
     require(len(instruction.operands) > 1)
     if {"f16x2", "bf16x2"} & set(instruction.modifiers):
         return _on_pairs(instruction)
@@ -110,10 +113,10 @@ def _computation(instruction: Instruction) -> Computation:
     require(dtype != PRED or op in ("mov", "and", "or", "xor", "not"))
     if op == "mov" and isinstance(result, tuple):
         part = _part(dtype, result)
-        return Computation(lambda a: _unpack(a, part), [(r, part) for r in result], [(operands[0], dtype)])
+        return Computation(lambda a: unpack(a, part), [(r, part) for r in result], [(operands[0], dtype)])
     if op == "mov" and isinstance(operands[0], tuple):
         part = _part(dtype, operands[0])
-        return Computation(lambda *p: _pack(p, dtype), [(result, dtype)], [(p, part) for p in operands[0]])
+        return Computation(lambda *p: pack(p, dtype), [(result, dtype)], [(p, part) for p in operands[0]])
     if name == "mov" or op == "cvta":  # an address means the same in every space
         return typed(np.copy, dtype, dtype)
     if name == "selp":
@@ -163,7 +166,7 @@ def _in_bfloat16(instruction: Instruction) -> Computation:
     words = instruction.modifiers
     mode = next((word for word in words if word in floats.DIRECTED), "rn")
     modifiers = tuple("f64" if word == "bf16" else word for word in words if word not in floats.DIRECTED)
-    wide = _computation(replace(instruction, modifiers=modifiers))
+    wide = computation_of(replace(instruction, modifiers=modifiers))
     takes, gives = words[-1] == "bf16", instruction.op != "cvt" or words[-2:-1] == ("bf16",)
     require(not gives or wide.results[0][1] == np.float64)
 
@@ -179,38 +182,26 @@ def _on_pairs(instruction: Instruction) -> Computation:
     """An instruction on two 16-bit values in one register, made from the instruction on one."""
     modifiers, (result, *operands) = tuple(m.removesuffix("x2") for m in instruction.modifiers), instruction.operands
     if instruction.op == "cvt":
-        convert, _, [(_, source)] = _computation(Instruction("cvt", modifiers, (result, operands[0])))
+        convert, _, [(_, source)] = computation_of(Instruction("cvt", modifiers, (result, operands[0])))
         typed = [(operand, source) for operand in instruction.take(3)[1:]]
-        return Computation(lambda high, low: _pack((convert(low), convert(high)), U32), [(result, U32)], typed)
+        return Computation(lambda high, low: pack((convert(low), convert(high)), U32), [(result, U32)], typed)
     if instruction.op == "set" and "u32" in modifiers:  # each half is then all ones or all zeros
         modifiers = tuple("u16" if word == "u32" else word for word in modifiers)
-    single = _computation(Instruction(instruction.op, modifiers, instruction.operands))
+    single = computation_of(Instruction(instruction.op, modifiers, instruction.operands))
     halves = [dtype for _, dtype in single.operands]
     require({dtype.itemsize for dtype in halves} == {2})
 
-    def both(*pairs: Array) -> Array:
-        split = (pair.view(half) for pair, half in zip(map(np.copy, np.broadcast_arrays(*pairs)), halves, strict=True))
-        return single.function(*split)
+    def both(*pairs: Array) -> tuple[Array, ...]:
+        return tuple(map(single.function, *map(unpack, pairs, halves)))
 
+    takes = [(operand, U32) for operand in operands]
     if instruction.op == "setp":
         require(len(each(result)) == 2)
-        return Computation(
-            lambda *pairs: _unpack(both(*pairs).view(U16), PRED),
-            [(r, PRED) for r in result],
-            [(o, U32) for o in operands],
-        )
+        return Computation(both, [(r, PRED) for r in result], takes)
     require(single.results[0][1].itemsize == 2)
-    return Computation(lambda *pairs: both(*pairs).view(U32), [(result, U32)], [(o, U32) for o in operands])
+    return Computation(lambda *pairs: pack(both(*pairs), U32), [(result, U32)], takes)
 
 
 def _part(whole: np.dtype, parts: tuple[Any, ...]) -> np.dtype:
     require(len(parts) in (2, 4) and len(parts) <= whole.itemsize)
     return np.dtype(f"u{whole.itemsize // len(parts)}")
-
-
-def _unpack(whole: Array, part: np.dtype) -> tuple[Array, ...]:
-    return tuple(column.copy() for column in whole.view(part).reshape(whole.size, -1).T)
-
-
-def _pack(parts: tuple[Array, ...], whole: np.dtype) -> Array:
-    return np.stack(np.broadcast_arrays(*parts), axis=1).view(whole).ravel()

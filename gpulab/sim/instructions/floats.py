@@ -1,4 +1,8 @@
-"""Floating-point arithmetic and conversion, rounded as PTX says."""
+"""Floating-point arithmetic and conversion, rounded as PTX says.
+
+These functions, and those on integers, serve both engines: the interpreter calls them on arrays, and the compiled
+engine on values that write down what is done to them. So they work element by element, and index nothing.
+"""
 
 import math
 from collections.abc import Callable
@@ -60,8 +64,10 @@ def _fma_in_fractions(a: float, b: float, c: float) -> float:
         return math.inf if exact > 0 else -math.inf
 
 
-def fma(a: Array, b: Array, c: Array) -> Array:
+def fma(a: Any, b: Any, c: Any) -> Array:
     """With one rounding."""
+    if not type(a) is type(b) is type(c) is np.ndarray:  # the engine has an instruction for this
+        return next(x for x in (a, b, c) if not isinstance(x, np.ndarray)).fused(a, b, c)
     if a.dtype == np.float64:
         a, b, c = np.broadcast_arrays(a, b, c)
         result, lost = _fma64(a, b, c)
@@ -74,11 +80,22 @@ def fma(a: Array, b: Array, c: Array) -> Array:
     total = product + c
     result = total.astype(a.dtype)
     # Rounding twice goes wrong only if the first lands halfway between two of the second's numbers.
-    may_be_halfway = total.view(np.int64) & BELOW_HALF_A_FLOAT32 == 0
-    if may_be_halfway.any() and (may_be_halfway := may_be_halfway & (total != result)).any():
-        product, c = (np.broadcast_to(x, total.shape)[may_be_halfway] for x in (product, c))
-        result[may_be_halfway] = _sum_to_odd(product, c.astype(np.float64))
+    if np.count_nonzero(inexact := total != result):
+        tails = total.view(np.int64) & BELOW_HALF_A_FLOAT32
+        if np.count_nonzero(tails) < tails.size and np.count_nonzero(hard := inexact & (tails == 0)):
+            product, c = (np.broadcast_to(x, total.shape)[hard] for x in (product, c))
+            result[hard] = _sum_to_odd(product, c.astype(np.float64))
     return result
+
+
+def _in_float64(function: Operation) -> Operation:
+    """Libraries differ in the last place, but hardly ever once that is rounded away."""
+    return lambda a: function(a.astype(np.float64)).astype(a.dtype)
+
+
+def _with_room(x: Array) -> Array:
+    """In a type that shows which way a result was rounded."""
+    return x.astype(np.longdouble if x.itemsize == 8 else np.float64)
 
 
 def _zeros_in_order(function: Operation, signs: Operation) -> Operation:
@@ -114,8 +131,9 @@ AS_FMA: dict[str, Operation] = {
 def _directed(op: str, function: Operation, dtype: np.dtype, mode: str) -> Operation:
     def rounded(*operands: Array) -> Array:
         if op not in AS_FMA:
-            return narrow(function(*(x.astype(np.longdouble) for x in operands)), dtype, mode)
-        wide, lost = _fma64(*AS_FMA[op](*(x.astype(np.float64) for x in operands)))
+            return narrow(function(*map(_with_room, operands)), dtype, mode)
+        a, b, c = AS_FMA[op](*(x.astype(np.float64) for x in operands))
+        wide, lost = _fma64(a, b, c) if dtype == np.float64 else _two_sum(a * b, c)
         nearest = wide.astype(dtype)
         return _nudge(nearest, (wide - nearest) + lost, mode)
 
@@ -150,11 +168,11 @@ OPERATIONS: dict[str, tuple[Operation, int]] = {
     "rcp": (np.reciprocal, 1),
     "sqrt": (np.sqrt, 1),
     "rsqrt": (lambda a: 1 / np.sqrt(a), 1),
-    "sin": (np.sin, 1),
-    "cos": (np.cos, 1),
-    "tanh": (np.tanh, 1),
-    "lg2": (np.log2, 1),
-    "ex2": (np.exp2, 1),
+    "sin": (_in_float64(np.sin), 1),
+    "cos": (_in_float64(np.cos), 1),
+    "tanh": (_in_float64(np.tanh), 1),
+    "lg2": (_in_float64(np.log2), 1),
+    "ex2": (_in_float64(np.exp2), 1),
     "abs": (np.abs, 1),
     "neg": (np.negative, 1),
     "min": (_zeros_in_order(np.fmin, np.bitwise_or), 2),
@@ -180,17 +198,15 @@ def conversion(to: np.dtype, source: np.dtype, modifiers: set[str]) -> Operation
     def convert(x: Array) -> Array:
         x = whole[0](x) if whole else x
         if to.kind == "f":
-            return narrow(x.astype(np.longdouble), to, directed[0]) if directed else x.astype(to)
+            return narrow(x if source.kind == "f" else _with_room(x), to, directed[0]) if directed else x.astype(to)
         limits = np.iinfo(to)
         if source.kind == "f":
             x = x.astype(np.float64)
-            result = np.maximum(x, limits.min).astype(to)
-            result[x >= limits.max] = limits.max
+            result = np.where(x >= float(limits.max), limits.max, np.maximum(x, float(limits.min)).astype(to))
             top_bit = np.array(1 << (limits.bits - 1), f"u{to.itemsize}").view(to)
-            result[np.isnan(x)] = top_bit if 8 in (to.itemsize, source.itemsize) else 0
-            return result
+            return np.where(np.isnan(x), top_bit if 8 in (to.itemsize, source.itemsize) else 0, result)
         if "sat" in modifiers:
-            x = np.clip(x, max(limits.min, np.iinfo(source).min), min(limits.max, np.iinfo(source).max))
+            x = np.minimum(np.maximum(x, max(limits.min, np.iinfo(source).min)), min(limits.max, np.iinfo(source).max))
         return x.astype(to)
 
     return with_modifiers(convert, modifiers)

@@ -1,5 +1,8 @@
-"""Integer and bit operations on NumPy arrays of one PTX type."""
+"""Integer and bit operations on values of one PTX type."""
 
+import operator
+from collections.abc import Sequence
+from functools import reduce
 from itertools import product
 
 import numpy as np
@@ -18,6 +21,17 @@ def unsigned(a: Array) -> Array:
 
 def wider(dtype: np.dtype) -> np.dtype:
     return np.dtype(f"{dtype.kind}{2 * dtype.itemsize}")
+
+
+def unpack(whole: Array, part: np.dtype) -> tuple[Array, ...]:
+    """Its parts, from the least significant up."""
+    shifts, as_bits = range(0, bits(whole), 8 * part.itemsize), f"u{part.itemsize}"
+    return tuple((unsigned(whole) >> shift).astype(as_bits).view(part) for shift in shifts)
+
+
+def pack(parts: Sequence[Array], whole: np.dtype) -> Array:
+    shifted = (unsigned(part).astype(f"u{whole.itemsize}") << n * bits(part) for n, part in enumerate(parts))
+    return reduce(operator.or_, shifted).view(whole)
 
 
 def multiply_wide(a: Array, b: Array) -> Array:
@@ -63,7 +77,12 @@ def _find_nth_bit(mask: Array, base: Array, nth: Array) -> Array:
 
 
 def _reverse(a: Array) -> Array:
-    return np.packbits(np.unpackbits(a.byteswap().view(np.uint8)), bitorder="little").view(a.dtype)
+    """Swaps neighbouring bits, then neighbouring pairs, and so on."""
+    result = unsigned(a)
+    for width in (2**power for power in range(bits(a).bit_length() - 1)):
+        every_other = (2 ** bits(a) - 1) // (2**width + 1)
+        result = (result & every_other) << width | result >> width & every_other
+    return result.view(a.dtype)
 
 
 def _extract(a: Array, start: Array, length: Array) -> Array:
@@ -109,21 +128,28 @@ def subtract_with_borrow(a: Array, b: Array, borrow: Array) -> tuple[Array, Arra
     return total, ~carry
 
 
+def _numbers_in(a: Array, size: int) -> list[Array]:
+    return [part.astype(np.int64) for part in unpack(a, np.dtype(f"{a.dtype.kind}{size}"))]
+
+
 def dot_of_bytes(a: Array, b: Array, c: Array) -> Array:
-    a, b = (x.view(f"{x.dtype.kind}1").reshape(-1, 4).astype(np.int64) for x in (a, b))
-    return ((a * b).sum(axis=1) + c).astype(c.dtype)
+    return sum(map(operator.mul, _numbers_in(a, 1), _numbers_in(b, 1)), c).astype(c.dtype)
 
 
 def dot_of_halves(a: Array, b: Array, c: Array, high: bool) -> Array:
     """Two 16-bit numbers with the low or high two bytes of `b`."""
-    halves, parts = a.view(f"{a.dtype.kind}2").reshape(-1, 2), b.view(f"{b.dtype.kind}1").reshape(-1, 2, 2)
-    return ((halves.astype(np.int64) * parts[:, int(high)]).sum(axis=1) + c).astype(c.dtype)
+    return sum(map(operator.mul, _numbers_in(a, 2), _numbers_in(b, 1)[2 * high :]), c).astype(c.dtype)
 
 
 def differences_of_bytes(a: Array, b: Array, c: Array, summed: bool) -> Array:
-    a, b = (x.view(f"{x.dtype.kind}1").reshape(-1, 4).astype(np.int64) for x in (a, b))
-    sizes = np.abs(a - b)
-    return (sizes.sum(axis=1) + c).astype(c.dtype) if summed else sizes.astype(np.uint8).view(c.dtype).ravel()
+    sizes = [np.abs(x - y) for x, y in zip(_numbers_in(a, 1), _numbers_in(b, 1), strict=True)]
+    return sum(sizes, c).astype(c.dtype) if summed else pack([size.astype(np.uint8) for size in sizes], c.dtype)
+
+
+def _divide(a: Array, b: Array) -> Array:
+    """Towards zero. Dividing by zero gives all ones, as on the hardware: only so does a step of 0 stay endless."""
+    size = (unsigned(np.abs(a)) // unsigned(np.abs(b))).view(a.dtype)
+    return np.where(b == 0, ~b, np.where((a < 0) != (b < 0), -size, size))
 
 
 def _look_up(a: Array, b: Array, c: Array, table: Array) -> Array:
@@ -139,7 +165,7 @@ def _extend(a: Array, length: Array) -> Array:
 
 
 def _saturated(exact: Array) -> Array:
-    return np.clip(exact, -(2**31), 2**31 - 1).astype(np.int32)
+    return np.minimum(np.maximum(exact, -(2**31)), 2**31 - 1).astype(np.int32)
 
 
 def _low24(a: Array) -> Array:
@@ -162,8 +188,7 @@ OPERATIONS: dict[str, tuple[Operation, str]] = {
     "sub.sat": (lambda a, b: _saturated(a.astype(np.int64) - b), "TTT"),
     "mad24.lo": (lambda a, b, c: _low24(a) * _low24(b) + c, "TTTT"),
     "sad": (lambda a, b, c: np.maximum(a, b) - np.minimum(a, b) + c, "TTTT"),
-    # Dividing by zero gives all ones, as on the hardware. A loop with a step of 0 stays endless only so.
-    "div": (lambda a, b: np.where(b == 0, ~b, (a - np.fmod(a, b)) // b), "TTT"),
+    "div": (_divide, "TTT"),
     "rem": (lambda a, b: np.where(b == 0, ~b, np.fmod(a, b)), "TTT"),
     "abs": (np.abs, "TT"),
     "neg": (np.negative, "TT"),

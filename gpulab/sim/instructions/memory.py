@@ -1,5 +1,7 @@
 """Loads, stores, atomics and fences."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from .. import atomics
@@ -19,7 +21,7 @@ HINTS = {
 }
 
 
-def _request(decoder: Decoder, instruction: Instruction, address: Address, kind: str, own: set[str]) -> Request:
+def request_of(decoder: Decoder, instruction: Instruction, address: Address, kind: str, own: set[str]) -> Request:
     """That of an instruction such as ld.shared.v4.f32. `own` are the modifiers that say something else."""
     words = [word for word in instruction.modifiers if word not in HINTS | own and "::" not in word]
     dtype = pick(TYPES | {"f16x2": TYPES["u32"]}, words.pop() if words else None)
@@ -39,7 +41,10 @@ def _request(decoder: Decoder, instruction: Instruction, address: Address, kind:
 
 def load(decoder: Decoder, instruction: Instruction) -> Step:
     results, source = instruction.take(2)
-    request, address = _request(decoder, instruction, source, "read", set()), decoder.address(source, instruction.site)
+    request, address = (
+        request_of(decoder, instruction, source, "read", set()),
+        decoder.address(source, instruction.site),
+    )
     writers = [writer(result, request.dtype) for result in each(results)]
     require(len(writers) == request.length)
 
@@ -52,7 +57,10 @@ def load(decoder: Decoder, instruction: Instruction) -> Step:
 
 def store(decoder: Decoder, instruction: Instruction) -> Step:
     target, values = instruction.take(2)
-    request, address = _request(decoder, instruction, target, "write", set()), decoder.address(target, instruction.site)
+    request, address = (
+        request_of(decoder, instruction, target, "write", set()),
+        decoder.address(target, instruction.site),
+    )
     readers, release = [decoder.word_reader(value, request.dtype) for value in each(values)], _release(instruction)
     require(len(readers) == request.length)
 
@@ -63,15 +71,28 @@ def store(decoder: Decoder, instruction: Instruction) -> Step:
     return step
 
 
-def atomic(decoder: Decoder, instruction: Instruction) -> Step:
-    words, site = atomics.NAMES.intersection(instruction.modifiers), instruction.site
+class Atomic(NamedTuple):
+    name: str
+    request: Request
+    result: Any
+    target: Address
+    operands: list[Any]
+
+
+def atomic_of(decoder: Decoder, instruction: Instruction) -> Atomic:
+    words = atomics.NAMES.intersection(instruction.modifiers)
     name = "".join(words) + ".f16x2" * ("f16x2" in instruction.modifiers)
     require(name in atomics.NAMES)
     has_result = instruction.op == "atom"
     given = instruction.take(has_result + 2 + (name == "cas"))
     result, (target, *operands) = given[0] if has_result else "_", given[has_result:]
-    request = _request(decoder, instruction, target, "swap" if name == "cas" else "atomic", words)
+    request = request_of(decoder, instruction, target, "swap" if name == "cas" else "atomic", words)
     require(request.length == 1 and (request.dtype.kind != "f" or name == "add"))
+    return Atomic(name, request, result, target, operands)
+
+
+def atomic(decoder: Decoder, instruction: Instruction) -> Step:
+    (name, request, result, target, operands), site = atomic_of(decoder, instruction), instruction.site
     address, write, release = decoder.address(target, site), writer(result, request.dtype), _release(instruction)
     readers = [decoder.checked_reader(operand, request.dtype, site, "stores") for operand in operands]
 

@@ -33,7 +33,7 @@ FORMATS: dict[str, tuple[np.dtype, Callable[[Array], Array]]] = {
 Words = list[Word]  # one for each register
 
 
-class Layout(NamedTuple):
+class Fragment(NamedTuple):
     rows: int
     columns: int
     run: int  # the neighbouring elements that a lane holds
@@ -48,12 +48,14 @@ class Layout(NamedTuple):
         return self._gather(values), self._gather(tags.repeat(4 // self.bits.itemsize, axis=1))
 
     def _gather(self, held: Array) -> Array:
-        order = np.argsort(_places(self), axis=None)
+        order = np.argsort(places_of(self), axis=None)
         return held[:, : order.size // WARP].reshape(-1, order.size)[:, order].reshape(-1, self.rows, self.columns)
 
     def words(self, matrices: Array, tags: Array | None) -> Words:
         def dealt(whole: Array) -> Array:
-            return np.ascontiguousarray(whole.reshape(len(whole), -1)[:, _places(self)]).reshape(len(whole) * WARP, -1)
+            return np.ascontiguousarray(whole.reshape(len(whole), -1)[:, places_of(self)]).reshape(
+                len(whole) * WARP, -1
+            )
 
         columns = dealt(matrices).view(U32).T.copy()
         if tags is None:
@@ -64,7 +66,7 @@ class Layout(NamedTuple):
 
 
 @cache
-def _places(layout: Layout) -> Array:
+def places_of(layout: Fragment) -> Array:
     """For each lane, the row-major positions of its elements."""
     rows, columns, run, _ = layout
     units = np.arange(rows * columns).reshape(rows // 8, 8, columns // (4 * run), 4, run)
@@ -73,7 +75,7 @@ def _places(layout: Layout) -> Array:
 
 def holders(rows: int, columns: int) -> Array:
     """For each element of a float16 fragment, its lane, and its place among that lane's elements."""
-    places = _places(Layout(rows, columns, 2, FORMATS["f16"][0]))
+    places = places_of(Fragment(rows, columns, 2, FORMATS["f16"][0]))
     return np.reshape(np.divmod(np.argsort(places, axis=None), places.shape[1]), (2, rows, columns))
 
 
@@ -85,10 +87,10 @@ def _turned(pair: tuple[Array, Array | None]) -> tuple[Array, Array | None]:
     return pair[0].swapaxes(1, 2), None if pair[1] is None else pair[1].swapaxes(1, 2)
 
 
-def _layout(instruction: Instruction, matrix: str, kind: str) -> Layout:
+def fragment_of(instruction: Instruction, matrix: str, kind: str) -> Fragment:
     (m, n, k), bits = shape_of(instruction), pick(FORMATS, kind)[0]
     packed = 4 // bits.itemsize
-    layout = Layout(*{"a": (m, k, packed), "b": (n, k, packed)}.get(matrix, (m, n, 2)), bits)
+    layout = Fragment(*{"a": (m, k, packed), "b": (n, k, packed)}.get(matrix, (m, n, 2)), bits)
     require(layout.rows % 8 == layout.columns % (4 * layout.run) == 0)  # it must be made of whole units
     return layout
 
@@ -117,14 +119,20 @@ def _writing(registers: Any) -> Callable[[Machine, Words], None]:
     return write_all
 
 
-def multiply(decoder: Decoder, instruction: Instruction) -> Step:
+def kinds_of(instruction: Instruction) -> list[str]:
+    """The types of a product's D, A, B and C."""
     kinds = [word for word in instruction.modifiers if word in FORMATS]
     require(len(kinds) in (2, 4))
     require(
         all(re.fullmatch(r"mma|sync|aligned|row|col|m\d+n\d+k\d+|(b|t)?f(16|32)", w) for w in instruction.modifiers)
     )
     kinds[1:-1] = kinds[1:-1] or ["f16", "f16"]  # WMMA leaves these unsaid
-    result, *inputs = (_layout(instruction, *pair) for pair in zip("dabc", kinds, strict=True))
+    return kinds
+
+
+def multiply(decoder: Decoder, instruction: Instruction) -> Step:
+    kinds = kinds_of(instruction)
+    result, *inputs = (fragment_of(instruction, *pair) for pair in zip("dabc", kinds, strict=True))
     write, readers = _writing(instruction.take(4)[0]), [_reading(decoder, o) for o in instruction.operands[1:]]
 
     def step(machine: Machine) -> None:
@@ -149,12 +157,12 @@ def wmma(decoder: Decoder, instruction: Instruction) -> Step:
         return multiply(decoder, instruction)
     site, is_load = instruction.site, pick({"load": True, "store": False}, action)
     registers, pointer = instruction.operands[:2] if is_load else instruction.operands[1::-1]
-    fragment = _layout(instruction, matrix, kind)
+    fragment = fragment_of(instruction, matrix, kind)
     turned = ("col" in words) != (matrix == "b")
     stored = fragment._replace(rows=fragment.columns, columns=fragment.rows) if turned else fragment
     size, space = stored.bits.itemsize, next((s for s in ("global", "shared") if s in words), None)
     request = decoder.request(instruction, pointer, "read" if is_load else "write", space, U32, stored.run * size // 4)
-    row, column = np.divmod(_places(stored)[:, :: stored.run].T, stored.columns)
+    row, column = np.divmod(places_of(stored)[:, :: stored.run].T, stored.columns)
     address = decoder.address(pointer, site)
     stride = decoder.checked_reader((*instruction.operands, stored.columns)[2], U32, site, "indexes with")
 
@@ -168,7 +176,7 @@ def wmma(decoder: Decoder, instruction: Instruction) -> Step:
             raise Fatal("misaligned", site, explanations.misaligned_fragment(who, offset, apart))
         return [(start + (r * pitch + c) * size).ravel() for r, c in zip(row, column, strict=True)]
 
-    def rearranged(words: Words, old: Layout, new: Layout, machine: Machine) -> Words:
+    def rearranged(words: Words, old: Fragment, new: Fragment, machine: Machine) -> Words:
         return new.words(*_turned(old.matrices(words, machine.batch.slots.size))) if turned else words
 
     def load(machine: Machine) -> None:
@@ -190,7 +198,7 @@ def load_matrix(decoder: Decoder, instruction: Instruction) -> Step:
     require("m8n8" in words and words[-1] == "b16")
     count, request = len(each(registers)), decoder.request(instruction, pointer, "read", "shared", U32, 4)
     address, write = decoder.address(pointer, site), _writing(registers)
-    layout = Layout(8, 8, 2, FORMATS["f16"][0])
+    layout = Fragment(8, 8, 2, FORMATS["f16"][0])
 
     def step(machine: Machine) -> None:
         slots = _whole_warps(machine, site)

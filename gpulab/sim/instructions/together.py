@@ -10,7 +10,6 @@ from ..findings import Site, unsupported
 from ..geometry import WARP
 from ..heap import Array
 from ..machine import Machine
-from ..observers import runs
 from ..ptx import TYPES, Instruction, each
 from . import warps
 from .decoder import Decoder, Step
@@ -24,9 +23,12 @@ COUNTS: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
+def form_of_barrier(instruction: Instruction) -> str:
+    return ".".join(word for word in instruction.modifiers if word not in ("cta", "aligned"))
+
+
 def barrier(decoder: Decoder, instruction: Instruction) -> Step:
-    form = ".".join(word for word in instruction.modifiers if word not in ("cta", "aligned"))
-    if form == "warp.sync":
+    if (form := form_of_barrier(instruction)) == "warp.sync":
         instruction.take(1)
         return lambda machine: None  # the scheduler orders it, since two of these may match each other
     if form == "sync":
@@ -49,12 +51,9 @@ def _block_barrier(decoder: Decoder, number: Any, site: Site) -> Step:
     read_number = decoder.reader(number, U32)
 
     def step(machine: Machine) -> None:
-        batch, tally = machine.batch, machine.run.counters[site]
-        if read_number(batch, batch.active).any():
+        if read_number(machine.batch, machine.batch.active).any():
             raise unsupported("a barrier other than number 0", site)
-        blocks = int(np.count_nonzero(machine.block_barrier()))
-        tally["barriers"] += blocks
-        tally["absent_at_barriers"] += blocks * batch.geometry.threads - batch.slots.size
+        machine.block_barrier()
 
     return step
 
@@ -88,7 +87,6 @@ def shuffle(decoder: Decoder, instruction: Instruction) -> Step:
             tags = np.where(absent, garbage, 0 if tags is None else tags)
         write(batch, read(batch, sources), active, tags)
         write_inside(batch, inside, active, None)
-        machine.run.counters[site]["shuffles"] += runs(slots // WARP)
         for observer in machine.observers:
             observer.shuffle(batch, sources)
 

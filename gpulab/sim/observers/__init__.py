@@ -1,6 +1,6 @@
 """The observers of the interpreter's accesses: each finds one kind of thing."""
 
-from .costs import BANKS, SECTOR, bank_conflicts, runs
+from .costs import BANKS, SECTOR, bank_conflicts
 from .counters import COUNTERS, Counters
 from .log import Log
 from .observer import Observer
@@ -23,5 +23,4 @@ __all__ = [
     "Unwritten",
     "advice",
     "bank_conflicts",
-    "runs",
 ]

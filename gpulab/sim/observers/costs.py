@@ -1,4 +1,4 @@
-"""What a warp's accesses cost: sectors of global memory, conflicts between banks, and atomics that collide."""
+"""What a warp's accesses cost: sectors of global memory, and conflicts between banks."""
 
 from functools import lru_cache
 
@@ -15,52 +15,49 @@ WIDEST_ACCESS = 16
 PLACE, GROUP = fields(40, 23)  # of a key that sorts accesses by the threads that are served together
 
 
-def runs(ordered: Array) -> int:
-    """How many different values a sorted array holds."""
-    return int(np.count_nonzero(ordered[1:] != ordered[:-1])) + 1
+def distinct(ordered: Array) -> Array:
+    """The different values of a sorted array."""
+    is_new = np.ones(ordered.size, bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
+    return ordered[is_new]
 
 
-def _different_in_each_warp(slots: Array, places: Array) -> int:
-    return runs(np.sort(GROUP.holding(slots >> WARP_SHIFT) | places))
+def places(slots: Array, offsets: Array) -> Array:
+    """Each warp's number, once for each different offset that it has."""
+    return GROUP.and_above(distinct(np.sort(GROUP.holding(slots >> WARP_SHIFT) | offsets)))
 
 
-def sectors(slots: Array, offsets: Array) -> int:
-    return _different_in_each_warp(slots, offsets >> SECTOR_SHIFT)
+def sectors(slots: Array, offsets: Array) -> Array:
+    return places(slots, offsets >> SECTOR_SHIFT)
 
 
-def collisions(slots: Array, offsets: Array) -> int:
-    """The atomics that must wait for another lane of their request, which updates the same address."""
-    return slots.size - _different_in_each_warp(slots, offsets)
-
-
-def bank_conflicts(slots: Array, offsets: Array, width: int, is_load: bool, block_slots: int | None) -> int:
-    """Passes over shared memory beyond the fewest possible. `block_slots` is given when all threads are active."""
+def bank_conflicts(slots: Array, offsets: Array, width: int, is_load: bool, block_slots: int | None) -> Array:
+    """Each warp's passes over shared memory beyond the fewest possible. `block_slots` is given when all are active."""
     if block_slots:
         blocks = offsets.reshape(-1, block_slots)
         if (blocks == blocks[0]).all():  # the usual case: every block does the same, and did so a moment ago
             pattern = blocks[0] - blocks[0].min() // WIDEST_ACCESS * WIDEST_ACCESS
-            return len(blocks) * _block_conflicts(pattern.tobytes(), width, is_load)
+            return _block_conflicts(pattern.tobytes(), width, is_load)[None].repeat(len(blocks), axis=0).ravel()
     return _conflicts(slots, offsets, width, is_load)
 
 
 @lru_cache(maxsize=256)
-def _block_conflicts(pattern: bytes, width: int, is_load: bool) -> int:
+def _block_conflicts(pattern: bytes, width: int, is_load: bool) -> Array:
     offsets = np.frombuffer(pattern, np.int64)
     return _conflicts(np.arange(offsets.size), offsets, width, is_load)
 
 
-def _conflicts(slots: Array, offsets: Array, width: int, is_load: bool) -> int:
+def _conflicts(slots: Array, offsets: Array, width: int, is_load: bool) -> Array:
     width = max(width, BANK_BYTES)
     # A pass moves 128 bytes, so wide accesses are served half or a quarter of a warp at a time.
     together = BANK_BYTES * BANKS // width
     group = slots // together
     if width > BANK_BYTES and is_load:
         group = np.where(_paired(slots, offsets)[slots // WARP], group & ~1, group)
-    keys = np.sort(GROUP.holding(group) | offsets // width)
-    keys = keys[np.append(True, keys[1:] != keys[:-1])]
-    queues = np.bincount(GROUP.and_above(keys) * together + keys % together, minlength=(group[-1] + 1) * together)
-    passes = queues.reshape(-1, together).max(axis=1)
-    return int(passes.sum() - np.count_nonzero(passes))
+    keys, warps = distinct(np.sort(GROUP.holding(group) | offsets // width)), slots[-1] // WARP + 1
+    queues = np.bincount(GROUP.and_above(keys) * together + keys % together, minlength=warps * WARP)
+    passes = queues.reshape(warps, -1, together).max(axis=2)
+    return np.maximum(passes - 1, 0).sum(axis=1)
 
 
 def _paired(slots: Array, offsets: Array) -> Array:

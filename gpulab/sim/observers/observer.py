@@ -9,8 +9,16 @@ from ..tags import Word
 class Observer:
     """It watches one launch, whose batches may take turns."""
 
+    nbytes = 0  # of memory that it has taken, if that can be much
+
     def started(self, batch: Batch) -> None:
         pass
+
+    def entering(self, pc: int, batch: Batch) -> None:
+        """The batch's active threads are about to run this stretch."""
+
+    def diverging(self, batch: Batch, choice: Array) -> None:
+        """At its end they go different ways."""
 
     def accessing(self, target: Target) -> None:
         """Threads are about to read, write or update global or shared memory."""

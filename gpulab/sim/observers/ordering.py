@@ -76,7 +76,8 @@ class Ordering:
         self._check_room(batch.barriers_passed)
         clocks.stamps[... if batch.active is None else batch.slots] += self.epoch.holding(1)
         if self.time:
-            passed, looked = np.unique(batch.local_block[batch.slots]), clocks.looked.reshape(batch.blocks.size, -1)
+            passed = np.flatnonzero(np.bincount(batch.local_block[batch.slots]))
+            looked = clocks.looked.reshape(batch.blocks.size, -1)
             looked[passed] = looked[passed].max(axis=1, keepdims=True)
 
     def _tick(self, clocks: Clocks, slots: Array) -> None:

@@ -81,9 +81,11 @@ class Races(Observer):
         """Stores of one value do not race with each other, so a store says which of its threads `changed` memory,
         and which were `overwritten` by another."""
         if (shadow := self._shadows.get(target.buffer)) is None:
-            shadow = self._shadows[target.buffer] = Shadow(target.buffer.data.size)
+            is_sparse = bool(self.run.sample) and target.region.space == "global"
+            shadow = self._shadows[target.buffer] = Shadow(target.buffer.data.size, is_sparse)
         stamps = self.ordering.clocks[target.batch].stamps
         stamps = (stamps if target.slots.size == stamps.size else stamps[target.slots]) | target.request.site_number
+        before = shadow.nbytes
         for cells in shadow.cells(target.elements_at(index), target.request.dtype.itemsize):
             for earlier in CONFLICTS[kind]:
                 if earlier in shadow.open:
@@ -91,6 +93,8 @@ class Races(Observer):
             shadow.record(kind, cells, stamps, stamps ^ self.ordering.identity)
             if overwritten is not None and overwritten.any():
                 self._report(target, index, shadow, cells, kind, overwritten)
+        if target.region.space == "global":
+            self.nbytes += shadow.nbytes - before
 
     def _report(self, target: Target, index: int, shadow: Shadow, cells: Array, earlier: str, among: Any) -> None:
         request, batch, region, slots = target.request, target.batch, target.region, target.slots[among]

@@ -20,6 +20,7 @@ class Undo(Observer):
                 if array is not None:
                     view = whole_elements(array, np.dtype(f"V{request.width}"))
                     self._overwritten.append((view, vectors, view[vectors]))
+                    self.nbytes += vectors.size * (vectors.itemsize + request.width)
 
     def put_back(self) -> None:
         for view, places, values in reversed(self._overwritten):

@@ -1,7 +1,7 @@
 """Reading PTX, and what can be told about it without running it."""
 
 from .flops import flops_before_use, flops_of, shape_of
-from .flow import BasicBlock, basic_blocks, live_registers
+from .flow import BasicBlock, basic_blocks, live_registers, loops, search
 from .linker import Linker, Locate
 from .names import source_name
 from .notes import IndexNote
@@ -53,7 +53,9 @@ __all__ = [
     "flops_before_use",
     "flops_of",
     "live_registers",
+    "loops",
     "parse",
+    "search",
     "shape_of",
     "source_name",
     "symbols_in",

@@ -28,7 +28,11 @@ def flops_of(instruction: Instruction) -> int:
     """For each thread."""
     if "mma" in (instruction.op, *instruction.modifiers):
         return 2 * math.prod(shape_of(instruction)) // WARP
-    return FLOPS.get(instruction.op, 0) * sum(VALUES.get(word, 0) for word in instruction.modifiers)
+    return (
+        FLOPS[instruction.op] * sum(VALUES.get(word, 0) for word in instruction.modifiers)
+        if instruction.op in FLOPS
+        else 0
+    )
 
 
 def flops_before_use(blocks: list[BasicBlock], load: Instruction) -> float:

@@ -26,7 +26,7 @@ def basic_blocks(code: list[Instruction]) -> list[BasicBlock]:
     jumped_to = {name for i in code if i.op in JUMPS for name in i.operands if isinstance(name, str)}
     for instruction in code:
         is_target = instruction.op == "label" and instruction.operands[0] in jumped_to
-        if (is_target or instruction.op in BARRIERS | WARP_WIDE) and blocks[-1].body:
+        if (is_target or instruction.op in BARRIERS | WARP_WIDE | {"activemask"}) and blocks[-1].body:
             blocks.append(BasicBlock())
         if is_target:
             if instruction.operands[0] in labels:
@@ -51,20 +51,28 @@ def basic_blocks(code: list[Instruction]) -> list[BasicBlock]:
     return [blocks[old] for old in rank]
 
 
+def search(successors: list[list[int]], starts: list[int]) -> tuple[set[int], set[tuple[int, int]]]:
+    """The blocks that can be reached, and the edges that close a loop."""
+    back_edges, seen = set(), set[int]()
+    for start in (start for start in starts if start not in seen):
+        seen.add(start)
+        path = {start: iter(successors[start])}
+        while path:
+            block = next(reversed(path))
+            target = next(path[block], None)
+            if target is None:
+                del path[block]
+            elif target in path:
+                back_edges.add((block, target))
+            elif target not in seen:
+                seen.add(target)
+                path[target] = iter(successors[target])
+    return seen, back_edges
+
+
 def _forward_edges(successors: list[list[int]]) -> tuple[dict[int, set[int]], set[tuple[int, int]]]:
     """For each block that can be reached, those that lead to it; and apart from these, the edges that close a loop."""
-    back_edges, seen, path = set(), {0}, {0: iter(successors[0])}
-    while path:
-        block = next(reversed(path))
-        target = next(path[block], None)
-        if target is None:
-            del path[block]
-        elif target in path:
-            back_edges.add((block, target))
-        elif target not in seen:
-            seen.add(target)
-            path[target] = iter(successors[target])
-
+    seen, back_edges = search(successors, [0])
     before: dict[int, set[int]] = {block: set() for block in seen}
     for block in seen:
         for target in successors[block]:

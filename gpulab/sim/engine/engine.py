@@ -1,0 +1,139 @@
+"""Computes a launch, with the same bits as if its blocks ran one after another.
+
+Shares of the grid run on all cores, in the hope that they keep to different parts of the arrays that the kernel
+writes. If two of them meet, all is put back, and the launch runs on one core.
+"""
+
+import itertools
+import os
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+
+import numpy as np
+
+from ..addressing import AddressSpace
+from ..budget import Progress
+from ..heap import Array
+from ..program import Program
+from ..run import Run
+from . import jit
+from .frames import Launch, shared_machine_code
+from .shares import Follow, Share
+from .translation import Lacks, Translation
+from .windows import Windows
+
+SHARES_A_CORE = 8
+MAX_BACKUP_BYTES = 2**27  # of the arrays that a kernel both reads and writes. With more, it runs on one core
+LOOK_EVERY = 0.02  # seconds
+MOST_UNWRITTEN_READS = 4
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def _compiled(program: Program, windows: Windows) -> tuple[Translation, Future[jit.MachineCode]]:
+    """A program keeps its machine code, for each way in which its pointers may be set."""
+    if (key := tuple(windows.shapes.values())) not in program.compiled:
+        try:
+            translation = Translation(program, windows.shapes)
+            shared_machine_code()
+            program.compiled[key] = translation, jit.compile_soon(translation.text, translation.code.name)
+        except Lacks as lack:
+            program.compiled[key] = str(lack)
+    if isinstance(found := program.compiled[key], str):
+        raise Lacks(found)
+    return found
+
+
+def _meet(shares: list[Share]) -> bool:
+    ranges = sorted((*pair, n) for n, share in enumerate(shares) for frame in share.frames for pair in frame.ranges)
+    reach, owner = 0, -1
+    for low, high, number in ranges:
+        if low < reach and number != owner:
+            return True
+        reach, owner = max((reach, owner), (high, number))
+    return False
+
+
+class Engine:
+    def __init__(self, program: Program, space: AddressSpace, run: Run) -> None:
+        """Raises Lacks. The compiler works on in the background."""
+        self._program, self._windows = program, Windows(program.requests, space)
+        self._launch = Launch(*_compiled(program, self._windows), self._windows, space, run)
+        self._done: list[Share] = []
+        self.has_finished = False
+        self.unwritten_reads: list[tuple[int, Array]] = []  # a block, and the flags of the bytes that it read
+
+    @property
+    def visits(self) -> Array:
+        """For each stretch, how many times a thread ran it."""
+        return np.sum([frame.visits for share in self._done for frame in share.frames], axis=0)
+
+    def compute(self, progress: Progress, follow: Follow | None) -> None:
+        """Raises Fatal or TooLarge."""
+        self._progress, blocks = progress, range(self._launch.run.geometry.blocks)
+        if self._program.waits.carried or self._launch.translation.prints:
+            self._on_one_core(Share(self._launch, blocks, follow))
+        else:
+            if follow:
+                self._on_one_core(Share(self._launch, blocks[:1], follow))
+            if (rest := blocks[bool(follow) :]) and not self._on_all_cores(rest):
+                self._on_one_core(Share(self._launch, rest))
+        self.has_finished = True
+
+    def forget_flags(self) -> None:
+        for buffer in filter(None, self._windows.written):
+            buffer.forget_if_all_written()
+
+    def _on_one_core(self, share: Share) -> None:
+        for _ in share.slices():
+            self._progress(share.blocks.start + share.finished)
+        self._accept(share)
+
+    def _accept(self, share: Share) -> None:
+        self._done.append(share)
+        for block, address, size in (read for frame in share.frames for read in frame.report()):
+            if len(self.unwritten_reads) < MOST_UNWRITTEN_READS:
+                self.unwritten_reads.append((block, self._launch.space.flags_at(address, size)))
+        if share.failure:
+            raise share.failure
+
+    def _shares(self, blocks: range) -> list[Share]:
+        """Of whole rows or layers of the grid, since those of a matrix lie apart in memory."""
+        (x, y, z), wanted = self._launch.run.geometry.grid, SHARES_A_CORE * _cores()
+        unit = x * y if z > 1 else x if y > 1 else 1
+        step = unit * -(-x * y * z // unit // wanted)
+        starts = [blocks.start, *range(blocks.start // step * step + step, blocks.stop, step), blocks.stop]
+        return [Share(self._launch, range(*pair)) for pair in itertools.pairwise(starts)]
+
+    def _on_all_cores(self, blocks: range) -> bool:
+        """Returns whether that could be done."""
+        updated = [array for b in self._windows.updated for array in (b.data, b.written) if array is not None]
+        shares = self._shares(blocks)
+        if min(_cores(), len(shares)) < 2 or sum(array.size for array in updated) > MAX_BACKUP_BYTES:
+            return False
+        backup, stop = [array.copy() for array in updated], threading.Event()
+        self._launch.machine_code.result()
+
+        def run(number: int) -> None:
+            for _ in () if stop.is_set() else shares[number].slices():
+                if stop.is_set():
+                    return
+
+        with ThreadPoolExecutor(_cores()) as pool:
+            try:
+                for number, future in enumerate([pool.submit(run, number) for number in range(len(shares))]):
+                    while wait([future], LOOK_EVERY).not_done and not _meet(shares):
+                        self._progress(blocks.start + sum(share.finished for share in shares))
+                    if not future.done() or future.result() or shares[number].has_failed or _meet(shares):
+                        break
+            finally:
+                stop.set()
+        if _meet(shares):
+            for array, before in zip(updated, backup, strict=True):
+                array[:] = before
+            return False
+        for share in shares:
+            self._accept(share)
+        return True

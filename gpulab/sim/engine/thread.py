@@ -1,0 +1,116 @@
+"""What the code of any instruction needs: the thread's registers, its frame, and a way to report."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..batch import as_held
+from ..geometry import WARP
+from ..instructions import SPECIAL, reader
+from ..machine import Machine
+from ..program import Program
+from ..ptx import CARRY, Address, Register
+from .code import I64, Code, Variable
+from .layout import U32, Place, records
+
+# Is handed a machine whose one active thread is the guilty one, and two numbers. It reports, or raises Fatal.
+Explain = Callable[[Machine, int, int], object]
+
+
+class Report(NamedTuple):
+    """The name of a check's field in the frame. It holds 1 + the block, the thread, and the two numbers."""
+
+    number: int
+
+
+class Registers(dict[str, Any]):
+    """The values that the current stretch has read or written."""
+
+    def __init__(self, variables: dict[str, Variable]) -> None:
+        self._variables = variables
+
+    def __missing__(self, name: str) -> Any:
+        return self.setdefault(name, self._variables[name].get())
+
+
+class Thread:
+    warp: Place
+    lane: Any
+    number: Any  # in its block
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.code = program, Code("run_threads")
+        self.block_record, self.warp_record = records()
+        self.frame, self.stop = Place(self.block_record, self.code.argument), self.code.label()
+        self.checks: list[Explain] = []
+        self.helpers: dict[str, Code] = {}
+        self.exchange_words = 0
+        self._variables: dict[str, Variable] = {}
+        self.values = Registers(self._variables)
+
+    # Registers
+
+    def variable(self, register: Register) -> Variable:
+        if register.name not in self._variables:
+            self._variables[register.name] = Variable(self.code, register.dtype)
+        return self._variables[register.name]
+
+    def read(self, operand: Any, dtype: np.dtype) -> Any:
+        if operand in SPECIAL:
+            if operand in self.block_record.fields:
+                return self.frame[operand].astype(dtype)
+            return self.warp[self.warp_record.add(operand, U32, WARP), self.lane].astype(dtype)
+        if isinstance(register := getattr(operand, "register", operand), Register):
+            self.variable(register)
+        return reader(operand, dtype, self.program.layout.addresses)(self, None)  # type: ignore[arg-type]
+
+    def value(self, operand: Any, dtype: np.dtype) -> Any:
+        """As `read`, but a Value even where the operand is a constant."""
+        return self.code.lift(self.read(operand, dtype))
+
+    def base(self, address: Address) -> Any:
+        is_narrow = isinstance(address.base, Register) and address.base.dtype.itemsize == 4
+        return self.value(address.base, U32 if is_narrow else I64).astype(I64)
+
+    def write(self, register: Any, value: Any) -> None:
+        if register != "_":
+            self.values[register.name] = value = as_held(self.code.lift(value), register.dtype)
+            self.variable(register).set(value)
+
+    def clear(self) -> None:
+        for register in sorted({CARRY, *self.program.unwritten}, key=lambda register: register.name):
+            self.write(register, np.zeros(1, register.dtype))
+
+    def keep(self, register: Register) -> None:
+        self.warp[self.warp_record.add(register, register.dtype, WARP), self.lane] = self.variable(register).get()
+
+    def restore(self, register: Register) -> None:
+        self.variable(register).set(self.warp[self.warp_record.add(register, register.dtype, WARP), self.lane])
+
+    # Reports
+
+    def _report(self, explain: Explain, a: Any, b: Any) -> None:
+        name = self.block_record.add(Report(len(self.checks)), I64, 4)
+        self.checks.append(explain)
+        for index, value in enumerate((self.frame["block"] + 1, self.number, a, b)):
+            self.frame[name, index] = value
+
+    def fail_if(self, condition: Any, explain: Explain, a: Any = 0, b: Any = 0) -> None:
+        with self.code.when(condition, then=self.stop, is_rare=True):
+            self._report(explain, a, b)
+            self.frame["fault"] = len(self.checks)
+
+    def remark(self, explain: Explain, a: Any = 0, b: Any = 0) -> None:
+        """The thread goes on. Only the first to come here is noted."""
+        with self.code.when(self.frame[self.block_record.add(Report(len(self.checks)), I64, 4), 0] == 0):
+            self._report(explain, a, b)
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """For code that only some paths run. The registers that it reads are read again afterwards."""
+        before = dict(self.values)
+        yield
+        self.values.clear()
+        self.values.update(before)

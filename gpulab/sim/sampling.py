@@ -1,0 +1,120 @@
+"""Interprets a few blocks of a launch, on the real arrays, and then undoes what they did."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import numpy as np
+
+from .addressing import AddressSpace
+from .budget import Progress, TooLarge, Work
+from .engine import Engine, Snapshot
+from .findings import Fatal
+from .heap import Heap
+from .interpreter import BATCH_BYTES, batch_size, block_bytes, interpret
+from .machine import Machine
+from .observers import Observer, Races, Undo
+from .program import Program
+from .regions import Parameter
+from .run import Run
+from .scheduler import Scheduler
+
+SAMPLE_THREADS, SAMPLE_WORK = 2**11, 10**9
+REHEARSAL_WORK = SAMPLE_WORK / 5
+MOST_RESUMPTIONS = 3
+
+
+@contextmanager
+def _undone(run: Run, space: AddressSpace, observers: Sequence[Observer]) -> Iterator[Machine]:
+    undo = Undo()
+    try:
+        yield Machine(run, space, [undo, *observers])
+    finally:
+        undo.put_back()
+
+
+def _trial(program: Program, limit: float) -> Work:
+    return Work(program.stretches, limit, lambda finished: None, is_trial=True)
+
+
+def rehearse(program: Program, run: Run, parameters: Sequence[Parameter], heap: Heap) -> None:
+    """Run the start of a few blocks, for their unwritten values and their indices alone."""
+    geometry = run.geometry
+    blocks = geometry.sample(SAMPLE_THREADS // geometry.slots)
+    if len(blocks) * block_bytes(program, geometry) <= BATCH_BYTES:
+        _rehearse(program, run, AddressSpace(program.layout, geometry, parameters, heap), blocks)
+
+
+def _rehearse(program: Program, run: Run, space: AddressSpace, blocks: list[int]) -> None:
+    with _undone(run, space, []) as machine, suppress(Fatal, TooLarge):
+        interpret(program, machine, blocks, _trial(program, REHEARSAL_WORK))
+
+
+class Sample:
+    """The interpreter's part in a large launch."""
+
+    def __init__(self, program: Program, run: Run, space: AddressSpace) -> None:
+        self.program, self.run, self.space, geometry = program, run, space, run.geometry
+        kinds_of_block = 3 ** sum(size > 1 for size in geometry.grid)  # first, last and between, along each axis
+        most = batch_size(program, geometry)  # which costs little more than a few, if there is no loop
+        wanted = max(SAMPLE_THREADS // geometry.slots, kinds_of_block, 6) if program.loops else most
+        run.sample = geometry.sample(min(wanted, most))
+        self.weights = geometry.weights(run.sample)
+        self._seen: set[int] = set()
+        self._resumptions = 0
+
+    def run_with(self, engine: Engine, watchers: list[Observer], progress: Progress) -> None:
+        self._watchers = watchers
+        is_whole = self._interpret_blocks()
+        self.run.output.clear()  # the engine prints it again
+        engine.compute(progress, None if is_whole else self._follow)
+        for block, flags in engine.unwritten_reads:
+            self._look_at_unwritten_read(block, flags)
+        engine.forget_flags()
+
+    def _observers(self, blocks: list[int]) -> list[Observer]:
+        return [*self._watchers, Races(self.run, self.space, self.program.requests, blocks)]
+
+    def _interpret_blocks(self) -> bool:
+        """Returns whether they came to their end."""
+        work = _trial(self.program, SAMPLE_WORK)
+        self._seen = work.seen
+        with _undone(self.run, self.space, self._observers(self.run.sample)) as machine:
+            try:
+                interpret(self.program, machine, self.run.sample, work)
+            except TooLarge:
+                return False
+            except Fatal:
+                if not self.program.waits.carried:
+                    raise
+                # Blocks that wait for others go astray without them, so the engine is the judge.
+        return True
+
+    def _follow(self, before: Snapshot, reached: set[int]) -> bool:
+        """A loop that is too long for the sample hides what comes after it. So the engine takes the first block
+        through in short steps, and a step that reaches new code is interpreted too. Returns whether to go on so."""
+        unseen = {pc for pc, stretch in enumerate(self.program.stretches) if stretch.is_observed} - self._seen
+        if reached & unseen:
+            printed, (batch, ready) = len(self.run.output), before.resumed()
+            with _undone(self.run, self.space, self._observers([0])) as machine, np.errstate(all="ignore"):
+                for observer in machine.observers:
+                    observer.started(batch)
+                scheduler = Scheduler(machine, batch, work := _trial(self.program, SAMPLE_WORK))
+                work.allowance = work.limit
+                scheduler.queues = scheduler.queues._replace(ready=ready)
+                with suppress(Fatal, TooLarge):
+                    scheduler.resume()
+            del self.run.output[printed:]
+            self._seen |= work.seen | reached
+            self._resumptions += 1
+            return batch.living > 0 and self._resumptions < MOST_RESUMPTIONS
+        return bool(unseen)
+
+    def _look_at_unwritten_read(self, block: int, flags: np.ndarray) -> None:
+        """The engine saw it, but cannot tell whether the value matters. `flags` are those of the bytes then read."""
+        printed, now = len(self.run.output), flags.copy()
+        try:
+            flags[:] = False
+            _rehearse(self.program, self.run, self.space, [block])
+        finally:
+            flags[:] = now
+            del self.run.output[printed:]
