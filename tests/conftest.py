@@ -7,6 +7,7 @@ import gpulab
 from gpulab.core import simulating
 from gpulab.core.traces import Trace, tracing
 from gpulab.programs import toolkit
+from gpulab.sim import launch, sampling
 
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 
@@ -32,10 +33,27 @@ def side(request):
         yield request.param
 
 
-@pytest.fixture(params=["simulator", "unoptimised", GPU])
-def build(request):
-    """As `side`, and also on the simulator with the optimiser off. A fault fails the test in all three."""
+@pytest.fixture
+def engine_alone(monkeypatch):
+    """Call it to have the compiled engine run every launch from then on, however small, with no sample."""
+
+    def lacking(self, why):
+        pytest.fail(why)
+
+    def start():
+        monkeypatch.setattr(launch, "SMALL_THREADS", 0)
+        monkeypatch.setattr(launch._Launch, "_interpret_whole", lacking)
+        monkeypatch.setattr(sampling.Sample, "_interpret_blocks", lambda self: True)
+
+    return start
+
+
+@pytest.fixture(params=["simulator", "unoptimised", "engine", GPU])
+def build(request, engine_alone):
+    """As `side`, and also with the optimiser off, and on the compiled engine. A fault fails the test in all four."""
     trace = Trace(optimise=False, logs="none") if request.param == "unoptimised" else None
+    if request.param == "engine":
+        engine_alone()
     with nullcontext() if request.param == "gpu" else simulating(), tracing(trace):
         yield request.param
     assert not (trace and [finding for finding in trace.findings if finding.is_fault])

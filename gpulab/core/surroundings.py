@@ -9,6 +9,8 @@ from .errors import UserError
 
 PACKAGE = Path(__file__).resolve().parents[1]
 _COURSE_FOLDERS = (PACKAGE / "notebooks", PACKAGE.parent / "notebooks")  # in a wheel, in a checkout
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_SPARE_BYTES = 2**28  # for the compilers and the simulator to work in
 
 
 def course_lessons() -> list[Path]:
@@ -41,3 +43,17 @@ def is_being_marked() -> bool:
 
 def under_nbgrader() -> bool:
     return "NBGRADER_EXECUTION" in os.environ
+
+
+def free_memory() -> int:
+    """In bytes: the least that the machine, this container and `ulimit -v` leave to this process."""
+    import psutil
+
+    process = psutil.Process()
+    used, free = process.memory_info(), [psutil.virtual_memory().available]
+    if (cap := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+        free.append(cap - used.vms)
+    for path in map(Path, _CONTAINER_LIMITS):
+        if path.exists() and (limit := path.read_text().strip()).isdigit():
+            free.append(int(limit) - used.rss)
+    return max(min(free) - _SPARE_BYTES, 0)

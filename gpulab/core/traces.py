@@ -4,15 +4,34 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from ..sim import COUNTERS, SECTOR, Finding, Run, wrapped
 
 
-def totals(tallies: Iterable[Counter[str]]) -> dict[str, float]:
-    total = sum(tallies, Counter[str]())
-    moved = SECTOR * sum(total[f"global_{way}_sectors"] for way in ("load", "store", "atomic"))
-    return {name: total[name] for name in COUNTERS} | {"arithmetic_intensity": total["flops"] / moved if moved else 0.0}
+class Counters(dict[str, float]):
+    """`is_scaled` says that some of them come from a sample of a large launch."""
+
+    def __init__(self, tallies: Iterable[Counter[str]], is_scaled: bool) -> None:
+        total = sum(tallies, Counter[str]())
+        moved = SECTOR * sum(total[f"global_{way}_sectors"] for way in ("load", "store", "atomic"))
+        super().__init__({name: total[name] for name in COUNTERS})
+        self["arithmetic_intensity"], self.is_scaled = total["flops"] / moved if moved else 0.0, is_scaled
+
+    def __repr__(self) -> str:
+        return "scaled from a sample: " * self.is_scaled + super().__repr__()
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text("scaled from a sample:\n" * self.is_scaled)
+        printer.pretty(dict(self))
+
+
+class Sample(NamedTuple):
+    """How much of a large launch the interpreter saw."""
+
+    kernel: str
+    sampled_blocks: int
+    blocks: int
 
 
 class Trace:
@@ -42,22 +61,34 @@ class Trace:
         return findings
 
     @property
-    def counters(self) -> Mapping[str, float]:
-        """Totals over all launches."""
-        return totals(tally for run in self._runs for tally in run.counters.values())
+    def samples(self) -> list[Sample]:
+        """One for each launch that was too large to interpret whole."""
+        return [Sample(run.kernel, len(run.sample), run.geometry.blocks) for run in self._runs if run.sample]
 
     @property
-    def counters_by_line(self) -> Mapping[int, Mapping[str, float]]:
+    def counters(self) -> Counters:
+        """Totals over all launches."""
+        return Counters((tally for run in self._runs for tally in run.counters.values()), bool(self.samples))
+
+    @property
+    def counters_by_line(self) -> Mapping[int, Counters]:
         """The same counters, for each source line that has any."""
         lines: dict[int, list[Counter[str]]] = {}
         for run in self._runs:
             for site, tally in run.counters.items():
                 if site.line and any(tally.values()):
                     lines.setdefault(site.line, []).append(tally)
-        return {line: totals(lines[line]) for line in sorted(lines)}
+        return {line: Counters(lines[line], bool(self.samples)) for line in sorted(lines)}
 
     def __repr__(self) -> str:
-        return "\n\n".join(map(wrapped, self.findings)) or ("No findings." if self._runs else "No kernel was launched.")
+        found = self.findings or ["No findings." if self._runs else "No kernel was launched."]
+        notes = (
+            f"{run.kernel} is a large launch, so the simulator sampled {run.sampling}. It looked for races there, and "
+            "the counters are scaled up from there. It checked the bounds of every access, in the other blocks too."
+            for run in self._runs
+            if run.sample
+        )
+        return "\n\n".join(map(wrapped, [*found, *dict.fromkeys(notes)]))
 
 
 current_trace: ContextVar[Trace | None] = ContextVar("trace", default=None)

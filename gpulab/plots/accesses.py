@@ -1,11 +1,14 @@
 """Picking a launch's accesses out of a trace."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from ..core import Trace
 from ..sim import Access, Run
 
 NOBODY = -1
+MOST_ALONG, MOST_LAYERS = 1024, 4  # elements that a picture of a sample shows along an axis
 
 
 def launch_of(trace: Trace) -> Run:
@@ -28,7 +31,9 @@ def select(run: Run, space: str, kinds: tuple[str, ...], array: str | None = Non
         names = ", ".join(dict.fromkeys(a.label.name for a in accesses))
         faults = "".join(f"\n{finding}" for finding in run.findings[:1])
         others = f" It did of {names}." if names else ""
-        raise ValueError(f"{run.kernel} made no {kinds[0]} of {array or space + ' memory'}.{others}{faults}")
+        raise ValueError(
+            f"{run.kernel} made no {kinds[0]} of {array or space + ' memory'}{not_sampled(run)}{others}{faults}"
+        )
     return chosen
 
 
@@ -46,12 +51,58 @@ def phases(run: Run, access: Access) -> np.ndarray:
     return access.phases[access.slots // run.geometry.slots]
 
 
-def last_writers(run: Run, array: str | None) -> tuple[Access, np.ndarray]:
-    """One write to the array, and for each of its elements, the thread that wrote it last."""
+def titled(run: Run, title: str) -> str:
+    return f"{title}\n(from a sample of the launch: {run.sampling})" if run.sample else title
+
+
+def not_sampled(run: Run) -> str:
+    """To end a sentence which says that something did not happen."""
+    blocks = ", ".join(run.geometry.index(block, run.geometry.grid) for block in run.sample[:9])
+    others = " and others" * (len(run.sample) > 9)
+    return f" in the sample of this large launch, which has blocks {blocks}{others}." if run.sample else "."
+
+
+class Part(NamedTuple):
+    """The part of an array that is drawn. In a small launch, it is all of it."""
+
+    whole: tuple[int, ...]
+    first: tuple[int, ...]
+    shape: tuple[int, ...]
+
+    @classmethod
+    def around(cls, run: Run, accesses: list[Access], blocks: list[int], centre: Any = None) -> "Part":
+        """What these blocks touch of one array, cut down to a size that can be seen."""
+        whole = shape_of(accesses[0])
+        if not run.sample:
+            return cls(whole, (0,) * len(whole), whole)
+        ours = [elements(a)[np.isin(run.threads_of(a) // run.geometry.slots, blocks)] for a in accesses]
+        touched = np.concatenate(ours, axis=None)
+        index = np.array(np.unravel_index(touched if touched.size else elements(accesses[0]).ravel(), whole))
+        low, most = index.min(axis=1), np.array([MOST_LAYERS] * len(whole) + [MOST_ALONG] * 2)[-len(whole) :]
+        low = low if centre is None else np.maximum(low, centre - most + 1)
+        return cls(whole, tuple(low.tolist()), tuple(np.minimum(index.max(axis=1) - low + 1, most).tolist()))
+
+    def named(self, name: str) -> str:
+        slices = (f"{first}:{first + size}" for first, size in zip(self.first, self.shape, strict=True))
+        return name if self.shape == self.whole else f"{name}[{', '.join(slices)}]"
+
+    def places(self, flat: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Those of the array's elements that lie in it, as flat indices of its own, and a value for each."""
+        index = np.array(np.unravel_index(flat.T.ravel(), self.whole)).T - self.first
+        inside = ((index >= 0) & (index < self.shape)).all(axis=1)
+        return np.ravel_multi_index(tuple(index[inside].T), self.shape), np.tile(values, flat.shape[1])[inside]
+
+
+def writes_to(run: Run, array: str | None) -> list[Access]:
+    """By default, to the array that was written last."""
     writes = select(run, "global", ("write", "atomic"), array)
-    example = writes[-1]
-    owners = np.full(shape_of(example), NOBODY)
+    return [access for access in writes if access.label == writes[-1].label]
+
+
+def last_writers(run: Run, writes: list[Access], part: Part) -> np.ndarray:
+    """For each element, the thread that wrote it last."""
+    owners = np.full(part.shape, NOBODY)
     for access in writes:
-        if access.label == example.label:
-            owners.flat[elements(access).T] = run.threads_of(access)
-    return example, owners
+        places, threads = part.places(elements(access), run.threads_of(access))
+        owners.flat[places] = threads
+    return owners

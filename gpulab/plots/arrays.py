@@ -8,7 +8,20 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ..core import Comparison, Trace
-from .accesses import NOBODY, elements, last_writers, launch_of, phases, select, shape_of
+from ..sim import Access
+from .accesses import (
+    NOBODY,
+    Part,
+    elements,
+    last_writers,
+    launch_of,
+    not_sampled,
+    phases,
+    select,
+    shape_of,
+    titled,
+    writes_to,
+)
 from .canvas import CYCLE, DARK, ORANGE, PALE, SKY, WHITE, Picture, as_matrix, draw_cells, height_for, name_axes, write
 
 FILLER = -2
@@ -18,7 +31,9 @@ MAX_STILL_PHASES, MAX_SLIDER_PHASES, MAX_LABELLED_BLOCKS = 4, 32, 36
 def writers(trace: Trace, array: str | None = None) -> Picture:
     """Which block (the colour) and thread (the number) last wrote each element, and which nobody wrote."""
     run = launch_of(trace)
-    geometry, (example, owners) = run.geometry, last_writers(run, array)
+    geometry, writes = run.geometry, writes_to(run, array)
+    at_the_start = [block for block in run.sample if max(np.unravel_index(block, geometry.grid, order="F")) < 2]
+    owners = last_writers(run, writes, part := Part.around(run, writes, at_the_start))
     matrix = as_matrix(owners, FILLER)
     block, thread = np.divmod(matrix, geometry.slots)
     x, y, z = np.unravel_index(block.clip(0), geometry.grid, order="F")
@@ -28,8 +43,8 @@ def writers(trace: Trace, array: str | None = None) -> Picture:
     labelled = not numbered and owners.ndim > 1 and len(blocks) <= MAX_LABELLED_BLOCKS
 
     caption = "one colour a block" + ("; numbers are threadIdx" if numbered else "; numbers are blockIdx" * labelled)
-    title = f"{run.kernel}: who wrote each element of {example.label.name}\n({caption})"
-    picture = Picture(title, 8, height_for(matrix, 7.4) + 1.6)
+    title = f"{run.kernel}: who wrote each element of {part.named(writes[0].label.name)}\n({caption})"
+    picture = Picture(titled(run, title), 8, height_for(matrix, 7.4) + 1.6)
     axes = picture.subplots()
     draw_cells(axes, codes, (*CYCLE[:6], WHITE, DARK))
     name_axes(axes, owners.shape, matrix)
@@ -50,7 +65,7 @@ def writers(trace: Trace, array: str | None = None) -> Picture:
     if labelled or len(set(colours.values())) < len(colours):
         colours = {}
     if missed := int((owners == NOBODY).sum()):
-        colours[f"nobody ({missed:,} elements)"] = DARK
+        colours[f"nobody{' in the sample' * bool(run.sample)} ({missed:,} elements)"] = DARK
     if colours:
         picture.key(colours)
     return picture.shown()
@@ -59,35 +74,40 @@ def writers(trace: Trace, array: str | None = None) -> Picture:
 def reads(trace: Trace, element: int | tuple[int, ...], slider: bool = False) -> Picture:
     """What the thread that wrote `element`, and its block, read from global memory between barriers."""
     run = launch_of(trace)
-    output, owners = last_writers(run, None)
-    index = np.atleast_1d(element)
-    if len(index) != owners.ndim or not ((index >= 0) & (index < owners.shape)).all():
-        raise ValueError(f"{output.label.name} has shape {owners.shape}, and no element {element}.")
-    name = f"{output.label.name}[{', '.join(map(str, index))}]"
-    if (owner := owners[tuple(index)]) == NOBODY:
-        raise ValueError(f"No thread wrote {name}.")
-    loads, slots = select(run, "global", ("read",)), run.geometry.slots
-    inputs = {access.label.name: shape_of(access) for access in loads}
-    frames: dict[int, dict[str, np.ndarray]] = {}
+    writes, index, slots = writes_to(run, None), np.atleast_1d(element), run.geometry.slots
+    output, shape = writes[0].label.name, shape_of(writes[0])
+    if len(index) != len(shape) or not ((index >= 0) & (index < shape)).all():
+        raise ValueError(f"{output} has shape {shape}, and no element {element}.")
+    name = f"{output}[{', '.join(map(str, index))}]"
+    if (owner := last_writers(run, writes, Part(shape, tuple(index), (1,) * len(shape))).item()) == NOBODY:
+        raise ValueError(f"No thread wrote {name}{not_sampled(run)}")
+    loads, block = select(run, "global", ("read",)), owner // slots
+    inputs = {
+        label: Part.around(run, [access for access in loads if access.label.name == label], [block])
+        for label in sorted({access.label.name for access in loads})
+    }
+    frames: dict[int, list[Access]] = {}
     for access in loads:
-        who = run.threads_of(access)
-        if (ours := who // slots == owner // slots).any():
-            phase = int(phases(run, access)[ours][0])
-            frame = frames.setdefault(phase, {label: np.zeros(shape, int) for label, shape in inputs.items()})
-            marks = 1 + (who[ours] == owner)
-            np.maximum.at(frame[access.label.name].reshape(-1), elements(access)[ours], marks[:, None])
+        if (ours := run.threads_of(access) // slots == block).any():
+            own = access._replace(slots=access.slots[ours], offsets=access.offsets[ours])
+            frames.setdefault(int(phases(run, own)[0]), []).append(own)
     if not frames:
         raise ValueError(f"The block that wrote {name} read no global memory.")
-    target = (owners // slots == owner // slots).astype(int)
-    target[tuple(index)] = 2
-    title = f"Behind {name}: {run.geometry.name(*divmod(owner, slots))}"
-    rows = []
-    for number, phase in enumerate(sorted(frames), 1):
-        panels = dict(sorted(frames[phase].items())) | {f"{output.label.name} (written)": target}
+    written = Part.around(run, writes, [block], index)
+    target = (last_writers(run, writes, written) // slots == block).astype(int)
+    target[tuple(index - written.first)] = 2
+    title, rows = titled(run, f"Behind {name}: {run.geometry.name(*divmod(owner, slots))}"), []
+    for number, phase in enumerate(sorted(frames)[: MAX_SLIDER_PHASES if slider else MAX_STILL_PHASES], 1):
+        marks = {label: np.zeros(part.shape, int) for label, part in inputs.items()}
+        for access in frames[phase]:
+            places = inputs[access.label.name].places(elements(access), 1 + (run.threads_of(access) == owner))
+            np.maximum.at(marks[access.label.name].reshape(-1), *places)
+        panels = {inputs[label].named(label): marks[label] for label in inputs}
+        panels[f"{written.named(output)} (written)"] = target
         rows.append((f"phase {number} of {len(frames)}" if len(frames) > 1 else "", panels))
     if not slider:
-        return _panels(title, rows[:MAX_STILL_PHASES]).shown()
-    pictures = [_panels(title, [row]) for row in rows[:MAX_SLIDER_PHASES]]
+        return _panels(title, rows).shown()
+    pictures = [_panels(title, [row]) for row in rows]
     _show_slider(pictures)
     return pictures[0]
 

@@ -27,8 +27,9 @@ def costs(trace: Trace) -> Picture:
     columns = {title: counts for title, counts in columns.items() if any(counts)}
     texts = [f"{site.line:>3} {site.text.expandtabs(4)}".rstrip() for site in lines]
     texts = [text if len(text) <= MAX_CHARACTERS else text[: MAX_CHARACTERS - 1] + "…" for text in texts]
-    widths = [0.074 * max(map(len, texts)) + 0.2, *[0.9] * len(columns)]
-    picture = Picture(f"{run.kernel}: what each line costs", max(sum(widths) + 0.3, 4), 0.2 * len(lines) + 1.1)
+    widths = [0.074 * max(map(len, texts)) + 0.2, *[1.2 if run.sample else 0.9] * len(columns)]
+    heading = f"{run.kernel}: what each line costs" + f"\n(scaled from a sample: {run.sampling})" * bool(run.sample)
+    picture = Picture(heading, max(sum(widths) + 0.3, 4), 0.2 * len(lines) + 1.1)
     source, *bars = picture.subplots(1, len(widths), width_ratios=widths, sharey=True, squeeze=False)[0]
     for row, text in enumerate(texts):
         write(source, 0, row, text, ha="left", family="monospace", in_layout=False)

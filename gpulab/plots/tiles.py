@@ -4,14 +4,15 @@ import numpy as np
 
 from ..core import Trace
 from ..sim import WARP, holders
-from .accesses import last_writers, launch_of
+from .accesses import Part, last_writers, launch_of, writes_to
 from .canvas import CYCLE, DARK, ORANGE, PALE, SKY, WHITE, Picture, draw_cells, height_for, name_axes, write
 
 
 def warp_tiles(trace: Trace, thread: int = 0) -> Picture:
     """The first block's part of a matrix: which warp wrote each element, and which of them one thread wrote."""
     run = launch_of(trace)
-    example, owners = last_writers(run, None)
+    writes = writes_to(run, None)
+    owners = last_writers(run, writes, Part.around(run, writes, [0]))
     ours = (owners >= 0) & (owners < run.geometry.slots)
     if owners.ndim != 2 or not ours.any():
         raise ValueError(f"The first block of {run.kernel} wrote no part of a matrix.")
@@ -20,7 +21,7 @@ def warp_tiles(trace: Trace, thread: int = 0) -> Picture:
     rows, columns = (slice(places.max() + 1) for places in np.nonzero(ours))
     tile, ours = owners[rows, columns], ours[rows, columns]
     codes = np.select([tile == thread, ours], [-2, tile // WARP % 6], -1)
-    title = f"{run.kernel}: who wrote {example.label.name} in the first block"
+    title = f"{run.kernel}: who wrote {writes[0].label.name} in the first block"
     picture = Picture(title, 5.5, height_for(tile, 3.6) + 1.4)
     axes = picture.subplots()
     draw_cells(axes, codes, (*CYCLE[:6], DARK, WHITE), lines=False)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..core import Trace
 from ..sim import BANKS, SECTOR, WARP, Access, Run, bank_conflicts
-from .accesses import launch_of, phases, select
+from .accesses import launch_of, not_sampled, phases, select
 from .canvas import BLUE, DARK, ORANGE, PALE, SKY, WHITE, Picture, draw_cells, write
 
 LINE_WORDS, SECTOR_WORDS = 32, SECTOR // 4
@@ -19,7 +19,7 @@ def _requests(run: Run, space: str, array: str | None, kind: str, warp: int) -> 
         if (ours := run.threads_of(access) // WARP == warp).any():
             requests.append(access._replace(slots=access.slots[ours] % WARP, offsets=access.offsets[ours].astype(int)))
     if not requests:
-        raise ValueError(f"Warp {warp} made no such {kind}.")
+        raise ValueError(f"Warp {warp} made no such {kind}{not_sampled(run)}")
     return requests
 
 

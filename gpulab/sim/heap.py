@@ -2,6 +2,7 @@
 
 import math
 import threading
+from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -35,8 +36,14 @@ class Buffer:
 
     def __init__(self, size: int, is_written: bool = False) -> None:
         self.data = np.zeros(size, np.uint8)
-        self.written = None if is_written else np.zeros(size, bool)  # for each byte; None once they all are
         self._views: dict[np.dtype, Array] = {}
+        if is_written:
+            self.written = None
+
+    @cached_property
+    def written(self) -> Array | None:
+        """For each byte; None once they all are. An array that is filled at once never needs it."""
+        return np.zeros(self.data.size, bool)
 
     def view(self, dtype: np.dtype) -> Array:
         if dtype not in self._views:

@@ -29,7 +29,7 @@ from .ptx import (
 )
 
 # What an instruction costs: (in a thread's budget, in the launch's work for each thread that runs it).
-COSTS = {"ld": (10, 30), "st": (20, 60), "atom": (30, 150), "red": (30, 150), "index": (0, 1)}
+COSTS = {"ld": (10, 30), "st": (20, 60), "atom": (30, 150), "red": (30, 150), "index": (0, 1), "fma": (2, 4)}
 COSTS |= dict.fromkeys(BARRIERS | WARP_WIDE, (20, 40))
 COSTS |= dict.fromkeys((*TENSOR, "cp"), (40, 250))
 PLAIN_COST = (1, 1)
@@ -54,7 +54,7 @@ class Stretch:
     @property
     def is_observed(self) -> bool:
         """Whether it does more than compute."""
-        return any(i.op in COSTS and i.op != "index" and "param" not in i.modifiers for i in self.code)
+        return any(i.op in COSTS and i.op not in ("index", "fma") and "param" not in i.modifiers for i in self.code)
 
 
 class Program:

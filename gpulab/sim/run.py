@@ -54,6 +54,7 @@ class Run:
     exact: bool = False  # whether the interpreter must run all of it, however large
     is_traced: bool = False  # whether anyone will read its counters
     sample: list[int] = field(default_factory=list)  # the blocks that were interpreted, if not all of them were
+    skips_turns: bool = False  # whether the sample left out part of a long loop
     output: list[str] = field(default_factory=list)
     reported: set[Any] = field(default_factory=set)
 
@@ -62,6 +63,12 @@ class Run:
         if (key := (kind, key or site)) not in self.reported:
             self.reported.add(key)
             self.findings.append(Finding(kind, site.line, message, site.text, self.kernel))
+
+    @property
+    def sampling(self) -> str:
+        """Such as "9 of its 4,096 blocks"."""
+        part = "part of " * self.skips_turns
+        return f"{part}{len(self.sample):,} of its {self.geometry.blocks:,} block{'s' * (self.geometry.blocks > 1)}"
 
     def start_again(self) -> None:
         for record in (self.findings, self.reported, self.output):

@@ -64,9 +64,9 @@ class Sample:
 
     def run_with(self, engine: Engine, watchers: list[Observer], progress: Progress) -> None:
         self._watchers = watchers
-        is_whole = self._interpret_blocks()
+        self.run.skips_turns = not self._interpret_blocks()
         self.run.output.clear()  # the engine prints it again
-        engine.compute(progress, None if is_whole else self._follow)
+        engine.compute(progress, self._follow if self.run.skips_turns else None)
         for block, flags in engine.unwritten_reads:
             self._look_at_unwritten_read(block, flags)
         engine.forget_flags()

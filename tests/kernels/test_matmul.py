@@ -46,7 +46,7 @@ def test_any_shape(side, method, shape):
 @pytest.mark.parametrize(
     "shape", [(1025, 1023, 517), (4352, 4, 4), (3, 5000, 9), (5, 7, 3001), (512, 768, 1024), (9_000_000, 2, 3)]
 )
-def test_shapes_too_large_to_simulate(method, shape):
+def test_large_shapes(method, shape):
     a, b = matrices(*shape, method)
     assert is_product(gpulab.matmul(a, b, method), a, b)
 

@@ -41,14 +41,14 @@ def launch(folder, version):
     arguments = [make_argument(spec, rng) for spec in case["args"]]
     expected = eval(case["expected"], {"np": np} | {f"a{i}": a for i, a in enumerate(arguments)})
     load_kernel(folder, version)[case["grid"], case["block"], 0, case["shared_bytes"]](*arguments)
-    return case, gpulab.compare(arguments[case["output"]], expected)
+    return case, gpulab.compare(arguments[case["output"]], expected), arguments[case["output"]]
 
 
 @each_case
 @pytest.mark.parametrize("optimise", [True, False])
 def test_bad_gets_its_finding_on_its_line(folder, optimise):
     with tracing(Trace(optimise)) as trace:
-        case, comparison = launch(folder, "bad")
+        case, comparison, _ = launch(folder, "bad")
     faults = [finding for finding in trace.findings if finding.is_fault]
     if case["fault"] == "wrong-result":
         assert not comparison.passed
@@ -68,7 +68,7 @@ def test_bad_gets_its_finding_on_its_line(folder, optimise):
 @pytest.mark.parametrize("optimise", [True, False])
 def test_good_gets_no_fault(folder, optimise):
     with tracing(Trace(optimise)) as trace:
-        _, comparison = launch(folder, "good")
+        _, comparison, _ = launch(folder, "good")
     assert comparison.passed
     assert [finding for finding in trace.findings if finding.is_fault] == []
 

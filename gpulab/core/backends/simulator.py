@@ -29,18 +29,21 @@ from ..errors import CompileError, KernelError, NeedsGpu, Refused
 from ..events import note
 from ..limits import check_resources
 from ..sim_arrays import SimArray
+from ..surroundings import free_memory
 from ..traces import current_trace
 from .gpu import came_from_empty
 from .interface import Backend, BlasCall, Launch
 
-MAX_ARRAY_BYTES = 2**30
+MAX_ARRAY_BYTES = 2**32
+SMALL_BYTES = 2**26  # of an array, which is not worth asking the system about
 
 
 class TooLarge(NeedsGpu, Refused):
     """To make such an array is an error, and to pass one to a launch is a finding."""
 
-    def __init__(self, shape: Any) -> None:
-        Refused.__init__(self, "launch", f"An array of shape {shape} is too large to simulate: the limit is 1 GiB.")
+    def __init__(self, outline: np.ndarray, why: str) -> None:
+        what = f"An array of shape {outline.shape}, which is {outline.nbytes / 2**30:,.1f} GiB,"
+        Refused.__init__(self, "launch", f"{what} is too large to simulate: {why}. Use a smaller problem.")
 
 
 class Simulator(Backend):
@@ -63,15 +66,19 @@ class Simulator(Backend):
     def whole(self, allocation: Allocation) -> SimArray:
         return SimArray(self, allocation, np.ndarray(allocation.shape, allocation.dtype, allocation.data))
 
-    def allocate(self, shape: Any, dtype: np.dtype) -> SimArray:
+    def allocate(self, shape: Any, dtype: np.dtype, stays_unwritten: bool = False) -> SimArray:
         outline = np.broadcast_to(np.empty((), dtype), shape)
         if outline.nbytes > MAX_ARRAY_BYTES:
-            raise TooLarge(shape)
+            raise TooLarge(outline, f"the limit is {MAX_ARRAY_BYTES // 2**30} GiB")
+        needed = outline.nbytes * (1 + stays_unwritten)  # with the record of which bytes have been written
+        if needed > SMALL_BYTES and needed > (free := free_memory()):
+            raise TooLarge(outline, f"it needs {needed / 2**30:.1f} GiB of memory, and {free / 2**30:.1f} GiB is free")
         return self.whole(self.heap.allocate(outline.shape, outline.dtype))
 
     def empty(self, shape: Any, dtype: np.dtype) -> SimArray:
-        array = Simulator.allocate(self, shape, dtype)
+        array = Simulator.allocate(self, shape, dtype, stays_unwritten=True)
         fill_with_garbage(array._allocation.data)
+        array._allocation.written = np.full(array.nbytes, False)  # now, so that the next array's check counts it
         return array
 
     def borrow(self, array: Any) -> SimArray:

@@ -7,6 +7,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from ..array_kinds import address, is_cupy, is_on_device, overlap, peek
 from ..errors import Refused
+from ..events import note
 
 
 class Staging:
@@ -55,7 +56,8 @@ class Staging:
             if is_on_device(original):
                 original.set(peek(copy).view(original.dtype).reshape(original.shape))
             elif original.flags.writeable:
-                original[...] = copy.get()
+                note("bytes_to_host", copy.nbytes)
+                original[...] = peek(copy)
             elif original.tobytes() != peek(copy).tobytes():
                 raise Refused(
                     "argument", f"{name} was written to, but is a read-only array. Pass {name}.copy() instead."

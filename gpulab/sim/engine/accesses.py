@@ -13,7 +13,7 @@ from ..instructions import PRED, SPACES, atomic_of, pick, request_of
 from ..machine import Machine
 from ..ptx import Address, Instruction, each, written_and_read
 from ..requests import Request
-from .code import I64
+from .code import I64, Variable
 from .layout import U32
 from .thread import Thread
 from .windows import FLAGS, HOST, ROW, SIZE, START, STRIDE, Shape, Window
@@ -45,8 +45,8 @@ class Span:
 
     def load(self, offsets: Sequence[Any], dtype: np.dtype, is_used: bool = True) -> list[Any]:
         thread, code, bits = self._thread, self._thread.code, np.dtype(f"u{dtype.itemsize}")
-        if "global" in self._shape.spaces and is_used:
-            with code.when(self._has_flags, is_rare=True):
+        if self._shape.has_flags and is_used:
+            with code.when(self._has_flags):
                 for offset in offsets:
                     with code.when(code.load(self._flags + offset, bits) != code.lift(ALL_WRITTEN, bits), is_rare=True):
                         thread.remark(UnwrittenRead(), self._base + offset, dtype.itemsize)
@@ -59,7 +59,7 @@ class Span:
             if self._counts_changes and self._shape.spaces != {"local"}:
                 thread.frame["changes"] += code.load(self._host + offset, word.dtype) != word
             code.store(self._host + offset, word)
-        if "global" in self._shape.spaces:
+        if self._shape.has_flags:
             with code.when(self._has_flags):
                 for offset, word in zip(offsets, words, strict=True):
                     code.store(self._flags + offset, code.lift(ALL_WRITTEN, word.dtype))
@@ -105,17 +105,26 @@ class Memory:
         thread, code, window = self.thread, self.thread.code, Window.of(request)
         shape, row = self._shapes[window], self._row(window, base + low)
         start, size = shape.bounds or (row(START), row(SIZE))
-        offset, room = base - start, code.lift(size - (high - low), I64)
-        is_outside = ((offset + low).view(np.uint64) > room.view(np.uint64)) | (room < 0)
-        thread.fail_if(is_outside | is_misaligned, explain, base, high)
+
+        def count_starts() -> Any:
+            """At how many bytes of the array such a span can start."""
+            return code.lift(np.maximum(size - (high - low - 1), 0), np.uint64)
+
+        is_fixed = shape.is_single and isinstance(high, int)
+        starts, offset = code.once((window, high - low), count_starts) if is_fixed else count_starts(), base - start
+        thread.fail_if(((offset + low).view(np.uint64) >= starts) | is_misaligned, explain, base, high)
         if shape.may_change:
-            touched = thread.block_record.add(Field("range", window), I64, 2)
-            thread.frame[touched, 0] = np.minimum(thread.frame[touched, 0], base + low)
-            thread.frame[touched, 1] = np.maximum(thread.frame[touched, 1], base + high)
+            lowest, highest = code.once((window, "range"), partial(self._range, window))
+            lowest.set(np.minimum(lowest.get(), base + low))
+            highest.set(np.maximum(highest.get(), base + high))
         if self.is_in_a_loop and "global" in shape.spaces:
             thread.frame[thread.block_record.add(Field("latest", len(thread.checks)), I64, 1), 0] = offset
         host = row(HOST) + offset + (thread.number * row(STRIDE) if "local" in shape.spaces else 0)
-        return Span(self, shape, base, host, (flags := row(FLAGS)) + offset, flags != 0)
+        return Span(self, shape, base, host, (flags := row(FLAGS)) + offset, shape.is_single or flags != 0)
+
+    def _range(self, window: Window) -> list[Variable]:
+        name = self.thread.block_record.add(Field("range", window), I64, 2)
+        return [self.thread.held_field(name, index) for index in range(2)]
 
     def checked(self, accesses: Sequence[Access], base: Any) -> Span:
         """They all have one width, and offsets that are equally aligned."""
@@ -143,11 +152,28 @@ class Memory:
             self._spans[group] = self.checked(self._groups[group], self.thread.base(address))
         return request, self._spans[group], [address.offset + index * request.dtype.itemsize for index in request.used]
 
+    def _parameter(self, instruction: Instruction) -> list[Any] | None:
+        """If it loads one of the kernel's own, which is done once for all threads."""
+        (request, address, _), code = self._accesses[instruction], self.thread.code
+        shape, size = self._shapes[window := Window.of(request)], request.dtype.itemsize
+        if not (shape.bounds and shape.spaces == {"const"} and isinstance(address.base, str)):
+            return None
+        if "param" not in instruction.modifiers or not 0 <= address.offset <= shape.bounds[1] - request.width:
+            return None
+        host, offsets = self._row(window, None)(HOST), range(address.offset, address.offset + request.width, size)
+        return code.once(
+            (window, offsets, request.dtype), lambda: [code.load(host + o, request.dtype) for o in offsets]
+        )
+
     def load(self, instruction: Instruction) -> None:
+        if (values := self._parameter(instruction)) is not None:
+            for result, value in zip(each(instruction.operands[0]), values, strict=True):
+                self.thread.write(result, value)
+            return
         request, span, offsets = self._span_of(instruction)
-        values = dict(zip(request.used, span.load(offsets, request.dtype), strict=True))
+        loaded = dict(zip(request.used, span.load(offsets, request.dtype), strict=True))
         for index, result in enumerate(each(instruction.operands[0])):
-            self.thread.write(result, values.get(index, np.zeros(1, request.dtype)))
+            self.thread.write(result, loaded.get(index, np.zeros(1, request.dtype)))
 
     def store(self, instruction: Instruction) -> None:
         request, span, offsets = self._span_of(instruction)

@@ -1,6 +1,6 @@
 """Writes the text of one LLVM function: its memory accesses, calls and control flow."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from typing import Any
@@ -36,6 +36,7 @@ class Code:
         self.name, self.cost = name, 0
         self.argument: Any = Value(self, I64, "%argument")
         self._numbers, self._reserved, self._lines = count(), list[str](), list[str]()
+        self._at_start: dict[Hashable, Any] = {}
         self._declared: dict[str, str] = {}
 
     def module(self, *helpers: "Code") -> str:
@@ -75,6 +76,14 @@ class Code:
         self._reserved.append(f"%v{(number := next(self._numbers))} = alloca {what}")
         return f"%v{number}"
 
+    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        """A value that is worked out at the function's start, since it is the same wherever it is used."""
+        if key not in self._at_start:
+            later, self._lines, cost = self._lines, self._reserved, self.cost
+            self._at_start[key] = make()
+            self._lines, self.cost = later, cost
+        return self._at_start[key]
+
     def variable(self, dtype: DTypeLike, first: Any, lanes: int = 1) -> Variable:
         variable = Variable(self, dtype, lanes)
         variable.set(first)
@@ -89,11 +98,11 @@ class Code:
     def _pointer(self, address: Value, to: str) -> str:
         return f"{to}* {self.compute(I64, f'inttoptr {address} to {to}*', cost=0).name}"
 
-    def load(self, address: Value, dtype: np.dtype, lanes: int = 1, never_changes: bool = False) -> Any:
+    def load(self, address: Value, dtype: np.dtype, lanes: int = 1) -> Any:
         if dtype == BOOL:
             return self.load(address, np.dtype(np.uint8), lanes) != 0
-        kind, promise = type_of(dtype, lanes), ", !invariant.load !{}" * never_changes
-        return self.compute(dtype, f"load {kind}, {self._pointer(address, kind)}, align 1{promise}", lanes)
+        kind = type_of(dtype, lanes)
+        return self.compute(dtype, f"load {kind}, {self._pointer(address, kind)}, align 1", lanes)
 
     def store(self, address: Value, value: Value) -> None:
         value = value.astype(np.uint8) if value.dtype == BOOL else value

@@ -87,9 +87,32 @@ class Engine:
             buffer.forget_if_all_written()
 
     def _on_one_core(self, share: Share) -> None:
-        for _ in share.slices():
-            self._progress(share.blocks.start + share.finished)
+        if self._launch.translation.prints:  # an interrupt would be lost, if it came as machine code called Python
+            self._in_other_threads([share])
+        else:
+            for _ in share.slices():
+                self._progress(share.blocks.start + share.finished)
         self._accept(share)
+
+    def _in_other_threads(self, shares: list[Share]) -> None:
+        """Until all are done, or two meet, or one has failed and those before it are done."""
+        stop = threading.Event()
+        self._launch.machine_code.result()
+
+        def run(share: Share) -> None:
+            for _ in () if stop.is_set() else share.slices():
+                if stop.is_set():
+                    return
+
+        with ThreadPoolExecutor(_cores()) as pool:
+            try:
+                for share, future in zip(shares, [pool.submit(run, share) for share in shares], strict=True):
+                    while wait([future], LOOK_EVERY).not_done and not _meet(shares):
+                        self._progress(shares[0].blocks.start + sum(other.finished for other in shares))
+                    if not future.done() or future.result() or share.has_failed or _meet(shares):
+                        return
+            finally:
+                stop.set()
 
     def _accept(self, share: Share) -> None:
         self._done.append(share)
@@ -113,23 +136,8 @@ class Engine:
         shares = self._shares(blocks)
         if min(_cores(), len(shares)) < 2 or sum(array.size for array in updated) > MAX_BACKUP_BYTES:
             return False
-        backup, stop = [array.copy() for array in updated], threading.Event()
-        self._launch.machine_code.result()
-
-        def run(number: int) -> None:
-            for _ in () if stop.is_set() else shares[number].slices():
-                if stop.is_set():
-                    return
-
-        with ThreadPoolExecutor(_cores()) as pool:
-            try:
-                for number, future in enumerate([pool.submit(run, number) for number in range(len(shares))]):
-                    while wait([future], LOOK_EVERY).not_done and not _meet(shares):
-                        self._progress(blocks.start + sum(share.finished for share in shares))
-                    if not future.done() or future.result() or shares[number].has_failed or _meet(shares):
-                        break
-            finally:
-                stop.set()
+        backup = [array.copy() for array in updated]
+        self._in_other_threads(shares)
         if _meet(shares):
             for array, before in zip(updated, backup, strict=True):
                 array[:] = before

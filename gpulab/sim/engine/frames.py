@@ -21,7 +21,7 @@ from ..scheduler import divergence
 from . import jit, rounds
 from .accesses import Field, UnwrittenRead
 from .code import I64
-from .layout import RESUME, WAIT, WARP_BYTES, Wait
+from .layout import BLOCK_FIELDS, RESUME, WAIT, WARP_BYTES, Wait
 from .thread import Report
 from .translation import Translation
 from .windows import ROW, Windows
@@ -85,7 +85,8 @@ class Frame:
         self._lanes("first_state")[...] = np.where(batch.alive, 0, int(Wait.EXITED)).reshape(-1, WARP)
         for special in SPECIAL.keys() & self._warp_fields.keys():
             self._lanes(special)[...] = np.resize(SPECIAL[special](batch), batch.size).astype(int).reshape(-1, WARP)
-        self.visits = self.field("visits")
+        for special in (SPECIAL.keys() & self._block_fields.keys()) - set(BLOCK_FIELDS):
+            self[special] = SPECIAL[special](batch)[0]
         self._latest = [self._block_fields[name].offset // I64.itemsize for name in self._named(Field, "latest")]
 
     def _lay_out_private_memory(self) -> None:
@@ -126,6 +127,11 @@ class Frame:
 
     def _named(self, kind: type, what: str = "") -> list[Any]:
         return [name for name in self._block_fields if isinstance(name, kind) and what in ("", name[0])]  # type: ignore[index]
+
+    @property
+    def visits(self) -> Array:
+        """For each stretch, how many times a thread has run it."""
+        return self.field("visits")[self.launch.translation.counted_at]
 
     @property
     def latest_offsets(self) -> Array:

@@ -27,7 +27,7 @@ def _compile(text: str, name: str) -> MachineCode:
     llvm.initialize_native_asmprinter()
     features = llvm.get_host_cpu_features().flatten()
     machine = llvm.Target.from_default_triple().create_target_machine(llvm.get_host_cpu_name(), features, 1, jit=True)
-    module = llvm.parse_assembly(text, llvm.create_context())
+    module = llvm.parse_assembly(text)  # in the global context: the garbage collector could free our own too soon
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     # NVIDIA's compiler has already done the costly optimisations.

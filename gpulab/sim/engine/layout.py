@@ -85,7 +85,8 @@ class Place:
         self._code.store(self.address_of(name, index), self._code.lift(value, self.record.fields[name].dtype))
 
     def constant(self, name: Hashable, index: int = 0) -> Any:
-        return self._code.load(self.address_of(name, index), self.record.fields[name].dtype, never_changes=True)
+        """Of the block's record: an item that stays as it is for a whole round."""
+        return self._code.once((name, index), lambda: self[name, index])
 
     def lanes(self, name: Hashable) -> Any:
         """A warp's field as a vector."""

@@ -75,7 +75,7 @@ class Share:
 
     def _slice(self, frame: Frame) -> bool:
         """Returns whether the block has only waited."""
-        visits, finished, changes = frame.visits.copy(), frame["finished"], frame["changes"]
+        visits, finished, changes = frame.visits, frame["finished"], frame["changes"]
         work, before = SHORT_SLICE if self._program.waits.carried else SLICE, None
         if self._follow and not self.finished and frame["block"] == 0 and len(self.frames) == 1:
             work, before = FOLLOWING_SLICE * frame["threads"], frame.snapshot()

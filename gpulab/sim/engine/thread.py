@@ -1,6 +1,6 @@
 """What the code of any instruction needs: the thread's registers, its frame, and a way to report."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -46,6 +46,7 @@ class Thread:
         self.frame, self.stop = Place(self.block_record, self.code.argument), self.code.label()
         self.checks: list[Explain] = []
         self.helpers: dict[str, Code] = {}
+        self.held: dict[tuple[Hashable, int], Variable] = {}
         self.exchange_words = 0
         self._variables: dict[str, Variable] = {}
         self.values = Registers(self._variables)
@@ -59,8 +60,10 @@ class Thread:
 
     def read(self, operand: Any, dtype: np.dtype) -> Any:
         if operand in SPECIAL:
+            if operand.startswith(("%ntid", "%nctaid")):  # which all threads share
+                self.block_record.add(operand, I64, 1)
             if operand in self.block_record.fields:
-                return self.frame[operand].astype(dtype)
+                return self.frame.constant(operand).astype(dtype)
             return self.warp[self.warp_record.add(operand, U32, WARP), self.lane].astype(dtype)
         if isinstance(register := getattr(operand, "register", operand), Register):
             self.variable(register)
@@ -88,6 +91,11 @@ class Thread:
 
     def restore(self, register: Register) -> None:
         self.variable(register).set(self.warp[self.warp_record.add(register, register.dtype, WARP), self.lane])
+
+    def held_field(self, name: Hashable, index: int = 0) -> Variable:
+        """An item of the block's record, which is held in a variable for the round. Call this at its start."""
+        self.held[name, index] = variable = self.code.variable(I64, self.frame[name, index])
+        return variable
 
     # Reports
 

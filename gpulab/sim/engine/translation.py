@@ -1,5 +1,6 @@
 """A kernel as one LLVM function, which runs each thread of a block from where it paused until it pauses again."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -29,12 +30,24 @@ class Lacks(Exception):
     """The engine cannot run an instruction that the interpreter can."""
 
 
+def _counted_at(program: Program, pauses: Pauses) -> list[int]:
+    """A stretch that always follows another, with no pause, has the same count of visits."""
+    entries = Counter(pc for stretch in program.stretches for pc in stretch.successors)
+    places = list(range(len(program.stretches)))
+    for pc, stretch in enumerate(program.stretches):
+        match stretch.successors:
+            case [following] if following > pc and entries[following] == 1 and following not in pauses.always:
+                places[following] = places[pc]
+    return places
+
+
 class Translation:
     def __init__(self, program: Program, shapes: dict[Window, Shape]) -> None:
         self.program, self.pauses = program, Pauses(program)
         self.thread = thread = Thread(program)
         self.code, self.memory = thread.code, Memory(thread, shapes)
         self.prints: list[Step] = []
+        self.counted_at = _counted_at(program, self.pauses)
         memory, with_thread = self.memory, lambda function: partial(function, thread)
         self._before: dict[str, Callable[[Instruction], None]] = {
             **dict.fromkeys(("bar", "barrier"), with_thread(warps.before_barrier)),
@@ -71,11 +84,14 @@ class Translation:
     def _all_threads(self) -> None:
         thread, code, frame = self.thread, self.code, self.thread.frame
         thread.block_record.add("visits", I64, len(self.program.stretches))
-        self._spent, threads = code.variable(I64, frame["spent"]), frame["threads"]
+        self._spent, threads = thread.held_field("spent"), frame["threads"]
         self._labels = [code.label() for _ in self.program.stretches]
         with code.each(frame["warps"]) as warp:
             thread.warp = Place(thread.warp_record, frame["warps_at"] + warp * frame["warp_bytes"])
-            with code.each(np.minimum(threads - warp * WARP, WARP)) as thread.lane:
+            with code.each(np.minimum(threads - warp * WARP, WARP)) as lane:
+                # From a table, or LLVM would keep a running address for each register, and have room for little else.
+                thread.lane = lane
+                thread.lane = thread.read("%laneid", I64) if self.pauses.always or self.pauses.in_loops else lane
                 thread.number, self._next_thread = warp * WARP + thread.lane, code.label()
                 self._turn_ends = self._spent.get() + TURN
                 self._dispatch()
@@ -85,7 +101,8 @@ class Translation:
                 code.start(self._next_thread)
         code.jump(thread.stop)
         code.start(thread.stop)
-        frame["spent"] = self._spent.get()
+        for item, variable in thread.held.items():
+            frame[item] = variable.get()
 
     def _dispatch(self) -> None:
         thread, code, pauses = self.thread, self.code, self.pauses
@@ -112,8 +129,10 @@ class Translation:
         thread.values.clear()
         self.memory.enter(block.body, is_in_a_loop)
         cost = code.cost
-        thread.frame["visits", pc] += 1
-        for instruction, self._step in zip(block.body, self.program.stretches[pc].steps, strict=True):
+        if self.counted_at[pc] == pc:
+            thread.frame["visits", pc] += 1
+        for instruction, step in zip(block.body, self.program.stretches[pc].steps, strict=True):
+            self._step = step
             self._translate(self._opcodes, instruction)
         self._spent.set(self._spent.get() + (code.cost - cost + 1 + PAUSE_COST * (pc in self.pauses.always)))
         ways = [code.label() for _ in block.successors]
@@ -179,7 +198,7 @@ class Translation:
                 thread.remark(explain, index, size)
 
     def _print(self, instruction: Instruction) -> None:
-        """Python does it, with the interpreter's own step, until so much has been printed that it clears the address."""
+        """Python does it, with the interpreter's own step, and clears the address when enough has been printed."""
         with self.code.when((address := self.thread.frame["print"]) != 0):
             self.code.call_at(address, self.code.lift(len(self.prints), I64), self.thread.number, cost=CALL_COST)
         self.prints.append(self._step)

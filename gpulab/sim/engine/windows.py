@@ -31,6 +31,7 @@ class Shape(NamedTuple):
     spaces: frozenset[str]
     is_single: bool
     bounds: tuple[int, int] | None  # its one array's start and size, if no launch can change them
+    has_flags: bool  # whether any of them is not all written
     may_change: bool  # whether it reaches global memory that the kernel can write
 
 
@@ -52,5 +53,6 @@ class Windows:
             frozenset(region.space for region in regions),
             len(regions) == 1,
             (regions[0].base, regions[0].size) if is_fixed else None,
+            any(region.buffer and region.buffer.written is not None for region in regions),
             any(region.buffer in self.written for region in regions),
         )

@@ -69,11 +69,14 @@ def find_top_bit(a: Array, as_shift: bool) -> Array:
 
 def _find_nth_bit(mask: Array, base: Array, nth: Array) -> Array:
     """Counts set bits from `base`, upwards or, for a negative `nth`, downwards."""
-    mask, base, nth = (x.view(np.int32)[:, None] for x in np.broadcast_arrays(mask, base, nth))
-    position: Array = base + np.sign(nth) * np.arange(32)
-    is_set = (position >= 0) & (position < 32) & (mask >> position % 32 & 1 == 1)
-    found = is_set & (is_set.cumsum(axis=1) == np.maximum(abs(nth), 1))
-    return np.where(found, position, -1).max(axis=1).astype(np.uint32)
+    base, nth = base.view(np.int32), nth.view(np.int32)
+    left, found = np.maximum(np.abs(nth), 1), np.full(1, -1, np.int32)
+    for step in range(32):
+        position = base + np.where(nth < 0, -step, (nth > 0) * step).astype(np.int32)
+        is_set = (unsigned(position) < 32) & (mask >> unsigned(position) & 1 == 1)
+        left = left - is_set
+        found = np.where(is_set & (left == 0), position, found)
+    return unsigned(found)
 
 
 def _reverse(a: Array) -> Array:

@@ -19,7 +19,7 @@ class Log(Observer):
         self.run, self._logged = run, Counter[object]()
 
     def _room_for(self, slots: Array, sort: object) -> list[Access | Shuffle] | None:
-        """A whole launch's log is complete or is dropped. A sample's keeps the first accesses of each sort to an array."""
+        """A whole launch's log is complete or is dropped. A sample's keeps the first of each sort of access."""
         sort = sort if self.run.sample else None
         self._logged[sort] += max(slots.size, ENTRY_WEIGHT)
         if self._logged[sort] <= MAX_LOGGED:
