@@ -1,6 +1,6 @@
-"""How fast the simulator is, with all checks and counters on and compilation left out. Needs no GPU.
+"""How fast the simulator is. It needs no GPU, and exits with 1 if a target is missed.
 
-python benchmarks/simulator.py
+python benchmarks/simulator.py [large] [compiling] [scaling] [small] [endless]
 """
 
 import os
@@ -10,96 +10,216 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numba
 import numpy as np
 from numba import cuda, float32
 
-TILE = 16
-TARGET_RATIO = 100
+os.environ |= {"GPULAB_BACKEND": "sim", "TQDM_DISABLE": "1"}
+
+import gpulab
+from gpulab.kernels.sources import text_of
+
+ADD = """__global__ void add(const float* a, const float* b, float* c, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) c[i] = a[i] + 3 * b[i];
+}"""
+MEMORY_CAP = 6 * 2**30  # of address space, for arrays of 3 GiB
+rng = np.random.default_rng(0)
 
 
-def tiled(a: Any, b: Any, out: Any) -> None:
-    tile_a = cuda.shared.array((TILE, TILE), float32)
-    tile_b = cuda.shared.array((TILE, TILE), float32)
+def tiled_kernel(tile: int) -> Callable[..., None]:
+    def tiled(a: Any, b: Any, out: Any) -> None:
+        tile_a = cuda.shared.array((tile, tile), float32)
+        tile_b = cuda.shared.array((tile, tile), float32)
+        col, row = cuda.grid(2)
+        tx, ty = cuda.threadIdx.x, cuda.threadIdx.y
+        total = float32(0)
+        for base in range(0, a.shape[1], tile):
+            tile_a[ty, tx] = a[row, base + tx] if row < a.shape[0] and base + tx < a.shape[1] else float32(0)
+            tile_b[ty, tx] = b[base + ty, col] if base + ty < b.shape[0] and col < b.shape[1] else float32(0)
+            cuda.syncthreads()
+            for k in range(tile):
+                total += tile_a[ty, k] * tile_b[k, tx]
+            cuda.syncthreads()
+        if row < out.shape[0] and col < out.shape[1]:
+            out[row, col] = total
+
+    return tiled
+
+
+def naive(a: Any, b: Any, out: Any) -> None:
     col, row = cuda.grid(2)
-    tx, ty = cuda.threadIdx.x, cuda.threadIdx.y
-    total = float32(0)
-    for base in range(0, a.shape[1], TILE):
-        tile_a[ty, tx] = a[row, base + tx] if row < a.shape[0] and base + tx < a.shape[1] else float32(0)
-        tile_b[ty, tx] = b[base + ty, col] if base + ty < b.shape[0] and col < b.shape[1] else float32(0)
-        cuda.syncthreads()
-        for k in range(TILE):
-            total += tile_a[ty, k] * tile_b[k, tx]
-        cuda.syncthreads()
     if row < out.shape[0] and col < out.shape[1]:
+        total = float32(0)
+        for k in range(a.shape[1]):
+            total += a[row, k] * b[k, col]
         out[row, col] = total
 
 
-def endless(a: Any) -> None:
+def add(a: Any, b: Any, c: Any, n: int) -> None:
     i = cuda.grid(1)
-    while a[i] >= 0:
-        a[i] += 1
+    if i < n:
+        c[i] = a[i] + float32(3) * b[i]
 
 
-def time_product(kernel: Any, context: Callable[[], AbstractContextManager[Any]], n: int) -> float:
-    a, b = np.random.default_rng(0).random((2, n, n), np.float32)
-    out = np.zeros_like(a)
+@numba.njit
+def triple_loop(a: Any, b: Any, out: Any) -> None:
+    for row in range(out.shape[0]):
+        for col in range(out.shape[1]):
+            total = float32(0)
+            for k in range(a.shape[1]):
+                total += a[row, k] * b[k, col]
+            out[row, col] = total
+
+
+def seconds(call: Callable[[], Any]) -> float:
     start = time.perf_counter()
-    with context():
-        kernel[(n // TILE, n // TILE), (TILE, TILE)](a, b, out)
-    seconds = time.perf_counter() - start
-    np.testing.assert_allclose(out, a @ b, rtol=1e-4)
-    return seconds
-
-
-def on_numba(n: int) -> float:
-    return time_product(cuda.jit(tiled), nullcontext, n)
-
-
-def on_gpulab(n: int) -> float:
-    import gpulab
-
-    kernel = gpulab.kernel(tiled)
-    time_product(kernel, gpulab.trace, TILE)
-    return statistics.median(time_product(kernel, gpulab.trace, n) for _ in range(5))
-
-
-def until_timeout(blocks: int) -> float:
-    import gpulab
-
-    kernel = gpulab.kernel(endless)
-    with gpulab.trace() as trace:
-        kernel[1, 1](np.full(1, -1, np.float32))
-        start = time.perf_counter()
-        kernel[blocks, 256](np.zeros(blocks * 256, np.float32))
-    assert "timeout" in [finding.kind for finding in trace.findings], trace
+    call()
     return time.perf_counter() - start
+
+
+def against(baseline: Callable[[], Any], launches: dict[str, tuple[Any, float]], out: Any, expected: Any) -> bool:
+    """They take turns, so that a busy moment slows them alike. The first turn compiles, and is not counted."""
+    calls = {"baseline": baseline} | {name: call for name, (call, _) in launches.items()}
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(4):
+        for name, call in calls.items():
+            out.fill(0)
+            times[name].append(seconds(call))
+            assert call is baseline or np.allclose(out.get(), expected, rtol=1e-4), name
+    medians = {name: statistics.median(each[1:]) for name, each in times.items()}
+    for name, (_, target) in launches.items():
+        ratio = medians[name] / medians["baseline"]
+        print(
+            f"{name}: {medians[name]:.2f} s, {ratio:.2f}× the {medians['baseline']:.3f} s of plain code ({target}× allowed)"
+        )
+    return all(medians[name] <= target * medians["baseline"] for name, (_, target) in launches.items())
+
+
+def large() -> bool:
+    n, grid, block = 1024, (32, 32), (32, 32)
+    a, b = rng.random((2, n, n), np.float32)
+    arrays = gpulab.to_device(a), gpulab.to_device(b), gpulab.zeros((n, n))
+    products = {
+        "tiled 1024³, C++": (text_of("tiled").replace("TILE = 16", "TILE = 32"), (n, n, n), 0.5),
+        "tiled 1024³, Numba": (tiled_kernel(32), (), 0.5),
+        "naive 1024³, C++": (text_of("naive"), (n, n, n), 1.5),
+        "naive 1024³, Numba": (naive, (), 1.5),
+    }
+    launches = {
+        name: (partial(gpulab.kernel(source)[grid, block], *arrays, *sizes), target)
+        for name, (source, sizes, target) in products.items()
+    }
+    holds = against(partial(triple_loop, a, b, np.zeros_like(a)), launches, arrays[2], a @ b)
+
+    a, b = rng.random((2, n := 2**26), np.float32)
+    arrays = gpulab.to_device(a), gpulab.to_device(b), gpulab.zeros(n)
+    launches = {
+        f"a + 3b, 2²⁶ floats, {name}": (partial(gpulab.kernel(source)[n // 256, 256], *arrays, n), 12.0)
+        for name, source in (("C++", ADD), ("Numba", add))
+    }
+    return against(partial(np.add, a, b, out=np.ones_like(a)), launches, arrays[2], a + 3 * b) and holds
+
+
+def compiling() -> bool:
+    """From a kernel's decoded PTX to machine code that can start."""
+    from gpulab.sim import launch
+    from gpulab.sim.engine import engine
+
+    usual, threads, times = engine._compiled, launch.SMALL_THREADS, {}
+
+    def timed(program: Any, windows: Any) -> Any:
+        times.setdefault(method, seconds(lambda: usual(program, windows)[1].address))
+        built = usual(program, windows)
+        built[1]._builds[-1].result()  # so that the better code of one does not hold up the next
+        return built
+
+    engine._compiled, launch.SMALL_THREADS = timed, 0
+    for method in ("naive", "tiled", "outer", "pipelined", "wmma", "mma", "cutlass", "cutlass_half"):
+        a = np.ones((16, 16), np.float16 if "mma" in method or "half" in method else np.float32)
+        gpulab.matmul(a, a, method)
+    engine._compiled, launch.SMALL_THREADS = usual, threads
+    print("Compiling for the engine:", ", ".join(f"{method} {took:.2f} s" for method, took in times.items()))
+    return max(times.values()) < 1
+
+
+def one_addition(n: int) -> float:
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
+    kernel, arrays = gpulab.kernel(ADD), [gpulab.zeros(n) for _ in range(3)]
+    return statistics.median(seconds(lambda: kernel[-(-n // 256), 256](*arrays, n)) for _ in range(5))
+
+
+def one_product(n: int) -> float:
+    a, b = rng.random((2, n, n), np.float32)
+    kernel, out = gpulab.kernel(tiled_kernel(16)), np.zeros_like(a)
+
+    def traced() -> None:
+        with gpulab.trace(exact=True):
+            kernel[(n // 16, n // 16), (16, 16)](a, b, out)
+
+    median = statistics.median([seconds(traced) for _ in range(6)][1:])
+    np.testing.assert_allclose(out, a @ b, rtol=1e-4)
+    return median
+
+
+def on_numbas_simulator(n: int) -> float:
+    a = np.ones((n, n), np.float32)
+    return seconds(lambda: cuda.jit(tiled_kernel(16))[(n // 16, n // 16), (16, 16)](a, a, a.copy()))
+
+
+def peak_bytes() -> int:
+    """Unlike getrusage, this leaves out the process that started this one."""
+    [line] = [line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM")]
+    return 1024 * int(line.split()[1])
 
 
 def in_child(function: Callable[[int], float], size: int) -> tuple[float, float]:
     """Seconds, and peak megabytes, which only a fresh process can tell."""
-    environment = os.environ | {"GPULAB_BACKEND": "sim", "TQDM_DISABLE": "1"}
-    environment["NUMBA_ENABLE_CUDASIM"] = str(int(function is on_numba))
-    output = subprocess.check_output([sys.executable, __file__, function.__name__, str(size)], env=environment)
-    seconds, megabytes = map(float, output.split())
-    return seconds, megabytes
+    environment = os.environ | {"NUMBA_ENABLE_CUDASIM": str(int(function is on_numbas_simulator))}
+    command = [sys.executable, __file__, "--child", function.__name__, str(size)]
+    took, megabytes = map(float, subprocess.check_output(command, env=environment).split())
+    return took, megabytes
 
 
-def main() -> int:
+def scaling() -> bool:
+    times = []
+    for n in (2**28 // 10, 2**28):
+        took, megabytes = in_child(one_addition, n)
+        times.append(took)
+        print(f"a + 3b, {n:,} floats: {took:.2f} s, peak memory {megabytes - 12 * n / 1e6:.0f} MB beyond the arrays")
+    return times[1] / times[0] < 15
+
+
+def small() -> bool:
     times = {}
     for n in (64, 128, 256):
-        times[n], megabytes = in_child(on_gpulab, n)
-        print(f"Tiled {n}³ product: {times[n]:.3f} s (median of 5), peak memory {megabytes:.0f} MB")
-    theirs, _ = in_child(on_numba, 64)
+        times[n], megabytes = in_child(one_product, n)
+        print(f"Tiled {n}³ product, interpreted: {times[n]:.3f} s, peak memory {megabytes:.0f} MB")
+    theirs, _ = in_child(on_numbas_simulator, 64)
     print(f"Tiled 64³ product under NUMBA_ENABLE_CUDASIM=1: {theirs:.1f} s, {theirs / times[64]:.0f}× as long")
-    for blocks in (1, 1024):
-        print(f"An endless loop in {blocks * 256:,} threads ends after {in_child(until_timeout, blocks)[0]:.1f} s")
-    return int(theirs / times[64] < TARGET_RATIO)
+    return theirs / times[64] > 100
 
+
+def endless() -> bool:
+    kernel = gpulab.kernel(
+        "__global__ void k(float* a) { a += blockIdx.x * 256 + threadIdx.x; while (*a >= 0) ++*a, ++a[1 << 22]; }"
+    )
+    for blocks in (1, 2**14):
+        with gpulab.trace() as trace:
+            took = seconds(partial(kernel[blocks, 256], gpulab.zeros(2**23)))
+        assert "timeout" in [finding.kind for finding in trace.findings], trace
+        print(f"An endless loop in {blocks * 256:,} threads ends after {took:.1f} s")
+    return True
+
+
+PARTS = {part.__name__: part for part in (large, compiling, scaling, small, endless)}
 
 if __name__ == "__main__":
-    if len(sys.argv) == 1:
-        sys.exit(main())
-    print(globals()[sys.argv[1]](int(sys.argv[2])), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    if sys.argv[1:2] == ["--child"]:
+        print(globals()[sys.argv[2]](int(sys.argv[3])), peak_bytes() / 1e6)
+    else:
+        sys.exit(not all([PARTS[name]() for name in sys.argv[1:] or PARTS]))

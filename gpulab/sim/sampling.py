@@ -20,7 +20,7 @@ from .scheduler import Scheduler
 
 SAMPLE_THREADS, SAMPLE_WORK = 2**11, 10**9
 REHEARSAL_WORK = SAMPLE_WORK / 5
-MOST_RESUMPTIONS = 3
+MOST_STEPS, MOST_RESUMPTIONS = 2**15, 3  # in following the first block through a long loop
 
 
 @contextmanager
@@ -59,8 +59,8 @@ class Sample:
         wanted = max(SAMPLE_THREADS // geometry.slots, kinds_of_block, 6) if program.loops else most
         run.sample = geometry.sample(min(wanted, most))
         self.weights = geometry.weights(run.sample)
-        self._seen: set[int] = set()
-        self._resumptions = 0
+        self._unseen = {pc for pc, stretch in enumerate(program.stretches) if stretch.is_observed}
+        self._steps = self._resumptions = 0
 
     def run_with(self, engine: Engine, watchers: list[Observer], progress: Progress) -> None:
         self._watchers = watchers
@@ -76,12 +76,13 @@ class Sample:
 
     def _interpret_blocks(self) -> bool:
         """Returns whether they came to their end."""
-        work = _trial(self.program, SAMPLE_WORK)
-        self._seen = work.seen
+        # If they are the whole launch, it is already known that they will not.
+        work = _trial(self.program, SAMPLE_WORK if len(self.run.sample) < self.run.geometry.blocks else REHEARSAL_WORK)
         with _undone(self.run, self.space, self._observers(self.run.sample)) as machine:
             try:
                 interpret(self.program, machine, self.run.sample, work)
             except TooLarge:
+                self._unseen -= work.seen
                 return False
             except Fatal:
                 if not self.program.waits.carried:
@@ -92,8 +93,8 @@ class Sample:
     def _follow(self, before: Snapshot, reached: set[int]) -> bool:
         """A loop that is too long for the sample hides what comes after it. So the engine takes the first block
         through in short steps, and a step that reaches new code is interpreted too. Returns whether to go on so."""
-        unseen = {pc for pc, stretch in enumerate(self.program.stretches) if stretch.is_observed} - self._seen
-        if reached & unseen:
+        self._steps += 1
+        if reached & self._unseen:
             printed, (batch, ready) = len(self.run.output), before.resumed()
             with _undone(self.run, self.space, self._observers([0])) as machine, np.errstate(all="ignore"):
                 for observer in machine.observers:
@@ -104,10 +105,10 @@ class Sample:
                 with suppress(Fatal, TooLarge):
                     scheduler.resume()
             del self.run.output[printed:]
-            self._seen |= work.seen | reached
+            self._unseen -= work.seen | reached
             self._resumptions += 1
             return batch.living > 0 and self._resumptions < MOST_RESUMPTIONS
-        return bool(unseen)
+        return bool(self._unseen) and self._steps < MOST_STEPS
 
     def _look_at_unwritten_read(self, block: int, flags: np.ndarray) -> None:
         """The engine saw it, but cannot tell whether the value matters. `flags` are those of the bytes then read."""

@@ -13,7 +13,7 @@ from ..instructions import PRED, SPACES, atomic_of, pick, request_of
 from ..machine import Machine
 from ..ptx import Address, Instruction, each, written_and_read
 from ..requests import Request
-from .code import I64, Variable
+from .code import I64, Pointer, Variable
 from .layout import U32
 from .thread import Thread
 from .windows import FLAGS, HOST, ROW, SIZE, START, STRIDE, Shape, Window
@@ -39,9 +39,12 @@ class UnwrittenRead(NamedTuple):
 class Span:
     """Memory that has been checked, at offsets from a base address."""
 
-    def __init__(self, memory: "Memory", shape: Shape, base: Any, host: Any, flags: Any, has_flags: Any) -> None:
+    def __init__(self, memory: "Memory", shape: Shape, base: Any, host: Pointer, flags: Any, offset: Any) -> None:
+        """`flags` is the address of the array's record of written bytes, and `offset` that of `base` in the array."""
         self._thread, self._shape, self._counts_changes = memory.thread, shape, memory.counts_changes
-        self._base, self._host, self._flags, self._has_flags = base, host, flags, has_flags
+        self._base, self._host = base, host
+        if shape.has_flags:
+            self._flags, self._has_flags = host.code.pointer(flags) + offset, shape.is_single or flags != 0
 
     def load(self, offsets: Sequence[Any], dtype: np.dtype, is_used: bool = True) -> list[Any]:
         thread, code, bits = self._thread, self._thread.code, np.dtype(f"u{dtype.itemsize}")
@@ -119,8 +122,9 @@ class Memory:
             highest.set(np.maximum(highest.get(), base + high))
         if self.is_in_a_loop and "global" in shape.spaces:
             thread.frame[thread.block_record.add(Field("latest", len(thread.checks)), I64, 1), 0] = offset
-        host = row(HOST) + offset + (thread.number * row(STRIDE) if "local" in shape.spaces else 0)
-        return Span(self, shape, base, host, (flags := row(FLAGS)) + offset, shape.is_single or flags != 0)
+        own_copy = thread.number * row(STRIDE) if "local" in shape.spaces else 0
+        host, flags = code.pointer(row(HOST)) + (offset + own_copy), row(FLAGS) if shape.has_flags else None
+        return Span(self, shape, base, host, flags, offset)
 
     def _range(self, window: Window) -> list[Variable]:
         name = self.thread.block_record.add(Field("range", window), I64, 2)
@@ -142,9 +146,11 @@ class Memory:
         with code.loop() as out:  # a binary search
             code.leave_if(left.get() <= 1, out)
             middle = found.get() + (half := left.get() >> 1) * row_bytes
-            found.set(np.where(code.load(middle + START * I64.itemsize, I64) <= address, middle, found.get()))
+            found.set(
+                np.where(code.load(code.pointer(middle) + START * I64.itemsize, I64) <= address, middle, found.get())
+            )
             left.set(left.get() - half)
-        return lambda index: code.load(found.get() + index * I64.itemsize, I64)
+        return lambda index: code.load(code.pointer(found.get()) + index * I64.itemsize, I64)
 
     def _span_of(self, instruction: Instruction) -> tuple[Request, Span, list[int]]:
         request, address, group = self._accesses[instruction]
@@ -162,7 +168,8 @@ class Memory:
             return None
         host, offsets = self._row(window, None)(HOST), range(address.offset, address.offset + request.width, size)
         return code.once(
-            (window, offsets, request.dtype), lambda: [code.load(host + o, request.dtype) for o in offsets]
+            (window, offsets, request.dtype),
+            lambda: [code.load(code.pointer(host) + o, request.dtype) for o in offsets],
         )
 
     def load(self, instruction: Instruction) -> None:

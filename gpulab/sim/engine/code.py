@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
@@ -14,13 +15,40 @@ I64 = np.dtype(np.int64)
 RARELY = '!prof !{!"branch_weights", i32 1, i32 2000}'
 
 
+def _literal(number: Any, dtype: np.dtype) -> str:
+    if type(number) is int and dtype.kind in "iu" and abs(number) < 2 ** (8 * dtype.itemsize - 1):
+        return str(number)
+    bits = np.asarray(number).astype(dtype).reshape(1).view(f"i{dtype.itemsize}")[0]
+    is_float = dtype.kind == "f" and dtype.itemsize > 2
+    return f"bitcast (i{8 * dtype.itemsize} {bits} to {type_of(dtype)})" if is_float else str(bits)
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """Into the host's memory. Adding a constant writes no instruction."""
+
+    code: "Code"
+    base: str
+    offset: int = 0
+
+    def __add__(self, nbytes: Any) -> "Pointer":
+        if not isinstance(nbytes, Value):
+            return Pointer(self.code, self.base, self.offset + int(nbytes))
+        moved = self.code.compute(I64, f"getelementptr i8, ptr {self.base}, {nbytes.astype(I64)}")
+        return Pointer(self.code, moved.name, self.offset)
+
+    def spelt(self) -> str:
+        moved = f"getelementptr i8, ptr {self.base}, i64 {self.offset}"
+        return f"ptr {self.code.compute(I64, moved, cost=0).name if self.offset else self.base}"
+
+
 class Variable:
     """A value that can change. LLVM keeps it in a register."""
 
     def __init__(self, code: "Code", dtype: DTypeLike, lanes: int = 1) -> None:
         self.code, self.dtype, self.lanes = code, np.dtype(dtype), lanes
         self._type = type_of(self.dtype, lanes)
-        self._place = f"{self._type}* {code.reserve(self._type)}"
+        self._place = f"ptr {code.reserve(self._type)}"
 
     def get(self) -> Any:
         return self.code.compute(self.dtype, f"load {self._type}, {self._place}", self.lanes, cost=0)
@@ -30,11 +58,11 @@ class Variable:
 
 
 class Code:
-    """The function takes one address, as an integer, and returns nothing. `cost` counts its instructions so far."""
+    """The function takes one pointer, and returns nothing. `cost` counts its instructions so far."""
 
     def __init__(self, name: str) -> None:
         self.name, self.cost = name, 0
-        self.argument: Any = Value(self, I64, "%argument")
+        self.argument = Pointer(self, "%argument")
         self._numbers, self._reserved, self._lines = count(), list[str](), list[str]()
         self._at_start: dict[Hashable, Any] = {}
         self._declared: dict[str, str] = {}
@@ -42,10 +70,9 @@ class Code:
     def module(self, *helpers: "Code") -> str:
         """The text of a module with this function and those that it calls."""
         parts = [self, *helpers]
-        declared = {name: text for part in parts for name, text in part._declared.items()}
-        lines = [text for name, text in declared.items() if name not in (part.name for part in parts)]
+        lines = list({name: text for part in parts for name, text in part._declared.items()}.values())
         for part in parts:
-            lines += [f"define void @{part.name}(i64 %argument) noinline nounwind {{", *part._reserved, *part._lines]
+            lines += [f"define void @{part.name}(ptr %argument) noinline nounwind {{", *part._reserved, *part._lines]
             lines += ["ret void", "}"]
         return "\n".join(lines)
 
@@ -63,9 +90,7 @@ class Code:
         """A Value of this type, from another or from a constant."""
         to = value.dtype if dtype is None else np.dtype(dtype)
         if not isinstance(value, Value):
-            bits = np.asarray(value).astype(to).reshape(1).view(f"i{to.itemsize}")[0]
-            is_float = to.kind == "f" and to.itemsize > 2
-            value = Value(self, to, f"bitcast (i{8 * to.itemsize} {bits} to {type_of(to)})" if is_float else str(bits))
+            value = Value(self, to, _literal(value, to))
         value = value.astype(to)
         if value.lanes == lanes:
             return value
@@ -89,34 +114,34 @@ class Code:
         variable.set(first)
         return variable
 
-    def scratch(self, nbytes: int) -> Any:
-        """The address of memory that lasts for one call."""
-        return self.compute(I64, f"ptrtoint [{nbytes} x i8]* {self.reserve(f'[{nbytes} x i8], align 64')} to i64")
+    # Memory and calls
 
-    # Memory. Pointers are spelt with their types, which old versions of LLVM need and new ones still read.
+    def scratch(self, nbytes: int) -> Pointer:
+        """Memory that lasts for one call."""
+        return Pointer(self, self.reserve(f"[{nbytes} x i8], align 64"))
 
-    def _pointer(self, address: Value, to: str) -> str:
-        return f"{to}* {self.compute(I64, f'inttoptr {address} to {to}*', cost=0).name}"
+    def pointer(self, address: Value) -> Pointer:
+        return Pointer(self, self.compute(I64, f"inttoptr {address} to ptr", cost=0).name)
 
-    def load(self, address: Value, dtype: np.dtype, lanes: int = 1) -> Any:
+    def load(self, place: Pointer, dtype: np.dtype, lanes: int = 1) -> Any:
         if dtype == BOOL:
-            return self.load(address, np.dtype(np.uint8), lanes) != 0
-        kind = type_of(dtype, lanes)
-        return self.compute(dtype, f"load {kind}, {self._pointer(address, kind)}, align 1", lanes)
+            return self.load(place, np.dtype(np.uint8), lanes) != 0
+        return self.compute(dtype, f"load {type_of(dtype, lanes)}, {place.spelt()}, align 1", lanes)
 
-    def store(self, address: Value, value: Value) -> None:
-        value = value.astype(np.uint8) if value.dtype == BOOL else value
-        self.do(f"store {value}, {self._pointer(address, value.type)}, align 1")
+    def store(self, place: Pointer, value: Value) -> None:
+        self.do(f"store {value.astype(np.uint8) if value.dtype == BOOL else value}, {place.spelt()}, align 1")
 
-    def call(self, name: str, gives: np.dtype | None, *arguments: Value, lanes: int = 1, cost: int = 1) -> Any:
-        returns = "void" if gives is None else type_of(gives, lanes)
-        self._declared[name] = f"declare {returns} @{name}({', '.join(a.type for a in arguments)})"
-        text = f"call {returns} @{name}({', '.join(map(str, arguments))})"
-        return self.do(text, cost) if gives is None else self.compute(gives, text, lanes, cost)
+    def call(self, name: str, gives: np.dtype, *arguments: Value, lanes: int = 1, cost: int = 1) -> Any:
+        """A function of LLVM's, or of the C library's."""
+        function = f"{type_of(gives, lanes)} @{name}"
+        self._declared[name] = f"declare {function}({', '.join(argument.type for argument in arguments)})"
+        return self.compute(gives, f"call {function}({', '.join(map(str, arguments))})", lanes, cost)
 
-    def call_at(self, address: Value, *arguments: Value, cost: int = 1) -> None:
-        pointer = self._pointer(address, f"void ({', '.join(a.type for a in arguments)})").rpartition(" ")[2]
-        self.do(f"call void {pointer}({', '.join(map(str, arguments))})", cost)
+    def run(self, function: "Code | Value", *arguments: Pointer | Value, cost: int = 1) -> None:
+        """A helper in this module, or the function at an address."""
+        target = f"@{function.name}" if isinstance(function, Code) else self.pointer(function).base
+        listed = (argument.spelt() if isinstance(argument, Pointer) else str(argument) for argument in arguments)
+        self.do(f"call void {target}({', '.join(listed)})", cost)
 
     # Control flow. After `jump`, `branch` or `switch`, the next thing must be `start`.
 
@@ -139,6 +164,9 @@ class Code:
     @contextmanager
     def when(self, condition: Any, then: str = "", is_rare: bool = False) -> Iterator[None]:
         """`then` is where to go after the body, if not on. A rare body adds nothing to the cost."""
+        if condition is True and not then:
+            yield
+            return
         body, after = self.label(), self.label()
         self.branch(condition, body, after, is_rare)
         cost = self.cost

@@ -7,7 +7,7 @@ writes. If two of them meet, all is put back, and the launch runs on one core.
 import itertools
 import os
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 
@@ -32,13 +32,13 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def _compiled(program: Program, windows: Windows) -> tuple[Translation, Future[jit.MachineCode]]:
+def _compiled(program: Program, windows: Windows) -> tuple[Translation, jit.MachineCode]:
     """A program keeps its machine code, for each way in which its pointers may be set."""
     if (key := tuple(windows.shapes.values())) not in program.compiled:
         try:
             translation = Translation(program, windows.shapes)
             shared_machine_code()
-            program.compiled[key] = translation, jit.compile_soon(translation.text, translation.code.name)
+            program.compiled[key] = translation, jit.MachineCode(translation.text, translation.code.name)
         except Lacks as lack:
             program.compiled[key] = str(lack)
     if isinstance(found := program.compiled[key], str):
@@ -97,7 +97,7 @@ class Engine:
     def _in_other_threads(self, shares: list[Share]) -> None:
         """Until all are done, or two meet, or one has failed and those before it are done."""
         stop = threading.Event()
-        self._launch.machine_code.result()
+        assert self._launch.machine_code.address  # wait for it here, where an interrupt is felt
 
         def run(share: Share) -> None:
             for _ in () if stop.is_set() else share.slices():

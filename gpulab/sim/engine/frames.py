@@ -2,7 +2,6 @@
 
 import ctypes
 from collections.abc import Hashable
-from concurrent.futures import Future
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -34,15 +33,15 @@ class Launch(NamedTuple):
     """What the frames of one launch share."""
 
     translation: Translation
-    machine_code: Future[jit.MachineCode]
+    machine_code: jit.MachineCode
     windows: Windows
     space: AddressSpace
     run: Run
 
 
 @cache
-def shared_machine_code() -> Future[jit.MachineCode]:
-    return jit.compile_soon(rounds.text(), "run_blocks")
+def shared_machine_code() -> jit.MachineCode:
+    return jit.MachineCode(rounds.text(), "run_blocks")
 
 
 def _aligned(nbytes: int) -> Array:
@@ -58,7 +57,7 @@ class Frame:
         self._warps = _aligned(geometry.slots // WARP * thread.warp_record.size).reshape(geometry.slots // WARP, -1)
         self._lay_out_private_memory()
         self._error: BaseException | None = None
-        self._run_blocks = jit.Function(shared_machine_code().result().address)
+        self._run_blocks = jit.Function(shared_machine_code().address)
         self._print = Print(self._print_for) if launch.translation.prints else None
         offered, agreed = (self._warp_fields[name].offset for name in ("offered", "agreed"))
         settings = {
@@ -68,7 +67,6 @@ class Frame:
             "warps": len(self._warps),
             "warps_at": self._warps.ctypes.data,
             "warp_bytes": thread.warp_record.size,
-            "run_threads": launch.machine_code.result().address,
             "print": ctypes.cast(self._print, ctypes.c_void_p).value if self._print else 0,
             "private_at": self._private.ctypes.data,
             "private_bytes": self._private.size,
@@ -152,6 +150,7 @@ class Frame:
     def run(self, blocks: range, work: int) -> int:
         """Go on for a slice of about this much work, starting any of `blocks`. Returns the first not started."""
         self["next_block"], self["end_block"], self["spent"], self["slice"] = blocks.start, blocks.stop, 0, work
+        self["run_threads"] = self.launch.machine_code.address
         self._run_blocks(self._record.ctypes.data)
         if self._error:
             raise self._error
@@ -180,7 +179,7 @@ class Frame:
     def report(self) -> list[tuple[int, int, int]]:
         """Raises Fatal if it has failed. Returns the block, address and size of some reads of unwritten memory."""
         unwritten, checks = [], self.launch.translation.thread.checks
-        for name in sorted(self._named(Report), key=lambda name: name.number + 1 == self["fault"]):
+        for name in self._named(Report):
             after_block, thread, a, b = self.field(name).tolist()
             if after_block and isinstance(checks[name.number], UnwrittenRead):
                 unwritten.append((after_block - 1, a, b))
@@ -188,7 +187,11 @@ class Frame:
                 checks[name.number](self._machine(after_block - 1, thread), a, b)
         if self["is_stuck"]:
             raise self._divergence()
-        assert not self["fault"], "the engine found a fault, and the interpreter none"
+        if self["fault"]:
+            checks[self["fault"] - 1](
+                self._machine(self["block"], self["fault_thread"]), self["fault_a"], self["fault_b"]
+            )
+            raise AssertionError("The engine found a fault, and the interpreter none.")
         return unwritten
 
     def _divergence(self) -> Exception:

@@ -1,41 +1,47 @@
 """From LLVM's text to machine code for this processor."""
 
 import ctypes
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 Function = ctypes.CFUNCTYPE(None, ctypes.c_int64)
+LONG_LINES = 10_000
 
 
-class MachineCode(NamedTuple):
-    address: int
-    owner: Any  # the code lasts as long as this does
+class MachineCode:
+    """It is compiled in another thread, so that the interpreter can run meanwhile and the stop button need not wait.
+
+    A long text is first compiled roughly, which is ten times as quick, and runs so until the better code is ready.
+    """
+
+    def __init__(self, text: str, name: str) -> None:
+        compiler, levels = ThreadPoolExecutor(1), (0, 1) if text.count("\n") > LONG_LINES else (1,)
+        self._builds = [compiler.submit(_compile, text, name, level) for level in levels]
+        compiler.shutdown(wait=False)
+
+    @property
+    def address(self) -> int:
+        return self._builds[-self._builds[-1].done()].result()[0]
 
 
-def compile_soon(text: str, name: str) -> Future[MachineCode]:
-    """In another thread, so that the interpreter can run meanwhile, and the stop button need not wait for LLVM."""
-    compiler = ThreadPoolExecutor(1)
-    future = compiler.submit(_compile, text, name)
-    compiler.shutdown(wait=False)
-    return future
-
-
-def _compile(text: str, name: str) -> MachineCode:
+def _compile(text: str, name: str, level: int) -> tuple[int, Any]:
+    """The function's address, and what must be kept for it to stay there."""
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     features = llvm.get_host_cpu_features().flatten()
-    machine = llvm.Target.from_default_triple().create_target_machine(llvm.get_host_cpu_name(), features, 1, jit=True)
+    machine = llvm.Target.from_default_triple().create_target_machine(
+        llvm.get_host_cpu_name(), features, level, jit=True
+    )
     module = llvm.parse_assembly(text)  # in the global context: the garbage collector could free our own too soon
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     # NVIDIA's compiler has already done the costly optimisations.
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     owner = llvm.create_mcjit_compiler(module, machine)
     owner.finalize_object()
-    return MachineCode(owner.get_function_address(name), owner)
+    return owner.get_function_address(name), owner

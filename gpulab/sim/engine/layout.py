@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from ..bitfields import fields
 from ..geometry import WARP
-from .code import I64
+from .code import I64, Pointer
 
 U32 = np.dtype(np.uint32)
 WARP_BYTES = WARP * U32.itemsize  # of one word for each lane
@@ -35,7 +35,8 @@ BLOCK_FIELDS = [
     *("next_block", "end_block", "finished", "is_running", "block", "%ctaid.x", "%ctaid.y", "%ctaid.z"),
     *("spent", "slice", "changes"),  # instructions; how many end a slice; stores that changed memory
     *("arrived", "agreeing", "had_arrived", "had_agreed"),  # at a barrier that counts
-    *("fault", "is_stuck"),  # 1 + the number of the check that failed; whether threads wait for each other for ever
+    *("fault", "fault_thread", "fault_a", "fault_b"),  # 1 + the number of the check that failed, and what it found
+    "is_stuck",  # whether threads wait for each other for ever
 ]
 WARP_FIELDS = ["first_state", "state", "mask", "members"]
 
@@ -66,15 +67,34 @@ def records() -> tuple[Record, Record]:
     return Record(BLOCK_FIELDS, I64, 1), Record(WARP_FIELDS, U32, WARP)
 
 
+class Lane:
+    """One thread's items in its warp's record. A field is added when it is first used."""
+
+    def __init__(self, warp: "Place", lane: Any) -> None:
+        self._record, self._code = warp.record, lane.code
+        self._starts = {size: warp.address + lane * size for size in (1, 2, 4, 8)}
+
+    def _address_of(self, name: Hashable, dtype: np.dtype) -> Pointer:
+        return self._starts[dtype.itemsize] + self._record.fields[self._record.add(name, dtype, WARP)].offset
+
+    def __getitem__(self, name: Hashable) -> Any:
+        dtype = getattr(name, "dtype", U32)  # a register has its own
+        return self._code.load(self._address_of(name, dtype), dtype)
+
+    def __setitem__(self, name: Hashable, value: Any) -> None:
+        dtype = getattr(name, "dtype", U32)
+        self._code.store(self._address_of(name, dtype), self._code.lift(value, dtype))
+
+
 class Place:
     """A record at an address, for the machine code. An item is `place[name]`, or `place[name, index]`."""
 
-    def __init__(self, record: Record, address: Any) -> None:
+    def __init__(self, record: Record, address: Pointer) -> None:
         self.record, self.address, self._code = record, address, address.code
 
-    def address_of(self, name: Hashable, index: Any = 0) -> Any:
+    def address_of(self, name: Hashable, index: Any = 0) -> Pointer:
         field = self.record.fields[name]
-        return self.address + (field.offset + index * field.dtype.itemsize)
+        return self.address + field.offset + index * field.dtype.itemsize
 
     def __getitem__(self, key: Any) -> Any:
         name, index = key if isinstance(key, tuple) else (key, 0)

@@ -29,14 +29,14 @@ class _Rounds:
             with code.when(frame["is_running"] == 0):
                 code.leave_if(frame["next_block"] >= frame["end_block"], out)
                 self._start_block()
-            code.call_at(frame["run_threads"], code.argument)
+            code.run(frame["run_threads"], code.argument)
             code.leave_if(frame["fault"] != 0, out)
             self._end_round()
             frame["spent"] += frame["warps"] * ROUND_COST
             code.leave_if((frame["spent"] >= frame["slice"]) | (frame["is_stuck"] != 0), out)
 
     def _warp(self, number: Any) -> Place:
-        return Place(self._warp_record, self.frame["warps_at"] + number * self.frame["warp_bytes"])
+        return Place(self._warp_record, self.code.pointer(self.frame["warps_at"]) + number * self.frame["warp_bytes"])
 
     def _start_block(self) -> None:
         code, frame = self.code, self.frame
@@ -46,7 +46,7 @@ class _Rounds:
         frame["%ctaid.z"], frame["%ctaid.y"] = np.divmod(row, frame["grid_y"])
         with code.each(frame["warps"]) as number:
             (warp := self._warp(number)).set_lanes("state", warp.lanes("first_state"))
-        start, size = frame["private_at"], frame["private_bytes"]
+        start, size = code.pointer(frame["private_at"]), frame["private_bytes"]
         with code.each(size, WARP_BYTES) as offset:  # so that a block's garbage does not depend on the one before
             code.store(start + offset, code.lift(UNWRITTEN_WORD, U32, WARP))
         frame["spent"] += size // 16

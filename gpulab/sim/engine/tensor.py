@@ -24,7 +24,8 @@ F64, U16 = np.dtype(np.float64), np.dtype(np.uint16)
 def _elements(fragment: Fragment, lane: Any) -> list[tuple[Any, Any]]:
     """The row and column of each of a lane's elements."""
     rows, columns = np.divmod(places_of(fragment)[0], fragment.columns)
-    return [(lane // 4 + int(r), lane % 4 * fragment.run + int(c)) for r, c in zip(rows, columns, strict=True)]
+    top, left = lane // 4, lane % 4 * fragment.run
+    return [(top + row, left + column) for row, column in zip(rows.tolist(), columns.tolist(), strict=True)]
 
 
 def _words(fragment: Fragment) -> int:
@@ -40,12 +41,12 @@ def _part_of_warp(site: Site, machine: Machine, a: int, b: int) -> None:
 
 
 def _need_whole_warp(thread: Thread, instruction: Instruction) -> None:
-    thread.fail_if(thread.warp["members", thread.lane] != WHOLE_WARP, partial(_part_of_warp, instruction.site))
+    thread.fail_if(thread.own["members"] != WHOLE_WARP, partial(_part_of_warp, instruction.site))
 
 
 def before_product(thread: Thread, instruction: Instruction) -> None:
     pairs = zip(instruction.operands[1:], _fragments(instruction)[1:], strict=True)
-    thread.warp["mask", thread.lane] = WHOLE_WARP
+    thread.own["mask"] = WHOLE_WARP
     offer(thread, [thread.value(register, U32) for held, part in pairs for register in each(held)[: _words(part)]])
 
 
@@ -55,7 +56,7 @@ def after_product(thread: Thread, instruction: Instruction) -> None:
         thread.helpers[name] = _product(instruction)
     _need_whole_warp(thread, instruction)
     with thread.code.when(thread.lane == 0):
-        thread.code.call(name, None, agreed_address(thread), cost=thread.helpers[name].cost)
+        thread.code.run(thread.helpers[name], agreed_address(thread), cost=thread.helpers[name].cost)
     words = _words(_fragments(instruction)[0])
     for number, register in enumerate(each(instruction.operands[0])):
         thread.write(register, agreed(thread, number % words, thread.lane))
@@ -95,7 +96,7 @@ def before_load_matrix(memory: Memory, instruction: Instruction) -> None:
     """Each of the first 8, 16 or 32 lanes offers a row."""
     thread, (registers, pointer) = memory.thread, instruction.operands
     request = thread.program.decoder.request(instruction, pointer, "read", "shared", U32, 4)
-    thread.warp["mask", thread.lane], address = WHOLE_WARP, thread.base(pointer) + pointer.offset
+    thread.own["mask"], address = WHOLE_WARP, thread.base(pointer) + pointer.offset
     with thread.code.when(thread.lane < 8 * len(each(registers))):
         offer(thread, memory.checked([(request, 0)], address).load(range(0, request.width, U32.itemsize), U32))
 
@@ -134,13 +135,15 @@ def move_fragment(memory: Memory, instruction: Instruction) -> None:
     start, pitch = thread.base(pointer) + pointer.offset, thread.value((*instruction.operands, columns)[2], U32)
     pitch, explain = pitch.astype(I64) * size, partial(_explain_fragment, request, columns * size, rows)
     span = memory.span(request, start, 0, (rows - 1) * pitch + columns * size, start % 32 | pitch % 16 != 0, explain)
-    places = (place[::-1] if is_turned else place for place in _elements(fragment, thread.lane))
-    offsets, per_word = [row * pitch + column * size for row, column in places], U32.itemsize // size
+    # The elements that a lane holds side by side move together, unless the matrix is turned.
+    unit, places = fragment.bits if is_turned else U32, _elements(fragment, thread.lane)
+    per_word, places = U32.itemsize // unit.itemsize, places[:: unit.itemsize // size]
+    offsets = [column * pitch + row * size if is_turned else row * pitch + column * size for row, column in places]
     if action == "load":
-        values = span.load(offsets, fragment.bits)
+        values = span.load(offsets, unit)
         words = [pack(values[first : first + per_word], U32) for first in range(0, len(values), per_word)]
         for number, register in enumerate(each(registers)):
             thread.write(register, words[number % len(words)])
     else:
         held = (thread.value(register, U32) for register in each(registers)[: _words(fragment)])
-        span.store(offsets, [part for word in held for part in unpack(word, fragment.bits)])
+        span.store(offsets, [part for word in held for part in unpack(word, unit)])

@@ -7,20 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..batch import as_held
-from ..geometry import WARP
 from ..instructions import SPECIAL, reader
 from ..machine import Machine
 from ..program import Program
 from ..ptx import CARRY, Address, Register
 from .code import I64, Code, Variable
-from .layout import U32, Place, records
+from .layout import U32, Lane, Place, records
 
 # Is handed a machine whose one active thread is the guilty one, and two numbers. It reports, or raises Fatal.
 Explain = Callable[[Machine, int, int], object]
 
 
 class Report(NamedTuple):
-    """The name of a check's field in the frame. It holds 1 + the block, the thread, and the two numbers."""
+    """The name of a remark's field in the frame. It holds 1 + the block, the thread, and the two numbers."""
 
     number: int
 
@@ -37,6 +36,7 @@ class Registers(dict[str, Any]):
 
 class Thread:
     warp: Place
+    own: Lane
     lane: Any
     number: Any  # in its block
 
@@ -48,6 +48,7 @@ class Thread:
         self.helpers: dict[str, Code] = {}
         self.held: dict[tuple[Hashable, int], Variable] = {}
         self.exchange_words = 0
+        self._failed, self._found = self.code.label(), [Variable(self.code, I64) for _ in range(3)]
         self._variables: dict[str, Variable] = {}
         self.values = Registers(self._variables)
 
@@ -64,7 +65,7 @@ class Thread:
                 self.block_record.add(operand, I64, 1)
             if operand in self.block_record.fields:
                 return self.frame.constant(operand).astype(dtype)
-            return self.warp[self.warp_record.add(operand, U32, WARP), self.lane].astype(dtype)
+            return self.own[operand].astype(dtype)
         if isinstance(register := getattr(operand, "register", operand), Register):
             self.variable(register)
         return reader(operand, dtype, self.program.layout.addresses)(self, None)  # type: ignore[arg-type]
@@ -87,10 +88,10 @@ class Thread:
             self.write(register, np.zeros(1, register.dtype))
 
     def keep(self, register: Register) -> None:
-        self.warp[self.warp_record.add(register, register.dtype, WARP), self.lane] = self.variable(register).get()
+        self.own[register] = self.variable(register).get()
 
     def restore(self, register: Register) -> None:
-        self.variable(register).set(self.warp[self.warp_record.add(register, register.dtype, WARP), self.lane])
+        self.variable(register).set(self.own[register])
 
     def held_field(self, name: Hashable, index: int = 0) -> Variable:
         """An item of the block's record, which is held in a variable for the round. Call this at its start."""
@@ -99,21 +100,27 @@ class Thread:
 
     # Reports
 
-    def _report(self, explain: Explain, a: Any, b: Any) -> None:
-        name = self.block_record.add(Report(len(self.checks)), I64, 4)
-        self.checks.append(explain)
-        for index, value in enumerate((self.frame["block"] + 1, self.number, a, b)):
-            self.frame[name, index] = value
-
     def fail_if(self, condition: Any, explain: Explain, a: Any = 0, b: Any = 0) -> None:
-        with self.code.when(condition, then=self.stop, is_rare=True):
-            self._report(explain, a, b)
-            self.frame["fault"] = len(self.checks)
+        self.checks.append(explain)
+        with self.code.when(condition, then=self._failed, is_rare=True):
+            for variable, value in zip(self._found, (len(self.checks), a, b), strict=True):
+                variable.set(value)
+
+    def write_failure(self) -> None:
+        """The code that all failed checks go to."""
+        self.code.start(self._failed)
+        for name, variable in zip(("fault", "fault_a", "fault_b"), self._found, strict=True):
+            self.frame[name] = variable.get()
+        self.frame["fault_thread"] = self.number
+        self.code.jump(self.stop)
 
     def remark(self, explain: Explain, a: Any = 0, b: Any = 0) -> None:
         """The thread goes on. Only the first to come here is noted."""
-        with self.code.when(self.frame[self.block_record.add(Report(len(self.checks)), I64, 4), 0] == 0):
-            self._report(explain, a, b)
+        name = self.block_record.add(Report(len(self.checks)), I64, 4)
+        self.checks.append(explain)
+        with self.code.when(self.frame[name, 0] == 0):
+            for index, value in enumerate((self.frame.constant("block") + 1, self.number, a, b)):
+                self.frame[name, index] = value
 
     @contextmanager
     def apart(self) -> Iterator[None]:

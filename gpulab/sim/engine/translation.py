@@ -16,14 +16,15 @@ from ..ptx import IndexNote, Instruction, each
 from . import tensor, warps
 from .accesses import Memory
 from .code import I64
-from .layout import RESUME, U32, WAIT, Place, Wait
+from .layout import RESUME, U32, WAIT, Lane, Place, Wait
 from .pauses import Pauses
 from .thread import Thread
 from .values import CALL_COST
 from .windows import Shape, Window
 
-TURN = 400  # instructions, after which a thread in a loop pauses
+TURN = 1000  # instructions, after which a thread in a loop pauses
 PAUSE_COST = 10
+MAX_LINES = 200_000  # of LLVM's text. The longest rung has a quarter of that
 
 
 class Lacks(Exception):
@@ -80,6 +81,8 @@ class Translation:
         for name in ("offered", "agreed"):
             thread.warp_record.add(name, U32, thread.exchange_words * WARP)
         self.text = self.code.module(*thread.helpers.values())
+        if self.text.count("\n") > MAX_LINES:
+            raise Lacks("the room for so long a kernel")
 
     def _all_threads(self) -> None:
         thread, code, frame = self.thread, self.code, self.thread.frame
@@ -87,17 +90,19 @@ class Translation:
         self._spent, threads = thread.held_field("spent"), frame["threads"]
         self._labels = [code.label() for _ in self.program.stretches]
         with code.each(frame["warps"]) as warp:
-            thread.warp = Place(thread.warp_record, frame["warps_at"] + warp * frame["warp_bytes"])
+            thread.warp = Place(thread.warp_record, code.pointer(frame["warps_at"]) + warp * frame["warp_bytes"])
             with code.each(np.minimum(threads - warp * WARP, WARP)) as lane:
-                # From a table, or LLVM would keep a running address for each register, and have room for little else.
-                thread.lane = lane
-                thread.lane = thread.read("%laneid", I64) if self.pauses.always or self.pauses.in_loops else lane
+                if self.pauses.always or self.pauses.in_loops:
+                    # From a table, or LLVM would keep a running address for each register, with no room for more.
+                    lane = Lane(thread.warp, lane)["%laneid"].astype(I64)
+                thread.lane, thread.own = lane, Lane(thread.warp, lane)
                 thread.number, self._next_thread = warp * WARP + thread.lane, code.label()
                 self._turn_ends = self._spent.get() + TURN
                 self._dispatch()
                 in_loops = set().union(*self.program.loops.values())
                 for pc in range(len(self.program.stretches)):
                     self._stretch(pc, pc in in_loops)
+                thread.write_failure()
                 code.start(self._next_thread)
         code.jump(thread.stop)
         code.start(thread.stop)
@@ -108,7 +113,7 @@ class Translation:
         thread, code, pauses = self.thread, self.code, self.pauses
         resumptions = {pc: code.label() for pc in (*pauses.always, *pauses.in_loops)}
         if resumptions:
-            state, start = thread.warp["state", thread.lane], code.label()
+            state, start = thread.own["state"], code.label()
             code.leave_if(WAIT.of(state) > int(Wait.A_FLAG), self._next_thread)
             code.switch(RESUME.of(state), {pc + 1: label for pc, label in resumptions.items()}, start)
             for pc, label in resumptions.items():
@@ -137,7 +142,7 @@ class Translation:
         self._spent.set(self._spent.get() + (code.cost - cost + 1 + PAUSE_COST * (pc in self.pauses.always)))
         ways = [code.label() for _ in block.successors]
         if not ways:
-            thread.warp["state", thread.lane] = int(Wait.EXITED)
+            thread.own["state"] = int(Wait.EXITED)
             code.jump(self._next_thread)
         elif block.jump and block.jump.op == "brx":
             code.switch(thread.value(block.jump.operands[0], U32), dict(enumerate(ways)), ways[-1])
@@ -163,7 +168,7 @@ class Translation:
             with thread.apart():
                 self._translate(self._before, self.program.stretches[pc].code[0])
         wait = self.pauses.always.get(pc) or self.pauses.in_loops[pc]
-        thread.warp["state", thread.lane] = RESUME.holding(pc + 1) | int(wait)
+        thread.own["state"] = RESUME.holding(pc + 1) | int(wait)
         self.code.jump(self._next_thread)
 
     def _translate(self, table: dict[str, Callable[[Instruction], None]], instruction: Instruction) -> None:
@@ -200,7 +205,7 @@ class Translation:
     def _print(self, instruction: Instruction) -> None:
         """Python does it, with the interpreter's own step, and clears the address when enough has been printed."""
         with self.code.when((address := self.thread.frame["print"]) != 0):
-            self.code.call_at(address, self.code.lift(len(self.prints), I64), self.thread.number, cost=CALL_COST)
+            self.code.run(address, self.code.lift(len(self.prints), I64), self.thread.number, cost=CALL_COST)
         self.prints.append(self._step)
 
     def _stop(self, instruction: Instruction) -> None:

@@ -5,6 +5,7 @@ such as a division by zero, is spelt out here, so that no kernel can crash the p
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +21,7 @@ BOOL, HALF = np.dtype(bool), np.dtype(np.float16)
 CALL_COST, DIVISION_COST = 100, 20  # in plain instructions
 
 
+@cache
 def type_of(dtype: np.dtype, lanes: int = 1) -> str:
     """A float16 is held as its bits, since many processors have no instructions for it."""
     if dtype.itemsize > 8:
@@ -103,6 +105,8 @@ class Value(NDArrayOperatorsMixin):
         types = ufunc.resolve_dtypes(given + (None,) * ufunc.nout) if dtype is None else [np.dtype(dtype)] * ufunc.nargs
         lanes = max(getattr(x, "lanes", 1) for x in inputs)
         operands = [self.code.lift(x, kind, lanes) for x, kind in zip(inputs, types, strict=False)]
+        if types[0].kind in "iu" and operands[-1].name == NEUTRAL.get(ufunc):
+            return operands[0]
         if types[0] == HALF and ufunc not in (np.nextafter, np.signbit):  # as in NumPy, by way of float32
             return ufunc(*(x.astype(np.float32) for x in operands)).astype(types[-1])
         return UFUNCS[ufunc](*operands)
@@ -194,6 +198,7 @@ def _from_the_c_library(name: str) -> Callable[[Any], Any]:
     return lambda a: a.code.call(name, np.dtype(np.float64), a.astype(np.float64), cost=CALL_COST).astype(a.dtype)
 
 
+NEUTRAL = {np.add: "0", np.multiply: "1", np.left_shift: "0", np.right_shift: "0"}  # second operands that do nothing
 UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     np.add: _by_kind("fadd", "add", truths="or"),
     np.subtract: _by_kind("fsub", "sub"),

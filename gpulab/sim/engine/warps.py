@@ -17,6 +17,7 @@ from ..geometry import WARP
 from ..instructions import COUNTS, PRED, form_of_barrier, pick, require, shuffle_sources, unpack
 from ..machine import Machine
 from ..ptx import TYPES, Instruction, each
+from .code import Pointer
 from .layout import U32, WARP_BYTES
 from .thread import Thread
 
@@ -30,7 +31,7 @@ def offer(thread: Thread, words: Sequence[Any]) -> None:
         thread.code.store(own + number * WARP_BYTES, word)
 
 
-def agreed_address(thread: Thread) -> Any:
+def agreed_address(thread: Thread) -> Pointer:
     return thread.warp.address + thread.frame.constant("agreed_at")
 
 
@@ -51,7 +52,7 @@ def _outside_the_mask(site: Site, machine: Machine, mask: int, _: int) -> None:
 def wait_for_mask(thread: Thread, instruction: Instruction) -> None:
     mask = thread.value(instruction.operands[-1], U32)
     thread.fail_if(mask >> thread.lane & 1 == 0, partial(_outside_the_mask, instruction.site), mask)
-    thread.warp["mask", thread.lane] = mask
+    thread.own["mask"] = mask
 
 
 def before_barrier(thread: Thread, instruction: Instruction) -> None:
@@ -69,7 +70,7 @@ def after_barrier(thread: Thread, instruction: Instruction) -> None:
 
 
 def after_active_mask(thread: Thread, instruction: Instruction) -> None:
-    thread.write(instruction.operands[0], thread.warp["members", thread.lane])
+    thread.write(instruction.operands[0], thread.own["members"])
 
 
 def _words(thread: Thread, instruction: Instruction) -> tuple[Any, ...]:
@@ -87,7 +88,7 @@ def after_shuffle(thread: Thread, instruction: Instruction) -> None:
     mode = next(word for word in instruction.modifiers if word not in ("sync", "b32"))
     results, _, amount, control, _ = instruction.operands
     source, is_inside = shuffle_sources(mode, thread.lane, thread.value(amount, U32), thread.value(control, U32))
-    is_there = thread.warp["members", thread.lane] >> source & 1 == 1  # or the value is garbage, and any will do
+    is_there = thread.own["members"] >> source & 1 == 1  # or the value is garbage, and any will do
     value = agreed(thread, 0, np.where(is_there, source, thread.lane))
     for result, part in zip(each(results), (value, is_inside), strict=False):
         thread.write(result, part)
@@ -106,7 +107,7 @@ VOTES: dict[str, Callable[[Any, Any, Any], Any]] = {
 
 def after_collective(thread: Thread, instruction: Instruction) -> None:
     *name, kind = (word for word in (instruction.op, *instruction.modifiers) if word != "sync")
-    members, count = thread.warp["members", thread.lane], 1 + (kind == "b64")
+    members, count = thread.own["members"], 1 + (kind == "b64")
     everyones, own = ([agreed(thread, n, lane) for n in range(count)] for lane in (None, thread.lane))
     if instruction.op == "redux":
         neutral = 0 if name[1] in ("add", "xor") else own[0]
