@@ -94,9 +94,8 @@ def against(baseline: Callable[[], Any], launches: dict[str, tuple[Any, float]],
     medians = {name: statistics.median(each[1:]) for name, each in times.items()}
     for name, (_, target) in launches.items():
         ratio = medians[name] / medians["baseline"]
-        print(
-            f"{name}: {medians[name]:.2f} s, {ratio:.2f}× the {medians['baseline']:.3f} s of plain code ({target}× allowed)"
-        )
+        plain = f"the {medians['baseline']:.3f} s of plain code"
+        print(f"{name}: {medians[name]:.2f} s, {ratio:.2f}× {plain} ({target}× allowed)")
     return all(medians[name] <= target * medians["baseline"] for name, (_, target) in launches.items())
 
 

@@ -1,5 +1,9 @@
 """What CUDA's headers and Numba offer runs, and the rest is refused in plain words."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from numba import cuda
@@ -116,3 +120,9 @@ def test_what_cannot_run_is_refused_by_its_own_name(source, phrase):
     with simulating(), pytest.raises(gpulab.SimulatorError, match=phrase) as error:
         gpulab.kernel(source)[1, 1](np.ones(2, np.float32))
     assert "line 2" in str(error.value) and "_Z" not in str(error.value)
+
+
+def test_numbas_own_simulator_still_works_beside_gpulab():
+    script = "import gpulab; from numba import cuda; cuda.jit(lambda: print(cuda.grid(1)))[1, 1]()"
+    environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == "0\n"

@@ -47,7 +47,7 @@ def declared_signatures(function: Any) -> list[tuple[Any, ...]]:
 
 def adapt_numba(cuda: Any) -> None:
     """Called once numba.cuda has been imported. With a driver, it changes only what is compiled for the simulator."""
-    if not hasattr(cuda, "dispatcher"):  # NUMBA_ENABLE_CUDASIM has put Numba's own simulator in its place
+    if "simulator" in cuda.jit.__module__:  # NUMBA_ENABLE_CUDASIM has put Numba's own simulator in its place
         return
     dispatcher = cuda.dispatcher.CUDADispatcher
 

@@ -65,6 +65,7 @@ class Code:
         self.argument = Pointer(self, "%argument")
         self._numbers, self._reserved, self._lines = count(), list[str](), list[str]()
         self._at_start: dict[Hashable, Any] = {}
+        self._made_at_start: set[str] = set()
         self._declared: dict[str, str] = {}
 
     def module(self, *helpers: "Code") -> str:
@@ -84,7 +85,12 @@ class Code:
 
     def compute(self, dtype: np.dtype, text: str, lanes: int = 1, cost: int = 1) -> Any:
         self.do(f"%v{(number := next(self._numbers))} = {text}", cost)
+        if self._lines is self._reserved:
+            self._made_at_start.add(f"%v{number}")
         return Value(self, dtype, f"%v{number}", lanes)
+
+    def is_known_everywhere(self, value: Value) -> bool:
+        return not value.name.startswith("%") or value.name in self._made_at_start
 
     def lift(self, value: Any, dtype: DTypeLike = None, lanes: int = 1) -> Any:
         """A Value of this type, from another or from a constant."""

@@ -1,5 +1,6 @@
 """What the code of any instruction needs: the thread's registers, its frame, and a way to report."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from ..batch import as_held
 from ..instructions import SPECIAL, reader
 from ..machine import Machine
 from ..program import Program
-from ..ptx import CARRY, Address, Register
+from ..ptx import CARRY, Address, Register, written_and_read
 from .code import I64, Code, Variable
 from .layout import U32, Lane, Place, records
 
@@ -29,9 +30,10 @@ class Registers(dict[str, Any]):
 
     def __init__(self, variables: dict[str, Variable]) -> None:
         self._variables = variables
+        self.constants: dict[str, Any] = {}  # written once, with a number or a parameter, and so never restored
 
     def __missing__(self, name: str) -> Any:
-        return self.setdefault(name, self._variables[name].get())
+        return self.constants[name] if name in self.constants else self.setdefault(name, self._variables[name].get())
 
 
 class Thread:
@@ -50,6 +52,8 @@ class Thread:
         self.exchange_words = 0
         self._failed, self._found = self.code.label(), [Variable(self.code, I64) for _ in range(3)]
         self._variables: dict[str, Variable] = {}
+        self._writes = Counter(r for instruction in program.code for r in written_and_read(instruction)[0])
+        self._writes.update([CARRY, CARRY, *program.unwritten])
         self.values = Registers(self._variables)
 
     # Registers
@@ -82,6 +86,8 @@ class Thread:
         if register != "_":
             self.values[register.name] = value = as_held(self.code.lift(value), register.dtype)
             self.variable(register).set(value)
+            if self._writes[register] == 1 and self.code.is_known_everywhere(value):
+                self.values.constants[register.name] = value
 
     def clear(self) -> None:
         for register in sorted({CARRY, *self.program.unwritten}, key=lambda register: register.name):

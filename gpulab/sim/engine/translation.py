@@ -132,6 +132,7 @@ class Translation:
         thread, code, block = self.thread, self.code, self.program.basic_blocks[pc]
         code.start(self._labels[pc])
         thread.values.clear()
+        self._checked_indices: set[object] = set()
         self.memory.enter(block.body, is_in_a_loop)
         cost = code.cost
         if self.counted_at[pc] == pc:
@@ -192,6 +193,10 @@ class Translation:
     def _index(self, instruction: Instruction) -> None:
         thread, note = self.thread, IndexNote.of(instruction)
         index, size = (thread.value(operand, I64) for operand in instruction.operands[:2])
+        is_plainly_right = index.name.isdigit() and size.name.isdigit() and int(index.name) < int(size.name)
+        if is_plainly_right or (check := (index.name, size.name, note, instruction.site)) in self._checked_indices:
+            return
+        self._checked_indices.add(check)
 
         def explain(machine: Machine, index: int, size: int) -> None:
             check_indices(machine, note, instruction.site, np.array([index]), np.array([size]))
