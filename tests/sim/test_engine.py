@@ -18,7 +18,7 @@ from gpulab.exercises.tables import course_exercises
 from gpulab.exercises.tolerance import expected_from
 from gpulab.kernels.rungs import RUNGS
 from gpulab.sim import program
-from gpulab.sim.engine import shares
+from gpulab.sim.engine import shares, translation
 
 FATAL = ("out-of-bounds", "misaligned", "barrier-divergence", "timeout")
 # Their sums are made by float atomics, in an order that is each engine's own.
@@ -31,6 +31,13 @@ def little_patience(monkeypatch):
     monkeypatch.setattr(shares, "PATIENCE", 2**27)
     with simulating():
         yield
+
+
+@pytest.fixture(params=["in groups", "one at a time"])
+def either_way(request, monkeypatch):
+    """A kernel keeps its machine code, so each way needs kernels of its own."""
+    monkeypatch.setattr(translation, "SHORT", 10**6 if request.param == "in groups" else 0)
+    findings.compiled.cache_clear()
 
 
 def assert_same(name, interpreted, compiled):
@@ -115,8 +122,8 @@ def statements(rng, depth, is_uniform):
     return "\n".join(lines)
 
 
-@pytest.mark.parametrize("seed", range(16))
-def test_a_random_kernel(engine_alone, seed):
+@pytest.mark.parametrize("seed", range(10))
+def test_a_random_kernel(engine_alone, either_way, seed):
     kernel = gpulab.kernel(f"""#include <cuda_fp16.h>
     #include <cuda_bf16.h>
     __device__ {"__noinline__" * (seed % 2)} float tame(float v, float w) {{ return fabsf(v) < 1e4f ? v + w / 4 : w; }}
@@ -162,7 +169,7 @@ def traced(source):
 
 
 @pytest.mark.parametrize("name", [name for name, (_, kind, *_) in findings.FAULTY.items() if kind in FATAL])
-def test_a_fatal_fault_has_its_usual_line_and_words(engine_alone, name):
+def test_a_fatal_fault_has_its_usual_line_and_words(engine_alone, either_way, name):
     body, kind, *phrases = findings.FAULTY[name]
     engine_alone()
     findings.assert_one(findings.faults(traced(findings.cpp(body))[0]), kind, *phrases)
@@ -213,13 +220,13 @@ WILD = [
 
 
 @pytest.mark.parametrize("body", WILD)
-def test_a_wild_access_is_a_finding_and_no_crash(engine_alone, body):
+def test_a_wild_access_is_a_finding_and_no_crash(engine_alone, either_way, body):
     engine_alone()
     [finding] = findings.faults(traced("#include <cuda_pipeline.h>\n" + findings.cpp(body + " // here"))[0])
     assert finding.kind in ("out-of-bounds", "misaligned") and "here" in finding.source
 
 
-def test_what_would_trap_on_a_processor_does_not(engine_alone):
+def test_what_would_trap_on_a_processor_does_not(engine_alone, either_way):
     body = "int z = count[i], least = n << 24; count[i] = n / z + n % z + least / (z - 1) + least % (z - 1) + (1 << n);"
     interpreted = traced(findings.cpp(body))[1][2]
     engine_alone()

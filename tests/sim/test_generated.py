@@ -10,7 +10,22 @@ import pytest
 
 import gpulab
 from gpulab.core.compile.nvrtc import compile_cpp
-from gpulab.sim import Argument, Geometry, Heap, Program, Run, SimulatorError, Site, atomics, budget, parse, simulate
+from gpulab.sim import (
+    Argument,
+    Geometry,
+    Heap,
+    Program,
+    Run,
+    SimulatorError,
+    Site,
+    atomics,
+    budget,
+    launch,
+    parse,
+    sampling,
+    simulate,
+)
+from gpulab.sim.engine import shares
 
 # Each reads the same in C++, Numba and NumPy, and is defined for all unsigned values.
 FORMS = [
@@ -148,11 +163,16 @@ def outcome(text):
     return "finding" if any(finding.is_fault for finding in run.findings) else "ran"
 
 
-def test_mangled_ptx_gives_an_error_or_a_finding_or_runs(monkeypatch):
+@pytest.mark.parametrize("is_large", [False, True])
+def test_mangled_ptx_gives_an_error_or_a_finding_or_runs(monkeypatch, is_large):
     monkeypatch.setattr(budget, "THREAD_BUDGET", 5000)
+    if is_large:
+        monkeypatch.setattr(launch, "SMALL_THREADS", 0)
+        monkeypatch.setattr(sampling.Sample, "_interpret_blocks", lambda self: True)
+        monkeypatch.setattr(shares, "PATIENCE", 2**27)
     text = re.sub(r"//.*|\.loc\s.*", "", compile_cpp(VICTIM, "compute_80").image.decode())
     assert outcome(text) == "ran"
-    assert Counter(outcome(mangle(text, random.Random(seed))) for seed in range(400)).keys() == {
+    assert Counter(outcome(mangle(text, random.Random(seed))) for seed in range(150 if is_large else 400)).keys() == {
         "error",
         "finding",
         "ran",

@@ -3,13 +3,14 @@
 values, code     NumPy's arithmetic, written down as LLVM's
 layout, frames   the memory of one running block, as the machine code and Python each see it
 pauses           where a thread stops so that others can run, and which registers it keeps
-thread           the code of one thread, for which accesses, warps and tensor write their instructions
+translation      a kernel's control flow, for one thread at a time and for a group of them as one vector
+opcodes          the code of each instruction, which accesses, spans, warps and tensor write for a thread
 rounds           the machine code that starts blocks, and lets threads through barriers
 shares, engine   Python's part: running the blocks in short slices, on all cores, and stopping endless loops
 """
 
 from .engine import Engine
 from .frames import Snapshot
-from .translation import Lacks
+from .opcodes import Lacks
 
 __all__ = ["Engine", "Lacks", "Snapshot"]

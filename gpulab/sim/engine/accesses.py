@@ -13,12 +13,12 @@ from ..instructions import PRED, SPACES, atomic_of, pick, request_of
 from ..machine import Machine
 from ..ptx import Address, Instruction, each, written_and_read
 from ..requests import Request
-from .code import I64, Pointer, Variable
+from .code import I64, Variable
 from .layout import U32
+from .spans import Span
 from .thread import Thread
 from .windows import FLAGS, HOST, ROW, SIZE, START, STRIDE, Shape, Window
 
-ALL_WRITTEN = 0x0101010101010101
 Access = tuple[Request, int]  # and its offset from a base address
 
 
@@ -27,45 +27,6 @@ class Field(NamedTuple):
 
     what: str  # its "row", or with several, their "table"; the "range" of addresses touched; a check's "latest" one
     of: Window | int
-
-
-class UnwrittenRead(NamedTuple):
-    """Stands where a check's explanation would. The two numbers are the address and the size."""
-
-    def __call__(self, machine: Machine, address: int, size: int) -> None:
-        pass
-
-
-class Span:
-    """Memory that has been checked, at offsets from a base address."""
-
-    def __init__(self, memory: "Memory", shape: Shape, base: Any, host: Pointer, flags: Any, offset: Any) -> None:
-        """`flags` is the address of the array's record of written bytes, and `offset` that of `base` in the array."""
-        self._thread, self._shape, self._counts_changes = memory.thread, shape, memory.counts_changes
-        self._base, self._host = base, host
-        if shape.has_flags:
-            self._flags, self._has_flags = host.code.pointer(flags) + offset, shape.is_single or flags != 0
-
-    def load(self, offsets: Sequence[Any], dtype: np.dtype, is_used: bool = True) -> list[Any]:
-        thread, code, bits = self._thread, self._thread.code, np.dtype(f"u{dtype.itemsize}")
-        if self._shape.has_flags and is_used:
-            with code.when(self._has_flags):
-                for offset in offsets:
-                    with code.when(code.load(self._flags + offset, bits) != code.lift(ALL_WRITTEN, bits), is_rare=True):
-                        thread.remark(UnwrittenRead(), self._base + offset, dtype.itemsize)
-        return [code.load(self._host + offset, dtype) for offset in offsets]
-
-    def store(self, offsets: Sequence[Any], values: Sequence[Any]) -> None:
-        thread, code = self._thread, self._thread.code
-        words = [value.view(f"u{value.itemsize}") for value in values]
-        for offset, word in zip(offsets, words, strict=True):
-            if self._counts_changes and self._shape.spaces != {"local"}:
-                thread.frame["changes"] += code.load(self._host + offset, word.dtype) != word
-            code.store(self._host + offset, word)
-        if self._shape.has_flags:
-            with code.when(self._has_flags):
-                for offset, word in zip(offsets, words, strict=True):
-                    code.store(self._flags + offset, code.lift(ALL_WRITTEN, word.dtype))
 
 
 def _explain(accesses: Sequence[Access], machine: Machine, base: int, _: int) -> None:
@@ -84,21 +45,29 @@ class Memory:
 
     def __init__(self, thread: Thread, shapes: dict[Window, Shape]) -> None:
         self.thread, self._shapes, self._decoder = thread, shapes, thread.program.decoder
-        self.counts_changes = bool(thread.program.waits.carried)
         self.is_in_a_loop = False
         self._accesses: dict[Instruction, tuple[Request, Address, Any]] = {}
         self._groups: dict[Any, list[Access]] = {}
         self._spans: dict[Any, Span] = {}
+
+    def suits_a_group(self, instruction: Instruction) -> bool:
+        """For a load or a store: whether all threads use one array, and one copy of it."""
+        shape = self._shapes[Window.of(self._request(instruction)[0])]
+        return shape.is_single and "local" not in shape.spaces
+
+    def _request(self, instruction: Instruction) -> tuple[Request, Address]:
+        kind, address = (
+            ("write", instruction.operands[0]) if instruction.op == "st" else ("read", instruction.operands[1])
+        )
+        return request_of(self._decoder, instruction, address, kind, set()), address
 
     def enter(self, code: Sequence[Instruction], is_in_a_loop: bool) -> None:
         self.is_in_a_loop, self._groups, self._spans = is_in_a_loop, {}, {}
         versions: dict[Any, Instruction] = {}  # the latest to write each register
         for instruction in code:
             if instruction.op in ("ld", "ldu", "st"):
-                is_store = instruction.op == "st"
-                address = instruction.operands[not is_store]
-                request = request_of(self._decoder, instruction, address, "write" if is_store else "read", set())
-                group = address.base, versions.get(address.base), Window.of(request), request.width
+                request, address = self._request(instruction)
+                group = address.base, versions.get(address.base), Window.of(request), request.width, request.length
                 self._accesses[instruction] = request, address, (group := (*group, address.offset % request.width))
                 self._groups.setdefault(group, []).append((request, address.offset))
             versions |= dict.fromkeys(written_and_read(instruction)[0], instruction)
@@ -118,13 +87,12 @@ class Memory:
         thread.fail_if(((offset + low).view(np.uint64) >= starts) | is_misaligned, explain, base, high)
         if shape.may_change:
             lowest, highest = code.once((window, "range"), partial(self._range, window))
-            lowest.set(np.minimum(lowest.get(), base + low))
-            highest.set(np.maximum(highest.get(), base + high))
+            lowest.set(np.minimum(lowest.get(), base.reduce("min") + low))
+            highest.set(np.maximum(highest.get(), base.reduce("max") + high))
         if self.is_in_a_loop and "global" in shape.spaces:
-            thread.frame[thread.block_record.add(Field("latest", len(thread.checks)), I64, 1), 0] = offset
-        own_copy = thread.number * row(STRIDE) if "local" in shape.spaces else 0
-        host, flags = code.pointer(row(HOST)) + (offset + own_copy), row(FLAGS) if shape.has_flags else None
-        return Span(self, shape, base, host, flags, offset)
+            thread.frame[thread.block_record.add(Field("latest", len(thread.checks)), I64, 1), 0] = offset.at(0)
+        host = row(HOST) + thread.number * row(STRIDE) if "local" in shape.spaces else row(HOST)
+        return Span(thread, shape, base, offset, request.dtype.itemsize, host, row(FLAGS) if shape.has_flags else None)
 
     def _range(self, window: Window) -> list[Variable]:
         name = self.thread.block_record.add(Field("range", window), I64, 2)
@@ -155,7 +123,10 @@ class Memory:
     def _span_of(self, instruction: Instruction) -> tuple[Request, Span, list[int]]:
         request, address, group = self._accesses[instruction]
         if group not in self._spans:
-            self._spans[group] = self.checked(self._groups[group], self.thread.base(address))
+            base = self.thread.code.lift(
+                self.thread.base(address), I64, 1 if request.kind == "read" else self.thread.width
+            )
+            self._spans[group] = self.checked(self._groups[group], base)
         return request, self._spans[group], [address.offset + index * request.dtype.itemsize for index in request.used]
 
     def _parameter(self, instruction: Instruction) -> list[Any] | None:

@@ -93,15 +93,21 @@ class Code:
         return not value.name.startswith("%") or value.name in self._made_at_start
 
     def lift(self, value: Any, dtype: DTypeLike = None, lanes: int = 1) -> Any:
-        """A Value of this type, from another or from a constant."""
+        """A Value of this type with at least these many lanes, from another or from a constant."""
         to = value.dtype if dtype is None else np.dtype(dtype)
         if not isinstance(value, Value):
             value = Value(self, to, _literal(value, to))
         value = value.astype(to)
-        if value.lanes == lanes:
+        if value.lanes >= lanes:
             return value
+        if value.name.lstrip("-").isdigit():
+            return Value(self, to, f"splat ({value})", lanes)
         first = self.compute(to, f"insertelement {type_of(to, lanes)} undef, {value}, i32 0", lanes)
         return self.compute(to, f"shufflevector {first}, {first}, <{lanes} x i32> zeroinitializer", lanes)
+
+    def count_up(self, lanes: int) -> Any:
+        """The vector 0, 1, 2 and so on."""
+        return Value(self, I64, f"<{', '.join(f'i64 {lane}' for lane in range(lanes))}>", lanes)
 
     def reserve(self, what: str) -> str:
         self._reserved.append(f"%v{(number := next(self._numbers))} = alloca {what}")
@@ -161,7 +167,8 @@ class Code:
         self.do(f"br label %{label}", cost=0)
 
     def branch(self, condition: Any, yes: str, no: str, is_rare: bool = False) -> None:
-        self.do(f"br {self.lift(condition, BOOL)}, label %{yes}, label %{no}" + f", {RARELY}" * is_rare)
+        """A vector counts as true if any of its lanes is."""
+        self.do(f"br {self.lift(condition, BOOL).any()}, label %{yes}, label %{no}" + f", {RARELY}" * is_rare)
 
     def switch(self, value: Value, cases: dict[int, str], otherwise: str) -> None:
         listed = " ".join(f"{value.type} {number}, label %{label}" for number, label in cases.items())

@@ -18,8 +18,9 @@ from ..program import Program
 from ..run import Run
 from . import jit
 from .frames import Launch, shared_machine_code
+from .opcodes import Lacks
 from .shares import Follow, Share
-from .translation import Lacks, Translation
+from .translation import Translation
 from .windows import Windows
 
 SHARES_A_CORE = 8
@@ -73,7 +74,7 @@ class Engine:
     def compute(self, progress: Progress, follow: Follow | None) -> None:
         """Raises Fatal or TooLarge."""
         self._progress, blocks = progress, range(self._launch.run.geometry.blocks)
-        if self._program.waits.carried or self._launch.translation.prints:
+        if self._program.waits.carried or self._launch.translation.opcodes.prints:
             self._on_one_core(Share(self._launch, blocks, follow))
         else:
             if follow:
@@ -87,7 +88,9 @@ class Engine:
             buffer.forget_if_all_written()
 
     def _on_one_core(self, share: Share) -> None:
-        if self._launch.translation.prints:  # an interrupt would be lost, if it came as machine code called Python
+        if (
+            self._launch.translation.opcodes.prints
+        ):  # an interrupt would be lost, if it came as machine code called Python
             self._in_other_threads([share])
         else:
             for _ in share.slices():

@@ -18,9 +18,10 @@ from ..regions import Region
 from ..run import Run
 from ..scheduler import divergence
 from . import jit, rounds
-from .accesses import Field, UnwrittenRead
+from .accesses import Field
 from .code import I64
 from .layout import BLOCK_FIELDS, RESUME, WAIT, WARP_BYTES, Wait
+from .spans import unwritten_read
 from .thread import Report
 from .translation import Translation
 from .windows import ROW, Windows
@@ -58,7 +59,7 @@ class Frame:
         self._lay_out_private_memory()
         self._error: BaseException | None = None
         self._run_blocks = jit.Function(shared_machine_code().address)
-        self._print = Print(self._print_for) if launch.translation.prints else None
+        self._print = Print(self._print_for) if launch.translation.opcodes.prints else None
         offered, agreed = (self._warp_fields[name].offset for name in ("offered", "agreed"))
         settings = {
             "grid_x": geometry.grid[0],
@@ -76,7 +77,7 @@ class Frame:
         }
         for name, value in settings.items():
             self[name] = value
-        self._tables: list[Array] = []
+        self._pointed_to: list[Array | None] = []  # which must last as long as the frame
         for name in self._named(Field):
             self._describe(name)
         batch = Batch(geometry, np.zeros(1, int), 0, set())
@@ -95,8 +96,9 @@ class Frame:
 
     def _row(self, region: Region) -> list[int]:
         buffer, stride = region.buffer, region.stride * (region.space == "local")
-        data = buffer.data if buffer else self._copies[region]
-        flags = buffer.written.ctypes.data + region.start if buffer and buffer.written is not None else 0
+        data, written = (buffer.data, buffer.written) if buffer else (self._copies[region], None)
+        self._pointed_to += [data, written]
+        flags = 0 if written is None else written.ctypes.data + region.start
         return [region.base + region.start, region.size, data.ctypes.data + region.start, flags, stride]
 
     def _describe(self, name: Field) -> None:
@@ -104,7 +106,7 @@ class Frame:
             self.field(name)[:] = np.iinfo(I64).max, 0
         elif not isinstance(name.of, int):
             table = np.array([self._row(region) for region in self.launch.windows.regions[name.of]] or [[0] * ROW])
-            self._tables.append(table)
+            self._pointed_to.append(table)
             self.field(name)[:] = table[0] if name.what == "row" else (table.ctypes.data, len(table))
 
     # Fields
@@ -166,7 +168,7 @@ class Frame:
 
     def _print_for(self, number: int, thread: int) -> None:
         try:
-            self.launch.translation.prints[number](self._machine(self["block"], thread))
+            self.launch.translation.opcodes.prints[number](self._machine(self["block"], thread))
         except BaseException as error:  # which cannot pass through machine code
             self._error, self["slice"] = error, 0
         if self._error or len(self.launch.run.output) > MAX_PRINTED:
@@ -181,7 +183,7 @@ class Frame:
         unwritten, checks = [], self.launch.translation.thread.checks
         for name in self._named(Report):
             after_block, thread, a, b = self.field(name).tolist()
-            if after_block and isinstance(checks[name.number], UnwrittenRead):
+            if after_block and checks[name.number] is unwritten_read:
                 unwritten.append((after_block - 1, a, b))
             elif after_block:
                 checks[name.number](self._machine(after_block - 1, thread), a, b)

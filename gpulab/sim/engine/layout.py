@@ -12,6 +12,7 @@ from ..geometry import WARP
 from .code import I64, Pointer
 
 U32 = np.dtype(np.uint32)
+GROUP = 16  # neighbouring threads that run as one vector, for as long as they all go the same way
 WARP_BYTES = WARP * U32.itemsize  # of one word for each lane
 # A thread's state: what it waits for, and the stretch at which it goes on, counted from 1. At the start, both are 0.
 WAIT, RESUME = fields(3, 29)
@@ -67,23 +68,23 @@ def records() -> tuple[Record, Record]:
     return Record(BLOCK_FIELDS, I64, 1), Record(WARP_FIELDS, U32, WARP)
 
 
-class Lane:
-    """One thread's items in its warp's record. A field is added when it is first used."""
+class Lanes:
+    """The items of one thread, or of some neighbours, in their warp's record. A field is added when first used."""
 
-    def __init__(self, warp: "Place", lane: Any) -> None:
-        self._record, self._code = warp.record, lane.code
-        self._starts = {size: warp.address + lane * size for size in (1, 2, 4, 8)}
+    def __init__(self, warp: "Place", first: Any, count: int) -> None:
+        self._record, self._code, self._count = warp.record, first.code, count
+        self._starts = {size: warp.address + first * size for size in (1, 2, 4, 8)}
 
     def _address_of(self, name: Hashable, dtype: np.dtype) -> Pointer:
         return self._starts[dtype.itemsize] + self._record.fields[self._record.add(name, dtype, WARP)].offset
 
     def __getitem__(self, name: Hashable) -> Any:
         dtype = getattr(name, "dtype", U32)  # a register has its own
-        return self._code.load(self._address_of(name, dtype), dtype)
+        return self._code.load(self._address_of(name, dtype), dtype, self._count)
 
     def __setitem__(self, name: Hashable, value: Any) -> None:
         dtype = getattr(name, "dtype", U32)
-        self._code.store(self._address_of(name, dtype), self._code.lift(value, dtype))
+        self._code.store(self._address_of(name, dtype), self._code.lift(value, dtype, self._count))
 
 
 class Place:

@@ -13,7 +13,7 @@ from ..machine import Machine
 from ..program import Program
 from ..ptx import CARRY, Address, Register, written_and_read
 from .code import I64, Code, Variable
-from .layout import U32, Lane, Place, records
+from .layout import U32, Lanes, Place, records
 
 # Is handed a machine whose one active thread is the guilty one, and two numbers. It reports, or raises Fatal.
 Explain = Callable[[Machine, int, int], object]
@@ -38,8 +38,9 @@ class Registers(dict[str, Any]):
 
 class Thread:
     warp: Place
-    own: Lane
-    lane: Any
+    own: Lanes
+    width: int  # 1, or the threads of a group, whose registers are then vectors
+    lane: Any  # that of the first
     number: Any  # in its block
 
     def __init__(self, program: Program) -> None:
@@ -50,17 +51,23 @@ class Thread:
         self.helpers: dict[str, Code] = {}
         self.held: dict[tuple[Hashable, int], Variable] = {}
         self.exchange_words = 0
-        self._failed, self._found = self.code.label(), [Variable(self.code, I64) for _ in range(3)]
+        self._failed, self._found = self.code.label(), [Variable(self.code, I64) for _ in range(4)]
         self._variables: dict[str, Variable] = {}
         self._writes = Counter(r for instruction in program.code for r in written_and_read(instruction)[0])
         self._writes.update([CARRY, CARRY, *program.unwritten])
         self.values = Registers(self._variables)
 
+    def become(self, first_of_warp: Any, lane: Any, width: int) -> None:
+        """The code that follows is for this many threads, from this lane on."""
+        self.lane, self.number, self.width = lane, first_of_warp + lane, width
+        self.own = Lanes(self.warp, lane, width)
+        self._variables.clear()
+
     # Registers
 
     def variable(self, register: Register) -> Variable:
         if register.name not in self._variables:
-            self._variables[register.name] = Variable(self.code, register.dtype)
+            self._variables[register.name] = Variable(self.code, register.dtype, self.width)
         return self._variables[register.name]
 
     def read(self, operand: Any, dtype: np.dtype) -> Any:
@@ -109,23 +116,27 @@ class Thread:
     def fail_if(self, condition: Any, explain: Explain, a: Any = 0, b: Any = 0) -> None:
         self.checks.append(explain)
         with self.code.when(condition, then=self._failed, is_rare=True):
-            for variable, value in zip(self._found, (len(self.checks), a, b), strict=True):
+            for variable, value in zip(self._found, (len(self.checks), *self._guilty(condition, a, b)), strict=True):
                 variable.set(value)
+
+    def _guilty(self, condition: Any, *numbers: Any) -> list[Any]:
+        """The first thread for which the condition holds, and its numbers."""
+        lane = self.code.lift(condition, bool).first_true()
+        return [self.number + lane, *(self.code.lift(number, I64).at(lane) for number in numbers)]
 
     def write_failure(self) -> None:
         """The code that all failed checks go to."""
         self.code.start(self._failed)
-        for name, variable in zip(("fault", "fault_a", "fault_b"), self._found, strict=True):
+        for name, variable in zip(("fault", "fault_thread", "fault_a", "fault_b"), self._found, strict=True):
             self.frame[name] = variable.get()
-        self.frame["fault_thread"] = self.number
         self.code.jump(self.stop)
 
-    def remark(self, explain: Explain, a: Any = 0, b: Any = 0) -> None:
+    def remark_if(self, condition: Any, explain: Explain, a: Any = 0, b: Any = 0) -> None:
         """The thread goes on. Only the first to come here is noted."""
         name = self.block_record.add(Report(len(self.checks)), I64, 4)
         self.checks.append(explain)
-        with self.code.when(self.frame[name, 0] == 0):
-            for index, value in enumerate((self.frame.constant("block") + 1, self.number, a, b)):
+        with self.code.when(condition, is_rare=True), self.code.when(self.frame[name, 0] == 0):
+            for index, value in enumerate((self.frame.constant("block") + 1, *self._guilty(condition, a, b))):
                 self.frame[name, index] = value
 
     @contextmanager

@@ -1,34 +1,29 @@
-"""A kernel as one LLVM function, which runs each thread of a block from where it paused until it pauses again."""
+"""A kernel as one LLVM function, which runs each thread of a block from where it paused until it pauses again.
+
+A short kernel is written twice. While the threads of a group stand at one stretch, they run as one vector. Where they
+part, or meet an instruction that has no vector form, they pause, and go on at once, one thread at a time.
+"""
 
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..findings import Unsupported
 from ..geometry import WARP
-from ..instructions import COMPUTING, PRED, Step, check_indices, computation_of
-from ..machine import Machine
+from ..instructions import PRED
 from ..program import Program
-from ..ptx import IndexNote, Instruction, each
-from . import tensor, warps
-from .accesses import Memory
+from ..ptx import Register
 from .code import I64
-from .layout import RESUME, U32, WAIT, Lane, Place, Wait
+from .layout import GROUP, RESUME, U32, WAIT, Lanes, Place, Wait
+from .opcodes import Lacks, Opcodes, is_plain_barrier
 from .pauses import Pauses
 from .thread import Thread
-from .values import CALL_COST
 from .windows import Shape, Window
 
 TURN = 1000  # instructions, after which a thread in a loop pauses
 PAUSE_COST = 10
+SHORT = 700  # PTX instructions. A longer kernel does much for each thread, gains less, and takes long to compile
 MAX_LINES = 200_000  # of LLVM's text. The longest rung has a quarter of that
-
-
-class Lacks(Exception):
-    """The engine cannot run an instruction that the interpreter can."""
 
 
 def _counted_at(program: Program, pauses: Pauses) -> list[int]:
@@ -44,38 +39,14 @@ def _counted_at(program: Program, pauses: Pauses) -> list[int]:
 
 class Translation:
     def __init__(self, program: Program, shapes: dict[Window, Shape]) -> None:
-        self.program, self.pauses = program, Pauses(program)
+        is_short = sum(i.op != "label" for i in program.code) <= SHORT and not program.waits.carried
+        self.program, self.pauses = program, Pauses(program, at_any_edge=is_short)
         self.thread = thread = Thread(program)
-        self.code, self.memory = thread.code, Memory(thread, shapes)
-        self.prints: list[Step] = []
+        self.code, self.opcodes = thread.code, Opcodes(thread, shapes)
         self.counted_at = _counted_at(program, self.pauses)
-        memory, with_thread = self.memory, lambda function: partial(function, thread)
-        self._before: dict[str, Callable[[Instruction], None]] = {
-            **dict.fromkeys(("bar", "barrier"), with_thread(warps.before_barrier)),
-            **dict.fromkeys(("shfl", "vote", "match", "redux"), with_thread(warps.before_exchange)),
-            **dict.fromkeys(("mma", "wmma"), with_thread(tensor.before_product)),
-            "ldmatrix": partial(tensor.before_load_matrix, memory),
-            "activemask": lambda instruction: None,
-        }
-        self._opcodes: dict[str, Callable[[Instruction], None]] = {
-            **dict.fromkeys(COMPUTING, self._compute),
-            **dict.fromkeys(("ld", "ldu"), memory.load),
-            "st": memory.store,
-            **dict.fromkeys(("atom", "red"), memory.atomic),
-            "cp": memory.copy,
-            "isspacep": memory.is_in_space,
-            **dict.fromkeys(("membar", "fence", "prefetch", "nanosleep"), lambda instruction: None),
-            **dict.fromkeys(("bar", "barrier"), with_thread(warps.after_barrier)),
-            "activemask": with_thread(warps.after_active_mask),
-            "shfl": with_thread(warps.after_shuffle),
-            **dict.fromkeys(("vote", "match", "redux"), with_thread(warps.after_collective)),
-            "mma": with_thread(tensor.after_product),
-            "wmma": self._wmma,
-            "ldmatrix": with_thread(tensor.after_load_matrix),
-            "index": self._index,
-            "vprintf": self._print,
-            **dict.fromkeys(("trap", "__assertfail"), self._stop),
-        }
+        self._in_loops = set().union(*program.loops.values())
+        self._for_groups = set(filter(self._suits_a_group, range(len(program.stretches)))) if is_short else set()
+        self._resumptions = {*self.pauses.always, *self.pauses.in_loops}
         with np.errstate(all="ignore"):
             self._all_threads()
         for name in ("offered", "agreed"):
@@ -84,135 +55,118 @@ class Translation:
         if self.text.count("\n") > MAX_LINES:
             raise Lacks("the room for so long a kernel")
 
+    def _suits_a_group(self, pc: int) -> bool:
+        stretch, stretches = self.program.stretches[pc], self.program.stretches
+        meetings = (stretches[next_pc].code[0] for next_pc in stretch.successors if next_pc in self.pauses.always)
+        return all(map(self.opcodes.suits_a_group, stretch.code)) and all(map(is_plain_barrier, meetings))
+
     def _all_threads(self) -> None:
         thread, code, frame = self.thread, self.code, self.thread.frame
         thread.block_record.add("visits", I64, len(self.program.stretches))
-        self._spent, threads = thread.held_field("spent"), frame["threads"]
-        self._labels = [code.label() for _ in self.program.stretches]
-        with code.each(frame["warps"]) as warp:
+        self._spent = thread.held_field("spent")
+        with code.each(frame["warps"]) as warp, code.each(WARP, GROUP) as first:
             thread.warp = Place(thread.warp_record, code.pointer(frame["warps_at"]) + warp * frame["warp_bytes"])
-            with code.each(np.minimum(threads - warp * WARP, WARP)) as lane:
-                if self.pauses.always or self.pauses.in_loops:
-                    # From a table, or LLVM would keep a running address for each register, with no room for more.
-                    lane = Lane(thread.warp, lane)["%laneid"].astype(I64)
-                thread.lane, thread.own = lane, Lane(thread.warp, lane)
-                thread.number, self._next_thread = warp * WARP + thread.lane, code.label()
-                self._turn_ends = self._spent.get() + TURN
-                self._dispatch()
-                in_loops = set().union(*self.program.loops.values())
-                for pc in range(len(self.program.stretches)):
-                    self._stretch(pc, pc in in_loops)
-                thread.write_failure()
-                code.start(self._next_thread)
+            thread.become(warp * WARP, first, GROUP)
+            states, next_group, self._one_at_a_time = thread.own["state"], code.label(), code.label()
+            code.leave_if((WAIT.of(states) > int(Wait.A_FLAG)).all(), next_group)
+            code.leave_if(states != states.at(0), self._one_at_a_time)
+            self._threads(states.at(0), self._for_groups, next_group)
+            code.start(self._one_at_a_time)
+            with code.each(GROUP) as index:
+                # From a table, or LLVM would keep a running address for each register, with no room for more.
+                thread.become(warp * WARP, Lanes(thread.warp, first + index, 1)["%laneid"].astype(I64), 1)
+                code.leave_if(WAIT.of(state := thread.own["state"]) > int(Wait.A_FLAG), next_thread := code.label())
+                self._threads(state, set(range(len(self.program.stretches))), next_thread)
+                code.start(next_thread)
+            code.jump(next_group)
+            thread.write_failure()
+            code.start(next_group)
         code.jump(thread.stop)
         code.start(thread.stop)
         for item, variable in thread.held.items():
             frame[item] = variable.get()
 
-    def _dispatch(self) -> None:
-        thread, code, pauses = self.thread, self.code, self.pauses
-        resumptions = {pc: code.label() for pc in (*pauses.always, *pauses.in_loops)}
-        if resumptions:
-            state, start = thread.own["state"], code.label()
-            code.leave_if(WAIT.of(state) > int(Wait.A_FLAG), self._next_thread)
-            code.switch(RESUME.of(state), {pc + 1: label for pc, label in resumptions.items()}, start)
-            for pc, label in resumptions.items():
-                code.start(label)
-                for register in pauses.to_restore(pc):
-                    thread.restore(register)
-                code.jump(self._labels[pc])
-            code.start(start)
-        thread.clear()
-        if 0 in pauses.always:
-            self._pause(0, sorted(self.program.unwritten, key=lambda register: register.name))
-        else:
-            code.jump(self._labels[0])
+    def _threads(self, state: Any, stretches: set[int], afterwards: str) -> None:
+        """These stretches, for one thread or for a group, and the way into them."""
+        thread, code = self.thread, self.code
+        self._labels, self._afterwards = {pc: code.label() for pc in sorted(stretches)}, afterwards
+        self._turn_ends = self._spent.get() + TURN * thread.width
+        ways_in = {pc + 1: code.label() for pc in sorted(stretches & self._resumptions)}
+        can_start = thread.width == 1 or (0 in stretches and 0 not in self.pauses.always)
+        ways_in |= {0: code.label()} if can_start else {}
+        code.switch(RESUME.of(state), ways_in, afterwards if thread.width == 1 else self._one_at_a_time)
+        for number, label in ways_in.items():
+            code.start(label)
+            for register in self.pauses.to_restore(number - 1) if number else ():
+                thread.restore(register)
+            if not number:
+                thread.values.clear()
+                thread.clear()
+            if not number and 0 in self.pauses.always:
+                self._pause(0, sorted(self.program.unwritten, key=lambda register: register.name))
+            else:
+                code.jump(self._labels[max(number - 1, 0)])
+        for pc in self._labels:
+            self._stretch(pc)
 
-    def _stretch(self, pc: int, is_in_a_loop: bool) -> None:
+    def _stretch(self, pc: int) -> None:
         thread, code, block = self.thread, self.code, self.program.basic_blocks[pc]
         code.start(self._labels[pc])
-        thread.values.clear()
-        self._checked_indices: set[object] = set()
-        self.memory.enter(block.body, is_in_a_loop)
         cost = code.cost
         if self.counted_at[pc] == pc:
-            thread.frame["visits", pc] += 1
-        for instruction, step in zip(block.body, self.program.stretches[pc].steps, strict=True):
-            self._step = step
-            self._translate(self._opcodes, instruction)
-        self._spent.set(self._spent.get() + (code.cost - cost + 1 + PAUSE_COST * (pc in self.pauses.always)))
+            thread.frame["visits", pc] += thread.width
+        self.opcodes.write_stretch(pc, pc in self._in_loops)
+        cost = code.cost - cost + 1 + PAUSE_COST * (pc in self.pauses.always)
+        self._spent.set(self._spent.get() + cost * thread.width)
         ways = [code.label() for _ in block.successors]
         if not ways:
             thread.own["state"] = int(Wait.EXITED)
-            code.jump(self._next_thread)
+            code.jump(self._afterwards)
         elif block.jump and block.jump.op == "brx":
             code.switch(thread.value(block.jump.operands[0], U32), dict(enumerate(ways)), ways[-1])
         elif block.jump and block.jump.guard:
-            code.branch(thread.value(block.jump.guard, PRED), *ways)
+            is_taken = thread.value(block.jump.guard, PRED)
+            if is_taken.lanes > 1:
+                with code.when(is_taken.any() & ~is_taken.all(), then=self._one_at_a_time, is_rare=True):
+                    self._part(pc, np.where(is_taken, *(np.uint32(self._state(way)) for way in block.successors)))
+            code.branch(is_taken, *ways)
         else:
             code.jump(ways[0])
         for way, successor in zip(ways, block.successors, strict=True):
             code.start(way)
-            if (pc, successor) in self.pauses.back_edges:
-                code.branch(self._spent.get() >= self._turn_ends, rest := code.label(), self._labels[successor], True)
-                code.start(rest)
-            if (pc, successor) in self.pauses.back_edges or successor in self.pauses.always:
-                self._pause(successor, self.pauses.to_keep(pc, successor))
-            else:
-                code.jump(self._labels[successor])
+            self._go(pc, successor)
 
-    def _pause(self, pc: int, kept: list[Any]) -> None:
-        thread = self.thread
-        for register in kept:
-            thread.keep(register)
-        if pc in self.pauses.always:
-            with thread.apart():
-                self._translate(self._before, self.program.stretches[pc].code[0])
-        wait = self.pauses.always.get(pc) or self.pauses.in_loops[pc]
-        thread.own["state"] = RESUME.holding(pc + 1) | int(wait)
-        self.code.jump(self._next_thread)
-
-    def _translate(self, table: dict[str, Callable[[Instruction], None]], instruction: Instruction) -> None:
-        try:
-            table[instruction.op](instruction)
-        except Unsupported:
-            raise Lacks(f"the instruction `{instruction.name}`, which {instruction.site} needs") from None
-
-    def _compute(self, instruction: Instruction) -> None:
-        function, results, operands = computation_of(instruction)
-        values = each(function(*(self.thread.read(*operand) for operand in operands)))
-        for (result, _), value in zip(results, values, strict=True):
-            self.thread.write(result, value)
-
-    def _wmma(self, instruction: Instruction) -> None:
-        if "mma" in instruction.modifiers:
-            tensor.after_product(self.thread, instruction)
+    def _go(self, pc: int, successor: int) -> None:
+        code, is_back_edge = self.code, (pc, successor) in self.pauses.back_edges
+        if successor in self.pauses.always:
+            self._pause(successor, self.pauses.to_keep(pc, successor))
+        elif successor not in self._labels:
+            self._part(pc, self._state(successor))
+            code.jump(self._one_at_a_time)
+        elif is_back_edge:
+            code.branch(self._spent.get() >= self._turn_ends, rest := code.label(), self._labels[successor], True)
+            code.start(rest)
+            self._pause(successor, self.pauses.to_keep(pc, successor))
         else:
-            tensor.move_fragment(self.memory, instruction)
+            code.jump(self._labels[successor])
 
-    def _index(self, instruction: Instruction) -> None:
-        thread, note = self.thread, IndexNote.of(instruction)
-        index, size = (thread.value(operand, I64) for operand in instruction.operands[:2])
-        is_plainly_right = index.name.isdigit() and size.name.isdigit() and int(index.name) < int(size.name)
-        if is_plainly_right or (check := (index.name, size.name, note, instruction.site)) in self._checked_indices:
-            return
-        self._checked_indices.add(check)
+    def _state(self, pc: int) -> int:
+        """That of a thread which pauses before this stretch."""
+        self._resumptions.add(pc)
+        return RESUME.holding(pc + 1) | int(self.pauses.always.get(pc) or self.pauses.in_loops.get(pc, Wait.NOTHING))
 
-        def explain(machine: Machine, index: int, size: int) -> None:
-            check_indices(machine, note, instruction.site, np.array([index]), np.array([size]))
+    def _part(self, pc: int, states: Any) -> None:
+        """A group's threads will go on from the end of this stretch one at a time."""
+        for register in dict.fromkeys(
+            r for way in self.program.stretches[pc].successors for r in self.pauses.to_keep(pc, way)
+        ):
+            self.thread.keep(register)
+        self.thread.own["state"] = states
 
-        with self.code.when(index.view(np.uint64) >= size.view(np.uint64), is_rare=True):
-            if note.rule != "cpp":
-                thread.fail_if((index >= 0) | (index < -size), explain, index, size)
-            if note.rule != "python_constant":
-                thread.remark(explain, index, size)
-
-    def _print(self, instruction: Instruction) -> None:
-        """Python does it, with the interpreter's own step, and clears the address when enough has been printed."""
-        with self.code.when((address := self.thread.frame["print"]) != 0):
-            self.code.run(address, self.code.lift(len(self.prints), I64), self.thread.number, cost=CALL_COST)
-        self.prints.append(self._step)
-
-    def _stop(self, instruction: Instruction) -> None:
-        step = self._step
-        self.thread.fail_if(True, lambda machine, a, b: step(machine))
+    def _pause(self, pc: int, kept: list[Register]) -> None:
+        for register in kept:
+            self.thread.keep(register)
+        if pc in self.pauses.always:
+            self.opcodes.write_before_pause(pc)
+        self.thread.own["state"] = self._state(pc)
+        self.code.jump(self._afterwards)

@@ -37,6 +37,12 @@ class Value(NDArrayOperatorsMixin):
         self.code, self.dtype, self.name, self.lanes = code, dtype, name, lanes
         self.itemsize, self.type = dtype.itemsize, type_of(dtype, lanes)
 
+    @property
+    def number(self) -> int | None:
+        """Its value in every lane, if it is a constant integer and not negative."""
+        text = self.name.rpartition(" ")[2].rstrip(")") if self.name.startswith("splat") else self.name
+        return int(text) if text.isdigit() else None
+
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
@@ -82,11 +88,26 @@ class Value(NDArrayOperatorsMixin):
     def reduce(self, name: str) -> Any:
         """`name` is add, and, or, xor, min or max."""
         sign = ("s" if self.dtype.kind == "i" else "u") * (name in ("min", "max"))
-        return self.intrinsic(f"vector.reduce.{sign}{name}")
+        return self if self.lanes == 1 else self.intrinsic(f"vector.reduce.{sign}{name}")
 
     def bits(self) -> Any:
-        """A vector of 32 truths as a mask."""
-        return self.code.compute(np.dtype(np.uint32), f"bitcast {self} to i32")
+        """A vector of 16 or 32 truths as a mask."""
+        return self.code.compute(np.dtype(f"u{self.lanes // 8}"), f"bitcast {self} to i{self.lanes}")
+
+    def any(self) -> Any:
+        return self if self.lanes == 1 else self.bits() != 0
+
+    def all(self) -> Any:
+        return ~(~self).any()
+
+    def first_true(self) -> Any:
+        """The number of that lane."""
+        return 0 if self.lanes == 1 else np.bitwise_count(~(mask := self.bits()) & mask - 1).astype(np.int64)
+
+    def at(self, lane: Any) -> Any:
+        if self.lanes == 1:
+            return self
+        return self.code.compute(self.dtype, f"extractelement {self}, {self.code.lift(lane, np.int64)}")
 
     def truths(self) -> Any:
         """A mask as a vector of 32 truths."""
@@ -95,7 +116,7 @@ class Value(NDArrayOperatorsMixin):
     def fused(self, *operands: Any) -> Any:
         """a * b + c, with one rounding."""
         wide = np.dtype(np.float64) if self.dtype == HALF else self.dtype
-        a, b, c = (self.code.lift(operand, wide) for operand in operands)
+        a, b, c = (self.code.lift(operand, wide, _lanes(operands)) for operand in operands)
         return a.intrinsic("fma", b, c).astype(self.dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, dtype: Any = None, out: Any = None) -> Any:
@@ -103,9 +124,9 @@ class Value(NDArrayOperatorsMixin):
             raise Unsupported
         given = tuple(getattr(x, "dtype", BOOL if isinstance(x, bool) else type(x)) for x in inputs)
         types = ufunc.resolve_dtypes(given + (None,) * ufunc.nout) if dtype is None else [np.dtype(dtype)] * ufunc.nargs
-        lanes = max(getattr(x, "lanes", 1) for x in inputs)
+        lanes = _lanes(inputs)
         operands = [self.code.lift(x, kind, lanes) for x, kind in zip(inputs, types, strict=False)]
-        if types[0].kind in "iu" and operands[-1].name == NEUTRAL.get(ufunc):
+        if types[0].kind in "iu" and operands[-1].number == NEUTRAL.get(ufunc, ...):
             return operands[0]
         if types[0] == HALF and ufunc not in (np.nextafter, np.signbit):  # as in NumPy, by way of float32
             return ufunc(*(x.astype(np.float32) for x in operands)).astype(types[-1])
@@ -116,10 +137,14 @@ class Value(NDArrayOperatorsMixin):
             return self
         if function is not np.where:
             raise Unsupported
-        lanes = max(getattr(x, "lanes", 1) for x in arguments)
+        lanes = _lanes(arguments)
         dtype = np.result_type(*(getattr(x, "dtype", x) for x in arguments[1:]))
         condition, a, b = map(self.code.lift, arguments, (BOOL, dtype, dtype), [lanes] * 3)
         return a._gives(f"select {condition}, {a}, {b}")
+
+
+def _lanes(operands: tuple[Any, ...]) -> int:
+    return max(getattr(operand, "lanes", 1) for operand in operands)
 
 
 def _from_half(half: Any) -> Any:
@@ -155,7 +180,7 @@ def _order(name: str) -> Callable[[Any, Any], Any]:
 def _shift(instructions: Callable[[Any, Any], Any], is_right: bool) -> Callable[[Any, Any], Any]:
     def shift(a: Any, amount: Any) -> Any:
         width = 8 * a.itemsize
-        if amount.name.isdigit() and int(amount.name) < width:
+        if amount.number is not None and amount.number < width:
             return instructions(a, amount)
         beyond = a >> width - 1 if is_right and a.dtype.kind == "i" else 0
         return np.where(amount.view(f"u{a.itemsize}") < width, instructions(a, amount), beyond)
@@ -172,8 +197,8 @@ def _divmod_towards_zero(a: Any, b: Any) -> tuple[Any, Any]:
 
 
 def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
-    if b.name.isdigit() and int(b.name).bit_count() == 1:
-        return a >> int(b.name).bit_length() - 1, a & int(b.name) - 1
+    if b.number and b.number.bit_count() == 1:
+        return a >> b.number.bit_length() - 1, a & b.number - 1
     quotient, remainder = _divmod_towards_zero(a, b)
     went_up = (remainder != 0) & ((remainder < 0) != (b < 0))
     return quotient - went_up, np.where(went_up, remainder + b, remainder)
@@ -194,11 +219,7 @@ def _intrinsic(name: str, cost: int = 1) -> Callable[..., Any]:
     return lambda a, *others: a.intrinsic(name, *others, cost=cost)
 
 
-def _from_the_c_library(name: str) -> Callable[[Any], Any]:
-    return lambda a: a.code.call(name, np.dtype(np.float64), a.astype(np.float64), cost=CALL_COST).astype(a.dtype)
-
-
-NEUTRAL = {np.add: "0", np.multiply: "1", np.left_shift: "0", np.right_shift: "0"}  # second operands that do nothing
+NEUTRAL = {np.add: 0, np.multiply: 1, np.left_shift: 0, np.right_shift: 0}  # second operands that do nothing
 UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     np.add: _by_kind("fadd", "add", truths="or"),
     np.subtract: _by_kind("fsub", "sub"),
@@ -235,5 +256,5 @@ UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     np.nextafter: _next_after,
     np.sqrt: _intrinsic("sqrt", DIVISION_COST),
     **{getattr(np, name): _intrinsic(name) for name in ("copysign", "rint", "trunc", "floor", "ceil")},
-    **{getattr(np, name): _from_the_c_library(name) for name in ("sin", "cos", "tanh", "log2", "exp2")},
+    **{getattr(np, name): _intrinsic(name, CALL_COST) for name in ("sin", "cos", "tanh", "log2", "exp2")},
 }
