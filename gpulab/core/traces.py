@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple
 
-from ..sim import COUNTERS, SECTOR, Finding, Run, wrapped
+from ..sim import COUNTERS, SECTOR, SURVIVABLE, Finding, Run, wrapped
 
 
 class Counters(dict[str, float]):
@@ -32,6 +32,16 @@ class Sample(NamedTuple):
     kernel: str
     sampled_blocks: int
     blocks: int
+
+
+def _about_sample(run: Run) -> str:
+    start = f"{run.kernel} is a large launch, so the simulator sampled {run.sampling}."
+    if any(finding.kind not in SURVIVABLE for finding in run.findings):
+        return f"{start} The fault stopped the launch, so its results and its counters are incomplete."
+    return (
+        f"{start} Every block ran, and every index was checked against its bounds. Other faults, such as races, can "
+        "go unseen outside the sample, and the counters are scaled up from it."
+    )
 
 
 class Trace:
@@ -81,13 +91,8 @@ class Trace:
         return {line: Counters(lines[line], bool(self.samples)) for line in sorted(lines)}
 
     def __repr__(self) -> str:
-        found = self.findings or ["No findings." if self._runs else "No kernel was launched."]
-        notes = (
-            f"{run.kernel} is a large launch, so the simulator sampled {run.sampling}. It looked for races there, and "
-            "the counters are scaled up from there. It checked the bounds of every access, in the other blocks too."
-            for run in self._runs
-            if run.sample
-        )
+        found = list(map(str, self.findings)) or ["No findings." if self._runs else "No kernel was launched."]
+        notes = (_about_sample(run) for run in self._runs if run.sample)
         return "\n\n".join(map(wrapped, [*found, *dict.fromkeys(notes)]))
 
 

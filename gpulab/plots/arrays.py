@@ -115,6 +115,10 @@ def reads(trace: Trace, element: int | tuple[int, ...], slider: bool = False) ->
 def _panels(title: str, rows: Sequence[tuple[str, dict[str, np.ndarray]]]) -> Picture:
     picture = Picture(title, 8, (2.3 if len(rows) == 1 else 1.7) * len(rows) + 0.8)
     widths = [as_matrix(marks, 3).shape[1] ** 0.5 for marks in rows[0][1].values()]
+    # Part of an array has a longer name, which needs room.
+    widths = [
+        max(width, max(widths) / 2) if ":" in label else width for width, label in zip(widths, rows[0][1], strict=True)
+    ]
     grid = picture.subplots(len(rows), len(widths), squeeze=False, width_ratios=widths)
     for (caption, arrays), row in zip(rows, grid, strict=True):
         axes: Axes

@@ -153,8 +153,8 @@ def outside_the_mask(who: str, mask: int) -> str:
 
 def timeout(who: str, may_be_waiting: bool) -> str:
     return (
-        f"Its budget of instructions is spent, and {who} is still in this loop. The step is probably 0 or the "
-        "condition never fails; if the loop is only long, share its work among more blocks."
+        f"The simulator stopped this kernel because it ran for too long, with {who} still in this loop. The step is "
+        "probably 0, or the condition never fails. If the loop is only long, share its work among more blocks."
     ) + " If it waits for another thread, this may be a deadlock." * may_be_waiting
 
 

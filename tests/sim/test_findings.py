@@ -398,3 +398,17 @@ def test_threads_that_finish_after_the_barrier_are_not_blamed_for_unwritten_memo
     assert "starts as garbage" in finding.message
     [finding] = faults(trace_of(cpp("if (t == 63) s[t] = 0; __syncthreads(); if (t < 16) out[i] = s[t];")))
     assert "starts as garbage" in finding.message
+
+
+def fills_with_padding(a, out, count, n):
+    tile, t = cuda.shared.array(64, float32), cuda.threadIdx.x
+    if t < n - 70:
+        tile[t] = a[t]  # here
+    else:
+        tile[t] = 0
+    out[cuda.grid(1)] = tile[63 - t]
+
+
+def test_a_store_that_two_branches_share_is_not_blamed_on_the_padding():
+    line = inspect.getsourcelines(fills_with_padding)[1] + 3
+    assert f"on line {line}," in faults(trace_of(fills_with_padding))[0].message

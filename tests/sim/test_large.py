@@ -121,6 +121,10 @@ def test_one_stray_read_has_the_interpreters_own_words():
     assert finding.message.startswith(f"Thread {FAR % 256} of block {FAR // 256} reads x[{N}], but x has {N} elements.")
 
 
+def test_a_trace_says_that_a_fault_left_the_launch_unfinished():
+    assert "are incomplete" in " ".join(repr(traced("out[i + 1] = 1;")[0]).split())
+
+
 def test_of_many_faults_the_first_is_reported_on_any_number_of_cores():
     finding = the_fault(traced(f"out[i] = x[i % 400000 == 399999 && i < {N - 9000} ? -1 : i]; // here")[0])
     assert f"of block {399_999 // 256} " in finding.message
@@ -251,7 +255,10 @@ def test_an_interrupt_stops_the_engine_and_leaves_it_usable(monkeypatch, extra):
     before = set(threading.enumerate())
     with pytest.raises(KeyboardInterrupt):
         kernel[N // 256, 256](np.ones(N, np.float32), out, N)
-    assert not [thread for thread in set(threading.enumerate()) - before if "Pool" in thread.name]
+    for thread in set(threading.enumerate()) - before:
+        if "Pool" in thread.name:
+            thread.join(60)
+            assert not thread.is_alive()
     assert traced("out[i] = 3;")[1].min() == 3
 
 

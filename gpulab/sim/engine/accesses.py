@@ -67,8 +67,9 @@ class Memory:
         for instruction in code:
             if instruction.op in ("ld", "ldu", "st"):
                 request, address = self._request(instruction)
-                group = address.base, versions.get(address.base), Window.of(request), request.width, request.length
-                self._accesses[instruction] = request, address, (group := (*group, address.offset % request.width))
+                access = Window.of(request), request.width, request.length, address.offset % request.width
+                group = address.base, versions.get(address.base), access
+                self._accesses[instruction] = request, address, group
                 self._groups.setdefault(group, []).append((request, address.offset))
             versions |= dict.fromkeys(written_and_read(instruction)[0], instruction)
 

@@ -92,7 +92,7 @@ class Code:
     def is_known_everywhere(self, value: Value) -> bool:
         return not value.name.startswith("%") or value.name in self._made_at_start
 
-    def lift(self, value: Any, dtype: DTypeLike = None, lanes: int = 1) -> Any:
+    def lift(self, value: Any, dtype: DTypeLike | None = None, lanes: int = 1) -> Any:
         """A Value of this type with at least these many lanes, from another or from a constant."""
         to = value.dtype if dtype is None else np.dtype(dtype)
         if not isinstance(value, Value):

@@ -42,15 +42,15 @@ BLOCK_FIELDS = [
 WARP_FIELDS = ["first_state", "state", "mask", "members"]
 
 
-class Field(NamedTuple):
+class Item(NamedTuple):
     offset: int
     dtype: np.dtype
-    count: int
+    length: int
 
 
 class Record:
     def __init__(self, names: list[str], dtype: np.dtype, count: int) -> None:
-        self.fields: dict[Hashable, Field] = {}
+        self.fields: dict[Hashable, Item] = {}
         self.size = 0
         for name in names:
             self.add(name, dtype, count)
@@ -58,7 +58,7 @@ class Record:
     def add(self, name: Hashable, dtype: DTypeLike, count: int) -> Hashable:
         """If it is not there yet. Returns the name."""
         if name not in self.fields:
-            self.fields[name] = field = Field(self.size, np.dtype(dtype), count)
+            self.fields[name] = field = Item(self.size, np.dtype(dtype), count)
             self.size += -(-field.dtype.itemsize * count // I64.itemsize) * I64.itemsize
         return name
 

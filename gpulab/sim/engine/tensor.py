@@ -80,7 +80,7 @@ def _product(instruction: Instruction) -> Code:
             for number, (row, column) in enumerate(_elements(fragment, lane)):
                 value = FORMATS[kind][1](code.load(held(fragment, first_word, lane, number), fragment.bits))
                 place = at(b, column, row, n) if matrix is b else at(matrix, row, column, fragment.columns)
-                code.store(place, value.astype(F64))
+                code.store(place, code.lift(value, F64))
             first_word += _words(fragment)
     with code.each(m) as row:
         total = sum(code.load(at(a, row, i, k), F64) * code.load(at(b, i, 0, n), F64, n) for i in range(k))

@@ -129,7 +129,7 @@ class Translation:
             if is_taken.lanes > 1:
                 with code.when(is_taken.any() & ~is_taken.all(), then=self._one_at_a_time, is_rare=True):
                     self._part(pc, np.where(is_taken, *(np.uint32(self._state(way)) for way in block.successors)))
-            code.branch(is_taken, *ways)
+            code.branch(is_taken, ways[0], ways[1])
         else:
             code.jump(ways[0])
         for way, successor in zip(ways, block.successors, strict=True):

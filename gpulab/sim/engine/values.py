@@ -126,7 +126,7 @@ class Value(NDArrayOperatorsMixin):
         types = ufunc.resolve_dtypes(given + (None,) * ufunc.nout) if dtype is None else [np.dtype(dtype)] * ufunc.nargs
         lanes = _lanes(inputs)
         operands = [self.code.lift(x, kind, lanes) for x, kind in zip(inputs, types, strict=False)]
-        if types[0].kind in "iu" and operands[-1].number == NEUTRAL.get(ufunc, ...):
+        if types[0].kind in "iu" and operands[-1].number == NEUTRAL.get(ufunc, -1):
             return operands[0]
         if types[0] == HALF and ufunc not in (np.nextafter, np.signbit):  # as in NumPy, by way of float32
             return ufunc(*(x.astype(np.float32) for x in operands)).astype(types[-1])
@@ -219,7 +219,12 @@ def _intrinsic(name: str, cost: int = 1) -> Callable[..., Any]:
     return lambda a, *others: a.intrinsic(name, *others, cost=cost)
 
 
-NEUTRAL = {np.add: 0, np.multiply: 1, np.left_shift: 0, np.right_shift: 0}  # second operands that do nothing
+NEUTRAL: dict[np.ufunc, int] = {
+    np.add: 0,
+    np.multiply: 1,
+    np.left_shift: 0,
+    np.right_shift: 0,
+}  # second operands that do nothing
 UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     np.add: _by_kind("fadd", "add", truths="or"),
     np.subtract: _by_kind("fsub", "sub"),

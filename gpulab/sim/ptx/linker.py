@@ -131,6 +131,7 @@ class Linker:
                 site = made_on.get(read[-1], site)  # a store merged from two branches has no line of its own
             if site:
                 latest = site
-                made_on.update(dict.fromkeys(written, site))
+                # Of two branches, the one that stores a plain constant, such as a tile's padding, says less.
+                made_on.update({register: site for register in written if read or register not in made_on})
             sites.append(site or latest)
         return sites
