@@ -92,6 +92,21 @@ def test_numba_computes_in_float16(build):
     np.testing.assert_array_max_ulp(v, expected, 1)  # a GPU may fuse the product and the sum
 
 
+def test_float16_runs_on_this_side_after_a_trace_of_it(side):
+    @cuda.jit(device=True)
+    def square(x):
+        return x * x
+
+    @gpulab.kernel
+    def kernel(v):
+        v[0] = square(v[0]) if v[0] > v[1] else -v[0]
+
+    with gpulab.trace():
+        kernel[1, 1](v := np.float16([3, 0]))
+    kernel[1, 1](v)
+    assert v[0] == 81
+
+
 def test_a_device_function_with_a_signature_converts_its_arguments(build):
     @cuda.jit("int32(int32)", device=True)
     def square(x):

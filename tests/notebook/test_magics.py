@@ -87,7 +87,7 @@ def test_a_comma_in_an_index_is_warned_of(run):
 def test_a_fault_is_short_and_the_notebook_lives_on(run):
     run(CPP)
     assert run("fill[1, 8](np.zeros(4, np.int32))").startswith("KernelError: out-of-bounds in fill, line 3")
-    assert "too large to simulate" in run("fill[10**6, 1024](np.zeros(1024, np.int32))")
+    assert "too large to simulate" in run("fill[10**8, 1024](np.zeros(1024, np.int32))")
     assert run("1 + 1") == "2"
 
 

@@ -156,11 +156,23 @@ class PythonKernel(Code):
     def _compile_for_gpu(self, types: tuple[Any, ...], card: Device) -> tuple[int, int, bool]:
         dispatcher = self._dispatcher
         with self._short_errors(types):
-            compiled = (
-                dispatcher.compile(types) if dispatcher._can_compile else next(iter(dispatcher.overloads.values()))
-            )
+            compiled = _compiled(dispatcher, types)
         prints = "vprintf" in compiled.inspect_asm(card.compute_capability)
         return compiled.shared_mem_per_block, compiled.max_threads_per_block, prints
+
+
+def _compiled(dispatcher: Any, types: tuple[Any, ...]) -> Any:
+    if not dispatcher._can_compile:
+        return next(iter(dispatcher.overloads.values()))
+    try:
+        return dispatcher.compile(types)
+    except Exception as error:
+        # Numba keeps helpers that it built with line numbers for the simulator. Link-time optimisation cannot join
+        # those with its C++ for float16.
+        if "Debug Info Version" not in str(error):
+            raise
+    dispatcher.targetoptions["lto"] = False
+    return dispatcher.compile(types)
 
 
 @cache
