@@ -26,16 +26,16 @@ MAX_BLOCK_BYTES = 4 * BATCH_BYTES
 def simulate(program: Program, run: Run, parameters: Sequence[Parameter], heap: Heap, progress: Progress) -> None:
     """Change the arrays in place and fill in `run`."""
     run.listing, run.shared_bytes = program.listing, program.shared_bytes(run.geometry)
+    arrays = [piece for parameter in parameters for piece in parameter if isinstance(piece, Argument)]
     launch = _Launch(program, run, AddressSpace(program.layout, run.geometry, parameters, heap), progress)
     try:
-        launch.go(_outline(parameters))
+        launch.go(tuple(array.shape for array in arrays))
     except Fatal as fault:
         run.report(fault.kind, fault.site, fault.message)
     # A read that lost a race also looks unwritten, so the race is the one to read first.
     run.findings.sort(key=lambda finding: (finding.kind != "race", not finding.is_fault))
     if launch.counters:
         launch.counters.finish()
-        arrays = (piece for parameter in parameters for piece in parameter if isinstance(piece, Argument))
         has_float64 = any(_holds_float64(array.dtype) for array in arrays)
         for site, message in list(advice(program.code, launch.counters, has_float64)):
             run.report("slow", site, message, (site, message))
@@ -47,16 +47,15 @@ class _Launch:
         self.threads, self.is_logged = run.geometry.blocks * run.geometry.slots, run.log is not None
         self.counters: Counters | None = None
 
-    def go(self, outline: object) -> None:
-        program, run, case = self.program, self.run, (self.run.geometry, outline)
+    def go(self, shapes: object) -> None:
+        program, run, case = self.program, self.run, (self.run.geometry, shapes)
         if self.threads > MAX_THREADS or block_bytes(program, run.geometry) > MAX_BLOCK_BYTES:
             raise self._too_large(f"the limits are {MAX_THREADS:,} threads, and 1 GiB of state a block")
         if run.exact:
             return self._interpret_whole("`check` and `trace(exact=True)` interpret every block")
-        if self.threads <= SMALL_THREADS and case not in program.known_large:
-            if self._is_small():
-                return None
-            program.known_large.add(case)
+        limit = SMALL_WORK / 40 if case in program.known_large else SMALL_WORK  # a launch may stand in a loop
+        if self.threads <= SMALL_THREADS and self._is_small(limit):
+            return None
         try:
             engine = Engine(program, self.space, run)
         except Lacks as lack:
@@ -69,6 +68,7 @@ class _Launch:
         finally:
             if self.counters and engine.has_finished:
                 self.counters.true_visits = engine.visits
+        program.known_large.add(case)
 
     def _watchers(self, weights: dict[int, float] | None = None) -> list[Observer]:
         """Those that a trace needs. They start afresh."""
@@ -83,14 +83,14 @@ class _Launch:
         interpret(self.program, machine, blocks, work)
         machine.unwritten.finish()
 
-    def _is_small(self) -> bool:
+    def _is_small(self, limit: float) -> bool:
         """Runs it to find out, and if it is not, leaves no trace of that."""
         stretches, undo = self.program.stretches, Undo()
         if not self.program.loops and self.threads * sum(stretch.thread_work for stretch in stretches) <= SMALL_WORK:
             self._interpret_whole("")
             return True
         try:
-            self._interpret(Work(stretches, SMALL_WORK, self.progress, is_trial=True), [undo])
+            self._interpret(Work(stretches, limit, self.progress, is_trial=True), [undo])
         except TooLarge:
             undo.put_back()
             self.run.start_again()
@@ -107,11 +107,6 @@ class _Launch:
     def _too_large(self, why: str) -> Fatal:
         shape = f"{self.run.geometry.blocks:,} blocks of {self.run.geometry.threads:,} threads"
         return Fatal("launch", Site(), f"This launch ({shape}) is too large to simulate: {why}. Use a smaller problem.")
-
-
-def _outline(parameters: Sequence[Parameter]) -> object:
-    """All of a launch's arguments but the arrays' addresses and values."""
-    return tuple(piece.shape if isinstance(piece, Argument) else piece for pieces in parameters for piece in pieces)
 
 
 def _holds_float64(dtype: np.dtype) -> bool:

@@ -77,7 +77,7 @@ class Program:
         self.live, self.unwritten, self.decoder, self.requests = live, live[0], decoder, list(decoder.requests)
         self.loops, self.waits = loops(blocks), waits
         self.compiled: dict[object, Any] = {}  # what the engine has made of it
-        self.known_large: set[object] = set()  # the launches that have proved too large for the interpreter
+        self.known_large: set[object] = set()  # the grids and arrays' shapes of its large launches
         self.registers = len({r for instruction in self.code for r in written_and_read(instruction)[0]})
 
     def shared_bytes(self, geometry: Geometry) -> int:

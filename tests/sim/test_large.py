@@ -75,6 +75,14 @@ def test_a_small_launch_is_not_sampled():
     assert comparison.passed and trace.samples == [] and not trace.counters.is_scaled and repr(trace) == "No findings."
 
 
+def test_a_kernel_that_was_once_large_is_still_interpreted_when_it_has_little_to_do(short_samples):
+    kernel, x = kernel_of("for (; i < n; i += 256) out[i] = x[i];"), gpulab.zeros(N)
+    with gpulab.trace() as trace:
+        for n in (N, 1000, N - 1):
+            kernel[1, 256](x, gpulab.empty(N), n)
+    assert len(trace.samples) == 2 and trace.counters["global_store_bytes"] == 4 * (2 * N + 999)
+
+
 def test_a_large_product_is_right_and_says_what_was_done():
     trace, comparison = product((512, 512, 512))
     assert comparison.passed and trace.findings == [] and trace.samples == [("tiled", 9, 1024)]

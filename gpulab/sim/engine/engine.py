@@ -7,6 +7,7 @@ writes. If two of them meet, all is put back, and the launch runs on one core.
 import itertools
 import os
 import threading
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
@@ -23,14 +24,14 @@ from .shares import Follow, Share
 from .translation import Translation
 from .windows import Windows
 
-SHARES_A_CORE = 8
+MOST_CORES, SHARES_A_CORE = 16, 8
 MAX_BACKUP_BYTES = 2**27  # of the arrays that a kernel both reads and writes. With more, it runs on one core
 LOOK_EVERY = 0.02  # seconds
 MOST_UNWRITTEN_READS = 4
 
 
 def _cores() -> int:
-    return len(os.sched_getaffinity(0))
+    return min(len(os.sched_getaffinity(0)), MOST_CORES)
 
 
 def _compiled(program: Program, windows: Windows) -> tuple[Translation, jit.MachineCode]:
@@ -109,11 +110,15 @@ class Engine:
 
         with ThreadPoolExecutor(_cores()) as pool:
             try:
-                for share, future in zip(shares, [pool.submit(run, share) for share in shares], strict=True):
-                    while wait([future], LOOK_EVERY).not_done and not _meet(shares):
-                        self._progress(shares[0].blocks.start + sum(other.finished for other in shares))
-                    if not future.done() or future.result() or share.has_failed or _meet(shares):
-                        return
+                pending = deque((share, pool.submit(run, share)) for share in shares)
+                while pending and not _meet(shares):
+                    wait([future for _, future in pending], LOOK_EVERY)
+                    self._progress(shares[0].blocks.start + sum(share.finished for share in shares))
+                    while pending and pending[0][1].done():
+                        share, future = pending.popleft()
+                        future.result()
+                        if share.has_failed:
+                            return
             finally:
                 stop.set()
 

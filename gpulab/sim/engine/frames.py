@@ -86,6 +86,7 @@ class Frame:
             self._lanes(special)[...] = np.resize(SPECIAL[special](batch), batch.size).astype(int).reshape(-1, WARP)
         for special in (SPECIAL.keys() & self._block_fields.keys()) - set(BLOCK_FIELDS):
             self[special] = SPECIAL[special](batch)[0]
+        self._ranges = [self.field(name) for name in self._named(Field, "range")]
         self._latest = [self._block_fields[name].offset // I64.itemsize for name in self._named(Field, "latest")]
 
     def _lay_out_private_memory(self) -> None:
@@ -141,7 +142,7 @@ class Frame:
     @property
     def ranges(self) -> list[list[int]]:
         """Of the addresses that it has touched, in the arrays that the kernel can write."""
-        return [pair for name in self._named(Field, "range") if (pair := self.field(name).tolist())[1]]
+        return [pair for field in self._ranges if (pair := field.tolist())[1]]
 
     @property
     def waits(self) -> Array:
