@@ -104,7 +104,7 @@ def strided_reads():
 
 @job("streaming")
 def far_reads():
-    n = 2 * M
+    n = 4 * M
     a, b = floats(n * 64), gpulab.zeros(n)
     return {f"stride {s}": streaming("read_strided", n // 256, 256, a, b, s) for s in (17, 32, 64)}
 

@@ -36,6 +36,7 @@ from .kernels import Kernel, kernel
 from .limits import LIMITS
 from .surroundings import (
     PACKAGE,
+    cards_folder,
     course_folder,
     course_lessons,
     is_being_marked,
@@ -73,6 +74,7 @@ __all__ = [
     "allocate",
     "backend",
     "benchmark",
+    "cards_folder",
     "compare",
     "counting",
     "course_folder",

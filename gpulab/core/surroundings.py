@@ -26,6 +26,12 @@ def course_folder() -> Path:
     return course_lessons()[0].parent
 
 
+def cards_folder() -> Path:
+    """Where the installation keeps each card's row of constants, and the microbenchmarks that measure them."""
+    in_a_wheel = PACKAGE / "cards"
+    return in_a_wheel if in_a_wheel.is_dir() else PACKAGE.parent / "benchmarks" / "cards"
+
+
 def running_shell() -> Any:
     """The running IPython, or None. It is never imported just to ask, because that is slow."""
     return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None

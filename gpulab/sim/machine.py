@@ -26,8 +26,8 @@ class Machine:
     def _targets(self, request: Request, addresses: Array) -> list[Target]:
         targets = self.space.targets(request, self.batch, addresses)
         for target in targets:
-            if target.region.space in ("global", "shared"):
-                for observer in self.observers:
+            for observer in self.observers:
+                if target.region.space in observer.spaces:
                     observer.accessing(target)
         return targets
 

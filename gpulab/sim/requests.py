@@ -22,6 +22,7 @@ class Request(NamedTuple):
     used: tuple[int, ...]  # those that the program uses: the compiler widens some loads
     site: Site
     site_number: int
+    ptx_line: int
     sources: Sources  # of its pointer
     flops_before_use: Callable[[], float]  # the arithmetic that a thread can do while this load is on its way
     counted: bool = True

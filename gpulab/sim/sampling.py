@@ -24,7 +24,7 @@ MOST_STEPS, MOST_RESUMPTIONS = 2**15, 3  # in following the first block through 
 
 
 @contextmanager
-def _undone(run: Run, space: AddressSpace, observers: Sequence[Observer]) -> Iterator[Machine]:
+def undone(run: Run, space: AddressSpace, observers: Sequence[Observer]) -> Iterator[Machine]:
     undo = Undo()
     try:
         yield Machine(run, space, [undo, *observers])
@@ -32,7 +32,7 @@ def _undone(run: Run, space: AddressSpace, observers: Sequence[Observer]) -> Ite
         undo.put_back()
 
 
-def _trial(program: Program, limit: float) -> Work:
+def trial(program: Program, limit: float) -> Work:
     return Work(program.stretches, limit, lambda finished: None, is_trial=True)
 
 
@@ -45,8 +45,8 @@ def rehearse(program: Program, run: Run, parameters: Sequence[Parameter], heap: 
 
 
 def _rehearse(program: Program, run: Run, space: AddressSpace, blocks: list[int]) -> None:
-    with _undone(run, space, []) as machine, suppress(Fatal, TooLarge):
-        interpret(program, machine, blocks, _trial(program, REHEARSAL_WORK))
+    with undone(run, space, []) as machine, suppress(Fatal, TooLarge):
+        interpret(program, machine, blocks, trial(program, REHEARSAL_WORK))
 
 
 class Sample:
@@ -77,8 +77,8 @@ class Sample:
     def _interpret_blocks(self) -> bool:
         """Returns whether they came to their end."""
         # If they are the whole launch, it is already known that they will not.
-        work = _trial(self.program, SAMPLE_WORK if len(self.run.sample) < self.run.geometry.blocks else REHEARSAL_WORK)
-        with _undone(self.run, self.space, self._observers(self.run.sample)) as machine:
+        work = trial(self.program, SAMPLE_WORK if len(self.run.sample) < self.run.geometry.blocks else REHEARSAL_WORK)
+        with undone(self.run, self.space, self._observers(self.run.sample)) as machine:
             try:
                 interpret(self.program, machine, self.run.sample, work)
             except TooLarge:
@@ -96,10 +96,10 @@ class Sample:
         self._steps += 1
         if reached & self._unseen:
             printed, (batch, ready) = len(self.run.output), before.resumed()
-            with _undone(self.run, self.space, self._observers([0])) as machine, np.errstate(all="ignore"):
+            with undone(self.run, self.space, self._observers([0])) as machine, np.errstate(all="ignore"):
                 for observer in machine.observers:
                     observer.started(batch)
-                scheduler = Scheduler(machine, batch, work := _trial(self.program, SAMPLE_WORK))
+                scheduler = Scheduler(machine, batch, work := trial(self.program, SAMPLE_WORK))
                 work.allowance = work.limit
                 scheduler.queues = scheduler.queues._replace(ready=ready)
                 with suppress(Fatal, TooLarge):

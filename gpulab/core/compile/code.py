@@ -53,6 +53,10 @@ class Code:
     def for_simulator(self, values: dict[str, Any], optimise: bool, heap: Heap) -> Simulated:
         raise NotImplementedError
 
+    def for_estimate(self, values: dict[str, Any], heap: Heap) -> Simulated:
+        """As a GPU would run it, with nothing added for the simulator's checks."""
+        return self.for_simulator(values, True, heap)
+
     def for_gpu(self, values: dict[str, Any], placed: Mapping[str, Any], card: Device) -> Native:
         """`placed` has the arrays, by name, in the card's memory."""
         raise NotImplementedError

@@ -13,10 +13,11 @@ from .code import SIMULATED_CAPABILITY
 from .numba_indices import lower_with_notes
 
 _compiling: ContextVar[ExitStack | None] = ContextVar("compiling", default=None)
+_has_notes: ContextVar[bool] = ContextVar("has_notes", default=True)
 
 
 @contextmanager
-def for_the_simulator() -> Iterator[None]:
+def for_the_simulator(notes: bool = True) -> Iterator[None]:
     """Numba is changed only while this thread holds its lock, which every compilation takes."""
     if _compiling.get():
         yield
@@ -33,8 +34,10 @@ def for_the_simulator() -> Iterator[None]:
         changes.enter_context(
             patch.object(dispatcher, "get_current_device", lambda: card if _compiling.get() else real())
         )
-        usual = Lower.lower_inst
-        changes.enter_context(patch.object(Lower, "lower_inst", lambda *both: lower_with_notes(usual, *both)))
+        changes.callback(_has_notes.reset, _has_notes.set(notes))
+        if notes:
+            usual = Lower.lower_inst
+            changes.enter_context(patch.object(Lower, "lower_inst", lambda *both: lower_with_notes(usual, *both)))
         yield
 
 
@@ -56,12 +59,12 @@ def adapt_numba(cuda: Any) -> None:
         setattr(owner, name, wraps(usual)(lambda *arguments, **named: replacement(usual, *arguments, **named)))
 
     def compile_device(usual: Callable[..., Any], function: Any, *arguments: Any, **named: Any) -> Any:
-        if not cuda.is_available():
+        if not cuda.is_available() and _has_notes.get():
             with for_the_simulator():
                 return usual(function, *arguments, **named)
         # A GPU's build of a device function must not be the simulator's, which has the notes of indices.
         if changes := _compiling.get():
-            own = vars(function).setdefault("_overloads_for_gpulab", {})
+            own = vars(function).setdefault("_overloads_for_gpulab", {}).setdefault(_has_notes.get(), {})
             changes.callback(setattr, function, "overloads", function.overloads)
             function.overloads = own
         return usual(function, *arguments, **named)

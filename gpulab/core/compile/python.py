@@ -108,19 +108,25 @@ class PythonKernel(Code):
         return tuple(self._key(a) if isinstance(a, tuple) else (a.dtype, a.ndim, is_array(a)) for a in arguments)
 
     def for_simulator(self, values: dict[str, Any], optimise: bool, heap: Heap) -> Simulated:
-        key = (self._key(values.values()), optimise)
+        return self._simulated(values, optimise, heap, notes=True)
+
+    def for_estimate(self, values: dict[str, Any], heap: Heap) -> Simulated:
+        return self._simulated(values, True, heap, notes=False)
+
+    def _simulated(self, values: dict[str, Any], optimise: bool, heap: Heap, notes: bool) -> Simulated:
+        key = (self._key(values.values()), optimise, notes)
         if key not in self._programs:
-            module = parse(self._ptx(values, optimise))
+            module = parse(self._ptx(values, optimise, notes))
             entry = next(function.name for function in module.functions.values() if function.is_kernel)
             program = Program(module, entry, self._locate, {}, heap)
             program.layout.labels = python_labels(program.layout.variables, self.function, _tree(self.function))
             self._programs[key] = program
         return Simulated(self._programs[key], [[part] for named in values.items() for part in flattened(*named)], set())
 
-    def _ptx(self, values: dict[str, Any], optimise: bool) -> str:
+    def _ptx(self, values: dict[str, Any], optimise: bool, notes: bool) -> str:
         given = getattr(self._given, "targetoptions", {})
         options = {name: given[name] for name in ("fastmath", "launch_bounds") if given.get(name)}
-        with for_the_simulator():
+        with for_the_simulator(notes):
             # Unlike compile_ptx, this tells what must be linked in.
             from numba.cuda.compiler import _compile_pyfunc_with_fixup  # type: ignore[attr-defined]
 

@@ -69,5 +69,6 @@ class Decoder:
         if number >= 2**SITE_BITS:
             raise unsupported(f"more than {2**SITE_BITS:,} source lines that use memory", site)
         sources, cover = self.pointers.sources(address), cache(partial(flops_before_use, self.blocks, instruction))
-        self.requests.append(Request(kind, space, dtype, length, tuple(range(length)), site, number, sources, cover))
+        place = site, number, instruction.ptx_line
+        self.requests.append(Request(kind, space, dtype, length, tuple(range(length)), *place, sources, cover))
         return self.requests[-1]

@@ -1,6 +1,6 @@
 """The observers of the interpreter's accesses: each finds one kind of thing."""
 
-from .costs import BANKS, SECTOR, bank_conflicts
+from .costs import BANK_BYTES, BANKS, SECTOR, bank_conflicts, bank_passes, distinct
 from .counters import COUNTERS, Counters
 from .log import Log
 from .observer import Observer
@@ -12,6 +12,7 @@ from .unwritten import Unwritten
 
 __all__ = [
     "BANKS",
+    "BANK_BYTES",
     "COUNTERS",
     "SECTOR",
     "SITE_BITS",
@@ -23,4 +24,6 @@ __all__ = [
     "Unwritten",
     "advice",
     "bank_conflicts",
+    "bank_passes",
+    "distinct",
 ]

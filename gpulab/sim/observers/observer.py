@@ -10,6 +10,7 @@ class Observer:
     """It watches one launch, whose batches may take turns."""
 
     nbytes = 0  # of memory that it has taken, if that can be much
+    spaces: tuple[str, ...] = ("global", "shared")  # those whose accesses it is told of
 
     def started(self, batch: Batch) -> None:
         pass
@@ -21,7 +22,7 @@ class Observer:
         """At its end they go different ways."""
 
     def accessing(self, target: Target) -> None:
-        """Threads are about to read, write or update global or shared memory."""
+        """Threads are about to read, write or update memory."""
 
     def stored(self, target: Target, index: int, word: Word, changed: Array) -> None:
         """One element of a vector has been written, in any space. `changed` says which threads made a difference."""

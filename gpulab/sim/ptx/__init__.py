@@ -7,6 +7,7 @@ from .names import source_name
 from .notes import IndexNote
 from .parser import parse
 from .pointers import FROM_MEMORY, Pointers, Source, Sources
+from .slices import addresses, behind, conditions
 from .syntax import (
     BARRIERS,
     CARRY,
@@ -46,7 +47,10 @@ __all__ = [
     "Source",
     "Sources",
     "Variable",
+    "addresses",
     "basic_blocks",
+    "behind",
+    "conditions",
     "constant",
     "each",
     "find_waits",

@@ -1,7 +1,9 @@
 """Basic blocks, their loops, the order in which to run them, and the registers that are live in them."""
 
 import heapq
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..findings import SimulatorError
 from .syntax import BARRIERS, JUMPS, WARP_WIDE, Instruction, Register, written_and_read
@@ -89,8 +91,8 @@ def _loop(before: dict[int, set[int]], latch: int, header: int) -> set[int]:
     return loop
 
 
-def loops(blocks: list[BasicBlock]) -> dict[int, set[int]]:
-    """The blocks of each loop, by its first."""
+def loops(blocks: Sequence[Any]) -> dict[int, set[int]]:
+    """The blocks of each loop, by its first. All that a block needs to have is `successors`."""
     before, back_edges = _forward_edges([block.successors for block in blocks])
     found: dict[int, set[int]] = {}
     for latch, header in back_edges:

@@ -38,9 +38,9 @@ def parse(text: str) -> Module:
             if match.lastgroup:
                 getattr(parser, match.lastgroup)(match[match.lastgroup].strip())
         except (ValueError, LookupError, TypeError) as error:
-            line, quote = text.count("\n", 0, position) + 1, text[position:].partition("\n")[0][:80]
-            raise SimulatorError(f"Cannot read line {line} of the PTX ({error}): {quote}") from None
-        position = match.end()
+            quote = text[position:].partition("\n")[0][:80]
+            raise SimulatorError(f"Cannot read line {parser.line} of the PTX ({error}): {quote}") from None
+        position, parser.line = match.end(), parser.line + match[0].count("\n")
     if parser.current:
         raise SimulatorError(f"The PTX ends in the middle of {parser.current.name}.")
     parser.module.text = text
@@ -61,7 +61,7 @@ class _Parser:
         self.module = Module()
         self.current: Function | None = None
         self.names: ChainMap[str, Operand] = ChainMap({"WARP_SZ": 32})
-        self.scopes = 0
+        self.scopes, self.line = 0, 1
         self.positions: tuple[Position, ...] = ()
         self.inlined: dict[Position, tuple[Position, ...]] = {}
         self.used_bytes = -1
@@ -133,7 +133,7 @@ class _Parser:
             if not isinstance(condition, Register | Negated | None):
                 raise ValueError(f"{guard} is not a register")
             self.inside.body.append(
-                Instruction(op, tuple(modifiers), parsed, condition, self.positions, self.used_bytes)
+                Instruction(op, tuple(modifiers), parsed, condition, self.positions, self.used_bytes, self.line)
             )
             self.used_bytes = -1
 

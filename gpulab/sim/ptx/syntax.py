@@ -58,6 +58,7 @@ class Instruction:
     guard: Register | Negated | None = None
     positions: tuple[Position, ...] = ()  # innermost first, then where each was inlined
     used_bytes: int = -1
+    ptx_line: int = 0  # by which the assembler says what each machine instruction came from
     site: Site = field(default_factory=Site)
 
     @property

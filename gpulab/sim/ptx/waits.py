@@ -1,10 +1,10 @@
 """The loops in which a thread may be waiting for another, such as a spin lock's."""
 
-from collections import defaultdict
 from typing import Any, NamedTuple
 
 from .flow import BasicBlock, loops
-from .syntax import FENCES, Address, Instruction, Register, written_and_read
+from .slices import behind, conditions
+from .syntax import FENCES, Instruction, Register, written_and_read
 
 FRESH = {"volatile", "acquire", "relaxed"}  # a load with one of these is made anew each time
 
@@ -22,7 +22,7 @@ def find_waits(blocks: list[BasicBlock], live: list[set[Register]]) -> Waits:
     for header, members in loops(blocks).items():
         code = [instruction for number in members for instruction in blocks[number].code]
         is_fenced = any(instruction.op in FENCES for instruction in code)  # Numba has no volatile
-        if looks := [i for i in _behind_the_branches(code) if _can_see_others(i, is_fenced)]:
+        if looks := [i for i in behind(code, conditions(code)) if _can_see_others(i, is_fenced)]:
             written = {register for instruction in code for register in written_and_read(instruction)[0]}
             waits.carried[header] = list(written & live[header])
             # A look before the loop, which the compiler or the programmer has put there, is the same look.
@@ -39,24 +39,3 @@ def _can_see_others(instruction: Instruction, is_fenced: bool) -> bool:
 
 def _marks(load: Instruction) -> set[Any]:
     return {*load.operands[1:2], *(position for position in load.positions[:1] if position.line)}
-
-
-def _behind_the_branches(code: list[Instruction]) -> set[Instruction]:
-    """The instructions whose results can reach a branch, through registers or through memory that is not global."""
-    makers: defaultdict[Any, list[Instruction]] = defaultdict(list)
-    for instruction in code:
-        for place in _memory(instruction) if instruction.op == "st" else written_and_read(instruction)[0]:
-            makers[place].append(instruction)
-    pending = [instruction for instruction in code if instruction.guard or instruction.op == "brx"]
-    found = set(pending)
-    for instruction in pending:
-        places = [*written_and_read(instruction)[1], *(_memory(instruction) if instruction.op == "ld" else ())]
-        pending += (new := {maker for place in places for maker in makers[place]} - found)
-        found |= new
-    return found
-
-
-def _memory(instruction: Instruction) -> list[str]:
-    if "param" in instruction.modifiers:
-        return [operand.base for operand in instruction.operands if isinstance(operand, Address)]
-    return [] if "global" in instruction.modifiers else ["shared or local"]

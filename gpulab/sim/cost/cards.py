@@ -1,0 +1,80 @@
+"""A card as a row of constants, and how many blocks fit on one of its SMs."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..geometry import WARP, Geometry
+
+REGISTERS_PER_SM, SCHEDULERS, REGISTER_PIECE = 2**16, 4, 256  # a warp gets whole pieces, from its scheduler's quarter
+L1_BEYOND_SHARED = 28 * 1024  # what is left to L1 when shared memory takes all that it can
+SHARED_KEPT_BACK = 1024  # for each block, from compute capability 8.0 on
+
+
+@dataclass(frozen=True)
+class Card:
+    """docs/estimates.md says where each constant comes from. Cycles are those of one SM, unless it says otherwise."""
+
+    name: str
+    source: str
+    is_measured: bool
+    capability: tuple[int, int]
+    sms: int
+    warps_per_sm: int
+    blocks_per_sm: int
+    shared_bytes_per_sm: int
+    clock_ghz: float
+    first_launch_us: float
+    next_launch_us: float
+    block_start_cycles: float
+    block_turnover_cycles: float
+    float32_lanes: int
+    float64_lanes: int
+    tensor_flops: float  # in a cycle
+    l1_pass_cycles: float
+    integer_atomic_cycles: float  # of the whole card, for each update of one address
+    float_atomic_cycles: float
+    l2_bytes: float
+    l2_common_bytes: float  # what it holds of data that every SM uses, since each half of it keeps a copy
+    l2_read_cycles: float  # for a sector, while all SMs ask
+    l2_write_cycles: float
+    l2_request_cycles: float
+    read_gb_per_s: float
+    copy_gb_per_s: float
+    visits_per_ns: float  # to places in memory that lie far apart
+    l1_latency: float
+    l2_latency: float
+    memory_latency: float
+    memory_latency_of_32: float  # until the slowest of 32 lines has come
+    to_device_gb_per_s: float
+    to_host_gb_per_s: float
+    pinned_gb_per_s: float
+    copy_us: float
+    cublas_shares: dict[str, float]  # of the peak for each type, in a large matrix product
+
+    def seconds(self, cycles: float) -> float:
+        return cycles / (self.clock_ghz * 1e9)
+
+    def peak_gflops(self, dtype: str) -> float:
+        plain = 2 * (self.float64_lanes if dtype == "float64" else self.float32_lanes)
+        return (self.tensor_flops or plain if dtype == "float16" else plain) * self.sms * self.clock_ghz
+
+
+class Room(NamedTuple):
+    """On one SM."""
+
+    blocks: int
+    limit: str  # what there is too little of for one more
+    l1_bytes: int
+
+
+def room_for(card: Card, geometry: Geometry, registers: int, shared_bytes: int) -> Room:
+    warps, shared = geometry.slots // WARP, shared_bytes + SHARED_KEPT_BACK * (card.capability >= (8, 0))
+    warp_registers = -(-registers * WARP // REGISTER_PIECE) * REGISTER_PIECE
+    limits = {
+        "warps": card.warps_per_sm // warps,
+        "blocks": card.blocks_per_sm,
+        "registers": REGISTERS_PER_SM // SCHEDULERS // warp_registers * SCHEDULERS // warps,
+        "shared memory": card.shared_bytes_per_sm // max(shared, 1),
+    }
+    limit = min(limits, key=limits.__getitem__)
+    return Room(limits[limit], limit, card.shared_bytes_per_sm + L1_BEYOND_SHARED - limits[limit] * shared)

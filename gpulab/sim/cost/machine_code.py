@@ -1,0 +1,116 @@
+"""The instructions that a card would really run. NVIDIA's assembler and disassembler give them, with no GPU."""
+
+import re
+import subprocess
+from functools import lru_cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from ..bitfields import fields
+from ..findings import SimulatorError
+
+OLDEST_TARGET, SIMULATED_TARGET = 75, 80  # older cards are taken to run the code of the oldest
+MAX_SECONDS = 300
+NO_SCOREBOARD = 7
+# The upper half of an instruction says how long to pause, and which slow results to wait for.
+_, STALL, _, RESULT_BOARD, OPERAND_BOARD, WAIT_MASK = fields(41, 4, 1, 3, 3, 6)
+LISTING = re.compile(
+    r"""^(?P<label>[.$\w]+):$
+    | //\#\#\ File\ .*,\ line\ (?P<line>\d+)
+    | /\*[0-9a-f]+\*/\s+(?P<guard>@\S+)?\s*(?P<name>[\w.]+)(?P<operands>[^;]*);.*\n\s*/\*\ (?P<upper>0x\w+)""",
+    re.MULTILINE | re.VERBOSE,
+)
+
+
+class NotForThisCard(Exception):
+    pass
+
+
+class Operation(NamedTuple):
+    """One machine instruction."""
+
+    name: str  # such as LDS.128
+    ptx_line: int  # 0 in the assembler's own routines
+    is_guarded: bool
+    operands: str
+    upper: int
+
+    @property
+    def opcode(self) -> str:
+        return self.name.partition(".")[0]
+
+
+class Piece(NamedTuple):
+    """A basic block of machine code."""
+
+    operations: list[Operation]
+    successors: list[int]
+    callee: int | None
+    may_end: bool  # the kernel, or the routine that it is part of
+
+
+class MachineCode(NamedTuple):
+    pieces: list[Piece]
+    registers: int
+
+
+@lru_cache(maxsize=64)
+def assemble(ptx: str, entry: str, capability: tuple[int, int]) -> MachineCode:
+    target = max(10 * capability[0] + capability[1], OLDEST_TARGET)
+    with TemporaryDirectory() as folder:
+        source, binary = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
+        source.write_text(_as_one_module(ptx, min(target, SIMULATED_TARGET)), encoding="utf-8")
+        report = _run("ptxas", f"-arch=sm_{target}", "-lineinfo", "-v", "-e", entry, "-o", binary, source).stderr
+        listing = _run("nvdisasm", "--print-code", "--print-line-info-ptx", "-hex", binary).stdout
+    return MachineCode(_pieces(listing), int(re.findall(r"Used (\d+) registers", report)[0]))
+
+
+def _run(tool: str, *arguments: object) -> subprocess.CompletedProcess[str]:
+    from cuda.pathfinder import find_nvidia_binary_utility
+
+    if not (path := find_nvidia_binary_utility(tool)):
+        raise SimulatorError(f"An estimate needs NVIDIA's {tool}, which is not installed. Install gpulab again.")
+    done = subprocess.run([path, *map(str, arguments)], capture_output=True, text=True, timeout=MAX_SECONDS)
+    if done.returncode:
+        raise NotForThisCard(re.split(r"(?:error|fatal)\s*:", done.stderr.partition("\n")[0])[-1].strip())
+    return done
+
+
+def _as_one_module(ptx: str, target: int) -> str:
+    """With every line in its place. Without source lines, the assembler says which line of PTX it took each from."""
+    ptx = re.sub(r"(?m)^[ \t]*\.(loc|file)\s.*", "", ptx)
+    header = re.compile(r"(?m)^\.(version|target|address_size)\s.*")
+    first_body = ptx.index("\n", ptx.index(".address_size"))  # Numba's float16 brings more modules after the first
+    ptx = re.sub(r"sm_\d+", f"sm_{target}", ptx[:first_body]) + header.sub("", ptx[first_body:])
+    defined = set(re.findall(r"\.visible \.func\s*(?:\([^)]*\))?\s*([\w$]+)", ptx))
+    return re.sub(
+        r"\.extern( \.func\s*(?:\([^)]*\))?\s*([\w$]+))", lambda m: f".visible{m[1]}" if m[2] in defined else m[0], ptx
+    )
+
+
+def _pieces(listing: str) -> list[Piece]:
+    runs: list[list[Operation]] = [[]]
+    labels, line, targets = dict[str, int](), 0, set(re.findall(r"[.$][.$\w]+(?=[,)\"])", listing))
+    for match in LISTING.finditer(listing):
+        if (label := match["label"]) in targets:
+            runs += [[]] if runs[-1] else []
+            labels[label], line = len(runs) - 1, line * label.startswith(".L")
+        elif match["line"]:
+            line = int(match["line"])
+        elif match["name"]:
+            name, operands = match["name"], match["operands"].strip()
+            runs[-1].append(Operation(name, line, bool(match["guard"]), operands, int(match["upper"], 16)))
+            runs += [[]] if runs[-1][-1].opcode in ("BRA", "BRX", "EXIT", "RET", "CALL") else []
+    runs = runs if runs[-1] else runs[:-1]
+    return [_piece(operations, number, labels, len(runs)) for number, operations in enumerate(runs)]
+
+
+def _piece(operations: list[Operation], number: int, labels: dict[str, int], count: int) -> Piece:
+    last = operations[-1]
+    named = [labels[name] for name in re.findall(r"[.$\w]+", last.operands) if labels.get(name, count) < count]
+    is_sure = not last.is_guarded and not re.match(r"[!~]?U[PR]\w+,|!?P\d,", last.operands)
+    goes_on = last.opcode == "BRX" or not (is_sure and last.opcode in ("BRA", "EXIT", "RET"))
+    successors = named * (last.opcode in ("BRA", "BRX")) + [number + 1] * (goes_on and number + 1 < count)
+    callee = named[0] if last.opcode == "CALL" and named else None
+    return Piece(operations, successors, callee, last.opcode in ("EXIT", "RET") or not successors)

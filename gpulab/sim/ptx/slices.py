@@ -1,0 +1,38 @@
+"""Which instructions a value can come from."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from .syntax import Address, Instruction, Register, registers_in, written_and_read
+
+
+def conditions(code: Iterable[Instruction]) -> list[Register]:
+    """The registers that decide its branches."""
+    return [register for i in code if i.guard or i.op == "brx" for register in written_and_read(i)[1]]
+
+
+def addresses(code: Iterable[Instruction]) -> list[Register]:
+    """The registers that decide where it reads and writes."""
+    return registers_in(tuple(operand for i in code for operand in i.operands if isinstance(operand, Address)))
+
+
+def behind(code: list[Instruction], registers: Iterable[Register]) -> set[Instruction]:
+    """The instructions whose results can reach these registers, directly or through memory that is not global."""
+    makers: defaultdict[Any, list[Instruction]] = defaultdict(list)
+    for instruction in code:
+        for place in _memory(instruction) if instruction.op == "st" else written_and_read(instruction)[0]:
+            makers[place].append(instruction)
+    found: set[Instruction] = set()
+    pending: list[Any] = list(registers)
+    while pending:
+        for maker in makers.pop(pending.pop(), ()):
+            found.add(maker)
+            pending += [*written_and_read(maker)[1], *(_memory(maker) if maker.op == "ld" else ())]
+    return found
+
+
+def _memory(instruction: Instruction) -> list[str]:
+    if "param" in instruction.modifiers:
+        return [operand.base for operand in instruction.operands if isinstance(operand, Address)]
+    return [] if "global" in instruction.modifiers else ["shared or local"]
