@@ -3,7 +3,19 @@
 from wrapt import register_post_import_hook as _when_imported
 
 from . import plots as plots
-from .core import CompileError, KernelError, benchmark, compare, device, empty, kernel, to_device, trace, zeros
+from .core import (
+    CompileError,
+    KernelError,
+    benchmark,
+    compare,
+    device,
+    empty,
+    estimate,
+    kernel,
+    to_device,
+    trace,
+    zeros,
+)
 from .core import adapt_numba as _adapt_numba
 from .exercises import check, hint
 from .kernels import METHODS, matmul, rung, source
@@ -20,6 +32,7 @@ __all__ = [
     "compare",
     "device",
     "empty",
+    "estimate",
     "hint",
     "kernel",
     "matmul",

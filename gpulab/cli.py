@@ -154,6 +154,18 @@ def bench(
 
 
 @app.command()
+def calibrate(
+    name: Annotated[str | None, typer.Option(help="What to call the card. Default: its driver's name for it.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(dir_okay=False, help="Write the row here, and not among your own cards.")
+    ] = None,
+) -> None:
+    """Time the microbenchmarks on this GPU, and write its row of constants for gpulab.estimate."""
+    with _short_errors():
+        typer.echo(kernels.calibrate(name, out))
+
+
+@app.command()
 def logins(
     roster: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A CSV file with a row a student.")],
     out: Annotated[

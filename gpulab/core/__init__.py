@@ -15,6 +15,7 @@ from .backends import (
     simulating,
     using,
 )
+from .cards import card_named, own_cards_folder, plain_name, save_card
 from .comparison import Comparison, compare, within
 from .compile import (
     PLACEHOLDER,
@@ -30,6 +31,7 @@ from .compile import (
 )
 from .devices import find_gpu
 from .errors import CompileError, KernelError, NotSolved, Refused, Unavailable, UserError
+from .estimates import Estimate, a_card, estimate, estimate_in, roughly
 from .events import counting, note
 from .interrupts import uninterrupted
 from .kernels import Kernel, kernel
@@ -44,7 +46,7 @@ from .surroundings import (
     running_shell,
     under_nbgrader,
 )
-from .timing import Timing, benchmark, duration, speed
+from .timing import Timed, Timing, benchmark, duration, speed
 from .traces import Trace, trace, tracing
 
 __all__ = [
@@ -57,6 +59,7 @@ __all__ = [
     "CompileError",
     "CppKernel",
     "CppModule",
+    "Estimate",
     "Kernel",
     "KernelError",
     "NotSolved",
@@ -64,16 +67,19 @@ __all__ = [
     "Recorder",
     "Refused",
     "Resources",
+    "Timed",
     "Timing",
     "Trace",
     "Unavailable",
     "UserError",
+    "a_card",
     "adapt_numba",
     "address",
     "advice",
     "allocate",
     "backend",
     "benchmark",
+    "card_named",
     "cards_folder",
     "compare",
     "counting",
@@ -85,6 +91,8 @@ __all__ = [
     "duration",
     "empty",
     "encode",
+    "estimate",
+    "estimate_in",
     "find_gpu",
     "is_array",
     "is_being_marked",
@@ -96,8 +104,12 @@ __all__ = [
     "lines_above",
     "note",
     "overlap",
+    "own_cards_folder",
     "peek",
+    "plain_name",
+    "roughly",
     "running_shell",
+    "save_card",
     "simulating",
     "speed",
     "to_device",

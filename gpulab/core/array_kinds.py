@@ -38,3 +38,16 @@ def overlap(a: Any, b: Any) -> bool:
     if is_on_device(a) and is_on_device(b):
         return bool(a.size and b.size) and address(a) < address(b) + b.nbytes and address(b) < address(a) + a.nbytes
     return not is_on_device(a) and not is_on_device(b) and np.shares_memory(a, b)
+
+
+def whole_of(array: Any) -> Any:
+    """The device array that this one is a slice of."""
+    if isinstance(array, SimArray):
+        return array._owner.whole(array._allocation)
+    return array.base if is_cupy(array) and array.base is not None and array.base.flags.c_contiguous else array
+
+
+def is_pinned(values: Any) -> bool:
+    while isinstance(values, np.ndarray):
+        values = values.base
+    return "cupy" in sys.modules and isinstance(values, sys.modules["cupy"].cuda.PinnedMemoryPointer)

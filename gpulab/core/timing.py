@@ -25,8 +25,28 @@ def speed(rate: float, unit: str) -> str:
     return f"{rate:,.0f} {unit}" if rate >= 100 else f"{rate:.3g} {unit}"
 
 
+class Timed:
+    """What a measurement and an estimate have in common."""
+
+    card: str
+    flops: float | None
+    nbytes: float | None
+
+    @property
+    def seconds(self) -> float:
+        raise NotImplementedError
+
+    @property
+    def gflops(self) -> float | None:
+        return None if self.flops is None else self.flops / self.seconds / 1e9
+
+    @property
+    def gb_per_s(self) -> float | None:
+        return None if self.nbytes is None else self.nbytes / self.seconds / 1e9
+
+
 @dataclass(frozen=True, repr=False)
-class Timing:
+class Timing(Timed):
     card: str
     times: tuple[float, ...]  # in seconds, one for each timed call
     flops: float | None = None
@@ -36,18 +56,12 @@ class Timing:
     def median(self) -> float:
         return float(np.median(self.times))
 
+    seconds = median
+
     @property
     def spread(self) -> float:
         """The width of the middle half of the times, in seconds."""
         return float(np.subtract(*np.percentile(self.times, [75, 25])))
-
-    @property
-    def gflops(self) -> float | None:
-        return None if self.flops is None else self.flops / self.median / 1e9
-
-    @property
-    def gb_per_s(self) -> float | None:
-        return None if self.nbytes is None else self.nbytes / self.median / 1e9
 
     def __repr__(self) -> str:
         rates = ((self.gflops, "GFLOP/s"), (self.gb_per_s, "GB/s"))
@@ -78,7 +92,7 @@ def benchmark(
     if not (timer := launcher()).can_time:
         raise NeedsGpu(
             "benchmark needs a GPU, and no trace(): the simulator's time says nothing about a GPU's. "
-            "Without one, count the work with gpulab.trace()."
+            "Without one, gpulab.estimate() takes the same arguments, and gpulab.trace() counts the work."
         )
     for _ in range(warmup):
         fn()

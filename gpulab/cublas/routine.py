@@ -11,7 +11,12 @@ from typing import Any
 import numpy as np
 
 from ..core import Refused, address, backend, is_array, is_cupy, note
-from .constants import POINTER_MODE_DEVICE
+from .constants import (
+    COMPUTE_32F_FAST_16F,
+    MATH_DISALLOW_REDUCED_PRECISION_REDUCTION,
+    POINTER_MODE_DEVICE,
+    TF32_TENSOR_OP_MATH,
+)
 from .contract import Call, CublasError, Layout, Operand, integer, short
 from .handle import Handle, as_stream, handle_with, library, opened
 
@@ -146,6 +151,22 @@ class _Checked:
     @property
     def as_given(self) -> dict[str, Any]:
         return self.given | ({"handle": list(self.handle._modes.items())} if self.handle else {})
+
+    @property
+    def product(self) -> tuple[str, tuple[int, int, int, int]] | None:
+        if "gemm" not in self.name or not self.handle:
+            return None
+        call, dtype = self.call, np.dtype(self.routine.operands["a"].dtype(self.call)).name
+        dtype = dtype.replace("uint16", "float16")  # bfloat16, which is as fast
+        math_mode = self.handle._modes.get("math_mode", 0) & ~MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
+        is_tf32 = math_mode == TF32_TENSOR_OP_MATH or self.given.get("compute_type", 0) >= COMPUTE_32F_FAST_16F
+        if not dtype.startswith("float") or (dtype == "float32" and is_tf32):
+            return None
+        return dtype, (call.m, call.n, call.k, self.given.get("batch_count", 1))
+
+    @property
+    def bytes_copied(self) -> int | None:
+        return None if self.handle else self.call.elem_size * math.prod(next(iter(self.layouts.values())).shape)
 
     def elements_used(self, name: str, flat: np.ndarray) -> np.ndarray:
         return self.layouts[name.partition("[")[0]].view(flat)

@@ -1,7 +1,8 @@
 """The ladder of matrix products: one .cu file a rung, the table that launches them, and their benchmark."""
 
 from .bench import run_bench
+from .calibration import calibrate
 from .product import METHODS, matmul
 from .rungs import rung, source
 
-__all__ = ["METHODS", "matmul", "run_bench", "rung", "source"]
+__all__ = ["METHODS", "calibrate", "matmul", "run_bench", "rung", "source"]

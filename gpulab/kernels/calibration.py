@@ -1,15 +1,30 @@
 """`gpulab calibrate`: times the microbenchmarks on this GPU, and turns the times into a card's row of constants."""
 
 import datetime
+import re
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .. import cublas
-from ..core import CppKernel, CppModule, Kernel, UserError, backend, benchmark, cards_folder, device, zeros
-from ..sim import SECTOR, WARP
+from ..core import (
+    CppKernel,
+    CppModule,
+    Kernel,
+    UserError,
+    backend,
+    benchmark,
+    cards_folder,
+    device,
+    own_cards_folder,
+    plain_name,
+    save_card,
+    zeros,
+)
+from ..sim import SECTOR, WARP, Card
 from .product import matmul
 
 LINE, FLOAT4 = 128, 16
@@ -33,15 +48,34 @@ class _Bench:
         return (_seconds(partial(self.kernels[name][shape], *arguments)) - self.launch) * self.hertz
 
 
-def measure_card() -> Row:
+def calibrate(name: str | None, out: Path | None) -> str:
+    """Returns what to tell the user."""
     if not backend().can_time:
         raise UserError(
             "calibrate needs a GPU, since it measures one. Without one, estimate for a card that gpulab knows."
         )
+    name = (name or re.sub(r"NVIDIA|GeForce|Tesla", "", device().name)).strip()
+    if not plain_name(name):
+        raise UserError(f"A card's name needs a letter or a digit, and {name!r} has none.")
+    path = out or own_cards_folder() / f"{plain_name(name)}.json"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        save_card(_measure(name), path)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from None
+    advice = f"copy it into {own_cards_folder()}, and pass" if out else "pass"
+    return f'Wrote {path}. To use it, {advice} card="{name}" to gpulab.estimate.'
+
+
+def _measure(name: str) -> Card:
     bench = _Bench()
-    row = _limits() | _launches(bench) | _units(bench) | _caches(bench) | _bus() | _cublas()
-    rounded = {name: float(f"{value:.4g}") if isinstance(value, float) else value for name, value in row.items()}
-    return {"source": f"measured on an {device().name}, {datetime.date.today()}", **rounded}
+    row = _limits() | _launches(bench) | _units(bench) | _caches(bench) | _bus()
+    row = {key: _rounded(value) if isinstance(value, float) else value for key, value in row.items()}
+    return Card(name, source=f"gpulab calibrate, {datetime.date.today()}", is_measured=True, **row, **_cublas(row))
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.4g}")
 
 
 def _limits() -> Row:
@@ -115,18 +149,29 @@ def _caches(bench: _Bench) -> Row:
         steps *= -(-1000 // steps) if nbytes > 2**14 else 1000
         return bench.cycles("chase", (1, lanes), links, places, steps) / steps
 
+    def scattered(nbytes: int) -> float:
+        """The nanoseconds for each read at a random place among so many bytes."""
+        reads = large // 256
+        return (
+            bench.cycles("read_scattered", (reads // 256, 256), data, bench.out, nbytes // 4)
+            / reads
+            / bench.hertz
+            * 1e9
+        )
+
     from_l2, from_memory = reading(small), reading(large)
-    fitting = (l2 * part // 16 for part in range(16, 3, -1))
-    halves, turns, scattered = data.reshape(2, -1), large // small, large // 256
+    halves, turns, modest = data.reshape(2, -1), large // small, 2 ** int(np.log2(4 * l2))
+    # A random read misses L2 with the chance 1 - held / size. Two sizes give what is held, and what a miss takes.
+    slope = (scattered(large) - scattered(modest)) / (1 / modest - 1 / large)
+    miss = scattered(large) + slope / large
     row = {
-        "l2_bytes": next((n for n in fitting if reading(n) < 0.75 * from_l2 + 0.25 * from_memory), small),
+        "l2_bytes": l2,
+        "l2_common_bytes": float(np.clip(slope / miss, l2 / 2, l2)),
         "l2_read_cycles": from_l2 * SECTOR / FLOAT4,
         "l2_request_cycles": reading(small, LINE),
         "read_gb_per_s": FLOAT4 * bench.sms / from_memory * bench.hertz / 1e9,
         "copy_gb_per_s": large / bench.cycles("copy", (large // 2 // FLOAT4 // 256, 256), *halves) * bench.hertz / 1e9,
-        "visits_per_ns": scattered
-        / bench.cycles("read_scattered", (scattered // 256, 256), data, bench.out, data.size)
-        * (bench.hertz / 1e9),
+        "visits_per_ns": 1 / scattered(large),
         "l1_latency": latency(2**13),
         "l2_latency": latency(min(small, 2**21)),
         "memory_latency": latency(large // 2),
@@ -153,13 +198,17 @@ def _bus() -> Row:
     }
 
 
-def _cublas() -> Row:
+def _cublas(row: Row) -> Row:
     import cupy
 
-    n, row, handle = 4096, {}, cublas.Handle()
-    for dtype in ("float32", "float16", "float64"):
+    n, handle, cycles = 4096, cublas.Handle(), row["sms"] * row["clock_ghz"]
+    units = {"float32": 2 * row["float32_lanes"], "float16": row["tensor_flops"], "float64": 2 * row["float64_lanes"]}
+    peaks, shares = {}, {}
+    for dtype, measured in units.items():
         a, b, c = (cupy.random.default_rng(seed).standard_normal((n, n)).astype(dtype) for seed in range(3))
         doubles = partial(cublas.dgemm, handle, cublas.OP_N, cublas.OP_N, n, n, n, 1.0, a, n, b, n, 0.0, c, n)
-        call = doubles if dtype == "float64" else partial(matmul, a, b, "cublas", c)
-        row[f"cublas_{dtype}_gflops"] = 2 * n**3 / _seconds(call) / 1e9
-    return row
+        gflops = 2 * n**3 / _seconds(doubles if dtype == "float64" else partial(matmul, a, b, "cublas", c)) / 1e9
+        # An SM's peak in a cycle is a power of two. cuBLAS may use units that the microbenchmarks do not.
+        peaks[dtype] = _rounded(2 ** np.ceil(np.log2(max(measured * 0.95, gflops / cycles))) * cycles)
+        shares[dtype] = _rounded(gflops / peaks[dtype])
+    return {"peak_gflops": peaks, "cublas_shares": shares}

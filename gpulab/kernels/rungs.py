@@ -103,9 +103,7 @@ class Rung:
         runner, oldest = launcher(), self._needs.oldest_card
         if runner.can_run(oldest, and_newer=not self._for_hopper):
             return
-        lack = "the simulator, which gpulab.trace() also uses, lacks them"
-        if capability := runner.device.compute_capability:
-            lack = "the {} has {}.{}".format(runner.device.name, *capability)
+        lack = runner.lack(oldest)
         if self._for_hopper:
             raise Unavailable(
                 f"{self._method} needs the instructions of compute capability 9.0 exactly (an H100 or H200), "

@@ -1,7 +1,8 @@
-"""The three backends: a GPU, the simulator, and the recorder that marking uses."""
+"""The backends: a GPU, the simulator, the recorder that marking uses, and the estimator."""
 
 from .choosing import backend, device, launcher, simulating, using
 from .encoding import MAX_TAPE_BYTES, decode, encode
+from .estimator import Estimator
 from .interface import Backend, BlasCall, Launch
 from .player import Player
 from .recorder import Builds, Recorder
@@ -11,6 +12,7 @@ __all__ = [
     "Backend",
     "BlasCall",
     "Builds",
+    "Estimator",
     "Launch",
     "Player",
     "Recorder",

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -47,6 +48,14 @@ class BlasCall(Protocol):
     def as_given(self) -> dict[str, Any]:
         """Its arguments, with a handle's settings in place of the handle."""
 
+    @property
+    def product(self) -> tuple[str, tuple[int, int, int, int]] | None:
+        """If it is a real matrix product at full precision: its type; and M, N, K and how many products."""
+
+    @property
+    def bytes_copied(self) -> int | None:
+        """If it is a copy between host and device."""
+
     def with_cublas(self, placed: Mapping[str, Any]) -> None: ...
 
     def with_scipy(self, placed: Mapping[str, np.ndarray]) -> None: ...
@@ -67,6 +76,12 @@ class Backend(ABC):
     def can_run(self, oldest: tuple[int, int], and_newer: bool = True) -> bool:
         """Whether it has the instructions of this compute capability. Some of those no newer card has."""
 
+    def lack(self, oldest: tuple[int, int]) -> str:
+        """Why it has not."""
+        if capability := self.device.compute_capability:
+            return "the {} has {}.{}".format(self.device.name, *capability)
+        return "the simulator, which gpulab.trace() also uses, lacks them"
+
     @abstractmethod
     def holds(self, array: Any) -> bool:
         """Whether an array lies in its memory."""
@@ -86,6 +101,10 @@ class Backend(ABC):
     def borrow(self, array: Any) -> Any:
         """A copy of the bytes of another backend's array."""
         return self.to_device(array.get().reshape(-1).view(np.uint8))
+
+    def restorer(self, array: Any) -> Callable[[], None]:
+        """A function that puts a whole array back as it is now."""
+        return partial(array.__setitem__, ..., array.copy())
 
     @abstractmethod
     def variable(self, code: Code, name: str) -> Any:

@@ -1,7 +1,7 @@
 """The simulator as a backend: arrays in its heap, launches on its interpreter, and BLAS by SciPy."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -105,6 +105,15 @@ class Simulator(Backend):
             array._values.fill(value)
             array._allocation.mark_written(array._start, array.nbytes)
 
+    def restorer(self, array: SimArray) -> Callable[[], None]:
+        allocation = array._allocation
+        data, written = allocation.data.copy(), None if allocation.written is None else allocation.written.copy()
+
+        def restore() -> None:
+            allocation.data[:], allocation.written = data, written
+
+        return restore
+
     def variable(self, code: Code, name: str) -> SimArray:
         return self.whole(code.variable_on_simulator(name, self.heap))
 
@@ -144,7 +153,9 @@ class Simulator(Backend):
         description, layout = f"Simulating {run.kernel}", "{desc}: {n:,} of {total:,} blocks {bar}"
         with tqdm(None, description, run.geometry.blocks, bar_format=layout, delay=3, leave=False, miniters=0) as bar:
             try:
-                simulate(program, run, _parameters(simulated, placed), self.heap, lambda done: bar.update(done - bar.n))
+                simulate(
+                    program, run, parameters_of(simulated, placed), self.heap, lambda done: bar.update(done - bar.n)
+                )
             finally:
                 print("".join(run.output), end="")
         run.findings = [finding for finding in run.findings if finding.kind not in allowed]
@@ -162,7 +173,7 @@ class Simulator(Backend):
             return []
         with suppress(SimulatorError, CompileError):  # some kernels suit the optimised build alone
             plain = code.for_simulator(launch.values, False, self.heap)
-            rehearse(plain.program, run, _parameters(plain, placed), self.heap)
+            rehearse(plain.program, run, parameters_of(plain, placed), self.heap)
         if not (findings := [finding for finding in run.findings if finding.kind not in allowed]):
             code.cleared.add(case)
         return findings
@@ -171,7 +182,7 @@ class Simulator(Backend):
 SIMULATOR = Simulator(Heap())
 
 
-def _parameters(simulated: Simulated, placed: Mapping[str, SimArray]) -> list[Parameter]:
+def parameters_of(simulated: Simulated, placed: Mapping[str, SimArray]) -> list[Parameter]:
     def argument(name: str) -> Argument:
         array = placed[name]
         return Argument(name, array._allocation, array._start, array.shape, array.dtype, name in simulated.as_structs)

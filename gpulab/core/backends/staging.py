@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.lib.array_utils import byte_bounds
 
-from ..array_kinds import address, is_cupy, is_on_device, overlap, peek
+from ..array_kinds import address, is_cupy, is_on_device, overlap, peek, whole_of
 from ..errors import Refused
 from ..events import note
 
@@ -21,7 +21,10 @@ class Staging:
                 self.placed[name] = array
                 continue
             if is_on_device(array):
-                whole = _whole_of(name, array)
+                if is_cupy(array) and not array.flags.c_contiguous:
+                    advice = "Pass the whole array, or a contiguous copy of an input."
+                    raise Refused("argument", f"{name} is not contiguous. {advice}")
+                whole = whole_of(array)  # slices of one array must stay so, or races between them would be lost
                 if (key := (address(whole), whole.nbytes)) not in self._copies:
                     self._copies[key] = whole, backend.borrow(whole)
                 own_bytes = self._copies[key][1][address(array) - address(whole) :][: array.nbytes]
@@ -62,12 +65,3 @@ class Staging:
                 raise Refused(
                     "argument", f"{name} was written to, but is a read-only array. Pass {name}.copy() instead."
                 )
-
-
-def _whole_of(name: str, array: Any) -> Any:
-    """Slices of one device array must stay slices of one array, or races between them would be lost."""
-    if not is_cupy(array):
-        return array._owner.whole(array._allocation)
-    if not array.flags.c_contiguous:
-        raise Refused("argument", f"{name} is not contiguous. Pass the whole array, or a contiguous copy of an input.")
-    return array.base if array.base is not None and array.base.flags.c_contiguous else array

@@ -80,11 +80,13 @@ class _Sharing:
         count, left = own * np.minimum(blocks, 1), np.maximum(blocks, 1)
         for side, neighbours in zip(self.geometry.grid, self.choice.neighbours, strict=True):
             shares = [np.where(every[:, n], new[:, n] / every[:, n], 1) / d for d, n in neighbours.items()]
-            count = count * (1 + (np.minimum(left, side) - 1) * np.max(shares or [[1]], axis=0)[:, None])
+            count = count * (1 + (np.minimum(left, side) - 1) * np.max(shares or [np.ones(1)], axis=0)[:, None])
             left = np.maximum(left / side, 1)
         extent = np.ceil(self.extent[:, None] / size)
         reach = np.minimum((self.own_extent[:, None] + self.drift[:, None] * blocks) / size + 1, extent)
-        return np.where(self.is_scattered[:, None], -extent * np.expm1(-own * blocks / extent), np.minimum(count, reach))
+        return np.where(
+            self.is_scattered[:, None], -extent * np.expm1(-own * blocks / extent), np.minimum(count, reach)
+        )
 
 
 def memory_traffic(touches: Touches, card: Card, in_flight: int, is_cold: bool) -> Memory:

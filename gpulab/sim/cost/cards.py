@@ -15,6 +15,7 @@ class Card:
     """docs/estimates.md says where each constant comes from. Cycles are those of one SM, unless it says otherwise."""
 
     name: str
+    device: str  # as its driver names it
     source: str
     is_measured: bool
     capability: tuple[int, int]
@@ -49,14 +50,23 @@ class Card:
     to_host_gb_per_s: float
     pinned_gb_per_s: float
     copy_us: float
-    cublas_shares: dict[str, float]  # of the peak for each type, in a large matrix product
+    peak_gflops: dict[str, float]  # for each type, tensor cores included
+    cublas_shares: dict[str, float]  # of those peaks, in a large matrix product
 
     def seconds(self, cycles: float) -> float:
         return cycles / (self.clock_ghz * 1e9)
 
-    def peak_gflops(self, dtype: str) -> float:
-        plain = 2 * (self.float64_lanes if dtype == "float64" else self.float32_lanes)
-        return (self.tensor_flops or plain if dtype == "float16" else plain) * self.sms * self.clock_ghz
+    def launch_seconds(self, is_first: bool) -> float:
+        """A launch that follows other work is partly prepared while that runs."""
+        return 1e-6 * (self.first_launch_us if is_first else self.next_launch_us)
+
+    @property
+    def write_gb_per_s(self) -> float:
+        return 1 / (2 / self.copy_gb_per_s - 1 / self.read_gb_per_s)
+
+    @property
+    def shared_bytes_per_block(self) -> int:
+        return self.shared_bytes_per_sm - SHARED_KEPT_BACK * (self.capability >= (8, 0))
 
 
 class Room(NamedTuple):
@@ -68,7 +78,7 @@ class Room(NamedTuple):
 
 
 def room_for(card: Card, geometry: Geometry, registers: int, shared_bytes: int) -> Room:
-    warps, shared = geometry.slots // WARP, shared_bytes + SHARED_KEPT_BACK * (card.capability >= (8, 0))
+    warps, shared = geometry.slots // WARP, shared_bytes + card.shared_bytes_per_sm - card.shared_bytes_per_block
     warp_registers = -(-registers * WARP // REGISTER_PIECE) * REGISTER_PIECE
     limits = {
         "warps": card.warps_per_sm // warps,

@@ -13,8 +13,8 @@ from .frequencies import Frequencies
 from .latency import PER_WARP_OR_PASS, Trip, Walk
 from .machine_code import MachineCode
 from .opcodes import unit_cycles
-from .passes import PassCounter
-from .survey import LINE, Instance, Survey
+from .passes import PassCounter, Passes
+from .survey import LINE, Instance, Line, Survey
 from .touches import Touches
 
 ATOMIC_PIECE = 512  # the bytes whose atomics wait for each other, since one unit of L2 serves them
@@ -35,20 +35,27 @@ class Demands:
     of_the_card: defaultdict[str, ByLine] = field(default_factory=lambda: defaultdict(_by_line))
     waits: dict[int, float] = field(default_factory=dict)  # of an average block's longest warp
     unevenness: float = 1  # the work of the busiest block over that of the average
-    instructions: float = 0
-    # For each access, what it takes and the least that it could: in passes, and in bytes from L2 or memory.
-    passes: dict[int, tuple[float, float, Instance]] = field(default_factory=dict)
-    moved: dict[str, dict[int, tuple[float, float, Instance]]] = field(default_factory=lambda: defaultdict(dict))
-    memory_bytes: float = 0
-    l2_sectors: tuple[float, float] = (0, 0)
+    passes: dict[int, Passes] = field(default_factory=dict)
+    used: dict[int, tuple[float, Instance]] = field(default_factory=dict)  # bytes of global memory
+    moved: defaultdict[str, ByLine] = field(default_factory=lambda: defaultdict(_by_line))  # bytes, by L2 and by memory
+
+    def by_line(self, ceiling: str) -> dict[int, float]:
+        if ceiling == "latency":
+            return self.waits
+        parts = (lines for part, lines in (self.of_an_sm | self.of_the_card).items() if ceiling_of(part) == ceiling)
+        return max(parts, key=lambda lines: sum(lines.values()))
+
+
+def ceiling_of(part: str) -> str:
+    """Parts that work side by side, such as "L2, reading" and "L2, requests", make one ceiling."""
+    return part.partition(",")[0]
 
 
 def demands_of(
-    survey: Survey, code: MachineCode, stretches: list[list[tuple[int, str]]], card: Card, room: Room, is_cold: bool
+    survey: Survey, code: MachineCode, stretches: list[list[Line]], card: Card, room: Room, is_cold: bool
 ) -> Demands:
-    """`stretches` has the line and the name of each instruction of PTX."""
     demands, weights, blocks = Demands(), survey.choice.weights, survey.geometry.blocks
-    frequencies = Frequencies(code, {line: name for stretch in stretches for line, name in stretch if line})
+    frequencies = Frequencies(code, {line: name for stretch in stretches for line, name, _ in stretch if line})
     visits = survey.visits.reshape(len(stretches), -1, survey.warps)
     work = np.tensordot([len(stretch) for stretch in stretches], visits, 1)
     demands.unevenness = work.sum(axis=1).max() * blocks / (work.sum(axis=1) @ weights)
@@ -56,7 +63,7 @@ def demands_of(
     def by_line(counts: Array) -> ByLine:
         lines = _by_line()
         for stretch, count in zip(stretches, counts.tolist(), strict=True):
-            for line, _ in stretch:
+            for line, *_ in stretch:
                 lines[line] += count
         return lines
 
@@ -80,8 +87,7 @@ def _inside_an_sm(
         issued[operation.ptx_line, operation.name] += count
     for operation, count in (run for run in runs if run[1] > 1e-9):
         line, times = operation.ptx_line, count * warps
-        demands.instructions += times
-        demands.of_an_sm["issue"][line] += times / SCHEDULERS
+        demands.of_an_sm["instructions"][line] += times / SCHEDULERS
         for unit, cycles in unit_cycles(operation.name, card).items():
             demands.of_an_sm[unit][line] += times * cycles
         if operation.opcode == "BAR":
@@ -92,9 +98,9 @@ def _inside_an_sm(
         unit, cycles = ("constants", CONSTANT_CYCLES) if operation.opcode == "LDC" else ("L1", card.l1_pass_cycles)
         demands.of_an_sm[unit][line] += times * taken * cycles
         if operation.opcode == "STL":  # L1 passes every write on
-            demands.of_an_sm["to L2"][line] += times * fewest * LINE / SECTOR * card.l2_write_cycles
+            demands.of_an_sm["L2, requests"][line] += times * fewest * LINE / SECTOR * card.l2_write_cycles
         if instance:
-            demands.passes[line] = taken, fewest, instance
+            demands.passes[line] = Passes(taken, fewest, instance)
 
 
 def _beyond_an_sm(
@@ -128,27 +134,31 @@ def _l2(demands: Demands, touches: Touches, card: Card, misses: Array, turns: Ar
     is_partial = np.maximum.reduceat(touches.writes & (touches.amount < SECTOR), starts)
     outward = card.l2_request_cycles * np.maximum.reduceat(misses, starts)
     outward += card.l2_write_cycles * np.maximum(sent + is_partial, 2) * (sent > 0)
-    _note(demands.of_an_sm["to L2"], touches, touches.by_instance(outward, starts))
-    _note(demands.of_an_sm["from L2"], touches, touches.by_instance(misses) * card.l2_read_cycles)
-    demands.l2_sectors = touches.by_instance(misses).sum(), touches.by_instance(sent, starts).sum()
+    _note(demands.of_an_sm["L2, requests"], touches, touches.by_instance(outward, starts))
+    _note(demands.of_an_sm["L2, reading"], touches, touches.by_instance(misses) * card.l2_read_cycles)
+    _note(demands.moved["L2"], touches, SECTOR * touches.by_instance(misses + ~touches.reads))
+    for instance, used in zip(touches.instances, touches.by_instance(touches.amount).tolist(), strict=True):
+        demands.used[instance.ptx_line] = used, instance
 
 
 def _memory(demands: Demands, touches: Touches, card: Card, misses: Array, memory: Memory) -> None:
-    write_cost = 2 / card.copy_gb_per_s - 1 / card.read_gb_per_s
-    nanoseconds = memory.read / card.read_gb_per_s + memory.written * write_cost
+    nanoseconds = memory.read / card.read_gb_per_s + memory.written / card.write_gb_per_s
     cycles = np.maximum(nanoseconds, memory.visits / card.visits_per_ns) * card.clock_ghz
     sent = misses + ~touches.reads
     shares = np.nan_to_num(sent / touches.by_array(sent)[touches.array])
     _note(demands.of_the_card["memory"], touches, touches.by_instance(shares * cycles[touches.array]))
-    demands.memory_bytes = memory.read.sum(), memory.written.sum()
+    _note(demands.moved["memory"], touches, touches.by_instance(shares * (memory.read + memory.written)[touches.array]))
 
 
 def _atomics(demands: Demands, touches: Touches, card: Card, turns: Array) -> None:
     """The busiest piece of memory sets the pace."""
     rows = np.flatnonzero(turns)
     is_float = np.array([instance.is_float for instance in touches.instances])[touches.instance[rows]]
-    cycles = np.where(is_float & (turns[rows] >= 1), card.float_atomic_cycles, card.integer_atomic_cycles) * turns[rows]
-    pieces, weights = np.unique(touches.places(ATOMIC_PIECE)[rows], return_inverse=True)[1], touches.survey.choice.weights
+    cycles = np.where(is_float, card.float_atomic_cycles, card.integer_atomic_cycles) * turns[rows]
+    pieces, weights = (
+        np.unique(touches.places(ATOMIC_PIECE)[rows], return_inverse=True)[1],
+        touches.survey.choice.weights,
+    )
     pairs, which = np.unique(pieces * weights.size + touches.block[rows], return_inverse=True)
     own, (piece, block) = np.bincount(which, cycles * touches.factor[rows]), np.divmod(pairs, weights.size)
     # One block's use of a piece says nothing of the blocks that it stands for: they may each have their own.

@@ -70,10 +70,10 @@ class Frequencies:
             ballots[line_counts[line], is_guarded, frozenset(where.items())] += weight
         # The unknowns are the pieces' counts, and then how far each ballot is missed.
         count, rules = len(self.pieces), [(terms, 0.0) for terms in self._flows()] + [({0: -1}, -1)]
-        for miss, (wanted, is_guarded, where) in enumerate(ballots, count):
-            rules.append(({miss: -1} | {number: -copies for number, copies in where}, -wanted))
+        for miss, (wanted, is_guarded, places) in enumerate(ballots, count):
+            rules.append(({miss: -1} | {number: -copies for number, copies in places}, -wanted))
             if not is_guarded:  # a guarded instruction is issued even when no lane wants it
-                rules.append(({miss: -1} | dict(where), wanted))
+                rules.append(({miss: -1} | dict(places), wanted))
         if not any(0 in piece.successors for piece in self.pieces):
             rules.append(({0: 1}, 1))
         rows = lil_array((len(rules), count + len(ballots)))

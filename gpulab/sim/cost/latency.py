@@ -39,7 +39,9 @@ class _Pending:
 class Walk:
     """It goes through the code in order, and counts each instruction's cycles as often as that instruction runs."""
 
-    def __init__(self, card: Card, warps: int, passes: Callable[[Operation], Passes], trips: Mapping[int, Trip]) -> None:
+    def __init__(
+        self, card: Card, warps: int, passes: Callable[[Operation], Passes], trips: Mapping[int, Trip]
+    ) -> None:
         self.card, self.warps, self.passes, self.trips = card, warps, passes, trips
         self.carried: dict[int, dict[int, list[_Pending]]] = {}  # from the end of a turn to the start of the next
 

@@ -5,18 +5,19 @@ from functools import cache
 
 from ..geometry import WARP
 from .cards import Card
+from .machine_code import NotForThisCard
 
 INTEGER_LANES, SPECIAL_LANES = 64, 16
 
 # The first pattern that fits says how many turns a warp takes on each unit. The rest cost only their issue.
 TURNS = {
-    r"IMAD\.(WIDE|HI)": {"integer multiplication": 2, "float32": 2},
-    r"IMAD|IMUL|IDP": {"integer multiplication": 1, "float32": 1},
+    r"IMAD\.(WIDE|HI)": {"integers, multiplying": 2, "float32": 2},
+    r"IMAD|IMUL|IDP": {"integers, multiplying": 1, "float32": 1},
     r"FFMA|FADD|FMUL|HFMA2|HADD2|HMUL2": {"float32": 1},
     r"DFMA|DADD|DMUL|DSETP": {"float64": 1},
-    r"(F2F|F2I|I2F|FRND)\..*F64": {"special functions and conversions": 1, "float64": 1},
-    r"(MUFU|F2F|F2I|I2F|FRND|POPC|FLO|BREV)\b": {"special functions and conversions": 1},
-    r"IADD|LEA|LOP|PLOP|SHF\b|[IF]SET|[IF]MNMX|VIMNMX|VIADDMNMX|F?SEL|PRMT|MOV|IABS|I2FP|F2FP": {"integer": 1},
+    r"(F2F|F2I|I2F|FRND)\..*F64": {"special functions": 1, "float64": 1},
+    r"(MUFU|F2F|F2I|I2F|FRND|POPC|FLO|BREV)\b": {"special functions": 1},
+    r"IADD|LEA|LOP|PLOP|SHF\b|[IF]SET|[IF]MNMX|VIMNMX|VIADDMNMX|F?SEL|PRMT|MOV|IABS|I2FP|F2FP": {"integers": 1},
 }
 
 
@@ -36,11 +37,13 @@ def tensor_flops(name: str) -> int:
 def unit_cycles(name: str, card: Card) -> dict[str, float]:
     """For one warp."""
     if flops := tensor_flops(name):
-        return {"tensor core": flops / card.tensor_flops}
+        if not card.tensor_flops:
+            raise NotForThisCard("it has no tensor cores")
+        return {"tensor cores": flops / card.tensor_flops}
     lanes = {
         "float32": card.float32_lanes,
         "float64": card.float64_lanes,
-        "special functions and conversions": SPECIAL_LANES,
+        "special functions": SPECIAL_LANES,
     }
     return {unit: turns * WARP / lanes.get(unit, INTEGER_LANES) for unit, turns in _turns(name).items()}
 

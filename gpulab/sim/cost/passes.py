@@ -17,7 +17,23 @@ from .survey import LINE, Instance, Survey
 MOST_PATTERNS = 33
 TAGS_IN_A_PASS = 4  # L1 looks up this many lines at once
 SWAP_PASSES = 3  # to add a float in shared memory is a loop: load, add, and swap if nothing has changed
-MEMORY = ("LD", "LDG", "LDS", "LDL", "LDSM", "LDGSTS", "ST", "STG", "STS", "STL", "ATOM", "ATOMG", "ATOMS", "RED", "REDG")
+MEMORY = (
+    "LD",
+    "LDG",
+    "LDS",
+    "LDL",
+    "LDSM",
+    "LDGSTS",
+    "ST",
+    "STG",
+    "STS",
+    "STL",
+    "ATOM",
+    "ATOMG",
+    "ATOMS",
+    "RED",
+    "REDG",
+)
 
 
 class Passes(NamedTuple):
@@ -94,8 +110,8 @@ class PassCounter:
                 taken, fewest = _of_pattern(name, instance, *arrays, self.survey.geometry.slots)
                 totals += weight * np.array([taken.sum(), fewest.sum(), np.count_nonzero(fewest)])
         if not totals[2]:  # such as a register that has been spilled
-            return Passes(*[access_width(name) / BANK_BYTES] * 2)
-        taken, fewest, warps = totals
+            return Passes(words := access_width(name) / BANK_BYTES, words)
+        all_taken, all_fewest, warps = totals
         if name.startswith("LDSM"):
-            warps = fewest / int(name[-1] if name[-2] == "." else 1)
-        return Passes(taken / warps, fewest / warps, found)
+            warps = all_fewest / int(name[-1] if name[-2] == "." else 1)
+        return Passes(all_taken / warps, all_fewest / warps, found)

@@ -1,7 +1,8 @@
 """Interprets a few blocks of a launch, and keeps what they did: their paths, and their addresses."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+import time
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from ..batch import Batch
 from ..budget import TooLarge
 from ..findings import Fatal, Site
 from ..geometry import WARP, WARP_SHIFT, Geometry
-from ..heap import Array, Buffer
+from ..heap import Array
 from ..interpreter import BATCH_THREADS, interpret
 from ..observers import SECTOR, Observer, distinct
 from ..program import Program
@@ -46,6 +47,19 @@ class Choice(NamedTuple):
     spread: list[int]
 
 
+class Line(NamedTuple):
+    """Of PTX."""
+
+    number: int
+    name: str
+    site: Site
+
+
+def lines_of(program: Program) -> list[list[Line]]:
+    """Those of each stretch."""
+    return [[Line(i.ptx_line, ".".join((i.op, *i.modifiers)), i.site) for i in s.code] for s in program.stretches]
+
+
 class Instance(NamedTuple):
     """What is fixed about a line of PTX that uses one array."""
 
@@ -58,7 +72,7 @@ class Instance(NamedTuple):
     is_float: bool
 
 
-class Step(NamedTuple):
+class Sweep(NamedTuple):
     """One instruction's accesses to global memory, with an entry for each sector that a warp touches."""
 
     instance: Instance
@@ -76,9 +90,10 @@ class Survey:
     choice: Choice
     visits: Array  # to each stretch, by each warp
     lanes: Array  # the same, counted in threads
-    steps: list[Step] = field(default_factory=list)
+    steps: list[Sweep] = field(default_factory=list)
     # The lanes and the offsets of a few warps, as bytes, and how often each such pattern came.
     patterns: defaultdict[Instance, dict[tuple[bytes, bytes], float]] = field(default_factory=lambda: defaultdict(dict))
+    written: set[int] = field(default_factory=set)  # the addresses of such arrays
     is_steered: bool = False  # whether data in global memory decides paths or addresses
 
     @property
@@ -113,10 +128,12 @@ def choose(geometry: Geometry, count: int, distances: Sequence[int]) -> Choice:
 class _Surveyor(Observer):
     spaces = ("global", "shared", "local", "const")
 
-    def __init__(self, program: Program, geometry: Geometry, choice: Choice, skips: bool, is_stale: Callable) -> None:
+    def __init__(
+        self, program: Program, geometry: Geometry, choice: Choice, skips: bool, stale: Collection[int], deadline: float
+    ) -> None:
         shape = len(program.stretches), len(choice.blocks) * geometry.slots // WARP
         self.survey, self.program = Survey(geometry, choice, np.zeros(shape), np.zeros(shape)), program
-        self.loops, self.is_stale = countable_loops(program) if skips else {}, is_stale
+        self.loops, self.stale, self.deadline = countable_loops(program) if skips else {}, stale, deadline
         steering = behind(program.code, [*conditions(program.code), *addresses(program.code)])
         self.steering = {instruction.ptx_line for instruction in steering}
         self.waiting = _waiting_lines(program) if len(choice.blocks) < geometry.blocks else set()
@@ -127,6 +144,8 @@ class _Surveyor(Observer):
         self.skippers[batch.first_turn] = Skipper(self.program, self.loops, batch)
 
     def entering(self, pc: int, batch: Batch) -> None:
+        if time.monotonic() > self.deadline:
+            raise TimeoutError
         warps = self.survey.warps
         lanes = np.bincount(batch.slots >> WARP_SHIFT, minlength=batch.size // WARP)
         self.factors = self.skippers[batch.first_turn].entering(pc, distinct(np.flatnonzero(lanes) // warps))
@@ -142,19 +161,23 @@ class _Surveyor(Observer):
         instance, offsets = Instance(request.ptx_line, request.site, *what), target.offsets + region.start
         self._keep_pattern(instance, target.batch, slots, offsets)
         if region.space == "global":
-            self._look_out(instance, target.buffer)
+            self._look_out(instance, target)
             self._keep_step(instance, self.regions.setdefault(region, len(self.regions)), target.batch, slots, offsets)
 
-    def _look_out(self, instance: Instance, buffer: Buffer) -> None:
+    def _look_out(self, instance: Instance, target: Target) -> None:
+        if instance.kind != "read":
+            self.survey.written.add(target.region.base)
         if instance.ptx_line in self.waiting:
             raise Blind(f"On {instance.site}, its blocks wait for each other or share out their work as they run.")
-        if instance.ptx_line in self.steering:
+        if instance.ptx_line in self.steering and instance.kind != "write":
             self.survey.is_steered = True
-            if self.is_stale(buffer):
-                raise Blind(
-                    f"What {instance.site} reads from {instance.array} decides its path or its addresses, and an "
-                    "earlier launch, which was not run, writes that array. Pass run=True."
-                )
+            start = f"What {instance.site} reads from {instance.array} decides its path or its addresses, and"
+            if target.region.base in self.stale:
+                raise Blind(f"{start} an earlier launch, which was not run, writes that array. Pass run=True.")
+            if (written := target.buffer.written) is not None and not written[
+                target.offsets + target.region.start
+            ].all():
+                raise Blind(f"{start} nothing has written those values. Fill the array with data like the real data.")
 
     def _keep_pattern(self, instance: Instance, batch: Batch, slots: Array, offsets: Array) -> None:
         """Of the threads from the middle of the sample on."""
@@ -179,14 +202,16 @@ class _Surveyor(Observer):
         clocks, blocks = self.skippers[batch.first_turn].clocks, warps // self.survey.warps
         clocks[distinct(blocks)] += 1
         warps += batch.first_turn * self.survey.warps
-        step = Step(instance, region, warps, places // SECTOR, amounts, self.factors[blocks], clocks[blocks])
+        step = Sweep(instance, region, warps, places // SECTOR, amounts, self.factors[blocks], clocks[blocks])
         self.survey.steps.append(step)
         self.nbytes += 5 * warps.nbytes
 
 
 def _waiting_lines(program: Program) -> set[int]:
     """Where a loop goes on until it sees what another thread has done. A compare-and-swap soon gets its turn."""
-    code = ([i for n in program.loops[header] for i in program.basic_blocks[n].code] for header in program.waits.carried)
+    code = (
+        [i for n in program.loops[header] for i in program.basic_blocks[n].code] for header in program.waits.carried
+    )
     looks = (instruction for loop in code for instruction in behind(loop, conditions(loop)))
     return {i.ptx_line for i in looks if i in program.waits.flag_loads or (i.op == "atom" and "cas" not in i.modifiers)}
 
@@ -196,11 +221,11 @@ def work_of_warps(program: Program, survey: Survey) -> Array:
     return (np.array([len(stretch.code) for stretch in program.stretches]) @ survey.visits).reshape(-1, survey.warps)
 
 
-def survey_of(program: Program, run: Run, space: AddressSpace, is_stale: Callable[[Buffer], bool]) -> Survey:
+def survey_of(program: Program, run: Run, space: AddressSpace, stale: Collection[int], deadline: float) -> Survey:
     geometry = run.geometry
 
     def attempt(choice: Choice, skips: bool) -> tuple[Survey, int]:
-        surveyor, work = _Surveyor(program, geometry, choice, skips, is_stale), trial(program, SURVEY_WORK)
+        surveyor, work = _Surveyor(program, geometry, choice, skips, stale, deadline), trial(program, SURVEY_WORK)
         try:
             with undone(run, space, [surveyor]) as machine:
                 interpret(program, machine, choice.blocks, work)

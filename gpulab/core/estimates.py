@@ -1,0 +1,126 @@
+"""`estimate`: a time for a named card, worked out from a model. It needs no GPU, and it is never a measurement."""
+
+import math
+import numbers
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tqdm import tqdm
+
+from ..sim import LaunchEstimate, Setting, Step, wrapped
+from .backends import Estimator, backend
+from .cards import card_named
+from .errors import UserError
+from .surroundings import is_being_marked
+from .timing import Timed, duration, speed
+from .traces import tracing
+
+MOST_LINES = 6
+
+
+def roughly(number: float) -> float:
+    """More digits would claim more than the model knows."""
+    return float(f"{number:.2g}")
+
+
+def a_card(name: str) -> str:
+    """Such as "an H100" and "a T4": the first letter is spoken by its name."""
+    return f"{'an' if name[0] in 'AEFHILMNORSX' and not name[1:2].islower() else 'a'} {name}"
+
+
+@dataclass(frozen=True, repr=False)
+class Estimate(Timed):
+    card: str
+    steps: tuple[Step, ...]  # launches, copies, fills and cuBLAS calls, in order
+    flops: float | None = None
+    nbytes: float | None = None
+    is_from_data_sheet: bool = False
+    _doubts: tuple[str, ...] = ()
+
+    @property
+    def seconds(self) -> float:
+        """NaN if the model is blind to a launch."""
+        return sum(step.seconds for step in self.steps)
+
+    @property
+    def launches(self) -> list[LaunchEstimate]:
+        return [step for step in self.steps if isinstance(step, LaunchEstimate)]
+
+    @property
+    def doubts(self) -> list[str]:
+        return list(dict.fromkeys([*self._doubts, *(doubt for step in self.steps for doubt in step.doubts)]))
+
+    @property
+    def headline(self) -> str:
+        label = "estimated" + " from its data sheet, and never compared with hardware" * self.is_from_data_sheet
+        rates = ((self.gflops, "GFLOP/s"), (self.gb_per_s, "GB/s"))
+        shown = " and ".join(speed(roughly(rate), unit) for rate, unit in rates if rate)
+        start = "Perhaps" if self.doubts else "About"
+        return f"{start} {duration(roughly(self.seconds))} on {a_card(self.card)} ({label}){shown and ', or '}{shown}."
+
+    def __repr__(self) -> str:
+        if blind := next((step for step in self.steps if math.isnan(step.seconds)), None):
+            return f"There is no estimate for {blind.name} on {a_card(self.card)}. {blind.reason}"
+        doubts = [f"This estimate is unsure. {' '.join(self.doubts)}"] * bool(self.doubts)
+        if len(self.steps) == 1:
+            return "\n".join([f"{self.headline} {self.steps[0].reason}", *doubts])
+        return "\n".join([self.headline, *self._largest_parts(), *doubts])
+
+    def _largest_parts(self) -> Iterator[str]:
+        alike = defaultdict[str, list[Step]](list)
+        for step in self.steps:
+            alike[step.name].append(step)
+        totals = {name: sum(step.seconds for step in steps) for name, steps in alike.items()}
+        largest = sorted(totals, key=totals.__getitem__, reverse=True)[:MOST_LINES]
+        for name in (name for name in alike if name in largest):
+            count, longest = len(alike[name]), max(alike[name], key=lambda step: step.seconds)
+            yield f"- {name}{f', {count:,} times' * (count > 1)}: {duration(roughly(totals[name]))}. {longest.reason}"
+        if others := len(alike) - len(largest):
+            yield f"- and {others} more, which take less."
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(wrapped(self))
+
+
+def estimate(
+    fn: Callable[[], Any],
+    flops: float | None = None,
+    nbytes: float | None = None,
+    *,
+    card: str = "H100",
+    run: bool = False,
+    cold: bool = False,
+) -> Estimate:
+    """What the launches and copies of `fn()` would take on a card. The arrays stay as they are.
+
+    With `run`, each launch is also computed, for a later one whose path depends on the results.
+    `cold` takes the L2 cache to be empty before each launch.
+    """
+    if not callable(fn):
+        raise TypeError("estimate takes a function to call, such as lambda: kernel[grid, block](...).")
+    for name, amount in (("flops", flops), ("nbytes", nbytes)):
+        if amount is not None and not (isinstance(amount, numbers.Real) and 0 <= float(amount) < math.inf):
+            raise TypeError(f'{name} must be a number of 0 or more, not {amount!r:.40}. Name a card as card="T4".')
+    return estimate_in(Setting(card_named(card), cold), fn, flops, nbytes, run)
+
+
+def estimate_in(
+    setting: Setting, fn: Callable[[], Any], flops: float | None = None, nbytes: float | None = None, run: bool = False
+) -> Estimate:
+    card = setting.card
+    if is_being_marked():  # so that no mark can depend on it, or wait for it
+        if run:
+            fn()
+        return Estimate(card.name, (Step("this call", math.nan, "Marking makes no estimates."),), flops, nbytes)
+    with tqdm(desc="Estimating", bar_format="{desc}: {n:,} steps", delay=10, leave=False) as bar:
+        estimator = Estimator(backend(), setting, run, bar.update)
+        with tracing(None), estimator.watching():
+            fn()
+    if not estimator.steps:
+        raise UserError(
+            "The function launched nothing that gpulab can see. It must make the launch itself, arguments and all: "
+            "lambda: kernel[grid, block](a, b). CuPy's own operations and @cuda.jit kernels are not estimated."
+        )
+    return Estimate(card.name, tuple(estimator.steps), flops, nbytes, not card.is_measured, tuple(estimator.doubts))
