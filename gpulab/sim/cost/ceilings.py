@@ -23,9 +23,10 @@ def ceilings_of(demands: Demands, card: Card, room: Room, blocks: int) -> tuple[
             limits[ceiling_of(part)] = max(limits.get(ceiling_of(part), 0), cycles)
         limits["L2"] = limits.get("L2", 0) * max(1 / LONE_SM, size / card.sms / on_an_sm)
         limits |= {name: sum(lines.values()) / blocks * size for name, lines in demands.of_the_card.items()}
-        limits["block starts"] = card.block_start_cycles * size / card.sms
-        busiest, limits["latency"] = max(limits.values()), life * (1 + extra)
-        total += count * (busiest**SHARPNESS + limits["latency"] ** SHARPNESS) ** (1 / SHARPNESS)
+        limits["latency"] = life * (1 + extra)
+        blend = sum(cycles**SHARPNESS for cycles in limits.values()) ** (1 / SHARPNESS)
+        limits["block starts"] = card.block_start_cycles * size / card.sms  # at a steady pace, so it blends with none
+        total += count * max(blend, limits["block starts"])
         for name, cycles in limits.items():
             ceilings[name] = ceilings.get(name, 0) + count * cycles
     return ceilings, total

@@ -12,10 +12,11 @@ from .survey import Line, Survey
 
 WASTEFUL = 1.5  # times what would do, from which on a cost is worth a mention
 CLOSE = 0.8  # of the ceiling that binds, from which on mending that one alone gains little
+LITERALS = "A literal such as 2.0 is a float64: write 2.0f in C++, and float32(2.0) in Python"
 SUBJECTS = {
     "memory": "Memory",
     "L2": "The L2 cache",
-    "L1": "The L1 cache, which also holds shared memory,",
+    "L1": "The L1 cache",
     "instructions": "The number of instructions",
     "float32": "Arithmetic in float32",
     "float64": "Arithmetic in float64",
@@ -32,7 +33,8 @@ SUBJECTS = {
 
 
 def _times(factor: float) -> str:
-    return f"{factor:.2g} times" if factor < 9.95 else f"{factor:,.0f} times"
+    number = f"{factor:.2g}" if factor < 9.95 else f"{factor:,.0f}"
+    return "twice" if number == "2" else f"{number} times"
 
 
 def _counted(count: float, noun: str, plural: str = "s") -> str:
@@ -49,7 +51,7 @@ class Reasons:
 
     def why(self, ceilings: Mapping[str, float]) -> str:
         (limit, longest), (second, runner_up), *_ = ceilings.items()
-        sentences = [f"{SUBJECTS[limit]} limits it: {self._cause(limit)}."]
+        sentences = [f"{self._subject(limit)} limits it: {self._cause(limit)}."]
         if limit != "launch":
             sentences += [*self._idle_lanes(limit), *self._idle_sms(limit)]
             sentences += [f'The ceiling "{second}" is close behind.'] * (runner_up > CLOSE * longest)
@@ -65,6 +67,11 @@ class Reasons:
             yield "The model takes local memory to fit in L1. If it does not, the kernel is slower."
         if self.demands.unevenness > 4 and len(self.survey.choice.blocks) < self.blocks:
             yield "Its blocks differ widely in their work, and only a sample of them was followed."
+
+    def _subject(self, limit: str) -> str:
+        """One unit is both L1 and shared memory."""
+        passes = self.demands.passes.get(self._worst(self.demands.by_line(limit))[1]) if limit == "L1" else None
+        return "Shared memory" if passes and passes.instance and passes.instance.space == "shared" else SUBJECTS[limit]
 
     def _uses_local_memory(self) -> bool:
         return any(op.opcode in ("LDL", "STL") for piece in self.code.pieces for op in piece.operations)
@@ -96,10 +103,11 @@ class Reasons:
                 "Add up within each block first"
             )
         if limit == "float64":
-            return (
-                f"{site} uses it, and this card is {_times(self.card.float32_lanes / self.card.float64_lanes)} slower "
-                "at that than at float32. A literal such as 2.0 is a float64: write 2.0f in C++, float32(2.0) in Python"
-            )
+            slowness = _times(self.card.float32_lanes / self.card.float64_lanes)
+            return f"{site} uses it, and on this card it takes {slowness} as long as float32. {LITERALS}"
+        names = (line.name for stretch in self.stretches for line in stretch if line.site == site)
+        if limit == "special functions" and "cvt.f64.f32" in {name.replace(".ftz", "") for name in names}:
+            return f"{site} converts between float32 and float64. {LITERALS}"
         return f"{site} accounts for {share:.0%} of it"
 
     def _traffic(self, limit: str, site: Site, line: int) -> str:
@@ -121,8 +129,8 @@ class Reasons:
         taken, fewest, instance = self.demands.passes.get(line, (1, 1, None))
         if instance.space == "local" if instance else self._uses_local_memory():
             return f"{site} uses local memory, where spilled registers and arrays with computed indices go"
-        if not instance or taken < WASTEFUL * fewest:
-            return f"{site} makes the most of its loads and stores. Keep values in registers, and use each more often"
+        if not instance or taken < WASTEFUL * fewest * (2 if instance.space == "global" else 1):
+            return f"{site} asks the most of it. Keep values in registers, and use each more often"
         cost = f"a warp's access to {instance.array} takes {_times(taken / fewest)} the passes that it needs to"
         if instance.space == "const":
             return f"on {site} the threads of a warp read different constants, so {cost}"
@@ -158,7 +166,7 @@ class Reasons:
             cause = f"Its warps diverge, most of all at {self._worst(lost)[0]}"
             if survey.geometry.threads < survey.geometry.slots / WASTEFUL:
                 cause = f"A block of {_counted(survey.geometry.threads, 'thread')} does not fill its warps"
-            yield f"{cause}: on average only {max(busy * WARP, 1):.0f} of a warp's {WARP} threads are at work."
+            yield f"{cause}: on average the work falls to {max(busy * WARP, 1):.0f} of a warp's {WARP} threads."
 
     def _idle_sms(self, limit: str) -> Iterator[str]:
         sms = self.card.sms
