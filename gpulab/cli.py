@@ -145,11 +145,14 @@ def bench(
     load: Annotated[
         Path | None, typer.Option(exists=True, dir_okay=False, help="Show a saved run instead. This needs no GPU.")
     ] = None,
+    estimate: Annotated[
+        str | None, typer.Option(metavar="CARD", help="Estimate for this card instead, at 4096. This needs no GPU.")
+    ] = None,
 ) -> None:
     """Verify each rung of the ladder, and time it in turn with cuBLAS. Exits with 1 if a result is wrong."""
     with _short_errors():
         chosen = sizes or [], shapes or [], methods or []
-        all_right = kernels.run_bench(*chosen, device, repeats, memory_size, json, plots, load)
+        all_right = kernels.run_bench(*chosen, device, repeats, memory_size, json, plots, load, estimate)
     raise typer.Exit(not all_right)
 
 

@@ -6,6 +6,7 @@ import pytest
 import gpulab
 from gpulab.core import simulating
 from gpulab.core.traces import Trace, tracing
+from gpulab.exercises import real_size
 from gpulab.programs import toolkit
 from gpulab.sim import launch, sampling
 
@@ -15,6 +16,12 @@ GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not gpulab.device().is_gpu:
         pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(autouse=True)
+def checks_make_no_estimates(monkeypatch):
+    """Whether one ends in time depends on the machine."""
+    monkeypatch.setattr(real_size, "SECONDS", 0)
 
 
 @pytest.fixture(scope="session")

@@ -46,6 +46,7 @@ class ArrayExercise:
     oldest_card: tuple[int, int] = (0, 0)  # on an older one, the simulator alone judges
     in_parallel: bool = False  # whether many threads must share the work, and do it once
     allow: Sequence[str] = ()  # the kinds of finding that are no fault here, whatever the answer's kernels allow
+    real_size: Shape = ()  # at which a passed check estimates the answer's time
 
     def judge(self, answer: Answer, rng: Generator) -> tuple[str, list[Finding]]:
         suspects: dict[tuple[str, int | None], Finding] = {}
@@ -77,7 +78,7 @@ class ArrayExercise:
             if not at_least <= (spent := outcome.measure(counter)) <= at_most:
                 limit = f"at most {_figure(at_most)}" if spent > at_most else f"at least {_figure(at_least)}"
                 raise Failed(
-                    f"The values are right, but the technique is not there yet. {self._case(shape)}, "
+                    f"The values are right, but the technique is not there yet. {self.case(shape)}, "
                     f"{counter} came to {_figure(spent)}, and should be {limit}. {advice}",
                     outcome.trace.findings,
                     mistake=f"Right values, but misses the budget on {counter}",
@@ -116,12 +117,12 @@ class ArrayExercise:
         values = f"The result is wrong: {comparison.first[0]}." if comparison.wrong.size == 1 else comparison
         return f"{values}\n{cause}".strip()
 
-    def _case(self, shape: Shape) -> str:
+    def case(self, shape: Shape) -> str:
         return "With " + ", ".join(f"{name} = {size}" for name, size in zip(self.sizes.split(), shape, strict=True))
 
     def _try(self, answer: Answer, rng: Generator, shape: Shape, trace: Trace | None) -> Outcome:
         """One run, on the GPU if there is no trace."""
-        case = self._case(shape) + ("" if trace else f", on {device().name}")
+        case = self.case(shape) + ("" if trace else f", on {device().name}")
         inputs = self.inputs(rng, *shape)
         expected = expected_from(self.reference, inputs)
         allowed = allowed_error(self.reference, self.magnitudes, self.terms(*shape), inputs, expected)

@@ -13,6 +13,7 @@ from .. import plots
 from ..core import Kernel, NotSolved, Unavailable, is_being_marked, is_strict, under_nbgrader
 from ..sim import Finding, ShortError, wrapped
 from .kinds import Described, Exercise, Failed
+from .real_size import at_real_size
 from .tables import known_with
 
 statuses: dict[str, str] = {}  # of each exercise's latest check
@@ -62,6 +63,8 @@ def check(name: str, answer: Any) -> Verdict:
     verdict, failure = judged(name, exercise, answer, np.random.default_rng())
     statuses[name] = verdict.status
     print(wrapped(verdict) + "\n", end="")  # in one piece, should another thread be printing too
+    if verdict.passed and not under_nbgrader() and (line := at_real_size(exercise, answer)):
+        print(wrapped(line))
     if failure and failure.comparison is not None and failure.comparison.wrong.size > 1:
         plots.errors(failure.comparison)
     # nbgrader gives full marks to any cell that does not raise.

@@ -61,7 +61,8 @@ def blamed(case: str) -> Iterator[None]:
 
 def values(rng: Generator, *shape: int) -> np.ndarray:
     """Random, of both signs, and none so small that a missing term could hide in the rounding."""
-    return (rng.uniform(0.5, 1.5, shape) * rng.choice([-1, 1], shape)).astype(np.float32)
+    signed = 2 * rng.random(shape, np.float32) - 1
+    return signed + np.copysign(np.float32(0.5), signed)
 
 
 @dataclass(frozen=True)

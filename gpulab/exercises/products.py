@@ -30,6 +30,7 @@ product = partial(
     reference=np.matmul,
     terms=lambda m, n, k: k,
     in_parallel=True,
+    real_size=(2048, 2048, 2048),
 )
 product_of_any_shape = partial(product, shapes=SHAPES, large=THIN)
 product_with_b_transposed = partial(

@@ -9,6 +9,7 @@ from ..core import uninterrupted as _uninterrupted
 _FILES = {
     "arrays": "errors reads writers",
     "diagrams": "build_steps host_and_device increment memory_order row_major_trick",
+    "limits": "ceilings",
     "line_costs": "costs",
     "schedules": "ring waves",
     "speeds": "ladder roofline sweep timings",

@@ -53,6 +53,11 @@ class Picture(Figure):
         """It was shown when it was drawn."""
 
 
+def hatched(colour: str) -> dict[str, Any]:
+    """How every bar that shows an estimate is drawn."""
+    return {"facecolor": WHITE, "edgecolor": colour, "hatch": "////"}
+
+
 def draw_cells(axes: Axes, codes: np.ndarray, colours: Sequence[str], lines: bool = True, **options: Any) -> None:
     """A matrix with each element in `colours[code]`."""
     rows, columns = codes.shape

@@ -1,94 +1,139 @@
-"""Pictures of measurements. Each names the card that it was measured on."""
+"""Pictures of times. Each names the card, and draws an estimate so that nobody takes it for a measurement."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..core import Timing, duration, speed
-from .canvas import BLUE, DARK, GREEN, ORANGE, PINK, RED, SKY, Picture
+from ..core import Estimate, Timed, Timing, duration, roughly, speed
+from .canvas import BLUE, DARK, GREEN, ORANGE, PINK, RED, SKY, WHITE, Picture, hatched
 
 STYLES = list(zip(2 * (BLUE, ORANGE, GREEN, PINK, RED, SKY), "os^Dv*PXh<>p", strict=True))
 
 
-def _chart(title: str, measured: Iterable[Timing], height: float) -> tuple[Picture, Axes]:
-    measured = list(measured)
-    if not all(isinstance(timing, Timing) for timing in measured):
-        raise TypeError("Pass results of gpulab.benchmark, which know the card that they were measured on.")
-    cards = ", ".join(dict.fromkeys(timing.card for timing in measured))
-    if not cards:
+def _chart(title: str, results: Iterable[Timed], height: float) -> tuple[Picture, Axes]:
+    results = list(results)
+    if not all(isinstance(result, Timed) for result in results):
+        raise TypeError("Pass results of gpulab.benchmark or gpulab.estimate, which know the card that they are for.")
+    if not results:
         raise ValueError("There are no timings to draw.")
-    picture = Picture(f"{title} on {cards}", 7, height)
+    measured, estimated = (
+        ", ".join(dict.fromkeys(result.card for result in results if isinstance(result, kind)))
+        for kind in (Timing, Estimate)
+    )
+    lines = [f"{title} on {measured}"]
+    if estimated:
+        lines = [*lines, f"and estimated for {estimated}"] if measured else [f"{title}, estimated for {estimated}"]
+    if sheets := dict.fromkeys(r.card for r in results if isinstance(r, Estimate) and r.is_from_data_sheet):
+        lines.append(f"({', '.join(sheets)}: from a data sheet, never compared with hardware)")
+    picture = Picture("\n".join(lines), 7, height + 0.2 * (len(lines) - 1))
     axes = picture.subplots()
     axes.spines[["top", "right"]].set_visible(False)
     return picture, axes
 
 
-def _rate(timing: Timing) -> tuple[float, str]:
-    if not (timing.gflops or timing.gb_per_s):
-        raise ValueError("This picture shows rates: give benchmark flops= or nbytes=.")
-    return (timing.gflops, "GFLOP/s") if timing.gflops else (timing.gb_per_s or 0, "GB/s")
+def _rate(result: Timed) -> tuple[float, str]:
+    if not (result.gflops or result.gb_per_s):
+        raise ValueError("This picture shows rates: give flops= or nbytes=.")
+    return (result.gflops, "GFLOP/s") if result.gflops else (result.gb_per_s or 0, "GB/s")
 
 
-def timings(results: Mapping[str, Timing]) -> Picture:
-    """A bar for each median time, with a line over the middle half of its times."""
+def _figure(result: Timed, number: float) -> float:
+    return roughly(number) if isinstance(result, Estimate) else number
+
+
+def _bar(axes: Axes, row: int, result: Timed, length: float, text: str, colour: str = SKY, end: float = 0) -> None:
+    """`end` is where the text starts, if that is beyond the bar."""
+    style: dict[str, Any] = {"color": colour}
+    if isinstance(result, Estimate):
+        style, text = hatched(colour), f"{text} ({'an unsure estimate' if result.doubts else 'estimated'})"
+    if math.isnan(length):
+        length, text = 0, "no estimate"
+    axes.barh(row, length, **style)
+    axes.text(max(length, end), row, f" {text}", va="center", fontsize=9)
+
+
+def _name_rows(axes: Axes, names: Iterable[object], xlabel: str, room: float) -> None:
+    labels = list(map(str, names))
+    axes.set_yticks(range(len(labels)), labels, parse_math=False)
+    axes.invert_yaxis()
+    axes.set(xlabel=xlabel, xlim=(0, room * axes.get_xlim()[1]))
+
+
+def _line_style(number: int, label: str, results: Iterable[Timed]) -> dict[str, Any]:
+    colour, marker = STYLES[number % len(STYLES)]
+    style = {"color": colour, "marker": marker, "label": label}
+    if not (estimates := [result for result in results if isinstance(result, Estimate)]):
+        return style
+    note = "no estimate" if all(math.isnan(result.seconds) for result in estimates) else "estimated"
+    return style | {"linestyle": "--", "markerfacecolor": WHITE, "label": f"{label} ({note})"}
+
+
+def timings(results: Mapping[str, Timed]) -> Picture:
+    """A bar for each time. A line covers the middle half of a measurement's times, and an estimate is hatched."""
     picture, axes = _chart("Time", results.values(), 0.38 * len(results) + 1.1)
-    for row, timing in enumerate(results.values()):
-        low, high = np.percentile(timing.times, [25, 75]) * 1e3
-        axes.barh(row, timing.median * 1e3, color=SKY)
-        axes.hlines(row, low, high, DARK)
-        rate = f", {speed(*_rate(timing))}" if timing.flops or timing.nbytes else ""
-        axes.text(high, row, f" {duration(timing.median)}{rate}", va="center", fontsize=9)
-    axes.set_yticks(range(len(results)), list(results), parse_math=False)
-    axes.invert_yaxis()
-    axes.set(xlabel="milliseconds (shorter is better)", xlim=(0, 1.45 * axes.get_xlim()[1]))
+    for row, result in enumerate(results.values()):
+        text, high = duration(_figure(result, result.seconds)), 0
+        if result.flops or result.nbytes:
+            text += f", {speed(_figure(result, _rate(result)[0]), _rate(result)[1])}"
+        if isinstance(result, Timing):
+            low, high = np.percentile(result.times, [25, 75]) * 1e3
+            axes.hlines(row, low, high, DARK, zorder=2)
+        _bar(axes, row, result, result.seconds * 1e3, text, end=high)
+    has_estimates = any(isinstance(result, Estimate) for result in results.values())
+    _name_rows(axes, results, "milliseconds (shorter is better)", 1.8 if has_estimates else 1.45)
     return picture.shown()
 
 
-def ladder(results: Mapping[str, Timing], cublas: Timing, title: str = "Rate") -> Picture:
+def ladder(results: Mapping[str, Timed], cublas: Timed, title: str = "Rate") -> Picture:
     """A bar for each rate, with its share of cuBLAS's."""
-    picture, axes = _chart(title, [*results.values(), cublas], 0.34 * len(results) + 1.6)
-    if not all(timing.flops for timing in (*results.values(), cublas)):
-        raise ValueError("A ladder shows rates: give benchmark flops=.")
-    rates = [(timing.gflops or 0) / 1000 for timing in (*results.values(), cublas)]
-    bars = axes.barh(range(len(rates)), rates, color=[SKY] * len(results) + [ORANGE])
-    axes.bar_label(bars, [f"{rate:.3g}  ({rate / rates[-1]:.2f}×)" for rate in rates], padding=3, fontsize=9)
-    axes.set_yticks(range(len(rates)), [*map(str, results), "cuBLAS"], parse_math=False)
-    axes.invert_yaxis()
-    axes.set(xlabel="TFLOP/s (longer is better)", xlim=(0, 1.25 * max(rates)))
+    rows = [*results.values(), cublas]
+    picture, axes = _chart(title, rows, 0.34 * len(results) + 1.6)
+    if not all(result.flops for result in rows):
+        raise ValueError("A ladder shows rates: give flops=.")
+    rates = [(result.gflops or 0) / 1000 for result in rows]
+    for row, (result, rate) in enumerate(zip(rows, rates, strict=True)):
+        share = f"  ({rate / rates[-1]:.2f}×)" if math.isfinite(rates[-1]) else ""
+        _bar(axes, row, result, rate, f"{_figure(result, rate):.3g}{share}", SKY if row < len(results) else ORANGE)
+    has_estimates = any(isinstance(result, Estimate) for result in rows)
+    _name_rows(axes, [*results, "cuBLAS"], "TFLOP/s (longer is better)", 1.45 if has_estimates else 1.2)
     return picture.shown()
 
 
-def sweep(sizes: Sequence[float], results: Mapping[str, Sequence[Timing]], xlabel: str = "size") -> Picture:
+def sweep(sizes: Sequence[float], results: Mapping[str, Sequence[Timed]], xlabel: str = "size") -> Picture:
     """Rate against size, with a line for each method."""
     picture, axes = _chart("Rate", (timing for row in results.values() for timing in row), 3.8)
     for number, (label, row) in enumerate(results.items()):
-        colour, marker = STYLES[number % len(STYLES)]
-        axes.loglog(sizes, [_rate(timing)[0] for timing in row], color=colour, marker=marker, label=label)
+        axes.loglog(sizes, [_rate(timing)[0] for timing in row], **_line_style(number, label, row))
         axes.set(xlabel=xlabel, ylabel=_rate(row[0])[1])
     axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
     axes.set_xticks([], minor=True)
     axes.grid(alpha=0.3)
     if len(results) > 5:  # no corner is left free
-        picture.legend(loc="outside lower center", ncols=5, frameon=False, fontsize="small")
+        picture.legend(loc="outside lower center", ncols=4, frameon=False, fontsize="small")
     else:
         axes.legend(frameon=False)
     return picture.shown()
 
 
-def roofline(results: Mapping[str, Timing], peak: Timing, copy: Timing) -> Picture:
+def roofline(results: Mapping[str, Timed], peak: Timed, copy: Timed) -> Picture:
     """Kernels under the ceilings set by `peak` (arithmetic) and `copy` (memory). Each needs flops and nbytes."""
     if not (peak.gflops and copy.gb_per_s and all(t.flops and t.nbytes for t in results.values())):
         raise ValueError("A roofline needs flops= for peak, nbytes= for copy, and both for every result.")
+    if math.isnan(peak.seconds + copy.seconds):
+        raise ValueError("A roofline needs a time for peak and for copy, and one of them has no estimate.")
     picture, axes = _chart("Roofline", [*results.values(), peak, copy], 4.4)
     intensities = [(timing.flops or 0) / (timing.nbytes or 1) for timing in results.values()]
     ridge = peak.gflops / copy.gb_per_s
     corners = np.array([min([ridge, *intensities]) / 3, ridge, max([ridge, *intensities]) * 3])
-    roof = f"ceilings: {copy.gb_per_s:,.0f} GB/s and {peak.gflops:,.0f} GFLOP/s"
-    axes.loglog(corners, np.minimum(corners * copy.gb_per_s, peak.gflops), color=DARK, label=roof)
+    roof = f"ceilings: {_figure(copy, copy.gb_per_s):,.0f} GB/s and {_figure(peak, peak.gflops):,.0f} GFLOP/s"
+    style = _line_style(0, roof, (peak, copy)) | {"color": DARK, "marker": ""}
+    axes.loglog(corners, np.minimum(corners * copy.gb_per_s, peak.gflops), **style)
     for number, (label, timing) in enumerate(results.items()):
-        colour, marker = STYLES[number % len(STYLES)]
-        axes.plot(intensities[number], timing.gflops or 0, marker, color=colour, label=label)
+        marked: dict[str, Any] = _line_style(number, label, [timing]) | {"linestyle": ""}
+        axes.plot(intensities[number], timing.gflops or 0, **marked)
     axes.set(xlabel="arithmetic intensity (flops for each byte)", ylabel="GFLOP/s")
     axes.grid(alpha=0.3)
     picture.legend(loc="outside lower center", ncols=2, frameon=False)

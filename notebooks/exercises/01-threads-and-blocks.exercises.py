@@ -41,6 +41,7 @@ EXERCISES = {
             "i = cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x, and store only if i < out.size.",
             "Launch (n + threads - 1) // threads blocks, where n is out.size and threads is 256, say.",
         ],
+        real_size=(10_000_000,),
     ),
     "saxpy": ArrayExercise(
         "f(alpha, x, y, out)",
@@ -53,6 +54,7 @@ EXERCISES = {
             "The index and the guard are those of vector-add, without the `cuda.` and with types and semicolons.",
             "A pointer does not know its length, so the guard compares i with n.",
         ],
+        real_size=(10_000_000,),
     ),
     "grid-stride-reverse": ArrayExercise(
         "f(x, out)",
@@ -76,5 +78,6 @@ EXERCISES = {
             "Start at the thread's global index, and step by the number of threads in the whole grid.",
             "for i in range(cuda.grid(1), out.size, cuda.gridsize(1)) needs no guard: the range is the guard.",
         ],
+        real_size=(10_000_000,),
     ),
 }

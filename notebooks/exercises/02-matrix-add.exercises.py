@@ -49,6 +49,7 @@ EXERCISES = {
             "Guard both indices: row against out.shape[0], and col against out.shape[1].",
             "With 16 by 16 blocks, the grid is ((cols + 15) // 16, (rows + 15) // 16).",
         ],
+        real_size=(4096, 4096),
     ),
     "add-row": ArrayExercise(
         "f(a, v, out)",
@@ -61,6 +62,7 @@ EXERCISES = {
             "To reach row r you step over r whole rows, and each is cols elements long.",
             "a and out are indexed by row * cols + col. v has one row, so col alone indexes it.",
         ],
+        real_size=(4096, 4096),
     ),
     "stack-add": ArrayExercise(
         "f(stack, b, out)",
@@ -74,5 +76,6 @@ EXERCISES = {
             "A block of (16, 16, 16) has 4,096 threads, which is too many. Try (8, 8, 4).",
             "The grid has three sizes, each rounded up, in the order (cols, rows, layers).",
         ],
+        real_size=(16, 1024, 1024),
     ),
 }

@@ -36,6 +36,7 @@ EXERCISES = {
             "Four steps: copy each input with gpulab.to_device, allocate the output, launch, copy it back.",
             "gpulab.empty(a.shape, a.dtype) allocates without copying, and .get() returns a NumPy array.",
         ],
+        real_size=(10_000_000,),
     ),
     "break-even": ValueExercise(
         "f(nbytes, link_rate, cpu_seconds, gpu_seconds)",
@@ -70,5 +71,6 @@ EXERCISES = {
             "Use two device arrays. Each step reads one and writes the other.",
             "After each launch, swap the names: current, spare = spare, current. That copies nothing.",
         ],
+        real_size=(10_000_000, 100),
     ),
 }

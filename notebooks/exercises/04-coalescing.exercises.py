@@ -41,6 +41,7 @@ EXERCISES = {
             "In the slow kernel, two neighbouring threads are a whole row apart. Give each a column instead.",
             "Let thread col walk down its column: at each step, the warp then reads along one row.",
         ],
+        real_size=(4096, 4096),
     ),
     "scale-points": ArrayExercise(
         "f(points, factors, out)",
@@ -57,5 +58,6 @@ EXERCISES = {
             "With one thread a point, neighbouring threads are 12 bytes apart. What else could a thread own?",
             "Treat the points as 3 * n floats, with one thread each. Float i belongs to axis i % 3.",
         ],
+        real_size=(10_000_000,),
     ),
 }

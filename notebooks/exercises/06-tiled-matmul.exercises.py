@@ -45,6 +45,7 @@ EXERCISES = {
             "Each thread puts its own element in the shared array, then takes out another thread's.",
             "Thread t writes group[t] and reads group[63 - t]. What must happen in between?",
         ],
+        real_size=(6_400_000,),
     ),
     "tile-loads": ValueExercise(
         "f(m, n, k, tile)",

@@ -56,6 +56,7 @@ EXERCISES = {
             "Store tile[ty, tx], wait, and load tile[tx, ty]. Each global access needs a guard of its own.",
             "Give the tile one more column than it needs: (32, 33).",
         ],
+        real_size=(4096, 4096),
     ),
     "swizzled-transpose": transpose(
         in_parallel=True,
@@ -68,5 +69,6 @@ EXERCISES = {
             "Padding in effect rotates row r by r banks. Do the same inside the row, wrapping round with % 32.",
             "Keep element (r, c) at tile[r][(c + r) % 32]. Store by that rule, and load by it with r and c swapped.",
         ],
+        real_size=(4096, 4096),
     ),
 }

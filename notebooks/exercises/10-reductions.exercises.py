@@ -42,6 +42,7 @@ EXERCISES = {
             "cuda.atomic.add(out, 0, value) adds to out[0], and abs() works in a kernel.",
             "out starts as garbage. Call out.fill(0) in the host function, before the launch.",
         ],
+        real_size=(10_000_000,),
     ),
     "tree-asum": asum(
         budgets=[
@@ -61,6 +62,7 @@ EXERCISES = {
             "Start with gap = half the block. Threads with t < gap add slot t + gap to slot t. Halve the gap.",
             "The barrier belongs in the loop but outside the if. Last, thread 0 adds slot 0 to out[0], atomically.",
         ],
+        real_size=(10_000_000,),
     ),
     "shuffle-asum": asum(
         budgets=[
@@ -76,6 +78,7 @@ EXERCISES = {
             "For gap = 16, 8, 4, 2, 1: value += __shfl_down_sync(0xffffffff, value, gap).",
             "Lane 0 of each warp, where threadIdx.x % 32 == 0, then holds the warp's sum. It calls atomicAdd.",
         ],
+        real_size=(10_000_000,),
     ),
     "index-of-largest": ArrayExercise(
         "f(x, out)",
@@ -103,5 +106,6 @@ EXERCISES = {
             "A rival wins if its magnitude is larger, or if it is equal and its index is lower. "
             "A thread with no elements starts with magnitude -1, so that it never wins.",
         ],
+        real_size=(10_000_000, 0),
     ),
 }

@@ -33,6 +33,7 @@ EXERCISES = {
             "Threads 0 to 15 each zero a bin, before a barrier. Count with atomicAdd, and keep the guard on the "
             "counting alone, so that a short last block still has the 16 threads that report.",
         ],
+        real_size=(10_000_000,),
     ),
     "find-thread": ValueExercise(
         "f(row, col, block)",

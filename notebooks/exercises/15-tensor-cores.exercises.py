@@ -72,5 +72,6 @@ EXERCISES = {
             "and from_b[0] = half2(b[pair][line], b[pair + 1][line]).",
             "total[0] and total[1] go to c[line][pair] and its right-hand neighbour. The others go 8 rows lower.",
         ],
+        real_size=(),
     ),
 }

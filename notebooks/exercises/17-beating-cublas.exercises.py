@@ -143,5 +143,6 @@ EXERCISES = {
             "and is never cleared.",
             "After the last step: for (int j = 0; j < total.num_elements; ++j) total.x[j] += small.x[j] / 2048;",
         ],
+        real_size=(2048, 2048, 2048),
     ),
 }

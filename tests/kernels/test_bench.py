@@ -39,6 +39,8 @@ def test_shapes_as_people_type_them(shapes):
         (["--methods", "fast"], "Choose from naive"),
         (["--json", "missing/run.json"], "folder is missing"),
         (["--load", SAVED, "--sizes", "8"], "takes no sizes"),
+        (["--load", SAVED, "--estimate", "H100"], "Choose one"),
+        (["--estimate", "B200"], "Choose from A100"),
         ([], "needs a GPU"),
     ],
 )
@@ -81,6 +83,20 @@ def test_a_saved_run_gives_its_tables_and_pictures(bench, tmp_path):
     assert {"ladder", "sweep", "roofline"} <= {path.stem for path in (tmp_path / "gpulab-bench").glob("*.png")}
 
 
+def test_an_estimated_run_says_so_wherever_it_goes(bench, tmp_path):
+    options = "--estimate t4 --sizes 512 --methods naive,tiled,hopper,add,sum --memory-size 1024 --json run.json"
+    done = bench(*options.split())
+    assert done.exit_code == 0
+    assert done.stdout.startswith("Estimated for a T4 from its data sheet, and never compared with hardware.")
+    assert "hopper (skipped)" in done.stdout and "Median" not in done.stdout
+    saved = json.loads((tmp_path / "run.json").read_text())
+    times = {result["method"]: result["times"] for result in saved["results"]}
+    assert saved["version"] == 2  # which a gpulab that knows no estimates refuses
+    assert times["naive"] > times["tiled"] > times["hopper"] == []
+    assert bench("--load", "run.json").stdout == done.stdout.replace("run.json, ", "").replace("Wrote run.json\n", "")
+    assert (tmp_path / "gpulab-bench" / "ladder.png").exists()
+
+
 def test_the_docs_hold_the_saved_run():
     runs, page = list(map(report.load, SAVED.parent.glob("*.json"))), (DOCS / "ladder.md").read_text()
     tables = page.partition("## Measurements")[2].partition("### What the profiler shows")[0]
@@ -98,7 +114,7 @@ def test_a_run_saved_again_by_an_editor(tmp_path, encoding):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("", "Expecting value"), ("[]", "Cannot read"), ('{"version": 2}', "version 2"), ('{"version": 1}', "'results'")],
+    [("", "Expecting value"), ("[]", "Cannot read"), ('{"version": 3}', "version 3"), ('{"version": 1}', "'results'")],
 )
 def test_a_file_that_is_no_run_is_named(bench, tmp_path, text, message):
     (tmp_path / "run.json").write_text(text)

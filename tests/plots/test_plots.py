@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 from matplotlib.colors import to_hex
+from matplotlib.text import Text
 
 import gpulab
 from gpulab import plots
+from gpulab.core import Estimate
 from gpulab.core.timing import Timing
-from gpulab.plots.canvas import BLUE, DARK, ORANGE, SKY
+from gpulab.plots.canvas import BLUE, DARK, ORANGE, SKY, WHITE
+from gpulab.sim import Step
 
 COPY = """__global__ void copy(const float* x, float* out, int stride) {
     __shared__ float tile[2048];  // $costs$ nothing
@@ -82,6 +85,47 @@ def test_pictures_of_timings_name_the_card():
     pictures = [plots.timings(results), plots.sweep([8], {"a": [timing]}), plots.roofline(results, timing, timing)]
     for picture in (*pictures, plots.ladder(results, timing)):
         assert picture.get_suptitle().endswith("on a card") and picture.png()
+
+
+def texts(picture):
+    return " ".join(text.get_text() for text in picture.findobj(Text))
+
+
+def estimate_of(seconds, **options):
+    return Estimate("T4", (Step("kernel", seconds, ""),), 1e9, 1e9, **options)
+
+
+def test_an_estimate_is_never_drawn_as_a_measurement():
+    timing, estimate = Timing("a card", (1.0,), flops=1e9, nbytes=1e9), estimate_of(2.0, is_from_data_sheet=True)
+    results = {"real": timing, "guess": estimate}
+    bars = plots.timings(results), plots.ladder(results, timing)
+    lines = plots.sweep([8], {"real": [timing], "guess": [estimate]}), plots.roofline(results, timing, timing)
+    for picture in (*bars, *lines):
+        assert "on a card\nand estimated for T4\n(T4: from a data sheet" in picture.get_suptitle()
+        assert texts(picture).count("(estimated)") == 1
+    for picture in bars:
+        assert [bool(bar.get_hatch()) for bar in picture.axes[0].patches[:2]] == [False, True]
+    for picture in lines:
+        assert [line.get_markerfacecolor() == WHITE for line in picture.axes[0].lines[-2:]] == [False, True]
+
+
+def test_a_blind_estimate_is_drawn_without_a_number():
+    blind = {"guess": estimate_of(np.nan)}
+    for picture in (plots.timings(blind), plots.ladder(blind, estimate_of(1.0))):
+        assert "no estimate" in texts(picture) and "nan" not in texts(picture) and picture.png()
+
+
+def test_ceilings_are_drawn_longest_first():
+    a, out = gpulab.zeros((256, 256)), gpulab.zeros((256, 256))
+    estimate = gpulab.estimate(lambda: gpulab.matmul(a, a, "naive", out))
+    picture = plots.ceilings(estimate)
+    names = [label.get_text() for label in picture.axes[0].get_yticklabels()]
+    assert names[0] == estimate.launches[0].limit and "estimated for H100" in picture.get_suptitle()
+    assert [bar.get_width() for bar in picture.axes[0].patches] == [
+        1e3 * estimate.launches[0].ceilings[n] for n in names
+    ]
+    with pytest.raises(TypeError, match="A measurement has none"):
+        plots.ceilings(Timing("a card", (1.0,)))
 
 
 @pytest.mark.parametrize(

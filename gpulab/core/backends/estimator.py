@@ -1,5 +1,6 @@
 """A backend that adds up what a card would take for the work that it is handed."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -71,6 +72,8 @@ class Estimator(Backend):
                 f"An estimate takes at most {MAX_STEPS:,} launches and copies, and {MAX_SAMPLED} different launches. "
                 "Estimate one turn of the loop" + ", or if it waits for a result, pass run=True" * (not self.runs) + "."
             )
+        if time.monotonic() > self.setting.deadline:
+            raise TimeoutError
         self.steps.append(step)
         self.on_step()
 

@@ -1,4 +1,4 @@
-"""`gpulab bench`: measures a plan or loads a saved run, and then shows and saves it."""
+"""`gpulab bench`: measures or estimates a plan, or loads a saved run, and then shows and saves it."""
 
 import os
 import sys
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...core import UserError
-from . import measure, pictures, plan, report
+from . import estimating, measure, pictures, plan, report
 
 
 def run_bench(
@@ -19,14 +19,22 @@ def run_bench(
     save_as: Path | None,
     picture_folder: Path,
     saved: Path | None,
+    estimate_for: str | None = None,
 ) -> bool:
     """Returns whether every result was right."""
     if saved and (sizes or shapes or methods):
         raise UserError("--load shows a whole saved run, so it takes no sizes, shapes or methods.")
+    if saved and estimate_for is not None:
+        raise UserError("--load shows a saved run and --estimate makes a new one. Choose one of them.")
     if save_as and not os.access(save_as.parent, os.W_OK):
         raise UserError(f"Cannot write {save_as}: its folder is missing or read-only.")
+    if estimate_for is not None and not (sizes or shapes):
+        sizes = ["4096"]  # each further size adds most of a minute
     wanted = plan.plan(sizes, shapes, methods, repeats, memory_size)
-    run = report.load(saved) if saved else measure.measure(wanted, card)
+    if estimate_for is not None:
+        run = estimating.estimate_plan(wanted, estimate_for)
+    else:
+        run = report.load(saved) if saved else measure.measure(wanted, card)
     print(run.tables())
     try:
         if save_as:

@@ -60,7 +60,8 @@ def _use(card: int) -> None:
     if not backend().can_time:
         raise UserError(
             "bench needs a GPU: the simulator's time says nothing about a GPU's. "
-            "Without one, --load shows a saved run, such as docs/bench/ladder.json."
+            "Without one, --estimate H100 estimates the ladder, and --load shows a saved run, such as "
+            "docs/bench/ladder.json."
         )
     if card >= count:
         raise UserError(f"There is no device {card}. This machine has {count}, numbered from 0.")
@@ -109,11 +110,15 @@ def _time(result: Result, call: Call, baseline: Call, repeats: int) -> Result:
     return result
 
 
+def dtype_of(method: str) -> str:
+    return np.dtype(RUNGS[method].dtype if method in RUNGS else np.float32).name
+
+
 def _products(methods: list[str], shape: Shape, repeats: int) -> Iterator[Result]:
     import cupy
 
     (m, n, k), rng = shape, cupy.random.default_rng()
-    dtypes = {method: np.dtype(RUNGS[method].dtype if method in RUNGS else "f4").name for method in methods}
+    dtypes = {method: dtype_of(method) for method in methods}
     for dtype in dict.fromkeys(dtypes.values()):
         a, b = (rng.standard_normal(size, np.float32).astype(dtype) for size in ((m, k), (k, n)))
         exact = a.astype(np.float64) @ b.astype(np.float64)
@@ -134,10 +139,11 @@ def _moves(methods: list[str], side: int, repeats: int) -> Iterator[Result]:
     a, b, spare = rng.random(size, np.float32), rng.random(size, np.float32), empty(size)
     copy = partial(cupy.copyto, spare, a)
     for method in methods:
-        result, call = Result(method, "float32", (side, side)), copy
+        result = Result(method, "float32", (side, side))
+        call: Call = copy
         if method == "add":
             spare.fill(np.nan)
-            call = partial(kernel(source("add"))[-(-size // 1024), 256], a, b, spare, size)
+            call = add_launch(a, b, spare)
             call()
             step = 2**24  # in parts, to need little memory
             parts = [Result(method, "float32", result.shape) for _ in range(0, size, step)]
@@ -146,13 +152,17 @@ def _moves(methods: list[str], side: int, repeats: int) -> Iterator[Result]:
                 judge(part, spare[first : first + step], exact, EPSILON * exact)
             result = max(parts, key=lambda part: (part.status != "ok", part.error or 0))
         elif method == "sum":
-            call = partial(_sum, kernel(source("sum"))[-(-size // 8192), 256], a, total := empty(1))
+            call = sum_launch(a, total := empty(1))
             call()
             exact = a.sum(dtype=np.float64)
             judge(result, total, exact, 4 * EPSILON * np.sqrt(1 + size / 8192) * exact)
         yield _time(result, call, copy, repeats)
 
 
-def _sum(launch: Callable[..., None], x: Any, total: Any) -> None:
-    total.fill(0)
-    launch(x, total, x.size)
+def add_launch(a: Any, b: Any, out: Any) -> Call:
+    return partial(kernel(source("add"))[-(-a.size // 1024), 256], a, b, out, a.size)
+
+
+def sum_launch(x: Any, total: Any) -> Call:
+    launch = kernel(source("sum"))[-(-x.size // 8192), 256]
+    return lambda: (total.fill(0), launch(x, total, x.size))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ... import plots
+from ...core import Timing
 from .report import Report
 
 
@@ -21,7 +22,7 @@ def draw(report: Report, folder: Path) -> list[Path]:
 
 
 def _pictures(report: Report) -> Iterator[tuple[str, Any]]:
-    timed = [(result, *result.timings(report.card)) for result in report.results if result.status == "ok"]
+    timed = [(r, *r.timings(report.card, report.estimated_from)) for r in report.results if r.status == "ok"]
     moves = {result.method: own for result, own, _ in timed if not result.is_product}
     for dtype, suffix in (("float32", ""), ("float16", "-float16")):
         products = [row for row in timed if row[0].is_product and row[0].dtype == dtype]
@@ -30,8 +31,8 @@ def _pictures(report: Report) -> Iterator[tuple[str, Any]]:
         shape = max((result.shape for result, *_ in products), key=math.prod)
         top = {result.method: own for result, own, _ in products if result.shape == shape}
         baselines = [baseline for result, _, baseline in products if result.shape == shape]
-        # All of its times, since those beside one rung carry that rung's heat.
-        cublas = replace(baselines[0], times=tuple(time for baseline in baselines for time in baseline.times))
+        if isinstance(cublas := baselines[0], Timing):  # all of its times, since those beside a rung carry its heat
+            cublas = replace(cublas, times=tuple(t for one in baselines if isinstance(one, Timing) for t in one.times))
         yield f"ladder{suffix}", plots.ladder(top, cublas, f"{'×'.join(map(str, shape))} in {dtype}")
         if "copy" in moves:
             others = {name: timing for name, timing in moves.items() if name != "copy"}

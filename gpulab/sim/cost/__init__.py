@@ -3,7 +3,7 @@
 from .cards import Card
 from .launch import LaunchEstimate, Setting, estimate_launch
 from .machine_code import NotForThisCard
-from .steps import Step, copy_step, fill_step, product_step
+from .steps import Step, copy_step, device_copy_step, fill_step, product_step
 
 __all__ = [
     "Card",
@@ -12,6 +12,7 @@ __all__ = [
     "Setting",
     "Step",
     "copy_step",
+    "device_copy_step",
     "estimate_launch",
     "fill_step",
     "product_step",

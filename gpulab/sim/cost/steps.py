@@ -29,6 +29,11 @@ def fill_step(card: Card, nbytes: int, is_first: bool) -> Step:
     return Step("fill", seconds, "It takes a launch, and the time to write the array.")
 
 
+def device_copy_step(card: Card, nbytes: int, is_first: bool) -> Step:
+    seconds = card.launch_seconds(is_first) + 2 * nbytes / card.copy_gb_per_s / 1e9
+    return Step("copy on the device", seconds, "Memory limits it: each byte is read once and written once.")
+
+
 def product_step(card: Card, name: str, dtype: str, sizes: tuple[int, int, int, int], is_first: bool) -> Step:
     """`sizes` are M, N, K and the number of products."""
     (m, n, k, count), share, peak = sizes, card.cublas_shares[dtype], card.peak_gflops[dtype]

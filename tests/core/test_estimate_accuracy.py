@@ -1,0 +1,20 @@
+"""Holds the model behind estimates to times that were measured, on launches that it was not built on."""
+
+from benchmarks.launches import accuracy, jobs
+from gpulab.core import simulating
+
+
+def test_every_launch_has_its_time_and_is_long_enough_to_be_timed():
+    times = accuracy.measured("H100")
+    assert times.keys() == jobs.JOBS.keys()
+    assert min(seconds for ways in times.values() for seconds in ways.values()) >= 50e-6
+    assert 3 * sum(len(times[job]) for job in jobs.set_aside()) >= sum(map(len, times.values()))
+
+
+def test_the_launches_that_were_set_aside_meet_the_targets():
+    with simulating():
+        estimates = {job: accuracy.estimated("H100", job) for job in sorted(jobs.set_aside())}
+    found = accuracy.accuracy(estimates, accuracy.measured("H100"))
+    assert found.median_error <= 0.2
+    assert found.within_2 >= 0.9
+    assert found.in_order >= 0.95
