@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 from ..core import Estimate, duration, roughly
-from .canvas import DARK, RED, SKY, Picture, hatched
+from .canvas import DARK, RED, SKY, WHITE, Picture, hatched
 
 MOST_PANELS, MOST_CEILINGS = 6, 6
+BACKING = {"color": WHITE, "pad": 0.5}  # keeps the dashed line out of a label
 
 
 def ceilings(estimates: Estimate | Mapping[str, Estimate]) -> Picture:
@@ -32,7 +33,7 @@ def ceilings(estimates: Estimate | Mapping[str, Estimate]) -> Picture:
         shown = dict(list(launch.ceilings.items())[:MOST_CEILINGS])
         for row, seconds in enumerate(shown.values()):
             bars = axes.barh(row, seconds * 1e3, **hatched(SKY if row else RED))
-            axes.bar_label(bars, [duration(roughly(seconds))], padding=3, fontsize=8)
+            axes.bar_label(bars, [duration(roughly(seconds))], padding=3, fontsize=8, bbox=BACKING)
         axes.axvline(launch.seconds * 1e3, color=DARK, linestyle="--", linewidth=0.8, zorder=0)
         title = f"{name}: about {duration(roughly(launch.seconds))}, at {launch.occupancy:.0%} occupancy"
         axes.set_title(title, fontsize=10, loc="left", parse_math=False)

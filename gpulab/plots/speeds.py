@@ -83,7 +83,7 @@ def timings(results: Mapping[str, Timed]) -> Picture:
             axes.hlines(row, low, high, DARK, zorder=2)
         _bar(axes, row, result, result.seconds * 1e3, text, end=high)
     has_estimates = any(isinstance(result, Estimate) for result in results.values())
-    _name_rows(axes, results, "milliseconds (shorter is better)", 1.8 if has_estimates else 1.45)
+    _name_rows(axes, results, "milliseconds (shorter is better)", 2.2 if has_estimates else 1.45)
     return picture.shown()
 
 
