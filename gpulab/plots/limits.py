@@ -6,6 +6,7 @@ from ..core import Estimate, duration, roughly
 from .canvas import DARK, RED, SKY, WHITE, Picture, hatched
 
 MOST_PANELS, MOST_CEILINGS = 6, 6
+ALWAYS = ("L1", "memory")  # which learners watch as they change a kernel
 BACKING = {"color": WHITE, "pad": 0.5}  # keeps the dashed line out of a label
 
 
@@ -30,7 +31,9 @@ def ceilings(estimates: Estimate | Mapping[str, Estimate]) -> Picture:
     picture = Picture(f"Ceilings, estimated for {cards}{omitted}", 7, 1.75 * len(names) + 0.8)
     for axes, name in zip(picture.subplots(len(names), sharex=True, squeeze=False)[:, 0], names, strict=True):
         launch = panels[name]
-        shown = dict(list(launch.ceilings.items())[:MOST_CEILINGS])
+        shown = {
+            part: launch.ceilings[part] for n, part in enumerate(launch.ceilings) if n < MOST_CEILINGS or part in ALWAYS
+        }
         for row, seconds in enumerate(shown.values()):
             bars = axes.barh(row, seconds * 1e3, **hatched(SKY if row else RED))
             axes.bar_label(bars, [duration(roughly(seconds))], padding=3, fontsize=8, bbox=BACKING)

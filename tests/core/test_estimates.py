@@ -46,7 +46,7 @@ def test_a_copy_runs_near_the_rate_of_memory_and_says_that_it_is_estimated():
 
 def test_a_stride_is_blamed_on_its_line():
     found = estimated("out[i] = x[8 * i];", (N // 8 // 256, 256))
-    assert "Memory limits it: line 3 fetches 8 times the bytes of x that it uses." in str(found)
+    assert "Memory limits it: line 3 fetches 8 times the bytes that it uses in the array `x`." in str(found)
 
 
 def test_python_and_cpp_agree():
@@ -106,6 +106,20 @@ def test_registers_and_shared_memory_lower_the_occupancy():
     body = "__shared__ float s[12000]; s[threadIdx.x * 40] = x[i]; __syncthreads(); out[i] = s[(threadIdx.x ^ 1) * 40];"
     assert estimated(body).launches[0].occupancy == 4 * 8 / 64
     assert estimated(body, card="T4").launches[0].occupancy == 8 / 32
+
+
+def test_a_long_loop_is_followed_when_a_branch_inside_it_decides_its_end():
+    body = """__shared__ float s[2][256]; float v = 0; s[0][threadIdx.x] = 1; __syncthreads();
+    for (int j = 0; j < n; j += 8) {
+        float next; if (j + 8 < n) next = x[j + threadIdx.x];
+        #pragma unroll 1
+        for (int k = 0; k < 8; ++k) v += s[j / 8 % 2][k];
+        if (j + 8 < n) s[1 - j / 8 % 2][threadIdx.x] = next;
+        __syncthreads();
+    }
+    out[i] = v;"""
+    short, long = (estimated(body, (132, 256), n).seconds for n in (2**19, 2**23))
+    assert long == pytest.approx(16 * short, rel=0.5)
 
 
 def test_a_cold_cache_costs_what_would_have_fitted():

@@ -54,7 +54,8 @@ class Reasons:
         sentences = [f"{self._subject(limit)} limits it: {self._cause(limit)}."]
         if limit != "launch":
             sentences += [*self._idle_lanes(limit), *self._idle_sms(limit)]
-            sentences += [f'The ceiling "{second}" is close behind.'] * (runner_up > CLOSE * longest)
+            other = SUBJECTS[second][0].lower() + SUBJECTS[second][1:]
+            sentences += [f"Another limit is close behind: {other}."] * (runner_up > CLOSE * longest)
         return " ".join(sentences)
 
     def doubts(self, ceilings: Mapping[str, float]) -> Iterator[str]:
@@ -100,7 +101,7 @@ class Reasons:
         if limit == "atomics":
             return (
                 f"those of {site} go to the same few addresses, where they happen one at a time. "
-                "Add up within each block first"
+                "Make fewer of them, by adding up more within each thread and each block"
             )
         if limit == "float64":
             slowness = _times(self.card.float32_lanes / self.card.float64_lanes)
@@ -108,7 +109,7 @@ class Reasons:
         names = (line.name for stretch in self.stretches for line in stretch if line.site == site)
         if limit == "special functions" and "cvt.f64.f32" in {name.replace(".ftz", "") for name in names}:
             return f"{site} converts between float32 and float64. {LITERALS}"
-        return f"{site} accounts for {share:.0%} of it"
+        return f"{site} does {share:.0%} of that work"
 
     def _traffic(self, limit: str, site: Site, line: int) -> str:
         if line not in self.demands.used:
@@ -118,9 +119,11 @@ class Reasons:
             return f"each atomic on {site} must travel to {instance.array} by itself"
         if moved[line] > WASTEFUL * used:
             return (
-                f"{site} {'fetches' if instance.kind == 'read' else 'moves'} {_times(moved[line] / used)} the bytes of "
-                f"{instance.array} that it uses. Let neighbouring threads use neighbouring elements"
+                f"{site} {'fetches' if instance.kind == 'read' else 'moves'} {_times(moved[line] / used)} the bytes "
+                f"that it uses in the array `{instance.array}`. Let neighbouring threads use neighbouring elements"
             )
+        if self.demands.by_line(limit) is self.demands.of_an_sm["L2, requests"]:
+            return f"{site} sends it the most requests and writes. They cost least when a warp uses 128 bytes in a row"
         total = sum(moved.values())
         size = f"{total / 1e9:,.3g} GB" if total >= 1e9 else f"{total / 1e6:.3g} MB"
         return f"it moves {size}, and {site} moves the most. To be faster, it must move fewer bytes"

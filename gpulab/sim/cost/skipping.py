@@ -48,6 +48,9 @@ def countable_loops(program: Program) -> dict[int, _Loop]:
             continue
         code = [instruction for number in members for instruction in blocks[number].code]
         exits = conditions(blocks[n].code[-1] for n in members if not members.issuperset(blocks[n].successors))
+        if any(i.name == "mov.pred" for i in behind(code, exits)):  # then the branches before it decide the exit
+            inner = set().union(*(others for others in program.loops.values() if others < members))
+            exits = conditions(blocks[n].code[-1] for n in members - inner if blocks[n].code)
         makers, written = behind(code, exits), {r for i in code for r in written_and_read(i)[0]}
         deciding = {register for maker in makers for register in written_and_read(maker)[1]} & written
         fixed = {r for r in deciding if r.dtype.kind not in "iu"} | written.intersection(addresses(makers))

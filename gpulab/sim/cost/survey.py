@@ -244,7 +244,11 @@ def survey_of(program: Program, run: Run, space: AddressSpace, stale: Collection
     except TooLarge:
         with suppress(TooLarge):
             return attempt(choose(geometry, 1, ()), True)[0]
-        raise Blind("It has a loop that is too long to follow, and whose end no counter foretells.") from None
+        longest = max(program.loops.values(), key=len, default={0})
+        site = next((i.site for i in reversed(program.stretches[max(longest)].code) if i.site.line), Site())
+        raise Blind(
+            f"The loop at {site} is too long to follow, and the model cannot work out when it ends. Try a smaller size."
+        ) from None
     work = work_of_warps(program, survey).sum(axis=1)
     is_uneven = work.max() > UNEVEN * work[first.spread or ...].mean()
     rows = sum(step.warps.size for step in survey.steps)
