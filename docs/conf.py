@@ -40,7 +40,7 @@ html_copy_source = html_show_copyright = html_show_sphinx = html_use_index = Fal
 
 # A page goes under the first pattern that it matches.
 NAVIGATION = {
-    "Getting started": ["docs/install", "docs/docker"],
+    "Getting started": ["docs/install", "docs/docker", "docs/your-own-code"],
     "Lessons": ["notebooks/*"],
     "Teaching": ["docs/teaching", "docs/classroom", "docs/hub", "docs/writing-lessons"],
     "Reference": ["docs/glossary", "docs/cheatsheet", "docs/reference", "docs/*"],
@@ -52,7 +52,7 @@ class CellLexer(RegexLexer):
     tokens: ClassVar = {
         "root": [
             (r"%%gpu[^\n]*\n", Comment.Preproc),
-            (r"(%%cuda[^\n]*)(.*)", bygroups(Comment.Preproc, using(CudaLexer))),
+            (r"(%%(?:cuda|writefile)[^\n]*)(.*)", bygroups(Comment.Preproc, using(CudaLexer))),
             (r"(%%terminal[^\n]*)(.*)", bygroups(Comment.Preproc, using(BashLexer))),
             (r".+", using(PythonLexer)),
         ]

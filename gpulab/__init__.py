@@ -20,6 +20,7 @@ from .core import adapt_numba as _adapt_numba
 from .exercises import check, hint
 from .kernels import METHODS, matmul, rung, source
 from .notebook import register as _register
+from .programs import simulate_numba
 from .sim import SimulatorError
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "kernel",
     "matmul",
     "rung",
+    "simulate_numba",
     "source",
     "to_device",
     "trace",

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from . import hub, kernels, notebook, programs
 from .core import UserError
@@ -108,6 +109,32 @@ def toolkit() -> None:
     """Print the lines that put nvcc on a shell's PATH and set CUDA_HOME. Use it as: eval "$(gpulab toolkit)"."""
     with _short_errors():
         typer.echo(programs.exports())
+
+
+class _KeepsTheDashes(TyperCommand):
+    """Click would drop the --, which parts nvcc's options from the program's."""
+
+    def parse_args(self, context: Any, words: list[str]) -> list[str]:
+        end = words.index("--") if "--" in words else len(words)
+        context.meta["for the program"] = words[end + 1 :]
+        return super().parse_args(context, words[:end])
+
+
+@app.command(cls=_KeepsTheDashes, context_settings={"ignore_unknown_options": True})
+def run(
+    context: typer.Context,
+    given: Annotated[
+        list[str] | None, typer.Argument(metavar="FILE... [NVCC OPTIONS] [-- ARGUMENTS]", show_default=False)
+    ] = None,
+    json: Annotated[Path | None, typer.Option(dir_okay=False, help="Save the exit status and the findings.")] = None,
+    timeout: Annotated[float, typer.Option(min=0, max=10**6, help="Seconds that it may run, or 0 for no limit.")] = 180,
+) -> None:
+    """Run CUDA sources, a built program or a Numba script: on the GPU, or with none, on the simulator.
+
+    gpulab run matmul.cu helper.cpp -I../Common -lcublas -- --size=512
+    """
+    with _short_errors():
+        raise typer.Exit(programs.run_program(given or [], context.meta["for the program"], timeout, json))
 
 
 @app.command()

@@ -1,12 +1,10 @@
 """What must hold of the committed notebooks."""
 
 import re
-import subprocess
 
 import nbformat
 import pytest
 
-import gpulab
 from gpulab.classroom.choosing import lessons
 from gpulab.classroom.contents import Lesson
 from gpulab.core import simulating
@@ -65,16 +63,3 @@ def test_every_exercise_is_in_a_lesson():
 def test_recording_needs_a_gpu():
     with simulating(), pytest.raises(RuntimeError, match="needs a GPU"):
         record_all(lessons())
-
-
-@pytest.fixture
-def matadd(tmp_path, tools):
-    [text] = [cell.source for cell in cells(lessons()[2], "markdown") if "int main" in cell.source]
-    (tmp_path / "matadd.cu").write_text(text.partition("```cpp\n")[2].partition("```")[0])
-    subprocess.run(["nvcc", "matadd.cu", "-o", "matadd"], cwd=tmp_path, env=tools, check=True)
-    return subprocess.run([tmp_path / "matadd"], capture_output=True, text=True)
-
-
-def test_the_whole_program_builds_and_reports(matadd):
-    right = matadd.stdout == "0 of 1600 elements are wrong\n"
-    assert right or (not gpulab.device().is_gpu and matadd.stderr.startswith("CUDA error:"))

@@ -22,9 +22,11 @@ from .handle import (
     set_stream,
 )
 from .handle import library as library
+from .pointers import call_with_pointers as call_with_pointers
 from .routine import ROUTINES as _ROUTINES
 from .routine import call_as_given as call_as_given
 
+ROUTINE_NAMES = tuple(_ROUTINES)
 _TABLE = _ROUTINES | {name: value for name, value in vars(constants).items() if name.isupper()}
 globals().update(_TABLE)
 __all__ = [

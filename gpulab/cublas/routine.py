@@ -22,6 +22,7 @@ from .handle import Handle, as_stream, handle_with, library, opened
 
 Host = Callable[[Call], None]
 ROUTINES: dict[str, Callable[..., Any]] = {}
+DESCRIPTIONS: dict[str, "_Routine"] = {}
 ONE = Layout((1,), (1,), "scalars")
 SCALARS = ("alpha", "beta", "result")  # what the pointer mode is about
 _S_D_C_Z = (np.float32, np.float64, np.complex64, np.complex128)
@@ -45,7 +46,8 @@ def routine(
         pointers = {name: scalar() for name in SCALARS if name in order} | operands
         for name, dtype in zip(names.split(), _S_D_C_Z, strict=False):
             if name != "-":
-                ROUTINES[name] = _public(_Routine(name, np.dtype(dtype), pointers, signed.split(), rule, host), order)
+                DESCRIPTIONS[name] = _Routine(name, np.dtype(dtype), pointers, signed.split(), rule, host)
+                ROUTINES[name] = _public(DESCRIPTIONS[name], order)
         return host
 
     return register

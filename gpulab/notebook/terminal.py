@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
 
 from IPython.core.error import UsageError
@@ -12,6 +13,8 @@ from ..sim import wrapped
 
 # Without cuBLAS, one failed build would make every later cell fail with a misleading error.
 USES_CUBLAS = r"-lcublas|\b(dgemm|sgemm_bench)\b"
+# The notebook's own gpulab, which need not be on PATH.
+OUR_COMMAND = f'gpulab() {{ {shlex.quote(sys.executable)} -P -m gpulab "$@"; }}; '
 NO_COUNTERS = (
     "only administrators may read this card's counters. Run sudo $(which ncu), or ask an administrator "
     "to load the driver with NVreg_RestrictProfilingToAdminUsers=0."
@@ -29,7 +32,9 @@ def run_cell(line: str, script: str) -> None:
     tools = tuple(tool for tool in OPTIONAL if re.search(rf"(?m)(^|[;&|])\s*(\w+=\S*\s+)*{tool}\s", script))
     script = script.replace("\r\n", "\n").replace("\u00a0", " ")
     variables = environment(tools, cublas=bool(re.search(USES_CUBLAS, script)))
-    ran = run(["bash", "-e", "-c", script], Path(folder), variables, show=lambda text: print(text, end=""))
+    ran = run(
+        ["bash", "-e", "-c", OUR_COMMAND + script], Path(folder), variables, show=lambda text: print(text, end="")
+    )
     if "ERR_NVGPUCTRPERM" in ran.output:
         raise Unavailable(NO_COUNTERS)
     meant_to_fail = "--fails" in words

@@ -1,6 +1,21 @@
 """Building and running whole programs. Internal to gpulab."""
 
 from .commands import CRASHED, TIMED_OUT, Ran, run
+from .plain_numba import simulate_numba
+from .running import run_program, simulated
+from .runtime import Failure
 from .toolkit import OPTIONAL, environment, exports
 
-__all__ = ["CRASHED", "OPTIONAL", "TIMED_OUT", "Ran", "environment", "exports", "run"]
+__all__ = [
+    "CRASHED",
+    "OPTIONAL",
+    "TIMED_OUT",
+    "Failure",
+    "Ran",
+    "environment",
+    "exports",
+    "run",
+    "run_program",
+    "simulate_numba",
+    "simulated",
+]

@@ -3,7 +3,8 @@
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -78,3 +79,20 @@ def run(
         return Ran(TIMED_OUT, output + stopped)
     # As a shell reports a signal.
     return Ran(128 - process.returncode if process.returncode < 0 else process.returncode, output)
+
+
+@contextmanager
+def ended_with_children(process: subprocess.Popen) -> Iterator[None]:
+    """For one that shares the terminal, and so cannot have a process group of its own."""
+    import psutil
+
+    try:
+        yield
+    finally:
+        if process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                for descendant in psutil.Process(process.pid).children(recursive=True):
+                    with suppress(psutil.NoSuchProcess):
+                        descendant.kill()
+            process.kill()
+        process.wait()

@@ -15,6 +15,8 @@ GET_COMPILERS = "On Debian or Ubuntu, run `sudo apt install build-essential`."
 GET_CUBLAS = 'In the gpulab folder, `pip install ".[programs]"` brings cuBLAS, which needs no GPU to link against.'
 NEEDED = {"nvcc": GET_TOOLKIT, "gcc": GET_COMPILERS, "g++": GET_COMPILERS, "make": GET_COMPILERS}
 OPTIONAL = dict.fromkeys(("compute-sanitizer", "cuda-gdb", "ncu", "cuobjdump"), GET_TOOLKIT)
+# The last gives the host's lines, in a format that addr2line reads rightly in templates too.
+FOR_THE_SIMULATOR = "-cudart shared -no-compress -lineinfo -Xcompiler -gdwarf-4"
 LIBCUBLAS = ("lib64/libcublas.so", "lib/*-linux-gnu/libcublas.so")  # NVIDIA's layout, and Debian's
 
 
@@ -41,17 +43,28 @@ def home() -> Path | None:
         if (root / "include/cublas_v2.h").exists() and any(any(root.glob(p)) for p in LIBCUBLAS):
             return root
     found = compilers(_packaged("nvcc")) or installed
-    try:
-        return _mirror([found[0], *_packaged("cublas")]) if found else None
-    except OSError as error:
-        raise Unavailable(f"Cannot write {error.filename}. Set XDG_CACHE_HOME to a folder of yours.") from None
+    return _mirror([found[0], *_packaged("cublas")]) if found else None
+
+
+def cache_folder() -> Path:
+    from platformdirs import user_cache_path
+
+    with suppress(OSError):
+        user_cache_path("gpulab").mkdir(parents=True, exist_ok=True)
+    if not os.access(folder := user_cache_path("gpulab"), os.W_OK):
+        raise Unavailable(f"Cannot write {folder}. Set XDG_CACHE_HOME to a folder of yours.")
+    return folder
+
+
+def published(new: Path, folder: Path) -> None:
+    """Gives a finished folder its name, unless another process has been quicker."""
+    with suppress(OSError):
+        new.rename(folder)
 
 
 def _mirror(roots: list[Path]) -> Path:
     """The packages have lib for lib64, and lack the names that -l looks for. Links give them a toolkit's layout."""
-    from platformdirs import user_cache_path
-
-    mirror = user_cache_path("gpulab") / f"cuda-{hashlib.sha256(repr(roots).encode()).hexdigest()[:8]}"
+    mirror = cache_folder() / f"cuda-{hashlib.sha256(repr(roots).encode()).hexdigest()[:8]}"
     for source, folder in (("bin", "bin"), ("nvvm", "nvvm"), ("include", "include"), ("lib*", "lib64")):
         (mirror / folder).mkdir(parents=True, exist_ok=True)
         for target in (path for root in roots for path in root.glob(f"{source}/*")):
@@ -63,12 +76,19 @@ def _mirror(roots: list[Path]) -> Path:
     return mirror
 
 
+def _nvcc_flags(root: Path, own: str) -> str:
+    """With them, `gpulab run` can run what any Makefile builds, and a GPU still can."""
+    rpath = f" -Xlinker -rpath={root}/lib64" * bool(re.fullmatch(r"[\w/.+-]+", str(root)))  # nvcc splits at the rest
+    return own if FOR_THE_SIMULATOR in own else f"{own} {FOR_THE_SIMULATOR}{rpath}".strip()
+
+
 def environment(tools: tuple[str, ...] = (), cublas: bool = False) -> dict[str, str]:
     """This process's variables, with the toolkit. Raises Unavailable if a compiler or what is asked for is missing."""
     variables = {name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "MAKELEVEL")}
     if root := home():
         path = (str(root / "bin"), variables.get("PATH", os.defpath), "/usr/local/cuda/bin")
         variables |= {"CUDA_HOME": str(root), "PATH": os.pathsep.join(path)}
+        variables["NVCC_APPEND_FLAGS"] = _nvcc_flags(root, variables.get("NVCC_APPEND_FLAGS", ""))
     for tool in (*NEEDED, *tools):
         if not shutil.which(tool, path=variables.get("PATH")) or (tool == "nvcc" and not root):
             raise Unavailable(f"{tool} was not found. {(NEEDED | OPTIONAL)[tool]}")
@@ -79,5 +99,6 @@ def environment(tools: tuple[str, ...] = (), cublas: bool = False) -> dict[str, 
 
 def exports() -> str:
     """The lines that give a shell the same toolkit."""
-    root = environment()["CUDA_HOME"]
-    return f'export CUDA_HOME={shlex.quote(root)}\nexport PATH="$CUDA_HOME/bin:$PATH"'
+    variables = environment()
+    lines = [f"export {name}={shlex.quote(variables[name])}" for name in ("CUDA_HOME", "NVCC_APPEND_FLAGS")]
+    return "\n".join([*lines, 'export PATH="$CUDA_HOME/bin:$PATH"'])

@@ -6,29 +6,47 @@ from .cost import (
     NotForThisCard,
     Setting,
     Step,
+    assemble,
     copy_step,
     device_copy_step,
     estimate_launch,
     fill_step,
     product_step,
+    room_for,
 )
-from .findings import SURVIVABLE, Finding, ShortError, SimulatorError, Site, wrapped
+from .findings import SURVIVABLE, Finding, ShortError, SimulatorError, Site, Stopped, wrapped
 from .geometry import WARP, Geometry
-from .heap import HEAP_START, SPACING, UNWRITTEN_WORD, Allocation, Heap, fill_with_garbage, whole_elements
+from .heap import (
+    HEAP_START,
+    MAPPED_END,
+    MAPPED_SPACING,
+    MAPPED_START,
+    SPACING,
+    UNWRITTEN_WORD,
+    Allocation,
+    Heap,
+    base_of,
+    fill_with_garbage,
+    whole_elements,
+)
 from .instructions import holders
-from .launch import simulate
+from .launch import reach, simulate
 from .layout import Storage, allocate_variables
 from .observers import BANKS, COUNTERS, SECTOR, bank_conflicts
 from .program import Program
 from .ptx import IndexNote, Module, Pointers, Variable, parse, source_name
 from .regions import Argument, Label, Parameter
-from .run import Access, Run, Shuffle
+from .run import Access, Footprint, Run, Shuffle
 from .sampling import rehearse
+from .spans import Spans
 
 __all__ = [
     "BANKS",
     "COUNTERS",
     "HEAP_START",
+    "MAPPED_END",
+    "MAPPED_SPACING",
+    "MAPPED_START",
     "SECTOR",
     "SPACING",
     "SURVIVABLE",
@@ -39,6 +57,7 @@ __all__ = [
     "Argument",
     "Card",
     "Finding",
+    "Footprint",
     "Geometry",
     "Heap",
     "IndexNote",
@@ -55,11 +74,15 @@ __all__ = [
     "Shuffle",
     "SimulatorError",
     "Site",
+    "Spans",
     "Step",
+    "Stopped",
     "Storage",
     "Variable",
     "allocate_variables",
+    "assemble",
     "bank_conflicts",
+    "base_of",
     "copy_step",
     "device_copy_step",
     "estimate_launch",
@@ -68,7 +91,9 @@ __all__ = [
     "holders",
     "parse",
     "product_step",
+    "reach",
     "rehearse",
+    "room_for",
     "simulate",
     "source_name",
     "whole_elements",

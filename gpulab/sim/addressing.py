@@ -52,7 +52,7 @@ class AddressSpace:
             if isinstance(piece, Argument):
                 region = self._pointers[Source(name, len(data))] = _region_of(piece)
                 self._arguments[region.base].append(region)
-                piece = np.int64(region.base + region.start).tobytes()
+                piece = np.int64(region.base + region.start + piece.inside).tobytes()
             data += piece
         for offset in range(0, len(data), POINTER_BYTES):
             if self._heap.find(int.from_bytes(data[offset : offset + POINTER_BYTES], "little")):
@@ -75,6 +75,11 @@ class AddressSpace:
         writes = {r.sources for r in requests if r.kind != "read" and r.space in (None, "global")}
         reached = list(map(self._regions_from, writes))
         return {region.buffer for regions in reached for region in regions} if all(reached) else None
+
+    def reached_by(self, requests: Iterable[Request]) -> set[Allocation]:
+        """Every allocation that these requests could touch."""
+        windows = {(request.sources, request.space, request.kind == "read") for request in requests}
+        return {r.buffer for window in windows for r in self.reachable(*window) if isinstance(r.buffer, Allocation)}
 
     @property
     def private(self) -> list[Region]:
@@ -184,8 +189,9 @@ class AddressSpace:
 
 
 def _region_of(argument: Argument) -> Region:
-    name, allocation, start, shape, dtype, as_structs = argument
-    label, size = Label(name, shape, dtype.itemsize), math.prod(shape) * dtype.itemsize
+    name, allocation, start, shape, dtype, as_structs, inside = argument
+    label = Label(f"the array that {name} points into" if inside else name, shape, dtype.itemsize)
+    size = math.prod(shape) * dtype.itemsize
     known = None if as_structs and not dtype.names else dtype
     return Region(label, "global", allocation.address, size, allocation, start, known)
 

@@ -1,11 +1,11 @@
 """What the simulator reports, and where in the source it happened."""
 
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-ADVISORY = ("slow", "suspect")  # the kinds of finding that are no fault, and never raise
-SURVIVABLE = ("race", "uninitialized", *ADVISORY)  # and all those after which a launch goes on
+ADVISORY = ("slow", "suspect", "leak")  # the kinds of finding that are no fault, and never raise
+SURVIVABLE = ("race", "uninitialized", "slow", "suspect")  # those after which a launch goes on
 
 
 def wrapped(text: object) -> str:
@@ -36,6 +36,11 @@ class Finding:
     message: str
     source: str = ""
     kernel: str = ""
+    file: str = field(default="", compare=False, repr=False)
+
+    @classmethod
+    def at(cls, site: Site, kind: str, message: str, kernel: str = "") -> "Finding":
+        return cls(kind, site.line, message, site.text, kernel, site.file)
 
     @property
     def is_fault(self) -> bool:
@@ -67,6 +72,14 @@ class ShortError(Exception):
 
 class SimulatorError(ShortError, RuntimeError):
     """The simulator cannot run this kernel, and will not guess."""
+
+
+class Stopped(SimulatorError):
+    """A thread has failed an assertion, or run into a trap."""
+
+    def __init__(self, who: str, site: Site, is_trap: bool) -> None:
+        super().__init__(f"An assertion or trap stopped {who} on {site}.\n    {site.text.strip()}")
+        self.who, self.site, self.is_trap = who, site, is_trap
 
 
 class Unsupported(Exception):

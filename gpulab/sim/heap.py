@@ -14,12 +14,15 @@ Array = np.ndarray
 SPACING, SHARED_SPACING = 2**40, 2**24
 HEAP_START = 2**48  # above every address of the host and of a GPU, so that neither is taken for one of ours
 HEAP_END = PRIVATE_START = 2**62  # from here up lie a kernel's parameters and local variables
+# Memory that a program's host shares with its kernels needs addresses that the host can map, and those are scarce.
+MAPPED_START, MAPPED_END, MAPPED_SPACING = 2**44, 5 * 2**44, 2**33
 UNWRITTEN_WORD = 0xFFF8DEAD  # a NaN as float32, and twice over as float64
 
 
 def base_of(address: Any) -> Any:
     """The start of the array nearest to an address, or to each of an array of them."""
-    spacing = SHARED_SPACING + (address >> 32 != 0) * (SPACING - SHARED_SPACING)
+    spacing = SHARED_SPACING + (address >> 32 != 0) * (MAPPED_SPACING - SHARED_SPACING)
+    spacing += (address >> 47 != 0) * (SPACING - MAPPED_SPACING)
     return (address + spacing // 2) // spacing * spacing
 
 
@@ -72,6 +75,11 @@ class Allocation(Buffer):
         super().__init__(math.prod(shape) * dtype.itemsize)
         self.address, self.shape, self.dtype = address, shape, dtype
 
+    @property
+    def is_mapped(self) -> bool:
+        """Whether a program's host has it at the same address."""
+        return self.address < HEAP_START
+
 
 class Heap:
     """An allocation lives while something refers to it. Its address is not used again until all others have been."""
@@ -89,6 +97,10 @@ class Heap:
                 self._next = address + SPACING if address + SPACING < HEAP_END else HEAP_START
             self._live[address] = allocation = Allocation(address, shape, dtype)
             return allocation
+
+    def free(self, allocation: Allocation) -> None:
+        """Makes its address lead nowhere, though something may still refer to it."""
+        self._live.pop(allocation.address, None)
 
     def find(self, address: int) -> Allocation | None:
         return self._live.get(base_of(address))

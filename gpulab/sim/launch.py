@@ -9,10 +9,10 @@ from .addressing import AddressSpace
 from .budget import MAX_WORK, Progress, TooLarge, Work
 from .engine import Engine, Lacks
 from .findings import Fatal, Site
-from .heap import Heap
+from .heap import Allocation, Heap
 from .interpreter import BATCH_BYTES, block_bytes, interpret
 from .machine import Machine
-from .observers import Counters, Log, Observer, Races, Undo, advice
+from .observers import Counters, Footprints, Log, Observer, Races, Undo, advice
 from .program import Program
 from .regions import Argument, Parameter
 from .run import Run
@@ -34,6 +34,8 @@ def simulate(program: Program, run: Run, parameters: Sequence[Parameter], heap: 
         run.report(fault.kind, fault.site, fault.message)
     # A read that lost a race also looks unwritten, so the race is the one to read first.
     run.findings.sort(key=lambda finding: (finding.kind != "race", not finding.is_fault))
+    if launch.footprints:
+        run.footprint = launch.footprints.footprint()
     if launch.counters:
         launch.counters.finish()
         has_float64 = any(_holds_float64(array.dtype) for array in arrays)
@@ -46,6 +48,7 @@ class _Launch:
         self.program, self.run, self.space, self.progress = program, run, space, progress
         self.threads, self.is_logged = run.geometry.blocks * run.geometry.slots, run.log is not None
         self.counters: Counters | None = None
+        self.footprints: Footprints | None = None
 
     def go(self, shapes: object) -> None:
         program, run, case = self.program, self.run, (self.run.geometry, shapes)
@@ -53,8 +56,12 @@ class _Launch:
             raise self._too_large(f"the limits are {MAX_THREADS:,} threads, and 1 GiB of state a block")
         if run.exact:
             return self._interpret_whole("`check` and `trace(exact=True)` interpret every block")
-        limit = SMALL_WORK / 40 if case in program.known_large else SMALL_WORK  # a launch may stand in a loop
-        if self.threads <= SMALL_THREADS and self._is_small(limit):
+        is_known = case in program.known_large or run.scrutiny == "sample"  # a launch may stand in a loop
+        if (
+            run.scrutiny != "none"
+            and self.threads <= SMALL_THREADS
+            and self._is_small(SMALL_WORK / (40 if is_known else 1))
+        ):
             return None
         try:
             engine = Engine(program, self.space, run)
@@ -74,19 +81,24 @@ class _Launch:
         """Those that a trace needs. They start afresh."""
         self.run.log = [] if self.is_logged else None
         self.counters = Counters(self.run, self.program.basic_blocks, weights) if self.run.is_traced else None
-        return [watcher for watcher in (self.counters, Log(self.run) if self.is_logged else None) if watcher]
+        self.footprints = None if self.run.footprint is None else Footprints(self.run)
+        watchers = self.counters, self.footprints, Log(self.run) if self.is_logged else None
+        return [watcher for watcher in watchers if watcher]
 
     def _interpret(self, work: Work, others: list[Observer]) -> None:
         blocks = range(self.run.geometry.blocks)
         races = Races(self.run, self.space, self.program.requests, blocks)
         machine = Machine(self.run, self.space, [*others, *self._watchers(), races])
-        interpret(self.program, machine, blocks, work)
+        try:
+            interpret(self.program, machine, blocks, work)
+        finally:
+            self.run.work += work.done
         machine.unwritten.finish()
 
     def _is_small(self, limit: float) -> bool:
         """Runs it to find out, and if it is not, leaves no trace of that."""
         stretches, undo = self.program.stretches, Undo()
-        if not self.program.loops and self.threads * sum(stretch.thread_work for stretch in stretches) <= SMALL_WORK:
+        if not self.program.loops and self.threads * sum(stretch.thread_work for stretch in stretches) <= limit:
             self._interpret_whole("")
             return True
         try:
@@ -112,3 +124,9 @@ class _Launch:
 def _holds_float64(dtype: np.dtype) -> bool:
     fields = (field for field, *_ in (dtype.fields or {}).values())
     return dtype.base in (np.float64, np.complex128) or any(map(_holds_float64, fields))
+
+
+def reach(program: Program, run: Run, parameters: Sequence[Parameter], heap: Heap) -> tuple[set[Allocation], ...]:
+    """The allocations that a launch could read, and those that it could write."""
+    space = AddressSpace(program.layout, run.geometry, parameters, heap)
+    return tuple(space.reached_by(r for r in program.requests if r.kind != other) for other in ("write", "read"))

@@ -40,6 +40,7 @@ class Argument(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype
     as_structs: bool = False  # whether the kernel takes its bytes for structs, whatever its type
+    inside: int = 0  # how many bytes into the array the kernel's pointer points
 
 
 Parameter = list[bytes | Argument]  # its bytes in order, with an array in the place of each pointer to one

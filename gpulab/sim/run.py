@@ -2,13 +2,16 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from .findings import Finding, Site
 from .geometry import Geometry
 from .heap import Array
 from .regions import Label
 from .requests import Request
+from .spans import Spans
+
+Footprint = dict[tuple[int, str], Spans]  # by an allocation's address, and "read", "write" or "atomic"
 
 
 class Access(NamedTuple):
@@ -52,6 +55,9 @@ class Run:
     stored: Counter[tuple[str, int]] = field(default_factory=Counter)  # bytes, by an array's name and size
     log: list[Access | Shuffle] | None = None  # in the order run. None: not asked for, or too long to keep
     exact: bool = False  # whether the interpreter must run all of it, however large
+    scrutiny: Literal["usual", "sample", "none"] = "usual"  # less saves time on a kernel that has been studied before
+    work: float = 0  # the interpreter's, in the units of budget.py
+    footprint: Footprint | None = None  # filled in if it is not None, as far as the interpreter saw
     is_traced: bool = False  # whether anyone will read its counters
     sample: list[int] = field(default_factory=list)  # the blocks that were interpreted, if not all of them were
     skips_turns: bool = False  # whether the sample left out part of a long loop
@@ -62,7 +68,7 @@ class Run:
         """Add a finding, unless the same fault already has one."""
         if (key := (kind, key or site)) not in self.reported:
             self.reported.add(key)
-            self.findings.append(Finding(kind, site.line, message, site.text, self.kernel))
+            self.findings.append(Finding.at(site, kind, message, self.kernel))
 
     @property
     def sampling(self) -> str:

@@ -64,7 +64,7 @@ class Sample:
 
     def run_with(self, engine: Engine, watchers: list[Observer], progress: Progress) -> None:
         self._watchers = watchers
-        self.run.skips_turns = not self._interpret_blocks()
+        self.run.skips_turns = self.run.scrutiny != "none" and not self._interpret_blocks()
         self.run.output.clear()  # the engine prints it again
         engine.compute(progress, self._follow if self.run.skips_turns else None)
         for block, flags in engine.unwritten_reads:
@@ -88,6 +88,8 @@ class Sample:
                 if not self.program.waits.carried:
                     raise
                 # Blocks that wait for others go astray without them, so the engine is the judge.
+            finally:
+                self.run.work += work.done
         return True
 
     def _follow(self, before: Snapshot, reached: set[int]) -> bool:

@@ -16,14 +16,13 @@ from numpy.random import Generator
 
 from gpulab.core import PLACEHOLDER, NotSolved, Unavailable, advice, without_comments
 from gpulab.exercises import Answer, Failed, ValueExercise, blamed
-from gpulab.programs import CRASHED, TIMED_OUT, Ran, environment, run
+from gpulab.programs import TIMED_OUT, Failure, Ran, environment, run, simulated
 from gpulab.sim import Finding
 
 SOURCES = Path(__file__).with_name("12-cuda-c-programs")
 BUILD_SECONDS, RUN_SECONDS = 60, 5
 MAX_SOURCE_BYTES = 2**20
 HOST_CODE_ADVICE = {
-    r"reference to .cuda": "The check offers cudaMalloc, cudaMemcpy, cudaMemset, cudaFree and the calls for errors.",
     r"member .data": "a and sums are pointers already, so leave out .data().",
     r"void value not ignored": "A launch returns nothing to check. Call it bare, and then check cudaGetLastError().",
     r"incompatible (pointer )?type": "Declare each as double* name; and give cudaMalloc (void**)&name.",
@@ -89,9 +88,43 @@ class LinkExercise:
         return list(given)
 
 
+@cache
+def built_check() -> bytes:
+    with scratch() as folder:
+        command = ["nvcc", "-c", str(SOURCES / "row_sums_check.cu"), "-o", "check.o"]
+        if (built := run(command, folder, environment(), BUILD_SECONDS)).status:
+            raise Unavailable(f"The exercise's own files do not build here:{words(built)}")
+        return (folder / "check.o").read_bytes()
+
+
+@dataclass
+class Saboteur:
+    """Counts a program's calls, and makes one of them fail. After that, only tidying up is allowed."""
+
+    failing: int
+    calls: int = 0
+    failed: str = ""
+
+    def __call__(self, name: str) -> None:
+        if not re.match(r"__cudaLaunch|cuda(?!GetError|GetLastError|PeekAt)", name):
+            return
+        if self.failed not in ("", "the launch") and name != "cudaFree":
+            raise Failed(self.complaint)
+        self.calls += 1
+        if self.calls == self.failing:
+            self.failed = "the launch" if "Launch" in name else name
+            raise Failure("cudaErrorUnknown", "It was made to fail.")
+
+    @property
+    def complaint(self) -> str:
+        if self.failed == "the launch":
+            return "The launch was made to fail, and your code did not notice. Check cudaGetLastError() after it."
+        return f"A call of {self.failed} was made to fail, and your code went on. Wrap it in CUDA_CHECK."
+
+
 @dataclass(frozen=True)
 class HostCodeExercise:
-    """The answer is a C file. It is linked with a stand-in for the CUDA runtime, so that it needs no GPU."""
+    """The answer is a C file. It runs on the simulator, as under `gpulab run`, so that it needs no GPU."""
 
     call: str
     hints: Sequence[str]
@@ -118,8 +151,10 @@ class HostCodeExercise:
                     "incompatible-pointer-types",
                 )
             ]
-            files = ["-x", "c", f"./{path.name}", str(SOURCES / "watched_runtime.c"), "-o", str(folder / "program")]
-            command = ["gcc", "-O1", *strict, f"-I{variables['CUDA_HOME']}/include", *files]
+            (folder / "check.o").write_bytes(built_check())
+            files = ["-x", "c", f"./{path.name}", "-x", "none", str(folder / "check.o"), "-o", str(folder / "program")]
+            libraries = [f"-L{variables['CUDA_HOME']}/lib64", "-lcudart", "-lstdc++", "-lm"]
+            command = ["gcc", "-O1", "-g", *strict, f"-I{variables['CUDA_HOME']}/include", *files, *libraries]
             if (built := run(command, path.parent, variables, BUILD_SECONDS)).status:
                 raise Failed(f"gcc says:{words(built)}{advice(HOST_CODE_ADVICE, built.output)}")
             for shape in shapes:
@@ -130,18 +165,25 @@ class HostCodeExercise:
 
     def _try(self, folder: Path, variables: dict[str, str], shape: tuple[int, ...], failing: int) -> int:
         """How many calls the answer made."""
-        ran = run(["./program", *map(str, shape), str(failing)], folder, variables, RUN_SECONDS)
-        case = "With rows = {}, cols = {}:".format(*shape)
-        if complaint := re.search(r"\nVERDICT (.*)\Z", ran.output):
-            raise Failed(complaint[1] if failing else f"{case} {complaint[1]}")
+        saboteur, case = Saboteur(failing), "With rows = {}, cols = {}:".format(*shape)
+        ran, findings = simulated([str(folder / "program"), *map(str, shape)], variables, RUN_SECONDS, saboteur)
         if ran.status == TIMED_OUT:
             raise Failed(f"{case} it did not finish. Is a loop endless?")
-        if ran.status == CRASHED:
-            raise Failed(f"{case} it crashed. The host cannot read or write through a device pointer.")
-        calls = re.search(r"\nCALLS (\d+)\Z", ran.output)
-        if not failing and not calls:
+        if failing:
+            if "\nRETURNED" in ran.output:
+                raise Failed(saboteur.complaint)
+            return 0
+        for fault in (finding for finding in findings if finding.is_fault):
+            is_yours = fault.line and not fault.kernel
+            place = f"on line {fault.line}:\n    {fault.source.strip()}\n" if is_yours else "in the launch's kernel: "
+            raise Failed(f"{case} {place if fault.line else ''}{fault.message}")
+        if complaint := re.search(r"\nVERDICT (.*)\Z", ran.output):
+            raise Failed(f"{case} {complaint[1]}")
+        if ran.status or not ran.output.endswith("\nRETURNED"):
             raise Failed(f"{case} it ended early, with exit status {ran.status}.{words(ran)}")
-        return int(calls[1]) if calls else 0
+        for leak in (finding for finding in findings if finding.kind == "leak"):
+            raise Failed(f"{case} on line {leak.line}:\n    {leak.source.strip()}\n{leak.message}")
+        return saboteur.calls
 
 
 def runs_on(card: int, machine_code: list[int], ptx: list[int]) -> bool:

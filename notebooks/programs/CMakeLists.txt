@@ -21,4 +21,4 @@ add_executable(sgemm_bench sgemm_bench.cu)
 target_link_libraries(sgemm_bench PRIVATE CUDA::cublas)
 
 add_executable(row_sums row_sums_main.cu row_sums.c)
-target_link_libraries(row_sums PRIVATE CUDA::cudart_static)
+target_link_libraries(row_sums PRIVATE CUDA::cudart)

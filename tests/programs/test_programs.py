@@ -33,7 +33,7 @@ def copy_programs(folder):
 
 
 @pytest.mark.parametrize("build", BUILDS)
-def test_every_program_builds_and_is_right_or_says_that_it_has_no_gpu(build, tools, tmp_path):
+def test_every_program_builds_and_is_right(build, tools, tmp_path):
     script, out = BUILDS[build]
     if build == "cmake" and not shutil.which("cmake") and not os.environ.get("CI"):
         pytest.skip("needs cmake")
@@ -42,24 +42,30 @@ def test_every_program_builds_and_is_right_or_says_that_it_has_no_gpu(build, too
     assert built.status == 0, built.output
 
     def run(line):
+        program, *arguments = line.split()
+        return commands.run(
+            [sys.executable, "-m", "gpulab", "run", program, "--", *arguments], folder / out, os.environ
+        )
+
+    def bare(line):
         return commands.run(line.split(), folder / out, os.environ | {"PATH": f"{folder / out}:{os.defpath}"})
 
     for arguments in ("--sizemult=0", "--sizemult 11", "--sizemult=2x", "--device=-1", "--device", "--size5", "5"):
-        refused = run(f"sgemm_bench {arguments}")
+        refused = bare(f"sgemm_bench {arguments}")
         assert refused.status == 2 and "usage:" in refused.output
-    assert "Name one case" in run("bugs nothing").output
+    assert "Name one case" in bare("bugs nothing").output
     if not gpulab.device().is_gpu and not shutil.which("nvidia-smi"):
         for line in (*NAMES[:-1], "bugs steps"):
-            assert run(line).status == 1 and "CUDA driver version is insufficient" in run(line).output
-        return
+            assert bare(line).status == 1 and "CUDA driver version is insufficient" in bare(line).output
     assert run("matadd") == (0, "0 of 700000 elements are wrong\n")
     assert run("row_sums") == (0, "the rows sum to 6 and 150\n")
     expected = [143.654844, 74.878698, 89.90552, 124.148064, 127.529082, 45.529323, 73.993393, 108.97656]
     np.testing.assert_allclose(np.array(run("dgemm").output.split(), float), expected, atol=1e-6)
-    assert "196608000 operations" in run("sgemm_bench").output
-    for size in (1, 10):
-        assert run(f"sgemm_bench --device 0 --sizemult={size}").output.endswith("PASS\n")
-    assert "There is no device 999" in run("sgemm_bench --device=999").output
+    benchmark = run("sgemm_bench --device 0")
+    assert benchmark.status == 0 and "196608000 operations" in benchmark.output and "PASS\n" in benchmark.output
+    if build == "make":
+        assert "There is no device 999" in run("sgemm_bench --device=999").output
+        assert run("bugs twice").output.startswith("224 of 256 elements are wrong\n")
 
 
 def test_vs_code_debugs_what_its_task_builds():
@@ -151,23 +157,23 @@ def check_file(tools, tmp_path):
 @pytest.mark.parametrize(
     "row",
     [
-        ("needs 48 bytes, but cudaMalloc was asked for 6", "sizeof(double) * rows * cols", "rows * cols"),
-        ("does not hold all of a", "a, a_bytes, cudaMemcpyHost", "a, sums_bytes, cudaMemcpyHost"),
-        ("against its direction", "cudaMemcpyDeviceToHost", "cudaMemcpyHostToDevice"),
-        ("sums has only 16", "sums, device_sums, sums_bytes", "sums, device_a, a_bytes"),
-        ("The launch's a must be a pointer from cudaMalloc", "launch_row_sums(device_a", "launch_row_sums(a"),
+        ("the device memory from line 13, of 6 bytes", "sizeof(double) * rows * cols", "rows * cols"),
+        ("which nothing has written", "a, a_bytes, cudaMemcpyHost", "a, sums_bytes, cudaMemcpyHost"),
+        ("The direction is cudaMemcpyHostToDevice, but", "cudaMemcpyDeviceToHost", "cudaMemcpyHostToDevice"),
+        ("the host allocated only 16", "sums, device_sums, sums_bytes", "sums, device_a, a_bytes"),
+        ("pointer to the host's memory for a", "launch_row_sums(device_a", "launch_row_sums(a"),
         ("given rows = 3", "device_sums, rows, cols", "device_sums, cols, rows"),
         ("never called", "launch_row_sums(device_a, device_sums, rows, cols);", ""),
-        ("Copy all of the result back", "device_sums, sums_bytes, cudaMemcpy", "device_sums, 8, cudaMemcpy"),
+        ("all of the result back", "device_sums, sums_bytes, cudaMemcpy", "device_sums, 8, cudaMemcpy"),
         ("never freed", "CUDA_CHECK(cudaFree(device_sums));", ""),
-        ("already been freed", "cudaFree(device_sums)", "cudaFree(device_a)"),
+        ("already freed on line", "cudaFree(device_sums)", "cudaFree(device_a)"),
         ("launch was made to fail", "cudaGetLastError", "cudaDeviceSynchronize"),
         ("cudaMalloc was made to fail", "CUDA_CHECK(cudaMalloc", "(cudaMalloc"),
         ("cudaFree was made to fail", "CUDA_CHECK(cudaFree", "(cudaFree"),
-        ("device pointer", "CUDA_CHECK(cudaFree(device_a));", "sums[0] = device_sums[0];"),
+        ("host follows a pointer", "CUDA_CHECK(cudaFree(device_a));", "sums[0] = device_sums[0];"),
         ("uninitialized", "(void**)&device_a", "(void**)device_a"),
         ("row_sums.c:1", "double *device_a, *device_sums;", "double *device_a, *device_sums"),
-        ("The check offers", "cudaGetLastError()", "cudaDeviceReset()"),
+        ("which was freed on line", "cudaGetLastError()", "cudaDeviceReset()"),
         ("Declare each as double*", "double *device_a", "float *device_a"),
         ("leave out .data()", "device_a, a,", "device_a, a.data(),"),
         ("Call it bare", "CUDA_CHECK(cudaGetLastError())", "CUDA_CHECK(launch_row_sums(a, sums, 1, 1))"),

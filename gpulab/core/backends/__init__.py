@@ -6,9 +6,11 @@ from .estimator import Estimator
 from .interface import Backend, BlasCall, Launch
 from .player import Player
 from .recorder import Builds, Recorder
+from .simulator import SIMULATOR, Simulator, parameters_of
 
 __all__ = [
     "MAX_TAPE_BYTES",
+    "SIMULATOR",
     "Backend",
     "BlasCall",
     "Builds",
@@ -16,11 +18,13 @@ __all__ = [
     "Launch",
     "Player",
     "Recorder",
+    "Simulator",
     "backend",
     "decode",
     "device",
     "encode",
     "launcher",
+    "parameters_of",
     "simulating",
     "using",
 ]

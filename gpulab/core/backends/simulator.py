@@ -184,8 +184,11 @@ SIMULATOR = Simulator(Heap())
 
 def parameters_of(simulated: Simulated, placed: Mapping[str, SimArray]) -> list[Parameter]:
     def argument(name: str) -> Argument:
-        array = placed[name]
-        return Argument(name, array._allocation, array._start, array.shape, array.dtype, name in simulated.as_structs)
+        array, as_structs = placed[name], name in simulated.as_structs
+        allocation, dtype = array._allocation, array.dtype
+        if array._values.flags.c_contiguous and simulated.knows_bounds:
+            return Argument(name, allocation, array._start, array.shape, dtype, as_structs)
+        return Argument(name, allocation, 0, (allocation.data.size // dtype.itemsize,), dtype, as_structs, array._start)
 
     return [[argument(p) if isinstance(p, str) else p for p in pieces] for pieces in simulated.parameters]
 

@@ -6,8 +6,10 @@ from .complaints import advice
 from .cpp import PLACEHOLDER, CppKernel, CppModule, kernel_names
 from .cutlass import cutlass_package
 from .headers import without_comments
-from .numba_driverless import adapt_numba
+from .labels import cpp_label
+from .numba_driverless import adapt_numba, ignore_the_driver
 from .python import PythonKernel
+from .signature import names_in
 
 __all__ = [
     "PLACEHOLDER",
@@ -21,8 +23,11 @@ __all__ = [
     "Struct",
     "adapt_numba",
     "advice",
+    "cpp_label",
     "cutlass_package",
+    "ignore_the_driver",
     "kernel_names",
     "lines_above",
+    "names_in",
     "without_comments",
 ]

@@ -22,6 +22,7 @@ class Simulated(NamedTuple):
     program: Program
     parameters: list[Pieces]
     as_structs: set[str]  # the arrays whose bytes the kernel takes for structs
+    knows_bounds: bool = True  # or else an array is a pointer, from which a kernel may reach the whole allocation
 
 
 class Native(NamedTuple):

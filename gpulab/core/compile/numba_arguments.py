@@ -8,6 +8,7 @@ import numpy as np
 
 from ..array_kinds import is_array
 from ..errors import Refused
+from ..sim_arrays import SimArray
 from .code import Pieces
 
 PYTHON_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
@@ -65,13 +66,22 @@ def _as_declared(name: str, value: Any, declared: Any) -> Any:
 def numba_type(value: Any) -> Any:
     from numba.cuda.typing.typeof import typeof
 
-    return typeof(np.empty((2,) * value.ndim, value.dtype) if is_array(value) else value)
+    if not is_array(value):
+        return typeof(value)
+    return typeof(np.empty((2,) * value.ndim, value.dtype)).copy(layout=layout(value))
+
+
+def layout(array: Any) -> str:
+    """Arrays are staged in C's order. Only those of plain Numba can be on the device in another."""
+    flags = array._values.flags if isinstance(array, SimArray) else None
+    return "C" if flags is None or flags.c_contiguous else "F" if flags.f_contiguous else "A"
 
 
 def flattened(name: str, value: Any) -> Pieces:
     """One argument as the parameters that Numba makes of it."""
     if is_array(value):
         strides = [value.itemsize * math.prod(value.shape[axis + 1 :]) for axis in range(value.ndim)]
+        strides = strides if layout(value) == "C" else value._values.strides
         words = [np.int64(n).tobytes() for n in (0, 0, value.size, value.itemsize, *value.shape, *strides)]
         return [*words[:4], name, *words[4:]]
     if isinstance(value, np.complexfloating):

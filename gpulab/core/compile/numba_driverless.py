@@ -1,5 +1,6 @@
 """Lets Numba compile for the simulator, and lets its users declare signatures on a machine with no driver."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -14,6 +15,8 @@ from .numba_indices import lower_with_notes
 
 _compiling: ContextVar[ExitStack | None] = ContextVar("compiling", default=None)
 _has_notes: ContextVar[bool] = ContextVar("has_notes", default=True)
+_driver_is_ignored = threading.Event()
+ignore_the_driver = _driver_is_ignored.set  # for when the simulator is to stand in for a GPU that is there
 
 
 @contextmanager
@@ -54,12 +57,17 @@ def adapt_numba(cuda: Any) -> None:
         return
     dispatcher = cuda.dispatcher.CUDADispatcher
 
+    is_available = cuda.is_available
+
+    def has_driver() -> bool:
+        return not _driver_is_ignored.is_set() and is_available()
+
     def wrap(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
         usual = getattr(owner, name)
         setattr(owner, name, wraps(usual)(lambda *arguments, **named: replacement(usual, *arguments, **named)))
 
     def compile_device(usual: Callable[..., Any], function: Any, *arguments: Any, **named: Any) -> Any:
-        if not cuda.is_available() and _has_notes.get():
+        if not has_driver() and _has_notes.get():
             with for_the_simulator():
                 return usual(function, *arguments, **named)
         # A GPU's build of a device function must not be the simulator's, which has the notes of indices.
@@ -70,7 +78,7 @@ def adapt_numba(cuda: Any) -> None:
         return usual(function, *arguments, **named)
 
     def compile_kernel(usual: Callable[..., Any], function: Any, signature: Any) -> Any:
-        if cuda.is_available() or not isinstance(signature, tuple):
+        if has_driver() or not isinstance(signature, tuple):
             return usual(function, signature)
         return vars(function).setdefault("_declared_for_gpulab", []).append(signature)  # gpulab.kernel compiles it
 
@@ -81,4 +89,4 @@ def adapt_numba(cuda: Any) -> None:
     wrap(dispatcher, "compile_device", compile_device)
     wrap(dispatcher, "compile", compile_kernel)
     wrap(dispatcher, "disable_compile", disable_compile)
-    wrap(cuda, "synchronize", lambda usual: usual() if cuda.is_available() else None)  # the simulator never lags
+    wrap(cuda, "synchronize", lambda usual: usual() if has_driver() else None)  # the simulator never lags

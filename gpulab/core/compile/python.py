@@ -22,7 +22,7 @@ from .cells import lines_above
 from .code import SIMULATED_CAPABILITY, Code, Native, Simulated
 from .complaints import numba_places, numba_summary
 from .labels import python_labels
-from .numba_arguments import as_numba_array, converted, flattened, numba_type
+from .numba_arguments import as_numba_array, converted, flattened, layout, numba_type
 from .numba_driverless import declared_signatures, for_the_simulator
 from .numba_indices import is_numbas
 from .nvrtc import compile_cpp
@@ -105,7 +105,9 @@ class PythonKernel(Code):
                 raise _error(site, f"This line does nothing. Call it: {ast.unparse(node)}().")
 
     def _key(self, arguments: Any) -> tuple[Any, ...]:
-        return tuple(self._key(a) if isinstance(a, tuple) else (a.dtype, a.ndim, is_array(a)) for a in arguments)
+        return tuple(
+            self._key(a) if isinstance(a, tuple) else (a.dtype, a.ndim, is_array(a) and layout(a)) for a in arguments
+        )
 
     def for_simulator(self, values: dict[str, Any], optimise: bool, heap: Heap) -> Simulated:
         return self._simulated(values, optimise, heap, notes=True)

@@ -110,9 +110,11 @@ def _field_name(values: Any, number: int) -> str:
     return values._fields[number] if hasattr(values, "_fields") else f"field{number + 1}"
 
 
-def parameters(types: list[CType], declaration: str, prober: Prober) -> list[Parameter]:
-    """`declaration` is the text between the kernel's parentheses; it gives the names."""
+def names_in(declaration: str, count: int) -> list[str]:
+    """Those of a kernel's parameters, from the text between its parentheses."""
     names = re.findall(r"(\w+)\s*\)?\s*(?:=[^,]*)?(?:,|$)", re.sub(r"\[.*?\]|<.*?>", "", declaration.strip()))
-    if len(set(names)) != len(types):
-        names = [f"#{position + 1}" for position in range(len(types))]
-    return [Parameter(name, kind, prober) for name, kind in zip(names, types, strict=True)]
+    return names if len(set(names)) == len(names) == count else [f"#{position + 1}" for position in range(count)]
+
+
+def parameters(types: list[CType], declaration: str, prober: Prober) -> list[Parameter]:
+    return [Parameter(name, kind, prober) for name, kind in zip(names_in(declaration, len(types)), types, strict=True)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..findings import SimulatorError, Site, unsupported
+from ..findings import Site, Stopped, unsupported
 from ..machine import Machine
 from ..ptx import Address, Instruction, each, symbols_in
 from . import memory, printf
@@ -47,6 +47,6 @@ def stop(decoder: Decoder, instruction: Instruction) -> Step:
         names = (name for block in decoder.blocks for other in block.body for name in symbols_in(other.operands))
         if instruction.op == "trap" and "%envreg1" in names:  # grid.sync() traps in an ordinary launch
             raise unsupported("a grid-wide barrier", site)
-        raise SimulatorError(f"An assertion or trap stopped {who} on {site}.\n    {site.text.strip()}")
+        raise Stopped(who, site, instruction.op == "trap")
 
     return step

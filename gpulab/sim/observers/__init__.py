@@ -2,6 +2,7 @@
 
 from .costs import BANK_BYTES, BANKS, SECTOR, bank_conflicts, bank_passes, distinct
 from .counters import COUNTERS, Counters
+from .footprints import Footprints
 from .log import Log
 from .observer import Observer
 from .ordering import SITE_BITS
@@ -17,6 +18,7 @@ __all__ = [
     "SECTOR",
     "SITE_BITS",
     "Counters",
+    "Footprints",
     "Log",
     "Observer",
     "Races",

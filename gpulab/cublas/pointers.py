@@ -1,0 +1,56 @@
+"""Calls a routine with the arguments of the C API, for a program that runs on the simulator."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..core import peek
+from .constants import POINTER_MODE_DEVICE
+from .contract import Call, CublasError, integer
+from .handle import get_pointer_mode
+from .routine import DESCRIPTIONS, ROUTINES, SCALARS
+
+
+class Memory(Protocol):
+    def on_device(self, name: str, address: int, dtype: np.dtype) -> Any:
+        """A device array from there to the end of its allocation."""
+
+    def from_host(self, name: str, address: int, dtype: np.dtype, count: int) -> np.ndarray: ...
+
+    def to_host(self, address: int, values: np.ndarray) -> None: ...
+
+
+def call_with_pointers(name: str, arguments: Sequence[Any], memory: Memory) -> None:
+    """A handle and a stream are objects already, and each array is an address."""
+    routine, given = DESCRIPTIONS[name], dict(zip(inspect.signature(ROUTINES[name]).parameters, arguments, strict=True))
+    for parameter in given.keys() - routine.operands.keys() - {"handle", "stream"}:
+        integer(parameter, given[parameter], routine.signed)
+    call, values = Call(**given, dtype=routine.dtype), dict(given)
+    if "elem_size" in given:
+        call.dtype = np.dtype(f"V{given['elem_size']}")
+    else:
+        routine.rule(call)
+    scalars_on_host = "handle" not in given or get_pointer_mode(given["handle"]) != POINTER_MODE_DEVICE
+    for parameter, operand in routine.operands.items():
+        address, dtype = given[parameter], np.dtype(operand.dtype(call))
+        if not address:
+            values[parameter] = None
+        elif parameter in SCALARS and scalars_on_host:
+            value = memory.from_host(parameter, address, dtype, 1)[0].item()
+            values[parameter] = None if parameter == "result" else value
+        elif operand.on_host:
+            values[parameter] = memory.from_host(parameter, address, dtype, operand.layout(call).span)
+        elif operand.pointers:
+            table = peek(memory.on_device(parameter, address, np.dtype(np.uint64)))[: call.batch_size].tolist()
+            values[parameter] = [memory.on_device(f"{parameter}[{n}]", each, dtype) for n, each in enumerate(table)]
+        else:
+            values[parameter] = memory.on_device(parameter, address, dtype)
+    if not given.get("result", True):
+        raise CublasError("result is a null pointer.")
+    if (result := routine.run(dict(values))) is not None:
+        memory.to_host(given["result"], np.array([result], routine.operands["result"].dtype(call)))
+    for parameter, operand in routine.operands.items():
+        if operand.on_host and operand.written and given[parameter]:
+            memory.to_host(given[parameter], values[parameter])

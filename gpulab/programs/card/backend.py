@@ -1,0 +1,253 @@
+"""The backend that a whole program runs on."""
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from weakref import WeakSet
+
+import numpy as np
+
+from ...core import BlasCall, Launch, SimArray, Simulator, check_resources, parameters_of
+from ...sim import (
+    SURVIVABLE,
+    Allocation,
+    Finding,
+    Footprint,
+    Heap,
+    Program,
+    Run,
+    Spans,
+    Step,
+    Stopped,
+    copy_step,
+    device_copy_step,
+    fill_step,
+    product_step,
+    reach,
+    simulate,
+)
+from ..reports import Reports
+from .garbage import Garbage
+from .queues import Event, Operation, Place, Queues, Stream, Touch
+from .repeats import Repeats
+from .times import Times
+
+# A kernel is studied as usual until the interpreter has done this much work on it. After that, only a few of its
+# launches are sampled. The engine checks the bounds of all.
+STUDY_WORK, LAUNCH_WORK = 10**9, 10**7
+MOST_FOOTPRINTS = 64
+LIBRARIES = ("cub::", "thrust::")  # which rely on races and on garbage in ways that they know to be safe
+
+
+@dataclass
+class _Studied:
+    launches: int = 0
+    work: float = 0
+    footprints: dict[Hashable, Footprint] = field(default_factory=dict)
+
+
+class ProgramCard(Simulator):
+    def __init__(self, heap: Heap, reports: Reports, here: Callable[[], Place], tick: Callable[[], None]) -> None:
+        """`here` gives the place of the host's present call. `tick` is called often, and may raise to stop the work."""
+        super().__init__(heap)
+        self.reports, self.here, self.tick = reports, here, tick
+        self.queues, self.estimates = Queues(reports.add), Times(reports.say)
+        self.garbage, self.repeats = Garbage(reports.add), Repeats()
+        self.pinned: WeakSet[Allocation] = WeakSet()  # those that are really the host's
+        self.latest: Operation | None = None
+        self._studied: dict[Program, _Studied] = {}
+
+    def _operation(self, what: str, stream: Stream | None) -> Operation:
+        self.latest = Operation(what, self.here(), stream or self.queues.default)
+        return self.latest
+
+    # Events
+
+    def record(self, event: Event, stream: Stream) -> None:
+        self.queues.record(event, stream)
+        if event.is_timed:
+            self.estimates.event_recorded()
+
+    def seconds_between(self, start: Event, end: Event) -> float:
+        self.estimates.explain()
+        return end.at - start.at if start.blind_spots == end.blind_spots else math.nan
+
+    # Copies and fills, which the caller has made
+
+    def moved(
+        self,
+        stream: Stream,
+        target: tuple[Allocation, Spans] | None,
+        source: tuple[Allocation, Spans] | None,
+        is_pinned: bool = False,
+        is_fill: bool = False,
+    ) -> None:
+        """A side that is None is ordinary memory of the host."""
+        sides = [(kind, *side) for kind, side in (("write", target), ("read", source)) if side]
+        touches = [
+            (a, Touch(kind, spans, "its destination" if kind == "write" else "its source")) for kind, a, spans in sides
+        ]
+        card, nbytes, is_first = self.estimates.card, sides[0][2].size, self.estimates.follows_an_event
+        to_device, from_device = (side is not None and side[0] not in self.pinned for side in (target, source))
+        if is_fill or to_device == from_device:
+            step, unit = (fill_step if is_fill else device_copy_step)(card, nbytes, is_first), "SMs"
+        else:
+            step = copy_step(card, nbytes, to_device, is_pinned)
+            unit = step.name
+        if target:
+            self.repeats.changed(target[0])
+            if nbytes == target[0].data.size:
+                self.garbage.overwritten(target[0])
+            self.garbage.spreads([source[0]] if source else [], [target[0]])
+        elif source:
+            self.garbage.reaches_the_host(source[0])
+        self.queues.submit(
+            self._operation("the memset" if is_fill else "the copy", stream),
+            touches,
+            unit,
+            self.estimates.of_step(step),
+        )
+
+    def discard(self, stream: Stream, allocation: Allocation) -> None:
+        """To free memory in a stream is like writing all of it."""
+        touch = Touch("write", Spans.of(0, allocation.data.size), "this memory")
+        self.queues.submit(self._operation("the free", stream), [(allocation, touch)], "", 0)
+
+    # Launches
+
+    def launch(self, launch: Launch) -> None:
+        """Its output and its fault, if it has one, are in `latest`."""
+        on_host = {name: array for name, array in launch.arrays.items() if not self.holds(array)}
+        if not on_host:
+            return self._launch(launch)
+        with self.staged(on_host, launch.code.is_read_only) as placed:  # Numba copies NumPy's arrays in and back
+            sides = [(array._allocation, Spans.of(0, array.nbytes)) for array in placed.values() if array.size]
+            for side in sides:
+                self.moved(launch.stream, side, None)
+            self._launch(replace(launch, values=launch.values | placed))
+            operation = self.latest
+            for side in sides:
+                self.moved(launch.stream, None, side)
+            self.queues.wait(launch.stream or self.queues.default)
+            self.latest = operation
+
+    def _launch(self, launch: Launch) -> None:
+        with self.heap.lock:
+            simulated = launch.code.for_simulator(launch.values, True, self.heap)
+            program, placed = simulated.program, launch.arrays
+            check_resources(
+                launch.geometry, program.layout.bytes_in("shared"), program.max_threads, launch.allowed_shared
+            )
+            operation = self._operation(f"the launch of {launch.code.name}", launch.stream)
+            run, parameters = Run(launch.code.name, launch.geometry), parameters_of(simulated, placed)
+            outlines = tuple((array.data.ptr, array.shape, array._values.strides) for array in placed.values())
+            case = launch.geometry, repr(simulated.parameters), outlines
+            seconds = self._estimated(launch, run, case[1]) if self.estimates.is_wanted else 0
+            writable_by_the_host = (a._allocation for a in placed.values() if a._allocation in self.pinned)
+            for allocation in writable_by_the_host:
+                self.repeats.changed(allocation)
+            studied, (reads, writes) = (
+                self._studied.setdefault(program, _Studied()),
+                reach(program, run, parameters, self.heap),
+            )
+
+            def work() -> bool:
+                self._choose_scrutiny(run, studied)
+                try:
+                    simulate(program, run, parameters, self.heap, lambda done: self.tick())
+                except Stopped as stop:
+                    what = "runs into a trap" if stop.is_trap else "fails this assertion"
+                    run.report("trap" if stop.is_trap else "assert", stop.site, f"{stop.who.capitalize()} {what}.")
+                studied.work += run.work + LAUNCH_WORK
+                if run.footprint:
+                    studied.footprints = dict(list(studied.footprints.items())[-MOST_FOOTPRINTS:]) | {
+                        case: run.footprint
+                    }
+                return not run.output and all(finding.kind in SURVIVABLE for finding in run.findings)
+
+            self.repeats.do((program, case), reads, writes, work)
+            self._pass_on(run, operation, reads, writes)
+            names = {array._allocation.address: name for name, array in reversed(placed.items())}
+            touches = [
+                (allocation, Touch(kind, spans, names.get(address) or self._variable_name(program, address)))
+                for (address, kind), spans in studied.footprints.get(case, {}).items()
+                if (allocation := self.heap.find(address))
+            ]
+            self.queues.submit(operation, touches, "SMs", seconds)
+
+    def _estimated(self, launch: Launch, run: Run, scalars: str) -> float:
+        simulated = launch.code.for_estimate(launch.values, self.heap)
+        outlines = tuple((array._start % 512, array.shape, array._values.strides) for array in launch.arrays.values())
+        parameters = parameters_of(simulated, launch.arrays)
+        return self.estimates.of_launch(simulated.program, run, parameters, (scalars, outlines), self.heap)
+
+    def _choose_scrutiny(self, run: Run, studied: _Studied) -> None:
+        studied.launches += 1
+        if studied.work > STUDY_WORK or run.kernel.startswith(LIBRARIES):
+            run.scrutiny = "sample" if studied.launches.bit_count() == 1 else "none"
+        run.footprint = None if run.scrutiny == "none" else {}
+
+    def _pass_on(self, run: Run, operation: Operation, reads: set[Allocation], writes: set[Allocation]) -> None:
+        operation.output = "".join(run.output)
+        operation.failure = next((finding for finding in run.findings if finding.kind not in SURVIVABLE), None)
+        findings = [f for f in run.findings if f.kind in SURVIVABLE and not run.kernel.startswith(LIBRARIES)]
+        can_wait = writes and not (operation.output or operation.failure)
+        held = [finding for finding in findings if finding.kind == "uninitialized" and can_wait]
+        self.garbage.spreads(reads, writes, (self.reports.placed(finding, operation.place) for finding in held))
+        for finding in (finding for finding in findings if finding not in held):
+            self.reports.add(self.reports.placed(finding, operation.place))
+
+    def _variable_name(self, program: Program, address: int) -> str:
+        variables = (v for v in program.layout.variables if program.layout.addresses[v.name] == address)
+        return next((program.layout.label(variable).name for variable in variables), "an array")
+
+    # cuBLAS
+
+    def run_blas(self, call: BlasCall) -> None:
+        arrays: Mapping[str, SimArray] = call.arrays
+        operation, touches, garbage = self._operation(f"cuBLAS's {call.name}", call.stream), [], []
+        for name, array in arrays.items():
+            allocation, used = array._allocation, call.elements_used(name, array._values)
+            if used.size:
+                spans = Spans.under(np.flip(used, 0) if used.strides[0] < 0 else used, allocation.data)
+                touches.append((allocation, Touch("read" if name in call.read_only else "write", spans, name)))
+                if name in call.read_only and call.bytes_copied is None and not self._is_written(allocation, spans):
+                    message = f"cuBLAS reads elements of {name} that nothing has written. Was all of it copied in?"
+                    garbage.append(Finding.at(operation.place(), "uninitialized", message))
+        writes = {allocation for allocation, touch in touches if touch.kind == "write"}
+        given = call.as_given
+        ignores_result = isinstance(given.get("beta"), float | complex) and not given["beta"]
+        reads = {allocation for allocation, touch in touches if touch.kind == "read" or not ignores_result}
+        numbers = [value for value in given.values() if not isinstance(value, SimArray | np.ndarray)]
+        key = call.name, repr(numbers), tuple(array.data.ptr for array in arrays.values())
+
+        def work() -> bool:
+            Simulator.run_blas(self, call)
+            return bool(call.product)  # some others give a result to the host
+
+        self.repeats.do(key, reads, writes, work)
+        self.garbage.spreads(reads, writes, garbage)
+        for allocation in () if writes else reads:
+            self.garbage.reaches_the_host(allocation)
+        for finding in () if writes else garbage:
+            self.reports.add(finding)
+        step = self._blas_step(call, touches, bool(writes))
+        self.queues.submit(
+            operation, touches, "SMs" if call.bytes_copied is None else step.name, self.estimates.of_step(step)
+        )
+
+    def _is_written(self, allocation: Allocation, spans: Spans) -> bool:
+        flags = allocation.written
+        return flags is None or all(flags[start:end].all() for start, end in zip(*spans, strict=True))
+
+    def _blas_step(self, call: BlasCall, touches: list[tuple[Allocation, Touch]], writes: bool) -> Step:
+        card, is_first = self.estimates.card, self.estimates.follows_an_event
+        if call.bytes_copied is not None:
+            return copy_step(card, call.bytes_copied, writes)
+        if call.product:
+            return product_step(card, call.name, *call.product, is_first)
+        if any(heavy in call.name for heavy in ("gemm", "trsm", "getr")):
+            return Step(f"cuBLAS {call.name}", math.nan, "The model cannot see cuBLAS's code.")
+        nbytes = sum(touch.spans.size for _, touch in touches)
+        doubt = "It is taken to need just the time to move its operands once."
+        return Step(f"cuBLAS {call.name}", device_copy_step(card, nbytes // 2, is_first).seconds, "", (doubt,))

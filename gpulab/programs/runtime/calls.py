@@ -1,0 +1,71 @@
+"""The table of the calls that the runtime serves, and the way in which one of them fails."""
+
+from collections.abc import Callable
+from typing import Any
+
+Handler = Callable[..., int | None]  # takes the runtime and C's arguments; returns C's result, or None for success
+SERVED: dict[str, Handler] = {}
+
+
+class Failure(Exception):
+    """A call returns an error. With a `kind`, that shows a mistake whether or not the program notices."""
+
+    def __init__(self, error: str, message: str, kind: str = "") -> None:
+        super().__init__(message)
+        self.error, self.kind = error, kind
+
+
+class CannotServe(Exception):
+    """The program needs what the simulator lacks, and is stopped."""
+
+
+def serves(*names: str) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        SERVED.update(dict.fromkeys(names, handler))
+        return handler
+
+    return register
+
+
+class Pointer(int):
+    """An address in the program, with the C type of what it points to."""
+
+    runtime: Any
+    ctype: Any
+
+    def get(self) -> Any:
+        self._refuse_null()
+        ffi = self.runtime.ffi
+        data = self.runtime.memory.read_host(self, ffi.sizeof(self.ctype.item))
+        copy = ffi.new(self.ctype)
+        ffi.memmove(copy, data, data.size)
+        return as_python(self.runtime, copy[0])
+
+    def set(self, value: Any) -> None:
+        """A struct takes a dictionary, and its other fields become 0."""
+        self._refuse_null()
+        ffi = self.runtime.ffi
+        copy = ffi.new(self.ctype, _as_c(ffi, self.ctype.item, value))
+        self.runtime.memory.write_host(self, ffi.buffer(copy))
+
+    def _refuse_null(self) -> None:
+        if not self:
+            message = "It is given a null pointer where it needs the address of a variable. Is an & missing?"
+            raise Failure("cudaErrorInvalidValue", message, "argument")
+
+
+def as_python(runtime: Any, value: Any) -> Any:
+    ffi = runtime.ffi
+    if not isinstance(value, ffi.CData):
+        return value
+    if ffi.typeof(value).kind == "struct":  # a copy, which outlives the memory that it came in
+        return ffi.new(ffi.getctype(ffi.typeof(value), "*"), value)[0]
+    pointer = Pointer(ffi.cast("uintptr_t", value))
+    pointer.runtime, pointer.ctype = runtime, ffi.typeof(value)
+    return pointer
+
+
+def _as_c(ffi: Any, ctype: Any, value: Any) -> Any:
+    if isinstance(value, dict):  # other versions of CUDA have other fields
+        return {name: _as_c(ffi, field.type, value[name]) for name, field in ctype.fields if name in value}
+    return ffi.cast(ctype, value) if ctype.kind == "pointer" else value.encode() if isinstance(value, str) else value

@@ -1,0 +1,119 @@
+// Passes a program's CUDA calls and its crashes to gpulab, which answers, or first has some functions called here.
+#define _GNU_SOURCE
+#include <errno.h>
+#include <execinfo.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+#include <time.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+typedef uintptr_t word;
+typedef word (*Function)(word, word, word, word, word, word);
+
+static int channel = -1;
+static pid_t owner;
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static word last_return;
+
+static word nanoseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
+__attribute__((noinline)) word gpulab_call(const char* name, const void* arguments, size_t size)
+{
+    if (getpid() != owner) {
+        if (!strcmp(name, "signal") || !strcmp(name, "__cudaUnregisterFatBinary")) return 0;
+        fprintf(stderr, "gpulab: %s was called in a forked process, and only the first process has a card.\n", name);
+        _exit(1);
+    }
+    struct { char name[64]; word thread, host_nanoseconds; void* frames[FRAMES]; } call = {.thread = pthread_self()};
+    struct { Function function; word words[6]; } order;
+    int kept_errno = errno;
+    strncpy(call.name, name, sizeof call.name - 1);
+    pthread_mutex_lock(&lock);
+    call.host_nanoseconds = nanoseconds() - last_return;
+    backtrace(call.frames, FRAMES);
+    struct iovec parts[] = {{&call, sizeof call}, {(void*)arguments, size}};
+    while (writev(channel, parts, 2) < 0 && errno == EINTR) {}
+    for (;;) {
+        ssize_t received = recv(channel, &order, sizeof order, 0);
+        if (received < 0 && errno == EINTR) continue;
+        if (received != sizeof order) _exit(1);
+        if (!order.function) break;
+        word* w = order.words;
+        word result = order.function(w[0], w[1], w[2], w[3], w[4], w[5]);
+        while (send(channel, &result, sizeof result, 0) < 0 && errno == EINTR) {}
+    }
+    last_return = nanoseconds();
+    pthread_mutex_unlock(&lock);
+    errno = kept_errno;
+    return order.words[0];
+}
+
+// The sizes of recent blocks of the host, by which a copy that overruns one is found. A collision forgets a block.
+static volatile struct Block { void* start; size_t size; } blocks[BLOCKS];
+void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void*, size_t), __libc_free(void*);
+
+static void* noted(void* start, size_t size)
+{
+    volatile struct Block* block = &blocks[(word)start / 16 % BLOCKS];
+    block->start = NULL, block->size = size;
+    return block->start = start, start;
+}
+
+static void* forgotten(void* start)
+{
+    if ((word)start >= HEAP_START || ((word)start >= MAPPED_START && (word)start < MAPPED_END)) {
+        if (gpulab_call("free", &start, sizeof start)) return NULL;
+    }
+    volatile struct Block* block = &blocks[(word)start / 16 % BLOCKS];
+    if (block->start == start) block->start = NULL;
+    return start;
+}
+
+void* malloc(size_t size) { return noted(__libc_malloc(size), size); }
+void* calloc(size_t count, size_t size) { return noted(__libc_calloc(count, size), count * size); }
+void* realloc(void* start, size_t size) { return noted(__libc_realloc(forgotten(start), size), size); }
+void free(void* start) { __libc_free(forgotten(start)); }
+
+static void on_signal(int number, siginfo_t* about, void* context)
+{
+    word details[] = {number, (word)about->si_addr, (word)&((ucontext_t*)context)->uc_mcontext};
+    if (!gpulab_call("signal", details, sizeof details)) {  // or else the instruction is tried again
+        signal(number, SIG_DFL);
+        raise(number);
+    }
+}
+
+static void print(const char* text, size_t size) { fwrite(text, 1, size, stdout); }
+
+__attribute__((constructor)) static void start(void)
+{
+    static char spare_stack[1 << 16];  // for when the usual one has overflowed
+    void* frame;
+    owner = getpid();
+    channel = atoi(getenv("GPULAB_CHANNEL"));
+    fcntl(channel, F_SETFD, FD_CLOEXEC);
+    setenv("LD_PRELOAD", getenv("GPULAB_USUAL_PRELOAD"), 1);  // for the programs that this one starts
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    backtrace(&frame, 1);  // its first call loads a library, which a signal's handler could not
+    sigaltstack(&(stack_t){.ss_sp = spare_stack, .ss_size = sizeof spare_stack}, NULL);
+    struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER};
+    int numbers[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGXCPU};
+    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; ++i) sigaction(numbers[i], &action, NULL);
+    void* helpers[] = {mmap, munmap, mprotect, __libc_malloc, __libc_free, fflush, print, (void*)blocks};
+    gpulab_call("start", helpers, sizeof helpers);
+}

@@ -1,0 +1,207 @@
+"""The calls that register kernels and variables, launch kernels, and ask about them."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...core import Launch, Refused, SimArray, Struct, geometry
+from ...sim import WARP, Finding, Geometry, allocate_variables, assemble, room_for
+from ..card import PROPERTIES
+from .calls import Failure, Pointer, as_python, serves
+from .memory import Block
+from .modules import BuiltKernel, Module, ptx_in
+from .state import Runtime
+
+MAX_DYNAMIC_SHARED = 8  # cudaFuncAttribute
+LOWEST_HOST_ADDRESS = 2**16
+
+
+@serves("__cudaRegisterFatBinary")
+def register_module(runtime: Runtime, wrapper: int) -> int:
+    runtime.modules[wrapper] = Module(ptx_in(runtime.process, wrapper), runtime.places.site)
+    return wrapper
+
+
+@serves("__cudaRegisterFatBinaryEnd", "__cudaUnregisterFatBinary", "__cudaInitModule")
+def module_is_ready(runtime: Runtime, module: int) -> int:
+    return 1
+
+
+@serves("__cudaRegisterFunction")
+def register_kernel(runtime: Runtime, module: int, stub: int, entry: int) -> None:
+    runtime.kernels[stub] = BuiltKernel(runtime.modules[module], runtime.process.string_at(entry), runtime.card.heap)
+
+
+@serves("__cudaRegisterVar")
+def register_variable(runtime: Runtime, module: int, shadow: int, symbol: int) -> None:
+    runtime.symbols[shadow] = runtime.modules[module], runtime.process.string_at(symbol)
+
+
+@serves("__cudaRegisterManagedVar")
+def register_managed_variable(runtime: Runtime, handle: int, out: Pointer, symbol: int) -> None:
+    module = runtime.readable(runtime.modules[handle])
+    variable = module.variables[runtime.process.string_at(symbol)]
+    block = runtime.memory.allocate("managed", variable.size or 0)
+    block.allocation.data[:] = allocate_variables([variable], {}, runtime.card.heap)[variable.name].data
+    module.storage[variable.name] = block.allocation
+    out.set(block.allocation.address)
+
+
+@serves("__cudaPushCallConfiguration")
+def push_configuration(runtime: Runtime, *configuration: Any) -> None:
+    """This call stands on the line of the launch. The launch itself comes from a stub on the kernel's line."""
+    runtime.thread.configurations.append((*configuration, runtime.here()))
+
+
+@serves("__cudaPopCallConfiguration")
+def pop_configuration(runtime: Runtime, *outs: Pointer) -> None:
+    *configuration, runtime.thread.launch_place = runtime.thread.configurations.pop()
+    for out, value in zip(outs, configuration, strict=True):
+        out.set(value)
+
+
+@serves("__cudaGetKernel", "cudaGetKernel")
+def get_kernel(runtime: Runtime, out: Pointer, stub: int) -> None:
+    out.set(stub)
+
+
+def _kernel(runtime: Runtime, stub: int) -> BuiltKernel:
+    if stub not in runtime.kernels:
+        raise Failure("cudaErrorInvalidDeviceFunction", "This is not the address of a __global__ function.", "argument")
+    runtime.readable(runtime.kernels[stub].module)
+    return runtime.kernels[stub]
+
+
+@serves("__cudaLaunchKernel", "cudaLaunchKernel")
+def launch(runtime: Runtime, stub: int, grid: Any, block: Any, arguments: int, shared: int, handle: int) -> None:
+    kernel, stream, memory = _kernel(runtime, stub), runtime.stream(handle), runtime.memory
+    if runtime.is_doomed:
+        return
+    values, suspects, copied = dict[str, Struct](), list[str](), set[Block]()
+    for number, (name, size, dtype) in enumerate(kernel.parameters):
+        data = memory.read_host(runtime.process.word_at(arguments + 8 * number), size).tobytes()
+        values[name] = _with_arrays(runtime, name, data, dtype, suspects, copied)
+    for registered in copied:
+        runtime.process.read_into(registered.host, registered.allocation.data)
+    try:
+        shape = geometry((grid.x, grid.y, grid.z), (block.x, block.y, block.z), shared)
+        runtime.card.launch(Launch(kernel, shape, values, stream, kernel.allowed_shared))
+    except Refused as refusal:
+        is_old = runtime.version < 13000 and "shared" not in str(refusal)
+        raise Failure("cudaErrorInvalidConfiguration" if is_old else "cudaErrorInvalidValue", str(refusal)) from None
+    for registered in copied:
+        runtime.process.write(registered.host, registered.allocation.data)
+        runtime.card.garbage.reaches_the_host(registered.allocation)
+    if runtime.card.latest and (failure := runtime.card.latest.failure):
+        runtime.reports.add(_explained(runtime, failure, suspects, values))
+    if os.environ.get("CUDA_LAUNCH_BLOCKING") == "1":
+        runtime.wait(stream)
+
+
+@serves("cudaLaunchKernelExC")
+def launch_as_described(runtime: Runtime, description: Pointer, stub: int, arguments: int) -> None:
+    c = description.get()
+    launch(runtime, stub, c.gridDim, c.blockDim, arguments, c.dynamicSmemBytes, as_python(runtime, c.stream))
+
+
+def _with_arrays(
+    runtime: Runtime, name: str, data: bytes, dtype: np.dtype | None, suspects: list[str], copied: set[Block]
+) -> Struct:
+    """PTX does not say which words of a parameter are pointers. Those that point into an allocation are."""
+    value, memory = Struct([], {}, set()), runtime.memory
+    for start in range(0, len(data), 8):
+        word, label = data[start : start + 8], name if len(data) == 8 else f"{name}.pointer{len(value.arrays) + 1}"
+        address = int.from_bytes(word, "little") * (len(word) == 8)
+        if block := memory.registered_at(address):
+            address += block.allocation.address - block.host
+            copied.add(block)
+        block = memory.block_at(address) if address >= LOWEST_HOST_ADDRESS else None
+        offset = address - block.allocation.address if block else 0
+        if block and not block.freed and 0 <= offset < block.size:
+            data_from_there = block.allocation.data[offset:]
+            if dtype is None or block.size % dtype.itemsize or offset % dtype.itemsize:
+                value.as_structs.add(label)
+            else:
+                data_from_there = data_from_there.view(dtype)
+            value.arrays[label] = SimArray(runtime.card, block.allocation, data_from_there)
+            value.pieces.append(label)
+            block.itemsize = value.arrays[label].itemsize
+            continue
+        value.pieces.append(word)
+        if block and block.freed:
+            suspects.append(f"gives it {label}, which points to {block}. That was freed on {block.freed()}.")
+        elif dtype is not None and not address:
+            suspects.append(f"gives it a null pointer for {label}.")
+        elif not block and address >= LOWEST_HOST_ADDRESS and runtime.process.has(address):
+            cure = "Pass a pointer from cudaMalloc, and copy the data there first."
+            if address in runtime.symbols:
+                cure = "The host gets the address of a __device__ variable from cudaGetSymbolAddress."
+            suspects.append(f"gives it a pointer to the host's memory for {label}. {cure}")
+    return value
+
+
+def _explained(runtime: Runtime, failure: Finding, suspects: list[str], values: dict[str, Struct]) -> Finding:
+    failure = runtime.reports.placed(failure, runtime.here())
+    start, is_astray, _ = failure.message.partition(" an address in no array.")
+    if is_astray and suspects:
+        return replace(failure, message=f"{start}{is_astray} The launch on {runtime.here()()} {suspects[0]}")
+    for name, array in (pair for value in values.values() for pair in value.arrays.items()):
+        if f"but {name} has" in start and (block := runtime.memory.block_at(array.data.ptr)):
+            return replace(
+                failure, message=f"{start} Or the array is too small: it is {block}, of {block.size:,} bytes."
+            )
+    return failure
+
+
+def _blocks_on_an_sm(runtime: Runtime, kernel: BuiltKernel, threads: int, shared: int) -> int:
+    program, card = kernel.program, runtime.card.estimates.card
+    if not 0 < threads <= (program.max_threads or PROPERTIES["maxThreadsPerBlock"]):
+        return 0
+    shape = Geometry((1, 1, 1), (threads, 1, 1), shared)
+    return room_for(
+        card, shape, assemble(program.ptx, program.entry, card.capability).registers, program.shared_bytes(shape)
+    ).blocks
+
+
+@serves("cudaOccupancyMaxActiveBlocksPerMultiprocessor", "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags")
+def occupancy(runtime: Runtime, out: Pointer, stub: int, threads: int, shared: int, flags: int = 0) -> None:
+    out.set(_blocks_on_an_sm(runtime, _kernel(runtime, stub), threads, shared))
+
+
+@serves("cudaFuncGetAttributes")
+def describe_kernel(runtime: Runtime, out: Pointer, stub: int) -> None:
+    kernel, card = _kernel(runtime, stub), runtime.card.estimates.card
+    program, sizes = kernel.program, range(PROPERTIES["maxThreadsPerBlock"], 0, -WARP)
+    static = program.layout.bytes_in("shared")
+    out.set(
+        {
+            "sharedSizeBytes": static,
+            "constSizeBytes": program.layout.bytes_in("const"),
+            "localSizeBytes": sum(v.size or 0 for v in program.layout.variables if "local_depot" in v.name),
+            "maxThreadsPerBlock": next((size for size in sizes if _blocks_on_an_sm(runtime, kernel, size, 0)), 0),
+            "numRegs": assemble(program.ptx, program.entry, card.capability).registers,
+            "ptxVersion": kernel.module.target,
+            "binaryVersion": 10 * card.capability[0] + card.capability[1],
+            "maxDynamicSharedSizeBytes": kernel.allowed_shared or PROPERTIES["sharedMemPerBlock"] - static,
+            "preferredShmemCarveout": -1,
+        }
+    )
+
+
+@serves("cudaFuncSetAttribute")
+def set_attribute(runtime: Runtime, stub: int, attribute: int, value: int) -> None:
+    """The others are hints about speed."""
+    kernel = _kernel(runtime, stub)
+    if attribute == MAX_DYNAMIC_SHARED:
+        if value > (most := PROPERTIES["sharedMemPerBlockOptin"] - kernel.program.layout.bytes_in("shared")):
+            raise Failure(
+                "cudaErrorInvalidValue", f"This kernel can have at most {most:,} bytes of dynamic shared memory."
+            )
+        kernel.allowed_shared = value
+
+
+@serves("cudaFuncSetCacheConfig", "cudaFuncSetSharedMemConfig")
+def take_a_hint(runtime: Runtime, stub: int, hint: int) -> None:
+    _kernel(runtime, stub)
