@@ -19,6 +19,7 @@ MOST_KEPT = 64  # builds
 NAMES_A_CARD = re.compile(r"-(arch|gencode|code|-gpu-architecture|-generate-code|-gpu-code)\b")
 BUILD_ADVICE = {
     r"undefined reference to .cublas": "It uses cuBLAS: add -lcublas.",
+    r"undefined reference to .cu[A-Z]": "That is the driver's API, which needs a GPU and -lcuda.",
     r"undefined reference to .main": "No file has a main function. Name every source file of the program.",
     r"null character": "If the file was saved as UTF-16, save it again as UTF-8.",
     r"cuda_profiler_api.h: No such": 'In the gpulab folder, `pip install ".[programs]"` brings that header.',

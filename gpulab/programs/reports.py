@@ -20,7 +20,8 @@ IN_C = {
     r"An array is freed when Python.*?one launch\.": "Has it been given to cudaFree?",
     r"kernel\[grid, block, 0, shared_bytes\]": "kernel<<<grid, block, shared_bytes>>>",
     r"in C\+\+ ask for more with kernel\.allow_shared\(bytes\)": "ask for more with cudaFuncSetAttribute",
-    r"memory that is not the simulator's": "memory of the host",
+    r"memory that is not the simulator's\.": "the host's memory. To copy a struct or a table of pointers to the device "
+    "does not copy what they point to.",
 }
 IN_NUMBA = {
     r"An array from gpulab\.empty.*?gpulab\.zeros\.": "An array from cuda.device_array holds garbage until it is "
@@ -87,7 +88,7 @@ def _in_words(finding: Finding) -> str:
     return f"gpulab: {kind}{f' in {finding.kernel}' * bool(finding.kernel)}{place}:{quote}\n{finding.message}"
 
 
-def save(path: Path, status: int, findings: list[Finding]) -> None:
+def save(path: Path, status: int | None, findings: list[Finding]) -> None:
     rows = [{"kind": f.kind, "file": f.file or None, "line": f.line, "message": f.message} for f in findings]
     text = json.dumps({"version": VERSION, "status": status, "findings": rows}, indent=1)
     path.write_text(text + "\n", encoding="utf-8")

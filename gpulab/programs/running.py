@@ -32,7 +32,7 @@ def run_program(given: Sequence[str], arguments: Sequence[str], seconds: float, 
     if save_as and save_as.suffix in (*SOURCES, ".py"):
         raise UserError(f"--json takes the name of a file to write, and {save_as} is a source file.")
     reports = Reports(reporting.IN_C)
-    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status, usual = None, signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         status = _run(list(given), list(arguments), seconds or math.inf, reports)
     except KeyboardInterrupt:
@@ -40,8 +40,8 @@ def run_program(given: Sequence[str], arguments: Sequence[str], seconds: float, 
         status = INTERRUPTED
     finally:
         signal.signal(signal.SIGTERM, usual)
-    if save_as:
-        reporting.save(save_as, status, reports.findings)
+        if save_as:  # after an error too, so that an older file is not taken for this run's
+            reporting.save(save_as, status, reports.findings)
     return status or FAULT * any(finding.is_fault for finding in reports.findings)
 
 
@@ -83,6 +83,7 @@ def _run(given: list[str], arguments: list[str], seconds: float, reports: Report
     if is_ready and not os.access(first, os.X_OK):
         raise UserError(f"{first} is neither a program that may be run, nor a file that ends in .cu, .cpp, .c or .py.")
     variables = dict(os.environ) if is_ready and is_real else environment()
+    given = [word for word in given if is_real or word != "-lcuda"]  # many commands name the driver, and few use it
     program = first.absolute() if is_ready else build(given, variables, "native" if is_real else SIMULATED_CARD)
     if is_real:
         return _wait_for([str(program), *arguments], variables, seconds, reports)

@@ -8,6 +8,7 @@ from .heap import HEAP_END, HEAP_START
 from .regions import Region
 
 VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates", "swap": "atomically updates"}
+VOLATILE = " Since 2017, volatile does not keep a warp in step: put __syncwarp() between each read and write."
 
 
 def _sentence(text: str) -> str:

@@ -42,7 +42,7 @@ class Layout:
         return self.labels.get(variable.name) or Label("a local array" if variable.space == "local" else variable.name)
 
     def bytes_in(self, space: str) -> int:
-        return sum(v.size or 0 for v in self.variables if v.space == space)
+        return sum(v.size or 0 for v in self.variables if v.space == space and v.name[0] != "%")  # the driver's
 
 
 def allocate_variables(variables: list[Variable], storage: Storage, heap: Heap) -> Storage:

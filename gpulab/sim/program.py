@@ -75,8 +75,10 @@ class Program:
         except Unsupported:
             raise SimulatorError(f"The PTX of {entry} is malformed.") from None
         self.live, self.unwritten, self.decoder, self.requests = live, live[0], decoder, list(decoder.requests)
+        self.has_real_calls = linked.has_real_calls
         self.loops, self.waits = loops(blocks), waits
         self.compiled: dict[object, Any] = {}  # what the engine has made of it
+        self.known_brief: set[Geometry] = set()  # launches that the engine finishes before other cores could start
         self.known_large: set[object] = set()  # the grids and arrays' shapes of its large launches
         self.registers = len({r for instruction in self.code for r in written_and_read(instruction)[0]})
 

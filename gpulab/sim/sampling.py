@@ -57,7 +57,7 @@ class Sample:
         kinds_of_block = 3 ** sum(size > 1 for size in geometry.grid)  # first, last and between, along each axis
         most = batch_size(program, geometry)  # which costs little more than a few, if there is no loop
         wanted = max(SAMPLE_THREADS // geometry.slots, kinds_of_block, 6) if program.loops else most
-        run.sample = geometry.sample(min(wanted, most))
+        run.sample = [0] if run.scrutiny == "none" else geometry.sample(min(wanted, most))
         self.weights = geometry.weights(run.sample)
         self._unseen = {pc for pc, stretch in enumerate(program.stretches) if stretch.is_observed}
         self._steps = self._resumptions = 0

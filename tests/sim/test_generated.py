@@ -184,13 +184,13 @@ def test_mangled_ptx_gives_an_error_or_a_finding_or_runs(monkeypatch, is_large):
     [
         ("", 'asm volatile("pmevent 1;");', "`pmevent`"),
         ("", "a[0] = clock();", "%clock"),
-        ("", "a[0] = *(int*)malloc(4);", "malloc"),
+        ("", "a[0] = *(int*)malloc(1 << 30);", "malloc"),
         ("", 'asm volatile("bar.sync 1, 32;");', "bar.sync"),
         ("", 'asm volatile("bar.sync 1;");', "barrier other than number 0"),
         ("#include <cooperative_groups.h>", "cooperative_groups::this_grid().sync();", "grid-wide barrier"),
         (
             "__device__ int f(int n);",
-            "a[0] = f(a[1]); } __device__ int f(int n) { return n < 2 ? n : f(n - 1) + f(n - 2);",
+            "a[0] = f(a[1] + 40); } __device__ int f(int n) { return n < 2 ? n : f(n - 1) + f(n - 2);",
             "recursion",
         ),
     ],

@@ -325,3 +325,19 @@ def test_an_array_past_the_memory_is_refused_in_words():
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2**32, 2**32)),
     )
     assert "too large to simulate: it needs 4.0 GiB of memory, and" in done.stderr
+
+
+def test_a_warp_that_trusts_volatile_is_reported_and_gets_the_sum_that_a_gpu_usually_gives():
+    kernel = gpulab.kernel("""__global__ void last_warp(int* total) {
+        __shared__ volatile int s[64];
+        int t = threadIdx.x;
+        s[t] = 1;
+        __syncthreads();
+        if (t < 32) for (int gap = 32; gap; gap /= 2) s[t] += s[t + gap];
+        if (t == 0) atomicAdd(total, s[0]);
+    }""")
+    total = np.zeros(1, np.int32)
+    with gpulab.trace() as t:
+        kernel[2**16, 64](total)
+    assert t.samples and total[0] == 2**22
+    assert "__syncwarp()" in t.findings[0].message

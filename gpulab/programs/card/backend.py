@@ -1,13 +1,11 @@
 """The backend that a whole program runs on."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from weakref import WeakSet
 
-import numpy as np
-
-from ...core import BlasCall, Launch, SimArray, Simulator, check_resources, parameters_of
+from ...core import BlasCall, Launch, Simulator, check_resources, parameters_of
 from ...sim import (
     SURVIVABLE,
     Allocation,
@@ -17,16 +15,15 @@ from ...sim import (
     Program,
     Run,
     Spans,
-    Step,
     Stopped,
     copy_step,
     device_copy_step,
     fill_step,
-    product_step,
     reach,
     simulate,
 )
 from ..reports import Reports
+from . import blas
 from .garbage import Garbage
 from .queues import Event, Operation, Place, Queues, Stream, Touch
 from .repeats import Repeats
@@ -167,7 +164,7 @@ class ProgramCard(Simulator):
 
             self.repeats.do((program, case), reads, writes, work)
             self._pass_on(run, operation, reads, writes)
-            names = {array._allocation.address: name for name, array in reversed(placed.items())}
+            names = {array._allocation.address: f"its argument {name}" for name, array in reversed(placed.items())}
             touches = [
                 (allocation, Touch(kind, spans, names.get(address) or self._variable_name(program, address)))
                 for (address, kind), spans in studied.footprints.get(case, {}).items()
@@ -201,53 +198,22 @@ class ProgramCard(Simulator):
         variables = (v for v in program.layout.variables if program.layout.addresses[v.name] == address)
         return next((program.layout.label(variable).name for variable in variables), "an array")
 
-    # cuBLAS
-
     def run_blas(self, call: BlasCall) -> None:
-        arrays: Mapping[str, SimArray] = call.arrays
-        operation, touches, garbage = self._operation(f"cuBLAS's {call.name}", call.stream), [], []
-        for name, array in arrays.items():
-            allocation, used = array._allocation, call.elements_used(name, array._values)
-            if used.size:
-                spans = Spans.under(np.flip(used, 0) if used.strides[0] < 0 else used, allocation.data)
-                touches.append((allocation, Touch("read" if name in call.read_only else "write", spans, name)))
-                if name in call.read_only and call.bytes_copied is None and not self._is_written(allocation, spans):
-                    message = f"cuBLAS reads elements of {name} that nothing has written. Was all of it copied in?"
-                    garbage.append(Finding.at(operation.place(), "uninitialized", message))
-        writes = {allocation for allocation, touch in touches if touch.kind == "write"}
-        given = call.as_given
-        ignores_result = isinstance(given.get("beta"), float | complex) and not given["beta"]
-        reads = {allocation for allocation, touch in touches if touch.kind == "read" or not ignores_result}
-        numbers = [value for value in given.values() if not isinstance(value, SimArray | np.ndarray)]
-        key = call.name, repr(numbers), tuple(array.data.ptr for array in arrays.values())
+        operation, touches = self._operation(f"cuBLAS's {call.name}", call.stream), blas.touches_of(call)
+        reads, writes = blas.reach_of(call, touches)
+        garbage = [Finding.at(operation.place(), "uninitialized", message) for message in blas.unwritten(call, touches)]
 
         def work() -> bool:
             Simulator.run_blas(self, call)
             return bool(call.product)  # some others give a result to the host
 
-        self.repeats.do(key, reads, writes, work)
+        self.repeats.do(blas.identity(call), reads, writes, work)
         self.garbage.spreads(reads, writes, garbage)
-        for allocation in () if writes else reads:
-            self.garbage.reaches_the_host(allocation)
-        for finding in () if writes else garbage:
-            self.reports.add(finding)
-        step = self._blas_step(call, touches, bool(writes))
-        self.queues.submit(
-            operation, touches, "SMs" if call.bytes_copied is None else step.name, self.estimates.of_step(step)
-        )
-
-    def _is_written(self, allocation: Allocation, spans: Spans) -> bool:
-        flags = allocation.written
-        return flags is None or all(flags[start:end].all() for start, end in zip(*spans, strict=True))
-
-    def _blas_step(self, call: BlasCall, touches: list[tuple[Allocation, Touch]], writes: bool) -> Step:
-        card, is_first = self.estimates.card, self.estimates.follows_an_event
-        if call.bytes_copied is not None:
-            return copy_step(card, call.bytes_copied, writes)
-        if call.product:
-            return product_step(card, call.name, *call.product, is_first)
-        if any(heavy in call.name for heavy in ("gemm", "trsm", "getr")):
-            return Step(f"cuBLAS {call.name}", math.nan, "The model cannot see cuBLAS's code.")
-        nbytes = sum(touch.spans.size for _, touch in touches)
-        doubt = "It is taken to need just the time to move its operands once."
-        return Step(f"cuBLAS {call.name}", device_copy_step(card, nbytes // 2, is_first).seconds, "", (doubt,))
+        if not writes:  # so its result goes to the host
+            for allocation in reads:
+                self.garbage.reaches_the_host(allocation)
+            for finding in garbage:
+                self.reports.add(finding)
+        step = blas.step_of(call, touches, self.estimates.card, self.estimates.follows_an_event)
+        unit = "SMs" if call.bytes_copied is None else step.name
+        self.queues.submit(operation, touches, unit, self.estimates.of_step(step))

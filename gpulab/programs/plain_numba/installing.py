@@ -2,6 +2,7 @@
 
 import importlib.abc
 import sys
+import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache, partial
@@ -59,6 +60,7 @@ def install(reports: Reports) -> Context:
     cuda: Any = import_module("numba.cuda")
     devices, driver = cuda.cudadrv.devices, cuda.cudadrv.driver
     context, dispatcher = Context(reports), cuda.dispatcher.CUDADispatcher
+    warnings.filterwarnings("ignore", ".*Could not find source for function")  # of the kernels that Numba writes itself
     sys.meta_path.insert(0, NoCuPy())
     devices._runtime.get_or_create_context = lambda number=None: _chosen(context, number)
     devices._runtime.ensure_context = nullcontext

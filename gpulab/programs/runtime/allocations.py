@@ -73,7 +73,7 @@ def free(runtime: Runtime, address: int, stream: int | None = None) -> None:
 def register(runtime: Runtime, address: int, size: int, flags: int) -> None:
     if runtime.memory.registered_at(address) or runtime.memory.block_at(address):
         raise Failure("cudaErrorHostMemoryAlreadyRegistered", "This memory is pinned already.")
-    runtime.memory.check_host(address, size, "The pointer")
+    runtime.memory.check_host(address, size, "The pointer", runtime.call.stack)
     runtime.memory.registered[address] = block = runtime.memory.allocate("registered", size)
     block.host = address
 

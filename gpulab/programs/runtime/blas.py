@@ -76,7 +76,7 @@ class _Memory:
         if (block := self._memory.block_at(address)) and not block.allocation.is_mapped:
             raise Failure("", f"{name} must point to the host's memory, but points to {block}.", "device-pointer")
         if count and not block:
-            self._memory.check_host(address, count * dtype.itemsize, name)
+            self._memory.check_host(address, count * dtype.itemsize, name, self._runtime.call.stack)
         return self._memory.read_host(address, count * dtype.itemsize).view(dtype)
 
     def to_host(self, address: int, values: np.ndarray) -> None:

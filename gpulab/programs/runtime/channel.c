@@ -1,7 +1,6 @@
 // Passes a program's CUDA calls and its crashes to gpulab, which answers, or first has some functions called here.
 #define _GNU_SOURCE
 #include <errno.h>
-#include <execinfo.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
@@ -16,6 +15,7 @@
 #include <time.h>
 #include <ucontext.h>
 #include <unistd.h>
+#include <unwind.h>
 
 typedef uintptr_t word;
 typedef word (*Function)(word, word, word, word, word, word);
@@ -32,6 +32,17 @@ static word nanoseconds(void)
     return now.tv_sec * 1000000000ull + now.tv_nsec;
 }
 
+// For each function that is under way: where it will go on, and where the stack stood at its call to the next.
+struct Frames { word count, places[FRAMES], stack[FRAMES]; };
+
+static _Unwind_Reason_Code note_frame(struct _Unwind_Context* context, void* into)
+{
+    struct Frames* frames = into;
+    frames->places[frames->count] = _Unwind_GetIP(context);
+    frames->stack[frames->count] = _Unwind_GetCFA(context);
+    return ++frames->count < FRAMES ? _URC_NO_REASON : _URC_END_OF_STACK;
+}
+
 __attribute__((noinline)) word gpulab_call(const char* name, const void* arguments, size_t size)
 {
     if (getpid() != owner) {
@@ -39,13 +50,13 @@ __attribute__((noinline)) word gpulab_call(const char* name, const void* argumen
         fprintf(stderr, "gpulab: %s was called in a forked process, and only the first process has a card.\n", name);
         _exit(1);
     }
-    struct { char name[64]; word thread, host_nanoseconds; void* frames[FRAMES]; } call = {.thread = pthread_self()};
+    struct { char name[64]; word thread, host_nanoseconds; struct Frames frames; } call = {.thread = pthread_self()};
     struct { Function function; word words[6]; } order;
     int kept_errno = errno;
     strncpy(call.name, name, sizeof call.name - 1);
     pthread_mutex_lock(&lock);
     call.host_nanoseconds = nanoseconds() - last_return;
-    backtrace(call.frames, FRAMES);
+    _Unwind_Backtrace(note_frame, &call.frames);
     struct iovec parts[] = {{&call, sizeof call}, {(void*)arguments, size}};
     while (writev(channel, parts, 2) < 0 && errno == EINTR) {}
     for (;;) {
@@ -103,13 +114,11 @@ static void print(const char* text, size_t size) { fwrite(text, 1, size, stdout)
 __attribute__((constructor)) static void start(void)
 {
     static char spare_stack[1 << 16];  // for when the usual one has overflowed
-    void* frame;
     owner = getpid();
     channel = atoi(getenv("GPULAB_CHANNEL"));
     fcntl(channel, F_SETFD, FD_CLOEXEC);
     setenv("LD_PRELOAD", getenv("GPULAB_USUAL_PRELOAD"), 1);  // for the programs that this one starts
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    backtrace(&frame, 1);  // its first call loads a library, which a signal's handler could not
     sigaltstack(&(stack_t){.ss_sp = spare_stack, .ss_size = sizeof spare_stack}, NULL);
     struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER};
     int numbers[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGXCPU};

@@ -39,7 +39,7 @@ def _found(runtime: Runtime, side: Side, box: Box, what: str) -> tuple[Block, in
         )
         raise Failure("cudaErrorInvalidValue", message, "argument")
     if not (found := runtime.memory.bytes_at(side.address, side.span(box), what)):
-        runtime.memory.check_host(side.address, side.span(box), what)
+        runtime.memory.check_host(side.address, side.span(box), what, runtime.call.stack)
     return found
 
 
@@ -151,6 +151,8 @@ def sizes_in_elements(runtime: Runtime) -> None:
                 message = (
                     f"{start} {size:,} elements of {block.itemsize} bytes. Sizes count bytes: is a sizeof missing?"
                 )
+            elif 2 * size == block.size and block.itemsize == 8 and measured & {"float", "int"}:
+                message = f"{start} {block.size:,}. Its elements take 8 bytes each: is the sizeof of the wrong type?"
             elif size == POINTER_BYTES and any(
                 len(re.findall(rf"\b{name}\s*[,)]", text)) > 1 and f"&{name}" not in text for name in measured
             ):

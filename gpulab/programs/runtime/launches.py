@@ -131,14 +131,14 @@ def _with_arrays(
             continue
         value.pieces.append(word)
         if block and block.freed:
-            suspects.append(f"gives it {label}, which points to {block}. That was freed on {block.freed()}.")
+            suspects.append(f"gives the kernel {label}, which points to {block}. That was freed on {block.freed()}.")
         elif dtype is not None and not address:
-            suspects.append(f"gives it a null pointer for {label}.")
+            suspects.append(f"gives the kernel a null pointer for {label}.")
         elif not block and address >= LOWEST_HOST_ADDRESS and runtime.process.has(address):
             cure = "Pass a pointer from cudaMalloc, and copy the data there first."
             if address in runtime.symbols:
                 cure = "The host gets the address of a __device__ variable from cudaGetSymbolAddress."
-            suspects.append(f"gives it a pointer to the host's memory for {label}. {cure}")
+            suspects.append(f"gives the kernel a pointer to the host's memory for {label}. {cure}")
     return value
 
 
@@ -146,7 +146,7 @@ def _explained(runtime: Runtime, failure: Finding, suspects: list[str], values: 
     failure = runtime.reports.placed(failure, runtime.here())
     start, is_astray, _ = failure.message.partition(" an address in no array.")
     if is_astray and suspects:
-        return replace(failure, message=f"{start}{is_astray} The launch on {runtime.here()()} {suspects[0]}")
+        return replace(failure, message=f"The launch on {runtime.here()()} {suspects[0]} {start}{is_astray}")
     for name, array in (pair for value in values.values() for pair in value.arrays.items()):
         if f"but {name} has" in start and (block := runtime.memory.block_at(array.data.ptr)):
             return replace(

@@ -156,11 +156,18 @@ class Memory:
         """The size of the host's array that starts here, if that is known. One on the stack is not."""
         return self._process.size_of_block(address) or self._places.size_of_variable(address)
 
-    def check_host(self, address: int, size: int, what: str) -> None:
-        """That the host has so many bytes there, as far as can be told."""
-        if address and (room := self.room_at(address)) is not None and size > room:
-            message = f"{what} needs {size:,} bytes, but the host allocated only {room:,} there."
-            raise Failure("cudaErrorInvalidValue", message, "out-of-bounds")
-        if not (self._process.has(address) and self._process.has(address + size - 1)):
-            cause = "is too small for the size" if self._process.has(address) else "is null, or was never set"
-            raise Failure("cudaErrorInvalidValue", f"{what} {cause}.", "argument")
+    def check_host(self, address: int, size: int, what: str, stack: tuple[int, ...]) -> None:
+        """That the host has so many bytes there, as far as can be told. `stack` is that of the present call."""
+        if not self._process.has(address):
+            raise Failure("cudaErrorInvalidValue", f"{what} is null, or was never set.", "argument")
+        if (room := self.room_at(address)) is not None and size > room:
+            problem = f"the host allocated only {room:,} there."
+        elif any(address < border < address + size for border in stack) or not self._process.has(address + size - 1):
+            is_a_pointer = (pointer := self._process.word_at(address)) and (
+                self.block_at(pointer) or self._process.has(pointer)
+            )
+            problem = "the host's variable there is smaller." + " Is there an & too many?" * bool(is_a_pointer)
+        else:
+            return
+        message = f"{what} needs {size:,} bytes, but {problem} (A GPU's runtime does not check this, and overruns it.)"
+        raise Failure("cudaErrorInvalidValue", message, "out-of-bounds")

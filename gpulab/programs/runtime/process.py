@@ -10,7 +10,7 @@ import numpy as np
 
 from .stand_ins import BLOCKS, FRAMES
 
-CALL, ORDER, WORD = struct.Struct(f"64s2Q{FRAMES}Q"), struct.Struct("7Q"), struct.Struct("Q")
+CALL, ORDER, WORD = struct.Struct(f"64s2Q8x{2 * FRAMES}Q"), struct.Struct("7Q"), struct.Struct("Q")
 HELPERS = ("mmap", "munmap", "mprotect", "malloc", "free", "fflush", "print", "blocks")  # as channel.c sends them
 LONGEST_STRING = 2**16
 
@@ -27,7 +27,8 @@ class Call(NamedTuple):
     name: str
     thread: int
     host_seconds: float  # since the call before it returned
-    frames: tuple[int, ...]
+    frames: tuple[int, ...]  # where each function that is under way will go on
+    stack: tuple[int, ...]  # the borders between their parts of the stack
     arguments: bytes
 
 
@@ -66,7 +67,14 @@ class Process:
                 return int(WORD.unpack(message)[0])
             name, thread, nanoseconds, *frames = CALL.unpack_from(message)
             self._serve(
-                Call(name.rstrip(b"\0").decode(), thread, nanoseconds / 1e9, tuple(frames), message[CALL.size :])
+                Call(
+                    name.rstrip(b"\0").decode(),
+                    thread,
+                    nanoseconds / 1e9,
+                    tuple(frames[:FRAMES]),
+                    tuple(frames[FRAMES:]),
+                    message[CALL.size :],
+                )
             )
 
     def _send(self, function: int, *words: int) -> None:

@@ -11,13 +11,13 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from ...core import UserError
 from ...cublas import CublasError
 from ...sim import Finding, SimulatorError
 from ..commands import TIMED_OUT, ended_with_children
 from ..reports import Reports, too_long
 from . import allocations, blas, copies, crashes, devices, ending, launches, streams  # noqa: F401 (they fill the table)
 from .calls import SERVED, CannotServe, Failure, as_python
+from .executables import reads_the_hosts_clock, refuse_if_unfit
 from .places import Places
 from .process import BadAddress, Call, Ended, Process
 from .stand_ins import PER_THREAD, StandIns, stand_ins
@@ -29,8 +29,6 @@ MOST_FAILED = 100
 IGNORE_STICKY = re.compile(
     r"__cuda(?!Launch)|cublas|cuda(Get(Error|Last|Device)|PeekAt|DeviceReset|DeviceGetAttr|\w+Version)"
 )
-HOST_CLOCKS = re.compile(r" U (clock|clock_gettime|gettimeofday|omp_get_wtime|_ZNSt6chrono\w+3nowEv)\b")
-REBUILD = 'Build it again after `eval "$(gpulab toolkit)"`, or with nvcc -cudart shared -no-compress -lineinfo -g.'
 
 Hook = Callable[[str], None]  # is told the name of each call before it is served, and may raise Failure in its place
 
@@ -49,22 +47,12 @@ def simulate_program(
 ) -> int:
     """Returns its exit status, as a shell would report it. `options` are for subprocess."""
     libraries = stand_ins(variables, SERVED)
-    preloaded, reads_a_clock = _inspect(Path(command[0]), libraries)
+    refuse_if_unfit(program := Path(command[0]), libraries.libraries.keys())
     with ExitStack() as cleanup:
         ours, theirs = map(cleanup.enter_context, socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET))
         cleanup.callback(os.close, shared_file := os.memfd_create("gpulab"))
-        usual, path = variables.get("LD_PRELOAD", ""), variables.get("LD_LIBRARY_PATH")
-        added = {
-            "GPULAB_CHANNEL": str(theirs.fileno()),
-            "GPULAB_USUAL_PRELOAD": usual,
-            "LD_PRELOAD": " ".join([*(library.name for library in preloaded), usual]),  # which cannot hold a space
-            "LD_LIBRARY_PATH": ":".join(
-                filter(None, (str(preloaded[0].parent), path, f"{variables['CUDA_HOME']}/lib64"))
-            ),
-        }
-        child = subprocess.Popen(
-            command, env={**variables, **added}, pass_fds=(theirs.fileno(), shared_file), **options
-        )
+        variables = {**variables, **libraries.loading(variables), "GPULAB_CHANNEL": str(theirs.fileno())}
+        child = subprocess.Popen(command, env=variables, pass_fds=(theirs.fileno(), shared_file), **options)
         cleanup.enter_context(ended_with_children(child))
         theirs.close()
         server = _Server(
@@ -72,35 +60,12 @@ def simulate_program(
         )
         cleanup.callback(server.process.close)
         status = server.run()
-    if reads_a_clock and server.runtime.card.latest:
+    if server.runtime.card.latest and reads_the_hosts_clock(program):
         reports.say(
             "The host's clocks, such as clock() and std::chrono, timed the simulator, and say nothing about a GPU. "
             "CUDA events give estimates."
         )
     return status
-
-
-def _inspect(program: Path, libraries: StandIns) -> tuple[list[Path], bool]:
-    """The stand-ins that it needs, the runtime's first; and whether it reads the host's clock."""
-    data = program.read_bytes()
-    if not data.startswith(b"\x7fELF"):
-        raise UserError(f"{program} is neither a built program, nor a file that ends in .cu, .cpp, .c or .py.")
-    if b"libcuda.so.1\0" in data and b"cudaErrorInsufficientDriver\0" in data:
-        raise UserError(
-            f"{program} holds its own copy of the CUDA runtime, which needs a GPU. {REBUILD} In CMake, link CUDA::cudart."
-        )
-    for name in {
-        name.decode() for name in re.findall(rb"libcuda(?:rt)?\.so\.\d+(?=\0)", data)
-    } - libraries.libraries.keys():
-        if name.startswith("libcuda."):
-            raise UserError(
-                f"{program} uses the driver's API (-lcuda), which the simulator lacks. It has the runtime's."
-            )
-        raise UserError(f"{program} was built with another version of CUDA: it needs {name}. {REBUILD}")
-    imports = subprocess.run(["nm", "-D", "-u", program], capture_output=True, text=True).stdout
-    return sorted(libraries.libraries.values(), key=lambda path: "cudart" not in path.name), bool(
-        HOST_CLOCKS.search(imports)
-    )
 
 
 class _Server:

@@ -45,6 +45,19 @@ class StandIns(NamedTuple):
     ffi: Any  # CUDA's types, and for each function a struct of its arguments
     real: dict[str, Path]  # NVIDIA's own, by their short names
 
+    def loading(self, variables: Mapping[str, str]) -> dict[str, str]:
+        """The variables that have a program load these. A library that is already loaded is not looked for again."""
+        ours, usual = (
+            sorted(self.libraries.values(), key=lambda path: "cudart" not in path.name),
+            variables.get("LD_PRELOAD", ""),
+        )
+        folders = str(ours[0].parent), variables.get("LD_LIBRARY_PATH"), f"{variables['CUDA_HOME']}/lib64"
+        return {
+            "LD_PRELOAD": " ".join([*(path.name for path in ours), usual]),  # by name, since it cannot hold a space
+            "LD_LIBRARY_PATH": ":".join(filter(None, folders)),
+            "GPULAB_USUAL_PRELOAD": usual,
+        }
+
 
 def stand_ins(variables: Mapping[str, str], served: Collection[str]) -> StandIns:
     home = Path(variables["CUDA_HOME"])

@@ -59,7 +59,7 @@ class Guard:
                 verb, doing = ("changes", "reading") if touch.kind == "read" else ("uses", "writing")
                 message = (
                     f"The host {verb} this memory while {operation} may still be {doing} it. That call only queued "
-                    "its work. Wait for it first, with cudaStreamSynchronize or cudaDeviceSynchronize."
+                    "its work. Wait first, for that very stream or for the whole device."
                 )
                 self._card.reports.add(Finding.at(site, "unsynchronized", message))
                 self._excused.add(allocation)

@@ -35,6 +35,7 @@ class Demands:
     of_the_card: defaultdict[str, ByLine] = field(default_factory=lambda: defaultdict(_by_line))
     waits: dict[int, float] = field(default_factory=dict)  # of an average block's longest warp
     unevenness: float = 1  # the work of the busiest block over that of the average
+    uses_local_memory: bool = False
     passes: dict[int, Passes] = field(default_factory=dict)
     used: dict[int, tuple[float, Instance]] = field(default_factory=dict)  # bytes of global memory
     moved: defaultdict[str, ByLine] = field(default_factory=lambda: defaultdict(_by_line))  # bytes, by L2 and by memory
@@ -97,6 +98,7 @@ def _inside_an_sm(
             times *= min(lines[line] / issued[line, operation.name], 1)
         unit, cycles = ("constants", CONSTANT_CYCLES) if operation.opcode == "LDC" else ("L1", card.l1_pass_cycles)
         demands.of_an_sm[unit][line] += times * taken * cycles
+        demands.uses_local_memory |= operation.opcode in ("LDL", "STL")
         if operation.opcode == "STL":  # L1 passes every write on
             demands.of_an_sm["L2, requests"][line] += times * fewest * LINE / SECTOR * card.l2_write_cycles
         if instance:

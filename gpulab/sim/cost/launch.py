@@ -61,6 +61,8 @@ def estimate_launch(
         buffers = {piece.allocation for parameter in parameters for piece in parameter if isinstance(piece, Argument)}
     written = {buffer for buffer in buffers if isinstance(buffer, Allocation)}
     try:
+        if program.has_real_calls:
+            raise Blind("It uses recursion, malloc or a call through a pointer, whose cost the model does not know.")
         survey = survey_of(program, run, space, setting.stale, setting.deadline)
         code = assembling.result(setting.deadline - time.monotonic() if setting.deadline < math.inf else None)
         estimate = _timed(run.kernel, survey, code, lines_of(program), program.shared_bytes(run.geometry), setting)

@@ -64,7 +64,7 @@ class Reasons:
             yield f"How often the compare-and-swap on {swap.site} tries again depends on timing, so it may be slower."
         if any(line.name.startswith("call") for line in code):
             yield "The time of printf, and of other calls into the driver, is left out."
-        if next(iter(ceilings)) in ("L1", "L2") and self._uses_local_memory():
+        if next(iter(ceilings)) in ("L1", "L2") and self.demands.uses_local_memory:
             yield "The model takes local memory to fit in L1. If it does not, the kernel is slower."
         if self.demands.unevenness > 4 and len(self.survey.choice.blocks) < self.blocks:
             yield "Its blocks differ widely in their work, and only a sample of them was followed."
@@ -73,9 +73,6 @@ class Reasons:
         """One unit is both L1 and shared memory."""
         passes = self.demands.passes.get(self._worst(self.demands.by_line(limit))[1]) if limit == "L1" else None
         return "Shared memory" if passes and passes.instance and passes.instance.space == "shared" else SUBJECTS[limit]
-
-    def _uses_local_memory(self) -> bool:
-        return any(op.opcode in ("LDL", "STL") for piece in self.code.pieces for op in piece.operations)
 
     def _worst(self, costs: Mapping[int, float]) -> tuple[Site, int, float]:
         """The source line that costs most, its costliest line of PTX, and its share."""
@@ -130,7 +127,7 @@ class Reasons:
 
     def _passes(self, site: Site, line: int) -> str:
         taken, fewest, instance = self.demands.passes.get(line, (1, 1, None))
-        if instance.space == "local" if instance else self._uses_local_memory():
+        if instance.space == "local" if instance else self.demands.uses_local_memory:
             return f"{site} uses local memory, where spilled registers and arrays with computed indices go"
         if not instance or taken < WASTEFUL * fewest * (2 if instance.space == "global" else 1):
             return f"{site} asks the most of it. Keep values in registers, and use each more often"

@@ -27,6 +27,7 @@ from .windows import Windows
 MOST_CORES, SHARES_A_CORE = 16, 8
 MAX_BACKUP_BYTES = 2**27  # of the arrays that a kernel both reads and writes. With more, it runs on one core
 LOOK_EVERY = 0.02  # seconds
+BRIEF = 3 * 10**7  # instructions
 MOST_UNWRITTEN_READS = 4
 
 
@@ -75,7 +76,8 @@ class Engine:
     def compute(self, progress: Progress, follow: Follow | None) -> None:
         """Raises Fatal or TooLarge."""
         self._progress, blocks = progress, range(self._launch.run.geometry.blocks)
-        if self._program.waits.carried or self._launch.translation.opcodes.prints:
+        geometry, brief = self._launch.run.geometry, self._program.known_brief
+        if self._program.waits.carried or self._launch.translation.opcodes.prints or geometry in brief:
             self._on_one_core(Share(self._launch, blocks, follow))
         else:
             if follow:
@@ -83,6 +85,7 @@ class Engine:
             if (rest := blocks[bool(follow) :]) and not self._on_all_cores(rest):
                 self._on_one_core(Share(self._launch, rest))
         self.has_finished = True
+        (brief.add if sum(share.spent for share in self._done) < BRIEF else brief.discard)(geometry)
 
     def forget_flags(self) -> None:
         for buffer in filter(None, self._windows.written):

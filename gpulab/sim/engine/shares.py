@@ -44,7 +44,7 @@ class Share:
         self.launch, self.blocks, self._unstarted, self._follow = launch, blocks, blocks, follow
         self._program = program = launch.translation.program
         self.frames: dict[Frame, _Reach] = {}
-        self.finished = self._spent = self._quiet = 0
+        self.finished = self.spent = self._quiet = 0
         self.failure: Fatal | None = None
         self._idle: Counter[Frame | None] = Counter()  # work that led nowhere; under None, that of all waiting blocks
         self._lately = np.zeros(len(program.stretches), bool)  # the stretches run in the later part of that work
@@ -83,10 +83,10 @@ class Share:
         ran, has_grown = frame.visits > visits, self.frames[frame].has_grown(frame)
         if before and self._follow and not self._follow(before, set(np.flatnonzero(ran).tolist())):
             self._follow = None
-        self._spent += frame["spent"]
+        self.spent += frame["spent"]
         if frame["finished"] > finished:
             self.finished += frame["finished"] - finished
-            if self._spent > PATIENCE and self._spent / self.finished * self.launch.run.geometry.blocks > MAX_WORK:
+            if self.spent > PATIENCE and self.spent / self.finished * self.launch.run.geometry.blocks > MAX_WORK:
                 raise TooLarge
             self._idle.clear()
             self._lately[:], self._quiet = False, 0

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..findings import Site, Stopped, unsupported
+from ..findings import Fatal, Site, Stopped, unsupported
 from ..machine import Machine
 from ..ptx import Address, Instruction, each, symbols_in
 from . import memory, printf
@@ -10,6 +10,14 @@ from .decoder import Decoder, Step
 from .operands import pick
 
 MAX_PRINTED = 10_000
+BEYOND_LIMITS = {  # by the mark on a trap of the linker's own
+    "recursion": "recursion as deep as this (use a loop)",
+    "heap": "kernels that take more than 32 MiB in all from malloc and new (pass them an array instead)",
+}
+NO_FUNCTION = (
+    "calls through a pointer that leads to no device function. A function's address, and an object with virtual "
+    "functions, must be made on the device."
+)
 
 
 def print_formatted(decoder: Decoder, instruction: Instruction) -> Step:
@@ -47,6 +55,10 @@ def stop(decoder: Decoder, instruction: Instruction) -> Step:
         names = (name for block in decoder.blocks for other in block.body for name in symbols_in(other.operands))
         if instruction.op == "trap" and "%envreg1" in names:  # grid.sync() traps in an ordinary launch
             raise unsupported("a grid-wide barrier", site)
+        if instruction.modifiers == ("pointer",):
+            raise Fatal("out-of-bounds", site, f"Here {who} {NO_FUNCTION}")
+        if instruction.op == "trap" and instruction.modifiers:
+            raise unsupported(BEYOND_LIMITS[instruction.modifiers[0]], site)
         raise Stopped(who, site, instruction.op == "trap")
 
     return step

@@ -51,8 +51,8 @@ SPECIAL: dict[str, Callable[[Batch], Any]] = {
     "%lanemask_le": lambda b: (2 << b.thread % WARP) - 1,
     "%lanemask_ge": lambda b: -(1 << b.thread % WARP),
     "%lanemask_gt": lambda b: -(2 << b.thread % WARP),
-    # Cooperative groups note these addresses, and use them only for tiles beyond a warp and for a grid's barrier.
-    **dict.fromkeys(("%reserved_smem_offset_1", "%envreg1", "%envreg2"), lambda b: [0]),
+    # Cooperative groups note this address, and use it only for a grid's barrier.
+    **dict.fromkeys(("%envreg1", "%envreg2"), lambda b: [0]),
     "%dynamic_smem_size": lambda b: [b.geometry.shared_bytes],
     **_indices("x", 0),
     **_indices("y", 1),

@@ -120,7 +120,11 @@ class Races(Observer):
                 aliases=[other.label.name for other in self.space.arguments_in(region)],
                 after_a_flag={first.kind, second.kind} <= {"read", "write"} and self._has_looked(batch, slot),
             )
-            self.run.report("race", request.site, message, key)
+            is_trusting = request.is_volatile and (first.block, first.thread // WARP) == (
+                second.block,
+                second.thread // WARP,
+            )
+            self.run.report("race", request.site, message + explanations.VOLATILE * is_trusting, key)
 
     def _has_looked(self, batch: Batch, slot: int) -> bool:
         return bool(self.ordering.clocks[batch].looked[slot // WARP])

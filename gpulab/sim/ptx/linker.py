@@ -7,8 +7,9 @@ from itertools import count
 from typing import Any
 
 from ..findings import Site, Unsupported, unsupported
-from .names import source_name
-from .syntax import Address, Function, Instruction, Module, Negated, Register, Variable, each, written_and_read
+from .library import LIBRARY, RESERVED_SHARED, TILE_BARRIERS
+from .names import function_address, source_name
+from .syntax import TYPES, Address, Function, Instruction, Module, Negated, Register, Variable, each, written_and_read
 
 Locate = Callable[[str, int], Site | None]  # a file and line of the PTX; None where it is not the user's
 BUILT_IN = {"vprintf", "__assertfail"}
@@ -16,9 +17,9 @@ MISSING = {
     "cudaCG": "a grid-wide barrier",
     "nocopy_reshape": "reshape inside a kernel (reshape before the launch)",
     "cudaLaunch|cudaGetParameterBuffer": "a launch from inside a kernel",
-    "^(malloc|free|_Z[nd][wal].*)$": "malloc or new inside a kernel (pass it an array instead)",
 }
 MAX_INSTRUCTIONS = 200_000
+MAX_RECURSION, RECURSIVE_INSTRUCTIONS = 32, 8_000  # a function is inlined into itself until it reaches either
 
 
 class Linker:
@@ -27,10 +28,16 @@ class Linker:
         self.located: dict[tuple[str, int], Site | None] = {}
         self.code: list[Instruction] = []
         self.variables: dict[str, Variable] = {v.name: v for v in module.variables}
+        self.has_real_calls = False  # which a GPU's machine code does not inline
         self._copies = count()
         self._lines: dict[str, set[int]] = {}
         self._inline(kernel, {p.name: p.name for p in kernel.parameters}, (), Site())
         self.code.append(Instruction("exit"))
+        if RESERVED_SHARED.name in self.variables and any(i.op == "atom" for i in self.code):
+            zeros = (
+                Instruction("st", ("shared", "b32"), (Address(RESERVED_SHARED.name, at), 0)) for at in TILE_BARRIERS
+            )
+            self.code[:0] = [*zeros, Instruction("bar", ("sync",), (0,))]
 
     def locate(self, file: str, line: int) -> Site | None:
         if (file, line) not in self.located:
@@ -71,6 +78,8 @@ class Linker:
                     return Address(rename(operand.base), operand.offset)
                 case tuple():
                     return tuple(rename(item) for item in operand)
+            if isinstance(operand, str) and operand == RESERVED_SHARED.name:
+                self.variables[operand] = RESERVED_SHARED
             return names.get(operand, operand) if isinstance(operand, str) else operand
 
         targets: tuple[str, ...] = ()
@@ -91,6 +100,12 @@ class Linker:
                 targets = step.operands
             elif step.op == "brx":
                 self.code.append(replace(step, operands=(*step.operands[:1], *targets)))
+            elif step.op == "mov" and isinstance(step.operands[-1], str) and step.operands[-1] in self.module.functions:
+                self.code.append(replace(step, operands=(step.operands[0], function_address(step.operands[-1]))))
+            elif step.op == "st" and "volatile" in step.modifiers:
+                # Old code trusts a warp's lanes to keep in step here. That is a race, but a GPU mostly obliges.
+                gathering = (Instruction("activemask", ("b32",), ("_",), site=site) for _ in range(2))
+                self.code += [next(gathering), step, next(gathering)]
             else:
                 self.code.append(step)
             if guard:
@@ -106,19 +121,49 @@ class Linker:
         if name in BUILT_IN:
             self.code.append(Instruction(name, operands=(results, *arguments), site=call.site))
         elif not isinstance(name, str):
-            raise unsupported("a call through a function pointer", call.site)
-        elif name in callers:
-            raise unsupported("recursion", call.site)
-        elif name not in self.module.functions:
+            self._call_through(name, results, arguments, call.site, callers)
+        else:
+            self._call_by_name(name, results + arguments, call.site, callers)
+
+    def _call_by_name(self, name: str, actual: tuple[str, ...], site: Site, callers: tuple[str, ...]) -> None:
+        callee = self.module.functions.get(name) or LIBRARY.functions.get(name)
+        if callee is None:
             known = (what for part, what in MISSING.items() if re.search(part, name))
             unknown = f"a call to {source_name(name)[0] or 'an operator'}, which is declared but has no body here"
-            raise unsupported(next(known, unknown), call.site)
-        else:
-            callee = self.module.functions[name]
-            formal = [v.name for v in callee.results + callee.parameters]
-            if len(formal) != len(results + arguments):
-                raise Unsupported
-            self._inline(callee, dict(zip(formal, results + arguments, strict=True)), callers, call.site)
+            raise unsupported(next(known, unknown), site)
+        if name not in self.module.functions:
+            self.variables |= {variable.name: variable for variable in LIBRARY.variables}
+        self.has_real_calls |= name in callers or name not in self.module.functions
+        if callers.count(name) >= MAX_RECURSION or (name in callers and len(self.code) > RECURSIVE_INSTRUCTIONS):
+            return self.code.append(Instruction("trap", ("recursion",), site=site))
+        formal = [v.name for v in callee.results + callee.parameters]
+        if len(formal) != len(actual):
+            raise Unsupported
+        self._inline(callee, dict(zip(formal, actual, strict=True)), callers, site)
+
+    def _call_through(
+        self,
+        pointer: Register,
+        results: tuple[str, ...],
+        arguments: tuple[str, ...],
+        site: Site,
+        callers: tuple[str, ...],
+    ) -> None:
+        """It is compared with the address of each function that takes and gives values of the same sizes."""
+        self.has_real_calls, done = True, f"called#{next(self._copies)}"
+        sizes = [[self.variables[name].size for name in names] for names in (results, arguments)]
+        for callee in self.module.functions.values():
+            if not callee.is_kernel and sizes == [
+                [v.size for v in each] for each in (callee.results, callee.parameters)
+            ]:
+                differs = Register(other := f"other#{next(self._copies)}", TYPES["pred"])
+                self.code.append(
+                    Instruction("setp", ("ne", "u64"), (differs, pointer, function_address(callee.name)), site=site)
+                )
+                self.code.append(Instruction("bra", ("predicated",), (other,), differs, site=site))
+                self._call_by_name(callee.name, results + arguments, site, callers)
+                self.code += [Instruction("bra", operands=(done,), site=site), Instruction("label", operands=(other,))]
+        self.code += [Instruction("trap", ("pointer",), site=site), Instruction("label", operands=(done,))]
 
     def _sites(self, function: Function, call: Site) -> list[Site]:
         """The innermost line of the user's for each instruction."""

@@ -1,6 +1,9 @@
 """The names that the source gave to what the linker has renamed."""
 
 import re
+import zlib
+
+FUNCTIONS_START = 2**42
 
 
 def source_name(symbol: str) -> tuple[str, bool]:
@@ -13,3 +16,8 @@ def source_name(symbol: str) -> tuple[str, bool]:
         parts.append(rest[size.end() : end])
         rest = rest[end:]
     return "::".join(p for p in parts if not p.startswith(("_GLOBAL__N", "_INTERNAL"))), rest.startswith("I")
+
+
+def function_address(symbol: str) -> int:
+    """The same in every kernel, since one may call what another has stored. It lies in no array."""
+    return FUNCTIONS_START + 16 * zlib.crc32(symbol.encode())

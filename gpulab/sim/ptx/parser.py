@@ -6,6 +6,7 @@ from collections import ChainMap
 import numpy as np
 
 from ..findings import SimulatorError
+from .names import function_address
 from .syntax import TYPES, Address, Function, Instruction, Module, Negated, Operand, Position, Register, Variable
 
 MAX_REGISTERS = 100_000
@@ -43,6 +44,12 @@ def parse(text: str) -> Module:
         position, parser.line = match.end(), parser.line + match[0].count("\n")
     if parser.current:
         raise SimulatorError(f"The PTX ends in the middle of {parser.current.name}.")
+    for variable in parser.module.variables:  # such as a class's table of virtual functions
+        if not parser.module.functions.keys().isdisjoint(variable.values):
+            variable.values = [
+                function_address(v) if isinstance(v, str) and v in parser.module.functions else v
+                for v in variable.values
+            ]
     parser.module.text = text
     return parser.module
 
@@ -122,7 +129,7 @@ class _Parser:
         elif text.startswith(".branchtargets"):
             self.inside.body.append(Instruction("targets", operands=tuple(re.findall(r"[\w$]+", text)[1:])))
         elif text.startswith(".callprototype"):
-            pass  # the call that uses it is refused, with its source line
+            pass  # the call's own arguments say as much
         elif text.startswith("."):
             (self.current or self.module).variables.append(self.variable(text))
         else:

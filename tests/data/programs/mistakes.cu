@@ -49,6 +49,7 @@ int main(int argc, char** argv)
         static float few[N / 4];
         cudaMemcpy(few, a, BYTES, cudaMemcpyDeviceToHost);  // <- static_too_small out-of-bounds
     }
+    CASE(stack_too_small) cudaMemcpy(a, &host, BYTES, cudaMemcpyHostToDevice);  // <- stack_too_small out-of-bounds
     CASE(elements) {
         fill<<<N / 256, 256>>>(a, 1);
         cudaMemcpy(host, a, N, cudaMemcpyDeviceToHost);  // <- elements suspect
