@@ -47,10 +47,8 @@ class StandIns(NamedTuple):
 
     def loading(self, variables: Mapping[str, str]) -> dict[str, str]:
         """The variables that have a program load these. A library that is already loaded is not looked for again."""
-        ours, usual = (
-            sorted(self.libraries.values(), key=lambda path: "cudart" not in path.name),
-            variables.get("LD_PRELOAD", ""),
-        )
+        ours = sorted(self.libraries.values(), key=lambda path: "cudart" not in path.name)
+        usual = variables.get("LD_PRELOAD", "")
         folders = str(ours[0].parent), variables.get("LD_LIBRARY_PATH"), f"{variables['CUDA_HOME']}/lib64"
         return {
             "LD_PRELOAD": " ".join([*(path.name for path in ours), usual]),  # by name, since it cannot hold a space
