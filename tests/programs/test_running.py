@@ -1,4 +1,4 @@
-"""`gpulab run`. A .txt beside a program is what it printed on an H100."""
+"""`gpulab run`. A .txt beside a program is what it printed on an H200."""
 
 import json
 import os
