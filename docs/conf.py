@@ -19,7 +19,7 @@ from sphinx.writers.html5 import HTML5Translator
 from gpulab.classroom.markers import remove_solutions
 
 project = html_title = "gpulab"
-language = "en_GB"
+language = "en"  # the search's words for en_GB are incomplete, and break it
 root_doc = "README"
 include_patterns = ["README.md", "docs/*.md", "notebooks/*.ipynb"]
 exclude_patterns = [".*", "build"]  # or Sphinx walks the whole virtual environment
@@ -36,6 +36,7 @@ pygments_dark_style = "github-dark"
 html_static_path = ["site.css"]
 html_css_files = ["site.css"]
 html_math_renderer = "mathml"
+html_show_search_summary = False  # it would quote folded solutions
 html_copy_source = html_show_copyright = html_show_sphinx = html_use_index = False
 
 # A page goes under the first pattern that it matches.
@@ -93,6 +94,26 @@ def fold_solutions(app: Sphinx, tree: nodes.document) -> None:
             paragraph.parent.insert(paragraph.parent.index(paragraph) + 1, nodes.container("", code, classes=["cell"]))
 
 
+def fold_answers(app: Sphinx, tree: nodes.document) -> None:
+    """The output of a cell that follows a question, so that a reader can predict it."""
+    for output in list(
+        tree.findall(lambda node: isinstance(node, nodes.container) and "cell_output" in node["classes"])
+    ):
+        cell = output.parent
+        before = cell.previous_sibling()
+        if isinstance(before, nodes.paragraph) and re.search(r"\?|\b[Pp]redict\b", before.astext()):
+            tags = ('<details class="answer"><summary>Predict, and then open the output</summary>', "</details>")
+            opening, closing = (nodes.raw("", tag, format="html") for tag in tags)
+            cell[cell.index(output) : cell.index(output) + 1] = [opening, output, closing]
+
+
+def mark_tables(app: Sphinx, tree: nodes.document, page: str) -> None:
+    """Printed columns must scroll on a phone, where prose wraps."""
+    for block in tree.findall(nodes.literal_block):
+        if "output" in block["classes"] and len(re.findall(r"(?m)^.*\S  +\S", block.astext())) > 1:
+            block["classes"].append("columns")
+
+
 def is_exercise(path: Path) -> bool:
     return path.is_file() and bool(re.search(rb"(?m)^ *// BEGIN SOLUTION", path.read_bytes()))
 
@@ -126,5 +147,7 @@ def setup(app: Sphinx) -> None:
     app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))
     app.connect("source-read", add_navigation)
     app.connect("doctree-read", fold_solutions)
+    app.connect("doctree-read", fold_answers)
+    app.connect("doctree-resolved", mark_tables)
     app.connect("doctree-read", describe_pictures)
     app.connect("build-finished", finish)

@@ -1,4 +1,5 @@
 import os
+import shutil
 from contextlib import nullcontext
 
 import pytest
@@ -31,6 +32,19 @@ def tools():
         return toolkit.environment()
     except toolkit.Unavailable as lack:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(lack))
+
+
+@pytest.fixture
+def page():
+    """A tab of a real browser."""
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
+        tab = browser.new_page(viewport={"width": 1300, "height": 900})
+        tab.set_default_timeout(90_000)
+        yield tab
 
 
 @pytest.fixture(params=["simulator", GPU])

@@ -3,7 +3,10 @@
 import re
 import subprocess
 import sys
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 from urllib.parse import unquote, urlsplit
 
 import nbformat
@@ -62,7 +65,7 @@ def solutions_are_folded(site: Path, pages: Pages) -> None:
         sources = [cell.source for cell in cells if cell.cell_type == "code" and cell.source.strip()]
         sources += [path.read_text() for path in files if any(f"(programs/{path.name})" in c.source for c in cells)]
         page = pages[page_of(lesson)]
-        folded = [code.text.strip() for code in page.select("details:not([open]) pre")]
+        folded = [code.text.strip() for code in page.select("details.solution:not([open]) pre")]
         shown = [code.text.strip() for code in page.select(".cell_input pre") if not code.find_parent("details")]
         assert sorted(folded) == sorted(source.strip() for source in sources if "BEGIN SOLUTION" in source)
         assert sorted(shown) == sorted(remove_solutions(source).strip() for source in sources)
@@ -90,10 +93,33 @@ def cells_and_formulae_are_drawn(pages: Pages) -> None:
     assert pages[page_of(LESSONS[6])].select('.cell_output > img[alt^="Behind out"]')
 
 
+def predictions_are_folded_and_tables_scroll(pages: Pages) -> None:
+    page = pages[page_of(LESSONS[5])]
+    assert any("of the elements are equal" in answer.text for answer in page.select("details.answer:not([open])"))
+    assert any("predicted  counted" in table.text for table in pages[page_of(LESSONS[4])].select(".columns"))
+
+
+def search_gives_no_solution_away(site: Path, page) -> None:
+    errors = []
+    page.on("pageerror", errors.append)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=site)) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            page.goto(f"http://127.0.0.1:{server.server_port}/search.html?q=sqrt", wait_until="networkidle")
+            page.get_by_text("Search finished").wait_for()
+            results = page.locator("#search-results").inner_text()
+        finally:
+            server.shutdown()
+    assert "Naive matrix multiplication" in results
+    assert "np.sqrt" not in results and errors == []
+
+
 # One test, since parallel workers would each build the site for their share of several.
-def test_the_site(site: Path, pages: Pages) -> None:
+def test_the_site(site: Path, pages: Pages, request: pytest.FixtureRequest) -> None:
     every_page_is_in_the_navigation(pages)
     links_lead_somewhere(site, pages)
     solutions_are_folded(site, pages)
     nothing_is_loaded_from_the_network(site, pages)
     cells_and_formulae_are_drawn(pages)
+    predictions_are_folded_and_tables_scroll(pages)
+    search_gives_no_solution_away(site, request.getfixturevalue("page"))

@@ -10,10 +10,12 @@ from uuid import uuid4
 
 import nbformat
 
-from ..core import UserError
+from ..core import UserError, docs_folder
 from .choosing import companions
 from .contents import Lesson
 from .markers import remove_solutions
+
+PAGE_LINK = r"\]\(\.\./docs/((?:glossary|cheatsheet)\.md)\)"  # a learner has these beside the lessons
 
 
 def learner_copy(lesson: Path) -> nbformat.NotebookNode:
@@ -25,6 +27,7 @@ def learner_copy(lesson: Path) -> nbformat.NotebookNode:
     notebook.metadata["gpulab"] = {"version": 1}
     for number, cell in enumerate(notebook.cells, 1):
         if cell.cell_type != "code":
+            cell.source = re.sub(PAGE_LINK, r"](\1)", cell.source)
             continue
         try:
             cell.source = remove_solutions(cell.source)
@@ -40,6 +43,8 @@ def _for_learner(source: Path) -> bytes:
         return (nbformat.writes(learner_copy(source)) + "\n").encode()
     try:
         content = source.read_bytes()
+        if source.parent == docs_folder():  # without its links to the pages that a learner lacks
+            return re.sub(rb"\[([^\]]*)\]\(\w+\.md\)", rb"\1", content).replace(b"](../notebooks/", b"](")
         return remove_solutions(content.decode()).encode() if b" SOLUTION" in content else content
     except (OSError, ValueError) as error:
         raise UserError(f"{source.name}, {error}.") from error
@@ -49,6 +54,8 @@ def hand_out(lessons: Sequence[Path], folder: Path) -> list[Path]:
     """Write a learner's copy of each lesson and companion that `folder` lacks, and return the new lessons."""
     places = {folder / lesson.name: lesson for lesson in lessons}
     places |= {folder / place: source for lesson in lessons for place, source in companions(lesson).items()}
+    pages = {page for lesson in lessons for page in re.findall(PAGE_LINK.encode(), lesson.read_bytes())}
+    places |= {folder / page.decode(): docs_folder() / page.decode() for page in pages}
     # Convert everything first, so that a bad lesson leaves nothing behind.
     copies = {path: _for_learner(source) for path, source in places.items() if not os.path.lexists(path)}
     with _writing_to(folder):

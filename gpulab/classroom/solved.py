@@ -13,11 +13,17 @@ from .handout import is_backup
 VERDICT = re.compile(r"(?m)^(.+?): (passed|failed|not solved yet|not checked)\.")
 
 
+def _checked_at(cell: dict[str, Any]) -> float:
+    """0 for a check that an earlier release ran."""
+    notes = (output.get("metadata", {}).get("gpulab", {}) for output in cell.get("outputs", ()))
+    return max((note.get("checked_at", 0) for note in notes), default=0)
+
+
 def _statuses(cells: list[dict[str, Any]], course: list[Lesson]) -> dict[str, str]:
     checked = [name for source in code_of(cells) for name, _ in CHECK.findall(source)]
     ours = {name for lesson in course for name in lesson.answers}
     names = [name for lesson in recognise(cells, course) for name in lesson.answers]
-    in_turn = sorted(cells, key=lambda cell: cell.get("execution_count") or 0)
+    in_turn = sorted(cells, key=lambda cell: (_checked_at(cell), cell.get("execution_count") or 0))
     printed = "\n".join("".join(output.get("text", "")) for cell in in_turn for output in cell.get("outputs", ()))
     latest = dict(VERDICT.findall(printed))
     return {name: latest.get(name, "not run") for name in names + [name for name in checked if name not in ours]}

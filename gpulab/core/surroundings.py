@@ -32,6 +32,11 @@ def cards_folder() -> Path:
     return in_a_wheel if in_a_wheel.is_dir() else PACKAGE.parent / "benchmarks" / "cards"
 
 
+def docs_folder() -> Path:
+    """Where the installation keeps the pages that learners are handed."""
+    return course_folder().with_name("docs")
+
+
 def running_shell() -> Any:
     """The running IPython, or None. It is never imported just to ask, because that is slow."""
     return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None

@@ -1,6 +1,7 @@
 """`check` and `hint`."""
 
 import difflib
+import time
 import traceback
 from collections import Counter
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import plots
-from ..core import Kernel, NotSolved, Unavailable, is_being_marked, is_strict, under_nbgrader
+from ..core import Kernel, NotSolved, Unavailable, is_being_marked, is_strict, running_shell, under_nbgrader
 from ..sim import Finding, ShortError, wrapped
 from .kinds import Described, Exercise, Failed
 from .real_size import at_real_size
@@ -65,12 +66,21 @@ def check(name: str, answer: Any) -> Verdict:
     print(wrapped(verdict) + "\n", end="")  # in one piece, should another thread be printing too
     if verdict.passed and not under_nbgrader() and (line := at_real_size(exercise, answer)):
         print(wrapped(line))
+    if verdict.status == "failed" and exercise.hints:
+        print(f'For a hint, run gpulab.hint("{name}").')
+    _note_the_time()
     if failure and failure.comparison is not None and failure.comparison.wrong.size > 1:
         plots.errors(failure.comparison)
     # nbgrader gives full marks to any cell that does not raise.
     if not verdict.passed and (under_nbgrader() or (is_strict() and verdict.status != "not checked")):
         raise AssertionError(verdict)
     return verdict
+
+
+def _note_the_time() -> None:
+    """In an output that shows nothing. A restart begins the cells' numbers again, so `gpulab progress` needs this."""
+    if hasattr(shell := running_shell(), "kernel") and not is_strict():
+        shell.display_pub.publish({}, {"gpulab": {"version": 1, "checked_at": time.time()}})
 
 
 def is_function(answer: Any) -> bool:

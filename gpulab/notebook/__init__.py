@@ -13,6 +13,10 @@ def register() -> None:
         install(shell)
 
 
+def load_ipython_extension(shell: object) -> None:
+    """IPython calls this when a magic is used before `import gpulab`. That import has registered them by now."""
+
+
 def record(paths: list[Path] | None) -> None:
     """Run these solved lessons, or else all of the course's, on this GPU, and save what they show."""
     from .recording_lessons import record_all  # which loads nbclient

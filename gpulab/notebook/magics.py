@@ -2,8 +2,8 @@
 
 import ast
 import sys
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from pathlib import Path
+from typing import Any
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand
@@ -18,6 +18,7 @@ from ..core import (
     Kernel,
     Unavailable,
     backend,
+    course_folder,
     device,
     is_strict,
     kernel_names,
@@ -26,6 +27,7 @@ from ..core import (
 from ..exercises import Exercise, known_with, statuses
 from ..sim import wrapped
 from . import recordings, terminal
+from .stale import Broken, Watch
 
 LIVE_LABEL = "[run on {}]"
 NOT_RUN = "[not run"
@@ -33,6 +35,7 @@ NOT_RUN = "[not run"
 
 def install(shell: Any) -> None:
     shell.register_magics(CourseMagics)
+    Watch(shell)
     shell.display_formatter.ipython_display_formatter.for_type(Comparison, _show_comparison)
 
 
@@ -40,19 +43,6 @@ def _show_comparison(comparison: Comparison) -> None:
     print(comparison)
     if not comparison.passed:
         plots.errors(comparison)
-
-
-@dataclass
-class _Uncompiled:
-    name: str
-    error: CompileError | Unavailable
-
-    def __getitem__(self, configuration: Any = None) -> NoReturn:
-        if isinstance(self.error, Unavailable):
-            raise self.error
-        raise CompileError(f"The cell of {self.name} did not compile. Mend it and run it again.\n{self.error}")
-
-    resources = allow_shared = __getitem__
 
 
 @magics_class
@@ -71,14 +61,15 @@ class CourseMagics(Magics):
         except (CompileError, Unavailable) as error:
             # Otherwise a check would go on judging the last version that did compile.
             for name in kernel_names(cell):
-                self.shell.user_ns[name] = _Uncompiled(name, error)
+                self.shell.user_ns[name] = Broken(name, error)
             if isinstance(error, Unavailable):
                 return self._skip(error)
             raise
         if not module.entries:
             raise CompileError(
-                "The cell has no __global__ function. Each cell is compiled on its own, so keep a kernel and its "
-                'helpers together. For a template, use gpulab.kernel(text, name="add<16>").'
+                "The cell has no __global__ function, with two underscores on each side. Each cell is compiled on its "
+                "own, so keep a kernel and its helpers together. For a template, use "
+                'gpulab.kernel(text, name="add<16>").'
             )
         if module.warnings:
             print(module.warnings, file=sys.stderr)
@@ -147,9 +138,18 @@ def _replay(cell: str, uses_answers: bool) -> None:
         print(f"{NOT_RUN}: this cell needs a GPU, and this source has no recording. If you edited it, undo that.]")
         return
     whose = ": the course's solution, not your code" if uses_answers else ""
+    if not uses_answers and "%%terminal programs" in cell and (edited := _edited_programs()):
+        whose = f": the course's {', '.join(edited)}, without your edits"
     print(f"[recorded on {recording.card}{whose}]")
     for output in recording.outputs:
         if output["output_type"] == "stream":
             print(output["text"], end="", file=getattr(sys, output["name"]))
         else:
             display(output["data"], metadata=output["metadata"], raw=True)
+
+
+def _edited_programs() -> list[str]:
+    """Apart from those that hold an exercise, which always differ."""
+    pairs = ((ours, Path("programs", ours.name)) for ours in sorted(course_folder().glob("programs/*.c*")))
+    texts = ((own.name, ours.read_bytes(), own.read_bytes()) for ours, own in pairs if own.is_file())
+    return [name for name, ours, own in texts if ours.split() != own.split() and b"SOLUTION" not in ours]

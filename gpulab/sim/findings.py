@@ -82,6 +82,17 @@ class Stopped(SimulatorError):
         self.who, self.site, self.is_trap = who, site, is_trap
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, or a notebook's stop button, during a launch."""
+
+    def __init__(self, kernel: str, site: Site) -> None:
+        place = f", on {site}:\n    {site.text.strip()}\n" if site.line else ". "
+        super().__init__(f"Stopped the kernel {kernel}{place}Its arrays may hold a part of the result.")
+
+    def _render_traceback_(self) -> list[str]:
+        return [wrapped(self)]
+
+
 class Unsupported(Exception):
     """An instruction has a form that the simulator lacks. Whoever knows its line turns this into a SimulatorError."""
 

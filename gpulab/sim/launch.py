@@ -8,7 +8,7 @@ import numpy as np
 from .addressing import AddressSpace
 from .budget import MAX_WORK, Progress, TooLarge, Work
 from .engine import Engine, Lacks
-from .findings import Fatal, Site
+from .findings import Fatal, Interrupted, Site
 from .heap import Allocation, Heap
 from .interpreter import BATCH_BYTES, block_bytes, interpret
 from .machine import Machine
@@ -32,6 +32,9 @@ def simulate(program: Program, run: Run, parameters: Sequence[Parameter], heap: 
         launch.go(tuple(array.shape for array in arrays))
     except Fatal as fault:
         run.report(fault.kind, fault.site, fault.message)
+    except KeyboardInterrupt:
+        sites = (i.site for pc in run.lately for i in program.stretches[pc].code if i.site.line)
+        raise Interrupted(run.kernel, max(sites, key=lambda site: site.line or 0, default=Site())) from None
     # A read that lost a race also looks unwritten, so the race is the one to read first.
     run.findings.sort(key=lambda finding: (finding.kind != "race", not finding.is_fault))
     if launch.footprints:

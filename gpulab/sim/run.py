@@ -1,6 +1,7 @@
 """The account of one launch."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -58,6 +59,7 @@ class Run:
     scrutiny: Literal["usual", "sample", "none"] = "usual"  # less saves time on a kernel that has been studied before
     work: float = 0  # the interpreter's, in the units of budget.py
     footprint: Footprint | None = None  # filled in if it is not None, as far as the interpreter saw
+    lately: Sequence[int] = ()  # the stretches that ran last, for when the launch is interrupted
     is_traced: bool = False  # whether anyone will read its counters
     sample: list[int] = field(default_factory=list)  # the blocks that were interpreted, if not all of them were
     skips_turns: bool = False  # whether the sample left out part of a long loop

@@ -104,6 +104,7 @@ class Scheduler:
         self.batch.select(slots)
         for observer in machine.observers:
             observer.entering(pc, self.batch)
+        machine.run.lately = (pc,)
         for step in stretch.steps:
             step(machine)
         if self.work.is_trial and sum(observer.nbytes for observer in machine.observers) > TRIAL_BYTES:

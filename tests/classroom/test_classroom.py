@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -95,6 +96,27 @@ def test_progress_reads_the_saved_verdicts(gpulab):
     first, second, third, total = gpulab("progress").splitlines()
     assert first.endswith("0 of 3  not started") and second.endswith("3 of 4  saxpy (failed)")
     assert "cannot be read" in third and total.startswith("Solved 3 of 7")
+
+
+def test_after_a_restart_the_latest_check_counts(gpulab):
+    cells = []
+    for earlier_cells, answer in ((3, "max"), (0, "lambda m, n, k, seconds: 2 * m * n * k / seconds / 1e9")):
+        sources = ["import gpulab", *["pass"] * earlier_cells, f'gpulab.check("gflops", {answer})']
+        session = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
+        cells.insert(0, NotebookClient(session).execute(env=os.environ | {"GPULAB_STRICT": ""}).cells[-1])
+    gpulab("start", "--no-launch", "--lessons", "8")
+    notebook = nbformat.read(path := next(Path("my-course").glob("*.ipynb")), as_version=4)
+    notebook.cells += cells
+    nbformat.write(notebook, path)
+    assert "1 of 4" in gpulab("progress")
+
+
+def test_the_glossary_is_handed_out_with_links_that_work_there(gpulab):
+    gpulab("start", "--no-launch")
+    texts = [path.read_text() for path in Path("my-course").iterdir() if path.is_file()]
+    links = {link for text in texts for link in re.findall(r"\]\(([^)]*\.(?:md|ipynb))\)", text)}
+    assert {"glossary.md", "cheatsheet.md"} < links
+    assert [link for link in links if not Path("my-course", link).is_file()] == []
 
 
 def test_an_own_exercise_whose_terms_cancel_allows_rounding_and_no_more():

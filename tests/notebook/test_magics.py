@@ -24,7 +24,8 @@ def notebook_kernel(backend):
             client.nb.cells.append(cell := nbformat.v4.new_code_cell(source))
             client.execute_cell(cell, len(client.nb.cells) - 1)
             texts = (
-                o.get("text") or o.get("data", {}).get("text/plain") or "\n".join(o.traceback) for o in cell.outputs
+                o.get("text") or o.get("data", {}).get("text/plain") or "\n".join(o.get("traceback", ()))
+                for o in cell.outputs
             )
             return "".join(texts)
 
@@ -172,3 +173,50 @@ def test_a_profiler_without_rights_gives_way_to_the_recording(run_on_gpu, tools,
     shown = run_on_gpu(gpu_cell("ncu --clock-control"))
     run_on_gpu("del os.environ['BASH_ENV']")
     assert "[not run: " in shown and "[recorded on" in shown and "l1tex__t_sectors" in shown
+
+
+SAXPY = """%%cuda
+__global__ void saxpy_kernel(float alpha, const float* x, const float* y, float* out, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) {
+        out[i] = alpha * x[i] + y[i];
+    }
+}"""
+HOST = "def saxpy(alpha, x, y, out):\n    saxpy_kernel[x.size // 64 + 1, 64](alpha, x, y, out, x.size)"
+
+
+@pytest.mark.parametrize(
+    ("cell", "advice"),
+    [
+        (SAXPY.replace("__global__", "__global"), "two underscores"),
+        (SAXPY.replace("__global__", "_global_"), "two underscores"),
+        (SAXPY.replace("__global__", "__device__"), "no __global__ function"),
+        (SAXPY.replace("    }\n", ""), "line 4:\n  if (i < n) {\nA closing brace is missing"),
+        (SAXPY.removesuffix("}"), "line 2:"),
+        ("# mine\n" + SAXPY, "%%cuda must be the very first line"),
+        (HOST.replace("out):", "out)"), "SyntaxError"),
+        (HOST.replace("def", "df"), "SyntaxError"),
+        ("@gpulab.kernl\n" + HOST, "AttributeError"),
+    ],
+)
+def test_a_slip_gets_a_next_step_and_a_check_never_passes_the_old_code(run, cell, advice):
+    run(SAXPY)
+    run(HOST)
+    assert advice in run(cell)
+    verdict = run('gpulab.check("saxpy", saxpy)')
+    assert verdict.startswith("saxpy: failed") and "Mend it and run it again" in verdict.replace("\n", " ")
+    assert 'gpulab.hint("saxpy")' in verdict
+
+
+@pytest.mark.parametrize("blocks", [1, 10_000])
+def test_stop_names_the_kernel_and_its_line(run, blocks):
+    run("%%cuda\n__global__ void spin(float* x) {\nfloat v = 0;\nwhile (v >= 0) v = v * x[0] + 1;\nx[1] = v; }")
+    stop = "import os, threading; threading.Timer(1.5, os.kill, (os.getpid(), 2)).start()"
+    shown = run(f"{stop}\nwhile True: spin[{blocks}, 32](np.full(2, 0, np.float32))")
+    assert shown.startswith("Stopped the kernel spin, on line 4:") and shown.count("\n") < 4
+
+
+def test_a_magic_works_before_the_import():
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(CPP), nbformat.v4.new_code_cell("fill")])
+    NotebookClient(notebook).execute()
+    assert notebook.cells[1].outputs[0].data["text/plain"] == "<kernel fill>"

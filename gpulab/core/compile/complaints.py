@@ -29,6 +29,8 @@ NUMBA_ADVICE = {
     r"<ufunc|array_allocate|NRT|function (zeros|empty|array|dot|matmul|sum|ones)\b|@": NO_NUMPY,
 }
 CPP_ADVICE = {
+    r"(?<!_)_(global|shared|device|syncthreads)|__(global|shared|device)_?\b(?<!__)": "CUDA's own words start with two "
+    "underscores, as in __syncthreads(), and most end with two, as in __global__ and __shared__.",
     r"\w\[[^\[\]()]+,[^\[\]()]+\]": "C++ has no a[row, col]. Write a[row][col] for an array that is declared with two "
     "sizes, and a[row * cols + col] for a pointer.",
     r'pointer-to-object type but it has type "int"': "This indexes a plain int. Has a variable of yours taken the "
@@ -58,6 +60,18 @@ def cpp_summary(complaint: str) -> str:
     lines = start.splitlines()[: 1 if in_header else 12]
     summary = "\n".join(line if len(line) <= MAX_LINE else f"{line[:MAX_LINE]}..." for line in lines)
     return summary + "".join(f"\n  reached from line {n}" for n in REACHED_FROM.findall(complaint)[-1:])
+
+
+def unclosed_brace(code: str) -> int | None:
+    """The line of the brace whose partner is missing, going by the indentation. `code` has no comments."""
+    opened: list[tuple[int, int]] = []  # the number and the indentation of each line with an open brace
+    for number, line in enumerate(code.split("\n"), 1):
+        indentation = len(line) - len(line.lstrip())
+        if line.lstrip().startswith("}") and opened and opened[-1][1] > indentation:
+            break
+        for brace in re.findall("[{}]", line):
+            opened = [*opened, (number, indentation)] if brace == "{" else opened[:-1]
+    return opened[-1][0] if opened else None
 
 
 def numba_summary(error: Exception) -> str:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from ..errors import CompileError
 from ..interrupts import uninterrupted
 from . import cutlass
-from .complaints import CPP_ADVICE, REACHED_FROM, advice, cpp_summary
-from .headers import ALWAYS, include_folders, stand_ins
+from .complaints import CPP_ADVICE, REACHED_FROM, advice, cpp_summary, unclosed_brace
+from .headers import ALWAYS, include_folders, stand_ins, without_comments
 
 FILE_NAME = "gpulab_kernel.cu"
 
@@ -87,7 +87,7 @@ def _compile(source: str, options: list[str], expressions: Sequence[str]) -> Com
             r"\n(\d+ (catastrophic )?errors? detected|Remark: The warnings|Compilation term).*", "", log
         ).strip()
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            raise _error(log, status)
+            raise _error(log, status, source)
         lowered = [nvrtc.nvrtcGetLoweredName(program, e.encode())[1].decode() for e in expressions]
         return Compiled(
             fetch("CUBIN") if "=sm_" in options[0] else fetch("PTX").rstrip(b"\0"),
@@ -98,7 +98,10 @@ def _compile(source: str, options: list[str], expressions: Sequence[str]) -> Com
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def _error(log: str, status: Any) -> CompileError:
+def _error(log: str, status: Any, source: str) -> CompileError:
+    if 'At end of source: error: expected a "}"' in log and (line := unclosed_brace(without_comments(source))):
+        quote = source.split("\n")[line - 1].strip()
+        return CompileError(f"line {line}:\n  {quote}\nA closing brace is missing. It is probably this line's.", line)
     host = re.search(r"line (\d+): error: .*(?:host function|__host__ function).*\n(.*)", log)
     if host:
         return CompileError(f"line {host[1]}:\n  {host[2].strip()}\n{HOST_CODE}", int(host[1]))

@@ -84,6 +84,7 @@ class Share:
         if before and self._follow and not self._follow(before, set(np.flatnonzero(ran).tolist())):
             self._follow = None
         self.spent += frame["spent"]
+        self.launch.run.lately = np.flatnonzero(frame.visits - visits == (frame.visits - visits).max()).tolist()
         if frame["finished"] > finished:
             self.finished += frame["finished"] - finished
             if self.spent > PATIENCE and self.spent / self.finished * self.launch.run.geometry.blocks > MAX_WORK:
