@@ -17,14 +17,17 @@ HELD := $(notdir $(wildcard $(VENV)/.gpulab-*))
 CUDA = $(if $(findstring 12.9,$(CARD_CUDA) $(HELD)),12.9,13.0)
 GPU = $(if $(CARD_CUDA)$(filter %-yes,$(HELD)),yes,no)
 
-EXTRAS_13.0_no = dev
-EXTRAS_13.0_yes = dev,gpu
-EXTRAS_12.9_no = dev,cu12
-EXTRAS_12.9_yes = dev,gpu-cu12
-EXTRAS := $(or $(EXTRAS_$(CUDA)_$(GPU)),$(error CUDA must be 13.0 or 12.9, and GPU must be yes or no))
+EXTRAS_13.0_yes = ,gpu
+EXTRAS_12.9_no = ,cu12
+EXTRAS_12.9_yes = ,gpu-cu12
+$(if $(filter 13.0_no 13.0_yes 12.9_no 12.9_yes,$(CUDA)_$(GPU)),,$(error CUDA must be 13.0 or 12.9, and GPU must be yes or no))
 
 PINS = requirements/cuda-$(CUDA).txt
-INSTALLED = $(VENV)/.gpulab-$(CUDA)-$(GPU)
+FOR_LESSONS = $(VENV)/.gpulab-$(CUDA)-lessons-$(GPU)
+FOR_TESTS = $(VENV)/.gpulab-$(CUDA)-$(GPU)
+$(FOR_LESSONS): EXTRAS = cutlass,programs
+$(FOR_TESTS): EXTRAS = dev
+
 RUN = $(VENV)/bin/python -m
 NBVAL = $(RUN) pytest --nbval-lax --nbval-current-env --nbval-cell-timeout=300 -n $(JOBS) --dist loadscope
 COMPILE_PINS = $(RUN) uv pip compile pyproject.toml --quiet --upgrade --universal --python-version 3.11 \
@@ -35,12 +38,14 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: lab install doctor test lint types unit notebooks solved learner site record pins
 
-lab: install
+.DEFAULT_GOAL = lab
+
+lab: $(FOR_LESSONS)
 	$(RUN) gpulab start "$(COURSE)"
 
-install: $(INSTALLED)
+install: $(FOR_TESTS)
 
-$(INSTALLED): pyproject.toml $(PINS)
+$(FOR_LESSONS) $(FOR_TESTS): pyproject.toml $(PINS)
 	@test "$$(uname)" != Darwin || { echo "NVIDIA has no compilers for macOS: see docs/docker.md." >&2; exit 1; }
 	@test -z "$(filter-out .gpulab-$(CUDA)-%,$(HELD))" || { \
 		echo "$(VENV) holds another CUDA than $(CUDA). Delete it, or choose another folder with VENV=." >&2; exit 1; }
@@ -49,10 +54,10 @@ $(INSTALLED): pyproject.toml $(PINS)
 			echo "gpulab needs Python 3.11 or newer, and $(PYTHON) is older or missing." >&2; \
 			echo "Name a newer one, for example: make lab PYTHON=python3.12" >&2; exit 1; }; \
 		$(PYTHON) -m venv $(VENV); }
-	$(RUN) pip install --no-compile --constraint $(PINS) --editable ".[$(EXTRAS)]"
+	$(RUN) pip install --no-compile --constraint $(PINS) --editable ".[$(EXTRAS)$(EXTRAS_$(CUDA)_$(GPU))]"
 	@touch $@
 
-doctor: install
+doctor: $(FOR_LESSONS)
 	$(RUN) gpulab doctor
 
 test: lint types unit notebooks

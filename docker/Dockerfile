@@ -3,6 +3,10 @@ ARG CUDA=13.0
 
 FROM nvidia/cuda:13.0.2-devel-ubuntu24.04 AS cuda-13.0
 FROM nvidia/cuda:12.9.1-devel-ubuntu24.04 AS cuda-12.9
+# The base refuses most drivers before 575, though machine code from CUDA 12.9 runs on all from 525.
+ENV NVIDIA_REQUIRE_CUDA="cuda>=12.0"
+# These would be loaded in place of an older driver's own libraries, and they work on data-centre cards alone.
+RUN rm -rf /usr/local/cuda/compat /usr/local/cuda-12.9/compat
 
 # The name is one of the stages above, and has no tag.
 # hadolint ignore=DL3006
@@ -17,8 +21,10 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 # The base image's own user holds uid 1000, which is also the first user of most hosts.
+# Its homes are closed to others, but marking runs under the instructor's own uid.
 RUN userdel --remove ubuntu \
     && useradd --create-home --uid 1000 --shell /bin/bash learner \
+    && chmod 755 /home/learner \
     && install -d -o learner -g learner /opt/gpulab /home/learner/course
 USER 1000
 ENV PATH=/opt/gpulab/.venv/bin:$PATH SHELL=/bin/bash PIP_NO_CACHE_DIR=1

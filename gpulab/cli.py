@@ -44,7 +44,7 @@ def start(
 ) -> None:
     """Write your copy of the lessons and open it in JupyterLab.
 
-    Files that exist are never changed. Options after -- go to JupyterLab:
+    Your work is never changed. Options after -- go to JupyterLab:
 
     gpulab start my-course -- --port 9999 --no-browser
     """
@@ -69,8 +69,11 @@ def progress(
 
 @app.command()
 def grade(
-    submissions: Annotated[Path, typer.Argument(exists=True, help="Holds a folder or a zip a student.")],
-    out: Annotated[Path, typer.Option(file_okay=False, metavar="DIR", help="Where marks and feedback go.")],
+    out: Annotated[Path, typer.Option(file_okay=False, metavar="DIR", help="The term's record of marks and feedback.")],
+    submissions: Annotated[
+        Path | None,
+        typer.Argument(exists=True, help="Holds a folder or a zip a student. Without it, only reports are written."),
+    ] = None,
     choice: Annotated[
         list[str] | None,
         typer.Option("--lessons", "--lesson", metavar="0-4,6,...", help="Default: all that anyone handed in."),
@@ -80,15 +83,35 @@ def grade(
     timeout: Annotated[int, typer.Option(min=1, max=600, help="Seconds for a cell, or for an answer.")] = 60,
     memory: Annotated[float, typer.Option(min=1, max=1024, help="GiB for a notebook.")] = 4,
     canvas: Annotated[bool, typer.Option(help="Group files by the student in their names, as Canvas has it.")] = False,
+    handed_in: Annotated[
+        str | None, typer.Option(metavar="DATE", help="When this work came in. Default: its files' dates.")
+    ] = None,
+    drop_student: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Take out their marks.")] = None,
+    drop_lesson: Annotated[list[str] | None, typer.Option(metavar="LESSON", help="Take out its marks.")] = None,
 ) -> None:
     """Mark a class, with no GPU. This runs the students' code as you: docs/classroom.md gives a container for it.
 
-    Run it again to resume, or to mark late and changed submissions.
+    Each run adds to the marks in --out. Run it again to resume, or for late work and the next week's.
     """
     from . import classroom
 
     with _short_errors():
-        typer.echo(classroom.grade(submissions, out, choice or [], extra, jobs, timeout, memory, canvas))
+        batch = classroom.Batch(submissions, choice or [], canvas, handed_in) if submissions else None
+        typer.echo(classroom.grade(batch, out, extra, jobs, timeout, memory, drop_student or [], drop_lesson or []))
+
+
+@app.command()
+def validate(
+    folder: Annotated[Path, typer.Argument(exists=True, file_okay=False, help="Holds your own, solved, lessons.")],
+    choice: Annotated[
+        list[str] | None, typer.Option("--lessons", "--lesson", metavar="20-22,...", help="Default: all.")
+    ] = None,
+) -> None:
+    """Check your own lessons before they go out: the solved copy passes, the blank one fails, and nothing leaks."""
+    from . import classroom
+
+    with _short_errors():
+        raise typer.Exit(not classroom.validate(folder, choice or [], typer.echo))
 
 
 @app.command()
@@ -197,7 +220,7 @@ def calibrate(
 
 @app.command()
 def logins(
-    roster: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="A CSV file with a row a student.")],
+    roster: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="CSV or .xlsx, with a row a student.")],
     out: Annotated[
         Path, typer.Option(file_okay=False, metavar="DIR", help="Where the passwords and their hashes go.")
     ] = Path("logins"),
@@ -207,13 +230,17 @@ def logins(
     ] = None,
     reset: Annotated[list[str] | None, typer.Option(metavar="USER", help="Give this student a new password.")] = None,
     prune: Annotated[bool, typer.Option("--prune", help="Remove the logins that the roster no longer has.")] = False,
+    encoding: Annotated[str | None, typer.Option(help="That of a CSV file that is not UTF-8, such as gbk.")] = None,
 ) -> None:
     """Make a hub login for each student in a roster: a table of passwords to hand out, and hashes for the hub.
 
     Run it again after adding a student. Everyone else keeps their password.
     """
+    from . import classroom
+
     with _short_errors():
-        typer.echo("\n".join(hub.issue_logins(hub.read_roster(roster, column), out, reset or [], prune)))
+        students = classroom.read_roster(roster, column, encoding)
+        typer.echo("\n".join(classroom.issue_logins(students, out, reset or [], prune)))
 
 
 @contextmanager

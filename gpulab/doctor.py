@@ -49,7 +49,7 @@ def examine() -> Iterator[Check]:
     card, driver = _driver()
     yield driver
     extra = "gpu-cu12" if card and card.needs_cuda_12 else "gpu"
-    install = f'In the gpulab folder, run `make install` or `pip install ".[{extra}]"`.'
+    install = f'In the gpulab folder, run `make doctor` or `pip install ".[{extra}]"`.'
     yield _card(card, install)
 
     yield _probe("NVRTC", _nvrtc, "fail", _REINSTALL)

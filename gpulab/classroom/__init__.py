@@ -1,9 +1,9 @@
-"""Handing the lessons out, following a learner's progress, and marking a class."""
+"""Handing the lessons out, following a learner's progress, a class's logins, and marking."""
 
-from .handout import write_whole
-from .marking import grade
+from .logins import issue_logins
+from .marking import Batch, grade, validate
+from .roster import read_roster
 from .solved import progress
 from .starting import start
-from .tables import as_csv
 
-__all__ = ["as_csv", "grade", "progress", "start", "write_whole"]
+__all__ = ["Batch", "grade", "issue_logins", "progress", "read_roster", "start", "validate"]

@@ -15,6 +15,21 @@ def lessons(extra: Path | None = None) -> list[Path]:
     return sorted({path.name: path for path in (*course_lessons(), *own)}.values(), key=lambda path: path.name)
 
 
+def labs() -> list[Path]:
+    """Lessons whose answer is a whole program. They are handed out when they are named."""
+    return sorted(course_folder().glob("labs/*.ipynb"))
+
+
+def with_labs(extra: Path | None) -> list[Path]:
+    paths = lessons(extra)
+    return paths + [lab for lab in labs() if lab.name not in {path.name for path in paths}]
+
+
+def is_own(lesson: Path) -> bool:
+    """Whether it is an instructor's, and not the course's."""
+    return lesson.parent not in (course_folder(), course_folder() / "labs")
+
+
 def choose(paths: Sequence[Path], options: Sequence[str]) -> list[Path]:
     """The lessons named by numbers, ranges such as 0-8, or names. With no options, all of them."""
     chosen: set[Path] = set()
@@ -41,9 +56,8 @@ def _named(paths: Sequence[Path], item: str) -> list[Path]:
 
 def _own_first(paths: list[Path], key: Callable[[Path], object]) -> list[Path]:
     """A number or a name that meant an instructor's lesson alone still does, when the course grows one like it."""
-    ours = course_lessons()
-    theirs = {key(path) for path in paths if path not in ours}
-    return [p for p in paths if p not in ours or number(p.name) < FIRST_RELEASES_LESSONS or key(p) not in theirs]
+    theirs = {key(path) for path in paths if is_own(path)}
+    return [p for p in paths if is_own(p) or 0 <= number(p.name) < FIRST_RELEASES_LESSONS or key(p) not in theirs]
 
 
 def number(name: str) -> int:

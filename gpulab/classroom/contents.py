@@ -9,9 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..core import UserError, course_lessons, kernel_names
+from ..core import UserError, kernel_names
 from ..exercises import own_exercises
-from .choosing import lessons
+from .choosing import is_own, with_labs
 from .markers import remove_solutions
 
 MAX_BYTES = 100 * 2**20
@@ -98,10 +98,10 @@ class Lesson:
 
 def read_course(extra: Path | None) -> list[Lesson]:
     """Where one of our exercises has the name of an instructor's own, theirs is the one that is marked."""
-    ours, paths = course_lessons(), lessons(extra)
-    checked = {name for path in paths if path not in ours for name in Lesson(path).answers}
+    paths = with_labs(extra)
+    checked = {name for path in paths if is_own(path) for name in Lesson(path).answers}
     taken = frozenset(checked & own_exercises(extra).keys())
-    return [Lesson(path, taken if path in ours else frozenset()) for path in paths]
+    return [Lesson(path, frozenset() if is_own(path) else taken) for path in paths]
 
 
 def recognise(cells: Sequence[dict[str, Any]], lessons: Sequence[Lesson]) -> list[Lesson]:

@@ -13,9 +13,10 @@ import nbformat
 from ..core import UserError, docs_folder
 from .choosing import companions
 from .contents import Lesson
-from .markers import remove_solutions
+from .markers import remove_solutions, without_written_answers
 
-PAGE_LINK = r"\]\(\.\./docs/((?:glossary|cheatsheet)\.md)\)"  # a learner has these beside the lessons
+PAGE_LINK = r"\]\((?:\.\./)+docs/((?:glossary|cheatsheet)\.md)\)"  # a learner has these beside the lessons
+INSTRUCTORS = (".exercises.py", ".recordings.json")  # no work of the learner's, so a correction replaces them
 
 
 def learner_copy(lesson: Path) -> nbformat.NotebookNode:
@@ -26,13 +27,13 @@ def learner_copy(lesson: Path) -> nbformat.NotebookNode:
         raise UserError(f"Cannot read {lesson} as a notebook: {error}") from error
     notebook.metadata["gpulab"] = {"version": 1}
     for number, cell in enumerate(notebook.cells, 1):
+        try:
+            cell.source = (remove_solutions if cell.cell_type == "code" else without_written_answers)(cell.source)
+        except ValueError as error:
+            raise UserError(f"{lesson.name}, cell {number}, {error}.") from error
         if cell.cell_type != "code":
             cell.source = re.sub(PAGE_LINK, r"](\1)", cell.source)
             continue
-        try:
-            cell.source = remove_solutions(cell.source)
-        except ValueError as error:
-            raise UserError(f"{lesson.name}, cell {number}, {error}.") from error
         cell.outputs, cell.execution_count = [], None
         cell.metadata.pop("execution", None)  # the recorded run's timestamps
     return notebook
@@ -57,10 +58,9 @@ def hand_out(lessons: Sequence[Path], folder: Path) -> list[Path]:
     pages = {page for lesson in lessons for page in re.findall(PAGE_LINK.encode(), lesson.read_bytes())}
     places |= {folder / page.decode(): docs_folder() / page.decode() for page in pages}
     # Convert everything first, so that a bad lesson leaves nothing behind.
-    copies = {path: _for_learner(source) for path, source in places.items() if not os.path.lexists(path)}
-    with _writing_to(folder):
-        for path, content in copies.items():
-            write_whole(path, content)
+    wanted = (path for path in places if not os.path.lexists(path) or path.name.endswith(INSTRUCTORS))
+    copies = {path: _for_learner(places[path]) for path in wanted}
+    _replace(copies, folder)
     return [folder / lesson.name for lesson in lessons if folder / lesson.name in copies]
 
 
@@ -69,14 +69,25 @@ def restore(lesson: Path, folder: Path) -> list[Path]:
     answers = Lesson(lesson).files.values()
     places = {p: source for p, source in companions(lesson).items() if p in answers or p.parts[0] != "programs"}
     copies = {folder / place: _for_learner(source) for place, source in ({Path(lesson.name): lesson} | places).items()}
+    backups = _replace(copies, folder)
+    hand_out([lesson], folder)
+    return backups
+
+
+def _replace(copies: dict[Path, bytes], folder: Path) -> list[Path]:
+    """Writes the files that differ, and returns the backups of what they held."""
     backups = []
     with _writing_to(folder):
         for path, content in copies.items():
-            if os.path.lexists(path) and not (path.is_file() and path.read_bytes() == content):
-                names = (path.with_name(f"{path.stem}.backup-{number}{path.suffix}") for number in count(1))
-                backups.append(path.rename(next(name for name in names if not os.path.lexists(name))))
-    hand_out([lesson], folder)
+            if not (path.is_file() and path.read_bytes() == content):
+                backups += [path.rename(backup_name(path))] if os.path.lexists(path) else []
+                write_whole(path, content)
     return backups
+
+
+def backup_name(path: Path) -> Path:
+    names = (path.with_name(f"{path.stem}.backup-{number}{path.suffix}") for number in count(1))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def is_backup(path: Path) -> bool:
@@ -101,5 +112,7 @@ def write_whole(path: Path, content: bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         partial.write_bytes(content)
         partial.rename(path)
+    except OSError as error:  # a full disk names no file
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)

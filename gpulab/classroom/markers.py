@@ -33,3 +33,11 @@ def remove_solutions(source: str) -> str:
     if opened:
         raise ValueError(f"line {opened}: the solution has no {closer!r}")
     return "\n".join(kept)
+
+
+def without_written_answers(prose: str) -> str:
+    """The same for a Markdown cell. There a marker may be written in any style, and a sentence may speak of one."""
+    parts = re.split(r"(?im)^[^\w`\n]*(BEGIN|END) SOLUTION[^\w`\n]*$", prose)
+    if [word.upper() for word in parts[1::2]] != ["BEGIN", "END"] * (len(parts) // 4):
+        raise ValueError("each BEGIN SOLUTION needs an END SOLUTION after it, alone on its line")
+    return "YOUR ANSWER HERE".join(parts[::4])

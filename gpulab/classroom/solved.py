@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core import UserError
-from .choosing import lessons
+from .choosing import with_labs
 from .contents import CHECK, Lesson, code_of, read_cells, recognise
 from .handout import is_backup
 
@@ -34,7 +34,7 @@ def progress(folder: Path | None) -> Iterator[str]:
     paths = [path for path in sorted(folder.glob("[!.]*.ipynb")) if not is_backup(path)]
     if not paths:
         raise UserError(f"There are no notebooks in {folder}. Name the folder that gpulab start wrote.")
-    course, width, passed = list(map(Lesson, lessons())), max(len(path.stem) for path in paths), dict[str, bool]()
+    course, width, passed = list(map(Lesson, with_labs(None))), max(len(path.stem) for path in paths), dict[str, bool]()
     for path in paths:
         try:
             statuses = _statuses(read_cells(path), course)

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from ..core import UserError, course_folder
 from ..exercises import with_own
-from .choosing import choose, lessons
+from .choosing import choose, lessons, with_labs
 from .handout import hand_out, restore
 
 
@@ -27,7 +27,8 @@ def start(
     if folder.resolve() in (course_folder(), extra and extra.resolve()):
         raise UserError(f"{folder} holds the solved lessons. Choose another folder for your copy.")
     with_own(extra)  # a broken exercise should stop the instructor now, and not the class later
-    solved = choose(lessons(extra), choice if to_restore is None else [to_restore])
+    choice = choice if to_restore is None else [to_restore]
+    solved = choose(with_labs(extra), choice) if choice else lessons(extra)
     if to_restore is None:
         new = hand_out(solved, folder)
         say(f"Lessons in {folder}: {len(new)} written, {len(solved) - len(new)} already there.")

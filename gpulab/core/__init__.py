@@ -61,7 +61,7 @@ from .surroundings import (
     under_nbgrader,
 )
 from .timing import Timed, Timing, benchmark, duration, speed
-from .traces import Trace, trace, tracing
+from .traces import Trace, current_trace, trace, tracing
 
 __all__ = [
     "LIMITS",
@@ -109,6 +109,7 @@ __all__ = [
     "course_folder",
     "course_lessons",
     "cpp_label",
+    "current_trace",
     "cutlass_package",
     "decode",
     "device",

@@ -1,9 +1,9 @@
-"""The checker, and the kinds of exercise. docs/classroom.md describes the four names that instructors use."""
+"""The checker, and the kinds of exercise. docs/classroom.md describes the names that instructors use."""
 
 from .array_exercises import ArrayExercise
-from .budgets import Budget
+from .budgets import OVER_BUDGET, Budget
 from .checker import Verdict, check, describe, hint, is_function, judged, offered, statuses
-from .kinds import Answer, Described, Exercise, Failed, ValueExercise, blamed, values
+from .kinds import Answer, Described, Exercise, Failed, FaultyExercise, ValueExercise, blamed, exercises_own, values
 from .products import (
     ALL_STORED,
     factors,
@@ -13,22 +13,27 @@ from .products import (
     product_of_halves,
     product_with_b_transposed,
 )
+from .program_exercises import ProgramExercise, read_source, words
 from .tables import known_with, own_exercises, with_own
 from .tolerance import expected_from
 
 __all__ = [
     "ALL_STORED",
+    "OVER_BUDGET",
     "Answer",
     "ArrayExercise",
     "Budget",
     "Described",
     "Exercise",
     "Failed",
+    "FaultyExercise",
+    "ProgramExercise",
     "ValueExercise",
     "Verdict",
     "blamed",
     "check",
     "describe",
+    "exercises_own",
     "expected_from",
     "factors",
     "hint",
@@ -42,7 +47,9 @@ __all__ = [
     "product_of_any_shape",
     "product_of_halves",
     "product_with_b_transposed",
+    "read_source",
     "statuses",
     "values",
     "with_own",
+    "words",
 ]

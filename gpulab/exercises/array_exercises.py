@@ -9,8 +9,8 @@ from numpy.random import Generator
 
 from ..core import Comparison, Trace, backend, counting, device, empty, simulating, to_device, to_host, tracing, within
 from ..sim import Finding, SimulatorError
-from .budgets import FROM_THE_LOG, Budget, Outcome
-from .kinds import Answer, Failed, blamed, parameter_names
+from .budgets import FROM_THE_LOG, Budget, Outcome, hold_to
+from .kinds import Answer, Failed, blamed, exercises_own, parameter_names
 from .printing import collecting_prints
 from .tolerance import allowed_error, expected_from
 
@@ -22,6 +22,12 @@ IN_PARALLEL = Budget(
     "Share the work among many threads, in blocks of 32 or more: the launch is kernel[blocks, threads].",
     at_least=3,
 )
+
+
+def case_of(sizes: str, shape: Shape) -> str:
+    with exercises_own("sizes, which must name each number of a shape,"):
+        named = zip(sizes.replace(",", " ").split(), shape, strict=True)
+        return "With " + ", ".join(f"{name} = {size}" for name, size in named)
 
 
 @dataclass(frozen=True)
@@ -56,8 +62,10 @@ class ArrayExercise:
                 outcome = self._simulate(answer, rng, shape, needs_logs)
                 suspects = {(f.kernel, f.line): f for f in self._findings(outcome) if f.kind == "suspect"} | suspects
                 if is_shared := self.in_parallel and outcome.results >= ENOUGH_RESULTS:
-                    self._hold_to([ONCE._replace(at_most=2 + self.terms(*shape))], outcome, shape)
-            self._hold_to([*self.budgets, *[IN_PARALLEL] * is_shared], outcome, shape)
+                    # This comes before the larger shapes, so nobody knows yet that the answer is right.
+                    once = ONCE._replace(at_most=2 + self.terms(*shape))
+                    hold_to([once], outcome, self.case(shape), "Every thread does all the work")
+            hold_to([*self.budgets, *[IN_PARALLEL] * is_shared], outcome, self.case(shape))
             for shape in self.large:
                 self._try(answer, rng, shape, Trace(logs="none", judging=True))
         # A GPU comes last, because a fault there would end the notebook's CUDA context.
@@ -72,18 +80,6 @@ class ArrayExercise:
 
     def _findings(self, outcome: Outcome) -> list[Finding]:
         return [finding for finding in outcome.trace.findings if finding.kind not in self.allow]
-
-    def _hold_to(self, budgets: Sequence[Budget], outcome: Outcome, shape: Shape) -> None:
-        for counter, advice, at_most, at_least in budgets:
-            if not at_least <= (spent := outcome.measure(counter)) <= at_most:
-                limit = f"at most {_figure(at_most)}" if spent > at_most else f"at least {_figure(at_least)}"
-                raise Failed(
-                    f"The values are right, but the technique is not there yet. {self.case(shape)}, "
-                    f"{counter} came to {_figure(spent)}, and should be {limit}. {advice}",
-                    outcome.trace.findings,
-                    mistake=f"Right values, but misses the budget on {counter}",
-                    trace=outcome.trace,
-                )
 
     def _simulate(self, answer: Answer, rng: Generator, shape: Shape, needs_logs: bool) -> Outcome:
         try:
@@ -118,15 +114,16 @@ class ArrayExercise:
         return f"{values}\n{cause}".strip()
 
     def case(self, shape: Shape) -> str:
-        return "With " + ", ".join(f"{name} = {size}" for name, size in zip(self.sizes.split(), shape, strict=True))
+        return case_of(self.sizes, shape)
 
     def _try(self, answer: Answer, rng: Generator, shape: Shape, trace: Trace | None) -> Outcome:
         """One run, on the GPU if there is no trace."""
         case = self.case(shape) + ("" if trace else f", on {device().name}")
-        inputs = self.inputs(rng, *shape)
-        expected = expected_from(self.reference, inputs)
-        allowed = allowed_error(self.reference, self.magnitudes, self.terms(*shape), inputs, expected)
-        given = self.arguments(inputs, expected)
+        with exercises_own("inputs or its reference"):
+            inputs = self.inputs(rng, *shape)
+            expected = expected_from(self.reference, inputs)
+            allowed = allowed_error(self.reference, self.magnitudes, self.terms(*shape), inputs, expected)
+            given = self.arguments(inputs, expected)
         with blamed(case), tracing(trace), counting() as events, collecting_prints() as printed:
             returned = answer(*given)
         outcome = Outcome(trace or Trace(), events, expected.size)
@@ -182,7 +179,3 @@ class ArrayExercise:
             raise Failed("Your answer calls cuBLAS. This exercise asks for a kernel of your own.")
         if not self.uses_cublas and not launches:
             raise Failed("Your answer launched no kernel. Use @gpulab.kernel or %%cuda, then kernel[grid, block](...).")
-
-
-def _figure(number: float) -> str:
-    return f"{number:,.2f}".rstrip("0").removesuffix(".") if number < 100 else f"{number:,.0f}"

@@ -1,7 +1,7 @@
 """What a budget can limit: one of the simulator's counters, or one of these measures of an idea."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +11,9 @@ import numpy as np
 from ..core import Trace
 from ..sim import COUNTERS, SECTOR, WARP, Access, Run
 from .handovers import Handovers, follow
+from .kinds import Failed
 
+OVER_BUDGET = "Right values, but misses the budget on "  # how that mistake starts, in saved marks too
 WIDE_BYTES = 16
 HIDING_FLOPS = 64  # for each thread: a few dozen multiply-adds
 
@@ -52,6 +54,23 @@ class Outcome:
         if name in FROM_THE_LOG:
             return FROM_THE_LOG[name](self) if all(run.log is not None for run in self.runs) else np.inf
         return FROM_TOTALS[name](self) if name in FROM_TOTALS else self.counters[name]
+
+
+def hold_to(budgets: Sequence[Budget], outcome: Outcome, case: str, mistake: str = "") -> None:
+    for counter, advice, at_most, at_least in budgets:
+        if not at_least <= (spent := outcome.measure(counter)) <= at_most:
+            limit = f"at most {_figure(at_most)}" if spent > at_most else f"at least {_figure(at_least)}"
+            raise Failed(
+                f"The values are right, but the technique is not there yet. {case}, "
+                f"{counter} came to {_figure(spent)}, and should be {limit}. {advice}",
+                outcome.trace.findings,
+                mistake=mistake or OVER_BUDGET + counter,
+                trace=outcome.trace,
+            )
+
+
+def _figure(number: float) -> str:
+    return f"{number:,.2f}".rstrip("0").removesuffix(".") if number < 100 else f"{number:,.0f}"
 
 
 def _total(run: Run, counter: str) -> int:

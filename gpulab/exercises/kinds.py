@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.random import Generator
 
-from ..core import Comparison, Trace, Unavailable, compare
+from ..core import Comparison, Trace, Unavailable, UserError, compare
 from ..sim import Finding
 
 Answer = Callable[..., Any]
@@ -30,6 +30,10 @@ class Failed(Exception):
         super().__init__(message)
         self.findings, self.comparison, self.trace = list(findings), comparison, trace
         self.mistake = mistake or message.partition("\n")[0].partition(". ")[0].rstrip(".:")
+
+
+class FaultyExercise(UserError):
+    """The exercise's own code raised. That says nothing about the answer."""
 
 
 class Described(Exception):
@@ -59,6 +63,15 @@ def blamed(case: str) -> Iterator[None]:
         raise Failed(f"{case}, your answer raised", mistake=f"Raises {kind}") from error
 
 
+@contextmanager
+def exercises_own(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        cause = f"{what} raised {type(error).__name__}: {error}"
+        raise FaultyExercise(f"The exercise is at fault, and not the answer. Its {cause}") from error
+
+
 def values(rng: Generator, *shape: int) -> np.ndarray:
     """Random, of both signs, and none so small that a missing term could hide in the rounding."""
     signed = 2 * rng.random(shape, np.float32) - 1
@@ -73,13 +86,14 @@ class ValueExercise:
     hints: Sequence[str] = ()
 
     def judge(self, answer: Answer, rng: Generator) -> tuple[str, list[Finding]]:
-        cases = self.cases(rng)
-        for arguments in cases:
-            expected = self.reference(*arguments)
-            named = zip(parameter_names(self.call), arguments, strict=True)
-            case = "With " + ", ".join(f"{name} = {_short(value)}" for name, value in named)
+        with exercises_own("cases or its reference"):
+            cases = [
+                (dict(zip(parameter_names(self.call), c, strict=True)), self.reference(*c)) for c in self.cases(rng)
+            ]
+        for named, expected in cases:
+            case = "With " + ", ".join(f"{name} = {_short(value)}" for name, value in named.items())
             with blamed(case):
-                got = answer(*arguments)
+                got = answer(*named.values())
             if complaint := self.complaint(got, expected):
                 raise Failed(f"{case}, {complaint}", mistake=f"Wrong value. {case}")
         return f"Right in {len(cases)} cases.", []

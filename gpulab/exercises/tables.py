@@ -26,7 +26,7 @@ def _read(paths: Iterable[Path]) -> dict[str, Exercise]:
         except Exception as error:
             raise UserError(f"{path.name} raised {type(error).__name__}: {error}") from error
         if not isinstance(table, dict) or not all(isinstance(n, str) and hasattr(e, "judge") for n, e in table.items()):
-            raise UserError(f"{path.name} must define EXERCISES, a dict of names to ArrayExercise or ValueExercise.")
+            raise UserError(f"{path.name} must define EXERCISES, a dict of names to exercises, such as ArrayExercise.")
         if clashes := table.keys() & found.keys():
             raise UserError(f"{path.name} defines {min(clashes)!r}, which is another exercise's name.")
         for name, exercise in table.items():

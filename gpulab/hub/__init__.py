@@ -1,7 +1,6 @@
 """The course on JupyterHub. A cluster's hub has this folder alone, and its configuration imports `_kubernetes`."""
 
+from ._accounts import HASHES, dump_hashes, hashed, read_hashes, user_name
 from ._errors import HubError
-from ._passwords import issue_logins
-from ._roster import read_roster
 
-__all__ = ["HubError", "issue_logins", "read_roster"]
+__all__ = ["HASHES", "HubError", "dump_hashes", "hashed", "read_hashes", "user_name"]

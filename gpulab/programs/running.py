@@ -10,6 +10,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
+from typing import Any
 
 from ..core import UserError, backend
 from ..sim import Finding
@@ -46,9 +47,9 @@ def run_program(given: Sequence[str], arguments: Sequence[str], seconds: float, 
 
 
 def simulated(
-    command: list[str], variables: Mapping[str, str], seconds: float, hook: Hook
+    command: list[str], variables: Mapping[str, str], seconds: float, hook: Hook | None, **own: Any
 ) -> tuple[Ran, list[Finding]]:
-    """For a check: runs a built program on the simulator, and prints nothing."""
+    """For a check: runs a built program on the simulator, and prints nothing. `own` is for subprocess."""
     reports = Reports(reporting.IN_C, show=lambda text: None)
 
     def limit_its_output() -> None:
@@ -57,7 +58,7 @@ def simulated(
 
     with TemporaryFile("w+", errors="replace") as output:
         options = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output, "preexec_fn": limit_its_output}
-        status = simulate_program(command, variables, reports, seconds, hook, **options)
+        status = simulate_program(command, variables, reports, seconds, hook, **options | own)
         output.seek(0)
         return Ran(status, output.read()), reports.findings
 

@@ -15,13 +15,12 @@ from typing import Any
 from numpy.random import Generator
 
 from gpulab.core import PLACEHOLDER, NotSolved, Unavailable, advice, without_comments
-from gpulab.exercises import Answer, Failed, ValueExercise, blamed
-from gpulab.programs import TIMED_OUT, Failure, Ran, environment, run, simulated
+from gpulab.exercises import Answer, Failed, ValueExercise, blamed, read_source, words
+from gpulab.programs import TIMED_OUT, Failure, environment, run, simulated
 from gpulab.sim import Finding
 
 SOURCES = Path(__file__).with_name("12-cuda-c-programs")
 BUILD_SECONDS, RUN_SECONDS = 60, 5
-MAX_SOURCE_BYTES = 2**20
 HOST_CODE_ADVICE = {
     r"member .data": "a and sums are pointers already, so leave out .data().",
     r"void value not ignored": "A launch returns nothing to check. Call it bare, and then check cudaGetLastError().",
@@ -33,12 +32,6 @@ HOST_CODE_ADVICE = {
 def scratch() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         yield Path(folder)
-
-
-def words(ran: Ran) -> str:
-    """A tool's own words, indented so that they are not wrapped."""
-    lines = ran.output.strip().splitlines()
-    return "".join(f"\n    {line[:200]}" for line in lines[:12] + ["..."] * (len(lines) > 12)) + ran.advice
 
 
 @cache
@@ -130,13 +123,7 @@ class HostCodeExercise:
     hints: Sequence[str]
 
     def judge(self, answer: Any, rng: Generator) -> tuple[str, list[Finding]]:
-        if not isinstance(answer, str | os.PathLike) or not os.path.isfile(answer):
-            raise Failed(f'Pass the path of your file, such as "{self.call}". There is no file {answer!r:.80}.')
-        if (path := Path(answer).resolve()).stat().st_size > MAX_SOURCE_BYTES:
-            raise Failed(f"{answer} is larger than the limit of 1 MiB.")
-        text = path.read_text(encoding="utf-8", errors="replace")
-        if "\0" in text:
-            raise Failed(f"{answer} is not plain text. If it was saved as UTF-16, save it again as UTF-8.")
+        path, text = read_source(answer, self.call)
         if PLACEHOLDER in text and not re.search(r"\b(cuda|launch_)\w+\s*\(", without_comments(text)):
             raise NotSolved(f"{answer} still has its placeholder. (Did you save the file?)")
         variables = environment()

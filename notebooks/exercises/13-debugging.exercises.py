@@ -20,7 +20,7 @@ EXERCISES = {
         [(37,), (1,), (128,), (129,), (5000,)],
         # Never bin 0 at the end: thread 0 reports that one even in a block of one element, which would hide the bug.
         lambda rng, n: [np.append(rng.integers(0, 16, n - 1), rng.integers(1, 16)).astype(np.int32)],
-        lambda x: np.bincount(x.astype(int), minlength=16),
+        lambda x: np.bincount(x, minlength=16),
         when_wrong="There is no fault to find. When a block has fewer than 16 elements, which threads report?",
         in_parallel=True,
         budgets=[

@@ -1,9 +1,11 @@
-"""`gpulab grade`.
+"""`gpulab grade`, and `gpulab validate`, which marks an instructor's own copies.
 
-whole_class → (a process a student) student → notebook → (the student's kernel) taping
-                                            → (a process an attempt) judge → replay
+Marking: whole_class → marker → (a process a submission) student → notebook → (the student's kernel) taping
+                                                                 → (a process an answer) judge → replay
+Marks:   record (every attempt, as it was found) + course_file + people → results → reports
 """
 
-from .whole_class import grade
+from .validating import validate
+from .whole_class import Batch, grade
 
-__all__ = ["grade"]
+__all__ = ["Batch", "grade", "validate"]

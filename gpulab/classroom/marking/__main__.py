@@ -14,5 +14,4 @@ sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
 from .marks import Settings  # noqa: E402
 from .student import mark_folder  # noqa: E402
 
-found = mark_folder(Path(sys.argv[1]), Settings(**json.load(sys.stdin)))
-json.dump({lesson: {name: asdict(mark) for name, mark in marks.items()} for lesson, marks in found.items()}, sys.stdout)
+json.dump(asdict(mark_folder(Path(sys.argv[1]), Settings(**json.load(sys.stdin)))), sys.stdout)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ... import plots
 from ...core import MAX_TAPE_BYTES
-from ...exercises import Failed, judged, with_own
+from ...exercises import Failed, FaultyExercise, judged, with_own
 from .limits import confine
 from .marks import CRASHED, NO_MEMORY, TIMEOUT, Mark, Settings, not_graded
 from .replay import replayed
@@ -44,7 +44,9 @@ def _send_mark(sender: Connection, name: str, path: Path, seed: int | None, sett
         result = _mark(name, path, seed, settings)
     except MemoryError:
         result = Mark(NO_MEMORY)
-    except Exception as error:  # the exercise's own code, if it is an instructor's
+    except FaultyExercise as fault:
+        result = not_graded(fault)
+    except Exception as error:
         result = not_graded(f"the checker raised {type(error).__name__}: {error}")
     sender.send(result)
 

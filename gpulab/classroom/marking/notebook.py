@@ -167,6 +167,8 @@ class NotebookRun:
             self._left_out.add((after, name))
             self.stopped[name] = str(stop)
             raise
+        if error == "OSError":  # the answer's own errors are on the tape, so this is the grader's disk
+            raise CannotRun(f"{path} cannot be written ({text})")
         if error:
             self.stopped[name] = f"{CRASHED}: {error}: {text}"
         elif path.is_file():

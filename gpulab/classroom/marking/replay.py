@@ -7,7 +7,7 @@ import numpy as np
 
 from ... import cublas
 from ...core import Player, decode, note
-from ...exercises import Answer, ArrayExercise, Exercise
+from ...exercises import Answer, ArrayExercise, Exercise, FaultyExercise
 from .tapes import raise_its_error, signature
 
 ON_HOST = "Return what .get() gives, as it is: marking does not replay what NumPy computes on the host."
@@ -18,6 +18,8 @@ def replayed(exercise: Exercise, tape: Any, seed: int) -> tuple[Exercise, Answer
     """The exercise and the answer to judge, with a generator of that `seed`."""
     if tape is None:
         return exercise, None
+    if "fault" in tape:
+        raise FaultyExercise(tape["fault"])
     if not isinstance(exercise, ArrayExercise):
         return exercise, _values(tape)
     secret = np.random.default_rng()

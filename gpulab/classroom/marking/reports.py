@@ -1,79 +1,156 @@
 """The tables and pages that a run leaves."""
 
-import hashlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from ..contents import Lesson
 from ..handout import write_whole
 from ..tables import as_csv
-from .marks import NOT_GRADED, NOT_SUBMITTED, PASSED, Mark, Marks, score
+from .course_file import HEADINGS, OVERRIDES, Column, Course
+from .marks import NOT_GRADED, NOT_SUBMITTED, PASSED, score
+from .people import FROM_CANVAS, Person
+from .record import Record, file_name
+from .results import Result, Scored, total
+
+Table = tuple[list[str], list[list[Any]]]
+
+
+def figure(points: float | None) -> float | None:
+    """As a person would write it: 1, and not 1.0 or 0.9999999."""
+    return None if points is None else int(rounded) if (rounded := round(points, 4)) % 1 == 0 else rounded
+
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("gpulab.classroom.marking"), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
-_templates.globals["score"] = score
-
-
-def file_name(student: str) -> str:
-    if len(student.encode()) <= 200:
-        return student
-    return f"{student[:40]}-{hashlib.sha256(student.encode()).hexdigest()[:8]}"
+_templates.globals |= {"score": score, "figure": figure, "file_name": file_name}
 
 
 def _page(path: Path, template: str, **values: Any) -> None:
     write_whole(path, _templates.get_template(template).render(values).encode(errors="replace"))
 
 
-def feedback(out: Path, student: str, marks: Marks) -> None:
-    lessons = {lesson: each for lesson, each in marks.items() if lesson}
-    trouble = marks[""][""].status if "" in marks else None
-    path = out / "feedback" / f"{file_name(student)}.html"
-    _page(path, "feedback.html", student=student, lessons=lessons, trouble=trouble)
+def feedback(out: Path, result: Result, course: Course) -> None:
+    lessons = defaultdict[str, dict[str, Scored]](dict)
+    tried = {stem for stem, _ in result.tried}
+    for (stem, name), scored in sorted(result.scores.items(), key=lambda pair: pair[0][0]):
+        if stem in tried or scored.comments or not tried:
+            lessons[stem][name] = scored
+    path = out / "feedback" / f"{file_name(result.person.name)}.html"
+    _page(path, "feedback.html", result=result, lessons=lessons, course=course)
 
 
-def _gradebook_row(lessons: Sequence[str], marks: Sequence[Mark]) -> list[Any]:
-    """A total that lacks an exercise through no fault of the student's would look like a low mark."""
-    scores = [score(mark.status) for mark in marks]
-    notes = dict.fromkeys(
-        f"{mark.status}: {lesson}" if mark.status == NOT_SUBMITTED and lesson else mark.status
-        for lesson, mark in zip(lessons, marks, strict=True)
-        if score(mark.status) is None
-    )
-    known = any(s is not None for s in scores) and not any(note.startswith(NOT_GRADED) for note in notes)
-    return [*scores, sum(filter(None, scores)) if known else None, "; ".join(notes)]
+def slimmed(result: Result) -> Result:
+    """Without what only the feedback needs, so that a large class takes little more memory than a small one."""
+    for scored in result.scores.values():
+        scored.mark = replace(scored.mark, message="", pictures=[])
+    return result
 
 
-def write(out: Path, lessons: Sequence[Lesson], students: Mapping[str, Marks]) -> str:
-    columns = [(lesson.path.stem, name) for lesson in lessons for name in lesson.answers] or [("", "")]
-    table = {}
-    for student, marks in students.items():
-        absent = marks[""][""] if "" in marks else Mark(NOT_SUBMITTED)
-        table[student] = [marks.get(lesson, {}).get(name, absent) for lesson, name in columns]
-    rows = [(student, *column, m) for student, row in table.items() for column, m in zip(columns, row, strict=True)]
+def _canvas_cells(person: Person, is_from_canvas: bool) -> list[str]:
+    cells = person.listed.cells if person.listed else {}
+    numbers = [parts[2] for name in person.names if is_from_canvas and (parts := FROM_CANVAS.fullmatch(name))]
+    numbers *= not person.name.startswith("anon_")
+    # A column headed ID is Canvas's own number only in a roster that came from there.
+    number = numbers[0] if numbers else cells.get("canvas_id", "") if "sis_id" in cells else ""
+    login = cells.get("username") or cells.get("email") or person.name * (not cells and not number)
+    return [
+        cells.get("name") or person.name,
+        number,
+        cells.get("sis_id", cells.get("id", "")),
+        login,
+        cells.get("section", ""),
+    ]
 
-    grades = [(student, lesson, name, score(mark.status), mark.status) for student, lesson, name, mark in rows]
-    write_whole(out / "grades.csv", as_csv(["student", "lesson", "exercise", "score", "status"], grades).encode())
-    book = {student: _gradebook_row([lesson for lesson, _ in columns], row) for student, row in table.items()}
-    header = ["student", *(f"{lesson}/{name}" if name else "score" for lesson, name in columns), "total", "notes"]
-    # Excel reads accents as UTF-8 only after a byte-order mark.
-    write_whole(out / "gradebook.csv", as_csv(header, [[s, *row] for s, row in book.items()]).encode("utf-8-sig"))
 
-    made_by, statuses = defaultdict(list), defaultdict(list)
-    for student, lesson, name, mark in rows:
-        statuses[lesson, name].append(mark.status)
-        if mark.mistake:
-            made_by[lesson, name, mark.mistake].append(student)
-    mistakes = sorted(made_by.items(), key=lambda pair: -len(pair[1]))
-    counted = [(*key, len(names)) for key, names in mistakes]
-    write_whole(out / "mistakes.csv", as_csv(["lesson", "exercise", "mistake", "students"], counted).encode())
-    _page(out / "class.html", "class.html", book=book, mistakes=mistakes, statuses=statuses, file_name=file_name)
+class Report:
+    def __init__(self, record: Record, course: Course, results: Sequence[Result]) -> None:
+        self.record, self.course, meant = record, course, defaultdict[str, set[str]](set)
+        for stem, folder in (pair for result in results for pair in result.tried):
+            meant[folder].add(stem)
+        counted = {stem for stem, lesson in record.lessons.items() if lesson.is_asked}.union(*meant.values())
+        self.lessons = sorted(counted or {stem for result in results for stem, _ in result.scores})
+        self.columns: list[Column] = [(stem, name) for stem in self.lessons for name in record.lessons[stem].exercises]
+        self.columns = self.columns or [("", "")]
+        self.rows = [(result, {column: result.of(column, meant) for column in self.columns}) for result in results]
+        self.cells = [(result.person.name, *c, scored) for result, row in self.rows for c, scored in row.items()]
 
-    ungraded = [student for student, row in table.items() if any(mark.status.startswith(NOT_GRADED) for mark in row)]
-    passed = sum(mark.status == PASSED for *_, mark in rows)
-    summary = f"{len(table)} students, {passed} of {len(rows)} exercises passed. Start with {out / 'class.html'}."
-    return summary + (f"\n{len(ungraded)} could not be wholly graded: grades.csv says why." if ungraded else "")
+    def _grades(self) -> Table:
+        rows = [[*which, figure(scored.points), scored.mark.status] for *which, scored in self.cells]
+        return ["student", "lesson", "exercise", "score", "status"], rows
+
+    def _gradebook(self) -> Table:
+        def row_of(result: Result, row: dict[Column, Scored]) -> list[Any]:
+            blank = [(stem, scored.mark.status) for (stem, _), scored in row.items() if scored.points is None]
+            notes = [f"{status}: {stem}" if status == NOT_SUBMITTED and stem else status for stem, status in blank]
+            notes += [*result.notes, *(attempt.lessons[""][""].status for attempt in result.troubles)]
+            points = [*(scored.points for scored in row.values()), total(list(row.values()))]
+            return [result.person.name, *map(figure, points), "; ".join(dict.fromkeys(notes))]
+
+        headings = (f"{stem}/{name}" if name else "score" for stem, name in self.columns)
+        return ["student", *headings, "total", "notes"], [row_of(*pair) for pair in self.rows]
+
+    def _by_lesson(self, row: dict[Column, Scored]) -> list[float | None]:
+        return [figure(total([row[column] for column in row if column[0] == stem])) for stem in self.lessons]
+
+    def _canvas(self) -> Table:
+        possible = [figure(sum(self.course.worth(c) for c in self.columns if c[0] == stem)) for stem in self.lessons]
+        rows = [[*_canvas_cells(r.person, self.record.is_from_canvas), *self._by_lesson(row)] for r, row in self.rows]
+        headings = ["Student", "ID", "SIS User ID", "SIS Login ID", "Section", *self.lessons]
+        return headings, [["Points Possible", "", "", "", "", *possible], *rows]
+
+    def _moodle(self) -> Table:
+        def cells(person: Person) -> Iterator[str]:
+            known = person.listed.cells if person.listed else {"name": person.name, "username": person.name}
+            return (known.get(kind, "") for kind in ("name", "id", "email", "username"))
+
+        rows = [[*cells(result.person), *self._by_lesson(row)] for result, row in self.rows]
+        return ["Full name", "ID number", "Email address", "Username", *self.lessons], rows
+
+    def write(self, warnings: list[str]) -> list[str]:
+        """Returns what to tell the instructor."""
+        out, made_by, statuses = self.record.out, defaultdict(list), defaultdict(list)
+        for student, lesson, name, scored in self.cells:
+            statuses[lesson, name].append(scored.mark.status)
+            if scored.mark.mistake:
+                made_by[lesson, name, scored.mark.mistake].append(student)
+        mistakes = sorted(made_by.items(), key=lambda pair: -len(pair[1]))
+        counted = [[*key, len(names)] for key, names in mistakes]
+        warnings = [*self._ungraded(), *warnings]
+        book, possible = self._gradebook(), figure(sum(map(self.course.worth, self.columns)))
+        page = {"book": book[1], "possible": possible, "mistakes": mistakes, "statuses": statuses}
+        _page(out / "class.html", "class.html", warnings=warnings, **page)
+
+        tables = {"grades.csv": self._grades(), "gradebook.csv": book, "canvas.csv": self._canvas()}
+        tables |= {
+            "moodle.csv": self._moodle(),
+            "mistakes.csv": (["lesson", "exercise", "mistake", "students"], counted),
+        }
+        for name, table in tables.items():
+            # Excel reads accents as UTF-8 only after a byte-order mark.
+            content = as_csv(*table).encode("utf-8-sig" if name == "gradebook.csv" else "utf-8")
+            if backup := self.record.write_table(name, content):
+                warnings.append(
+                    f"{name} may have been edited, so it was saved as {backup} before it was written again. "
+                    f"To change a score for good, put it in {out / OVERRIDES}."
+                )
+        if not (out / OVERRIDES).exists():
+            write_whole(out / OVERRIDES, as_csv(list(HEADINGS), []).encode("utf-8-sig"))
+        passed = sum(scored.mark.status == PASSED for *_, scored in self.cells)
+        summary = f"{len(self.rows)} students, {passed} of {len(self.cells)} exercises passed."
+        return [f"{summary} Start with {out / 'class.html'}.", *warnings]
+
+    def _ungraded(self) -> Iterator[str]:
+        blank = [cell for cell in self.cells if cell[3].points is None and cell[3].mark.status.startswith(NOT_GRADED)]
+        if students := {student for student, *_ in blank}:
+            yield f"{len(students)} could not be wholly graded: grades.csv says why."
+        faults = {
+            name: scored.mark.status for _, _, name, scored in blank if "exercise is at fault" in scored.mark.status
+        }
+        yield from (f"Mend {name} and mark again, as it is {status}" for name, status in faults.items())
+        if kept := sum(any("keeps its earlier mark" in note for note in result.notes) for result, _ in self.rows):
+            yield f"{kept} could not be marked again, and keep their earlier marks: gradebook.csv says why."

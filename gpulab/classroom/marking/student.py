@@ -1,10 +1,12 @@
 """Marks the copy of one student's files."""
 
+import re
 import secrets
 import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..choosing import number
@@ -19,10 +21,15 @@ from .marks import (
     PASSED,
     TIMEOUT,
     UNSOLVED,
+    Found,
     Mark,
     Settings,
+    is_damaged,
+    is_tried,
     not_graded,
-    score,
+    passed_over,
+    rank,
+    refused,
 )
 from .notebook import CannotRun, NotebookRun
 from .submission import is_notebook, readable
@@ -38,17 +45,6 @@ STOPS = {
 def _stopped(how: str) -> Mark:
     status, _, detail = how.partition(": ")
     return Mark(status, detail or STOPS[status])
-
-
-def _rank(mark: Mark) -> tuple[bool, ...]:
-    """The attempt that counts is the best, or else the one that says the most."""
-    return (
-        mark.status == PASSED,
-        score(mark.status) is None and not mark.status.startswith(NOT_SUBMITTED),
-        mark.status != UNSOLVED and score(mark.status) is not None,
-        mark.mistake != "Raises NameError",
-        score(mark.status) is not None,
-    )
 
 
 def _is_same(cells: Sequence[str], others: Sequence[str]) -> bool:
@@ -93,54 +89,114 @@ def _mark_notebook(path: Path, cells: list[str], held: list[Lesson], settings: S
             yield from ((lesson, name, mark) for lesson, name in names for mark in _attempts(run, lesson, name))
 
 
-def _mark_files(folder: Path, beside: Path, lesson: Lesson, settings: Settings) -> Iterator[tuple]:
-    """An answer that is a file may have been handed in anywhere, and without the files that it includes."""
+def _files_like(folder: Path, place: Path) -> list[Path]:
+    renamed = (path for path in sorted(folder.rglob(f"*{place.stem}*{place.suffix}")) if not is_backup(path))
+    return [path for path in (*sorted(folder.rglob(place.name)), *renamed) if path.is_file()]
+
+
+def _mark_files(folder: Path, lesson: Lesson, settings: Settings) -> Iterator[tuple]:
+    """An answer that is a file may have been handed in anywhere, under another name, and more than once."""
     for name, place in lesson.files.items():
-        renamed = (path for path in sorted(folder.rglob(f"*{place.stem}*{place.suffix}")) if not is_backup(path))
-        found = [path for path in (beside / place, *sorted(folder.rglob(place.name)), *renamed) if path.is_file()]
-        if found and found[0] != beside / place:
-            (beside / place).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(found[0], beside / place)
-        hand_out([lesson.path], beside)
-        missing = Mark(f"{NOT_SUBMITTED}: {place.name} is missing")
-        yield lesson, name, judge.mark(name, beside / place, None, settings) if found else missing
+        found = {path.read_bytes(): path for path in reversed(_files_like(folder, place))}
+        yield lesson, name, Mark(f"{NOT_SUBMITTED}: {place.name} is missing")
+        for content, path in list(found.items())[-MAX_ATTEMPTS:]:
+            with tempfile.TemporaryDirectory() as scratch:
+                # With the student's own headers, and any of the lesson's that they left out.
+                shutil.copytree(path.parent, (answer := Path(scratch, place)).parent, dirs_exist_ok=True)
+                answer.write_bytes(content)
+                hand_out([lesson.path], Path(scratch))
+                yield lesson, name, replace(judge.mark(name, answer, None, settings), handed_in=path.stat().st_mtime)
 
 
-def mark_folder(folder: Path, settings: Settings) -> dict[str, dict[str, Mark]]:
-    """For each lesson that is there. Under "", what is known about those that are not."""
-    course = read_course(settings.own_folder)
-    wanted = [lesson for lesson in course if lesson.path.stem in settings.lessons]
-    paths = sorted(path for path in folder.rglob("*") if is_notebook(path) and path.is_file())
-    if not 0 < len(paths) <= MAX_NOTEBOOKS:
-        return {"": {"": not_graded(f"it holds {f'more than {MAX_NOTEBOOKS} notebooks' if paths else 'no notebook'}")}}
-    attempts: dict[Lesson, dict[str, list[Mark]]] = defaultdict(lambda: defaultdict(list))
-    notebooks, is_known, marks = [], False, dict[str, dict[str, Mark]]()
-    for path in paths:
+def _remove_the_courses_own(folder: Path) -> bool:
+    """A checkout of gpulab holds solved lessons and its tests' notebooks, which are nobody's work."""
+    checkouts = [path.parents[1] for path in folder.rglob("notebooks/exercises") if any(path.glob("*.exercises.py"))]
+    for checkout in checkouts:
+        shutil.rmtree(checkout / "tests/data", ignore_errors=True)
+        for path in list((checkout / "notebooks").rglob("*.*")):
+            if path.is_file() and b"BEGIN SOLUTION" in path.read_bytes():
+                path.unlink()
+    return bool(checkouts)
+
+
+def _is_the_solution(cells: list[str], lesson: Lesson) -> bool:
+    def unmarked(cells: list[str]) -> list[str]:
+        return [re.sub(r".*(BEGIN|END) SOLUTION.*", "", cell) for cell in cells]
+
+    return lesson.solved != lesson.blank and _is_same(unmarked(cells), unmarked(lesson.solved))
+
+
+class _Folder:
+    def __init__(self, folder: Path, settings: Settings) -> None:
+        self.folder, self.settings, self.course = folder, settings, read_course(settings.own_folder)
+        self.wanted = [lesson for lesson in self.course if lesson.path.stem in settings.lessons]
+        self.copies: dict[Lesson, list[dict[str, Mark]]] = defaultdict(list)  # the marks of each copy of a lesson
+        self.notes: dict[str, list[str]] = defaultdict(list)
+        self.unreadable: list[Mark] = []  # notebooks that may be of any lesson
+        self.is_known = False
+
+    def add_notebook(self, path: Path) -> None:
         try:
             cells = read_cells(path)
         except ValueError as why:
-            unreadable = not_graded(f"cannot read {readable(path.name)}: {why}")
-            meant = [lesson for lesson in course if number(lesson.path.name) == number(path.name) >= 0]
-            for lesson in set(meant) & set(wanted):
-                for name in lesson.answers:
-                    attempts[lesson][name].append(unreadable)
-            marks |= {} if meant else {"": {"": unreadable}}
-        else:
-            is_known |= bool(held := recognise(cells, course))
-            notebooks.append((path, code_of(cells), [lesson for lesson in held if lesson in wanted]))
-    if not (is_known or attempts or marks):
-        return {"": {"": not_graded("no notebook is a copy of a lesson (an instructor's own need --extra)")}}
-    # A zip of the whole checkout holds the solved lessons too, beside the student's own.
-    worked = {lesson for _, code, held in notebooks for lesson in held if not _is_same(code, lesson.solved)}
-    for path, code, held in notebooks:
-        held = [lesson for lesson in held if lesson not in worked or not _is_same(code, lesson.solved)]
-        files = [result for lesson in held for result in _mark_files(folder, path.parent, lesson, settings)]
-        if held:
-            hand_out([lesson.path for lesson in held], path.parent)  # for the data that a lesson comes with
-        for lesson, name, mark in (*files, *_mark_notebook(path, code, held, settings)):
-            attempts[lesson][name].append(mark)
-    for lesson in (lesson for lesson in wanted if lesson in attempts):
-        marks[lesson.path.stem] = {name: max(attempts[lesson][name], key=_rank) for name in lesson.answers}
-    for mark in (mark for exercises in marks.values() for mark in exercises.values() if mark.status in STOPS):
-        mark.message, mark.mistake = mark.message or STOPS[mark.status], mark.status.capitalize()
-    return marks
+            mark = not_graded(f"cannot read {readable(path.name)}: {why}")
+            meant = [lesson for lesson in self.course if number(lesson.path.name) == number(path.name) >= 0]
+            for lesson in set(meant) & set(self.wanted):
+                self.copies[lesson].append(dict.fromkeys(lesson.answers, mark))
+            self.unreadable += [] if meant else [mark]
+            self.is_known |= bool(meant)
+            return
+        self.is_known |= bool(held := recognise(cells, self.course))
+        code, held = code_of(cells), [lesson for lesson in held if lesson in self.wanted]
+        for lesson in held:
+            if _is_the_solution(code, lesson):
+                self.notes[lesson.path.stem].append(f"{readable(path.name)} is the same as the shipped solution")
+            # For the data that it comes with. A blank file must not stand in for an answer that is missing.
+            missing = [path.parent / place for place in lesson.files.values() if not (path.parent / place).exists()]
+            hand_out([lesson.path], path.parent)
+            for answer in missing:
+                answer.unlink(missing_ok=True)
+        copies = {lesson: dict[str, Mark]() for lesson in held}
+        for lesson, name, mark in _mark_notebook(path, code, held, self.settings):
+            mark.handed_in = path.stat().st_mtime
+            copies[lesson][name] = max(copies[lesson].get(name, mark), mark, key=rank)
+        for lesson, copy in copies.items():
+            self.copies[lesson].append(copy)
+
+    def marks_of(self, lesson: Lesson) -> dict[str, Mark]:
+        copies = [copy for copy in self.copies[lesson] if copy]
+        copies += [{name: mark} for _, name, mark in _mark_files(self.folder, lesson, self.settings)]
+        damaged = [copy for copy in copies if is_damaged(copy, copies)]
+        self.notes[lesson.path.stem] += [passed_over(mark) for copy in damaged for mark in list(copy.values())[:1]]
+        sound = [copy for copy in copies if copy not in damaged]
+        marks = {
+            name: max((copy[name] for copy in sound if name in copy), key=rank, default=Mark(NOT_SUBMITTED))
+            for name in lesson.answers
+        }
+        for mark in (mark for mark in marks.values() if mark.status in STOPS):
+            mark.message, mark.mistake = mark.message or STOPS[mark.status], mark.status.capitalize()
+        return marks
+
+
+def mark_folder(folder: Path, settings: Settings) -> Found:
+    work = _Folder(folder, settings)
+    if _remove_the_courses_own(folder):
+        work.notes[""].append("it holds a checkout of gpulab, whose solved lessons do not count")
+        work.is_known = True
+    paths = sorted(path for path in folder.rglob("*") if is_notebook(path) and path.is_file())
+    if len(paths) > MAX_NOTEBOOKS:
+        return refused(f"it holds more than {MAX_NOTEBOOKS} notebooks")
+    labs = [lesson for lesson in work.course if lesson.files and lesson.files.keys() == lesson.answers.keys()]
+    labs = [lab for lab in labs if any(_files_like(folder, place) for place in lab.files.values())]  # need no notebook
+    for path in paths:
+        work.add_notebook(path)
+    if not (work.is_known or labs or work.unreadable):
+        unknown = "no notebook is a copy of a lesson (an instructor's own need --extra)"
+        return refused(unknown if paths else "it holds no notebook")
+    held = [lesson for lesson in work.wanted if lesson in work.copies or lesson in labs]
+    marks = {lesson.path.stem: work.marks_of(lesson) for lesson in held}
+    if any(is_tried(each.values()) for each in marks.values()):
+        work.notes[""] += map(passed_over, work.unreadable)
+    elif work.unreadable:
+        marks[""] = {"": work.unreadable[0]}
+    return Found(marks, dict(work.notes))

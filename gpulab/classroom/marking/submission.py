@@ -1,5 +1,6 @@
 """Finds the students, and copies each one's files to where they can be run."""
 
+import errno
 import hashlib
 import os
 import re
@@ -8,15 +9,21 @@ import stat
 import unicodedata
 import zipfile
 import zlib
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from lzma import LZMAError
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 from ..choosing import is_clutter
 
 MAX_BYTES, MAX_FILES = 500 * 2**20, 10_000
-CANVAS = re.compile(r"([^_]+)(?:_(?i:late))?_(\d+)_\d+_.+")  # the student's name and number, and the file's
+PROGRAMS, ARCHIVES = (".cu", ".c"), (".zip", ".rar", ".7z", ".tar", ".gz", ".tgz", ".xz", ".bz2")
+# The student, and then a file's number and name, or what they typed into Canvas itself.
+CANVAS = re.compile(
+    r"(?:(?P<late_too>(?i:late)_)?(?P<anonymous>anon_(?!(?i:late)_)[A-Za-z0-9]+)"
+    r"|(?P<name>.+?)(?P<late>_(?i:late))?_(?P<number>\d+))"
+    r"_(?:\d+_.+|text\.html|link\.html)"
+)
 
 
 class Refused(Exception):
@@ -28,21 +35,41 @@ def readable(name: str) -> str:
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="replace"))
 
 
-def students(folder: Path, canvas: bool = False) -> dict[str, list[Path]]:
-    entries, found = [], dict[str, list[Path]]()
-    for entry in (entry for entry in sorted(folder.iterdir()) if not is_clutter(entry.name)):
-        if canvas and (parts := CANVAS.fullmatch(readable(entry.name))):
-            found.setdefault(f"{parts[1]}_{parts[2]}", []).append(entry)
+class Submission(NamedTuple):
+    name: str  # the student's, as the files have it
+    paths: list[Path]
+    is_late: bool | None = None  # by Canvas's word, if it came from there
+
+    @property
+    def source(self) -> str:
+        return readable(self.paths[0].name)
+
+
+def _is_work(path: Path) -> bool:
+    """An archive that cannot be opened here is somebody's work too, and they must hear of it."""
+    return path.is_dir() or is_notebook(path) or path.suffix.lower() in (*PROGRAMS, *ARCHIVES)
+
+
+def submissions_in(folder: Path, canvas: bool = False) -> tuple[list[Submission], list[str]]:
+    """Also the names of the files that are nobody's work."""
+    found, skipped, from_canvas = [], [], dict[str, Submission]()
+    for path in (path for path in sorted(folder.iterdir()) if not is_clutter(path.name)):
+        if canvas and (parts := CANVAS.fullmatch(readable(path.name))):
+            name = parts["anonymous"] or f"{parts['name']}_{parts['number']}"
+            earlier = from_canvas.get(name, Submission(name, []))
+            is_late = bool(earlier.is_late or parts["late"] or parts["late_too"])
+            from_canvas[name] = Submission(name, [*earlier.paths, path], is_late)
+        elif _is_work(path):
+            found.append(
+                Submission(without_ending(readable(path.name)) if path.is_file() else readable(path.name), [path])
+            )
         else:
-            entries.append(entry)
-    stems = [readable(entry.name if entry.is_dir() else entry.stem) for entry in entries]
-    counts = Counter(stem.casefold() for stem in stems)
-    for entry, stem in zip(entries, stems, strict=True):
-        name = stem if counts[stem.casefold()] == 1 else readable(entry.name)
-        while name in found:
-            name += " (again)"
-        found[name] = [entry]
-    return found
+            skipped.append(readable(path.name))
+    return [*from_canvas.values(), *found], skipped
+
+
+def without_ending(name: str) -> str:
+    return re.sub(r"(?i)(?<=.)(\.ipynb|\.tar)?\.\w+$", "", name)
 
 
 def is_notebook(path: Path) -> bool:
@@ -52,6 +79,10 @@ def is_notebook(path: Path) -> bool:
 
 def _is_skipped(name: str) -> bool:
     return is_clutter(name) or name in ("site-packages", "venv", "node_modules")
+
+
+def _date(copy: Path, source: Path) -> None:
+    os.utime(copy, (source.stat().st_mtime,) * 2)
 
 
 class _Copier:
@@ -69,6 +100,7 @@ class _Copier:
         self.count(source.stat().st_size)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, target)
+        _date(target, source)
 
     def archive(self, source: Path, target: Path) -> None:
         """Zips inside a zip stay closed."""
@@ -80,6 +112,7 @@ class _Copier:
                 (target / path).parent.mkdir(parents=True, exist_ok=True)
                 with archive.open(member) as packed, open(target / path, "wb") as copy:
                     shutil.copyfileobj(packed, copy)
+                _date(target / path, source)  # the dates inside are the student's to choose
 
     def _members(self, archive: zipfile.ZipFile) -> Iterator[tuple[zipfile.ZipInfo, Path]]:
         for member in archive.infolist():
@@ -109,7 +142,9 @@ def copy_to(sources: Sequence[Path], target: Path) -> str:
     target.mkdir()
     copier = _Copier()
     try:
-        if not any(path.is_dir() or is_notebook(path) or path.suffix.lower() == ".zip" for path in sources):
+        if not any(
+            path.is_dir() or is_notebook(path) or path.suffix.lower() in (".zip", *PROGRAMS) for path in sources
+        ):
             raise Refused(f"{readable(sources[0].name)} is not a folder, a zip or a notebook")
         for source in sources:
             if source.is_dir():
@@ -119,6 +154,8 @@ def copy_to(sources: Sequence[Path], target: Path) -> str:
     except (zipfile.BadZipFile, zlib.error, LZMAError, EOFError, ValueError, NotImplementedError) as error:
         raise Refused(f"the zip cannot be opened ({error})") from None
     except (OSError, RuntimeError) as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):  # no fault of this student's
+            raise OSError(error.errno, error.strerror, str(target)) from None
         raise Refused(f"its files cannot be copied ({getattr(error, 'strerror', None) or error})") from None
     digest = hashlib.sha256()
     for path in sorted(path for path in target.rglob("*") if path.is_file()):

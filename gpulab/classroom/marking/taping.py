@@ -8,7 +8,18 @@ from typing import Any
 import numpy as np
 
 from ...core import Builds, Recorder, counting, encode, running_shell, using
-from ...exercises import Answer, ArrayExercise, Exercise, expected_from, is_function, judged, offered, with_own
+from ...exercises import (
+    Answer,
+    ArrayExercise,
+    Exercise,
+    FaultyExercise,
+    exercises_own,
+    expected_from,
+    is_function,
+    judged,
+    offered,
+    with_own,
+)
 from .tapes import encode_error, signature
 
 _exercises: dict[str, Exercise] = {}
@@ -31,7 +42,11 @@ def save(name: str, usual: str, seed: int, path: str, latest: bool) -> None:
     if latest:
         answer = namespace.get(getattr(answer, "__name__", ""), answer)
     if name in offered or answer is not None:
-        Path(path).write_text(json.dumps(tape_of(_exercises[name], answer, seed)), encoding="utf-8")
+        try:
+            tape = tape_of(_exercises[name], answer, seed)
+        except FaultyExercise as fault:
+            tape = {"fault": str(fault)}
+        Path(path).write_text(json.dumps(tape), encoding="utf-8")
 
 
 def tape_of(exercise: Exercise, answer: Any, seed: int) -> dict[str, Any] | None:
@@ -45,8 +60,9 @@ def tape_of(exercise: Exercise, answer: Any, seed: int) -> dict[str, Any] | None
 def _launches(exercise: ArrayExercise, answer: Answer, seed: int) -> dict[str, Any]:
     builds, calls = Builds(), dict[str, Any]()
     for shape in (*exercise.shapes, *exercise.large):
-        inputs = exercise.inputs(np.random.default_rng(seed), *shape)
-        arguments = exercise.arguments(inputs, expected_from(exercise.reference, inputs))
+        with exercises_own("inputs or its reference"):
+            inputs = exercise.inputs(np.random.default_rng(seed), *shape)
+            arguments = exercise.arguments(inputs, expected_from(exercise.reference, inputs))
         recorder, call = Recorder(arguments, builds), calls.setdefault(signature(arguments), {})
         try:
             with using(recorder), counting() as events:

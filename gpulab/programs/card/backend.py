@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from weakref import WeakSet
 
-from ...core import BlasCall, Launch, Simulator, check_resources, parameters_of
+from ...core import BlasCall, Launch, Simulator, check_resources, current_trace, note, parameters_of
 from ...sim import (
     SURVIVABLE,
     Allocation,
@@ -91,6 +91,7 @@ class ProgramCard(Simulator):
         else:
             step = copy_step(card, nbytes, to_device, is_pinned)
             unit = step.name
+            note("bytes_to_device" if to_device else "bytes_to_host", nbytes)
         if target:
             self.repeats.changed(target[0])
             if nbytes == target[0].data.size:
@@ -180,7 +181,10 @@ class ProgramCard(Simulator):
 
     def _choose_scrutiny(self, run: Run, studied: _Studied) -> None:
         studied.launches += 1
-        if studied.work > STUDY_WORK or run.kernel.startswith(LIBRARIES):
+        if (trace := current_trace.get()) and trace._judging:  # a check is never sampled
+            run.exact, run.is_traced, run.log = True, True, [] if trace._logs == "all" else None
+            trace._add(run)
+        elif studied.work > STUDY_WORK or run.kernel.startswith(LIBRARIES):
             run.scrutiny = "sample" if studied.launches.bit_count() == 1 else "none"
         run.footprint = None if run.scrutiny == "none" else {}
 

@@ -30,7 +30,8 @@ IGNORE_STICKY = re.compile(
     r"__cuda(?!Launch)|cublas|cuda(Get(Error|Last|Device)|PeekAt|DeviceReset|DeviceGetAttr|\w+Version)"
 )
 
-Hook = Callable[[str], None]  # is told the name of each call before it is served, and may raise Failure in its place
+# It is told the name of each call before that is served. It may raise Failure, or return True to have it skipped.
+Hook = Callable[[str], bool | None]
 
 
 class _OutOfTime(Exception):
@@ -147,8 +148,8 @@ class _Server:
             raise CannotServe(f"The simulator has no {name.removesuffix('_v2')}.")
         runtime.card.queues.now += call.host_seconds * (call.host_seconds > NOTICEABLE_SECONDS)
         try:
-            if self.hook:
-                self.hook(name)
+            if self.hook and self.hook(name):
+                return 0
             if runtime.sticky and not IGNORE_STICKY.match(name):
                 raise Failure(runtime.sticky, "An earlier kernel failed.")
             packed = runtime.ffi.new(f"struct {name}_arguments*")

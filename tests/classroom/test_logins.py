@@ -9,9 +9,9 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from gpulab.classroom.roster import Student, read_roster
 from gpulab.cli import logins
 from gpulab.hub._accounts import matches, read_hashes, user_name
-from gpulab.hub._roster import Student, read_roster
 
 CLEAN = "name,email\nStudent 1,student1@example.edu\nÉtudiant 2,student2@example.edu\n学生 3,student3@example.edu\n"
 CLASS = [

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
-from ._accounts import HASHES, dump_hashes, hashed, read_hashes, user_name
-from ._errors import HubError
-from ._roster import Student
+from ..core import UserError
+from ..hub import HASHES, dump_hashes, hashed, read_hashes, user_name
+from .handout import write_whole
+from .roster import Student
+from .tables import as_csv
 
 # No digits, so that a spreadsheet never reads a number or a date, and no letters that look like digits.
 _LETTERS = "abcdefghjkmnpqrstuvwxyz"
@@ -15,13 +17,11 @@ _LETTERS = "abcdefghjkmnpqrstuvwxyz"
 
 def issue_logins(students: Sequence[Student], folder: Path, reset: Sequence[str], prune: bool) -> list[str]:
     """Give a password to each student who has none or is in `reset`. Returns what to tell the instructor."""
-    from ..classroom import write_whole  # here, because a cluster has no classroom, and makes no logins
-
     path = folder / "hub" / HASHES
     hashes = read_hashes(path) if path.exists() else {}
     listed, again = {student.user for student in students}, set(map(user_name, reset))
     if unknown := again - listed:
-        raise HubError(f"The roster has no user {min(unknown)!r}. Give the username from the table of passwords.")
+        raise UserError(f"The roster has no user {min(unknown)!r}. Give the username from the table of passwords.")
 
     new = {student: _password() for student in students if student.user not in hashes or student.user in again}
     absent = sorted(hashes.keys() - listed)
@@ -37,7 +37,7 @@ def issue_logins(students: Sequence[Student], folder: Path, reset: Sequence[str]
             report.append(f"Hand out the rows of {_write_table(new, folder)}, and then delete it.")
         write_whole(path, dump_hashes(hashes).encode())
     except OSError as error:
-        raise HubError(f"Cannot write to {folder}: {error.strerror}.") from error
+        raise UserError(f"Cannot write to {folder}: {error.strerror}.") from error
     if absent:
         fate = "now removed" if prune else "kept until you add --prune"
         report.append(f"Not in this roster, and {fate}: {', '.join(absent)}.")
@@ -50,8 +50,6 @@ def _password() -> str:
 
 def _write_table(passwords: dict[Student, str], folder: Path) -> Path:
     """A new file each time, because an earlier one may not have been handed out yet."""
-    from ..classroom import as_csv
-
     names = (folder / f"passwords-{number}.csv" for number in count(1))
     path = next(name for name in names if not name.exists())
     rows = [(student.name, student.email, student.user, password) for student, password in passwords.items()]

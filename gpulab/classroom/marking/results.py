@@ -1,0 +1,117 @@
+"""What a student's attempts come to, under the course's rules."""
+
+import datetime
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from .course_file import Column, Course, Override
+from .marks import NOT_GRADED, NOT_SUBMITTED, Mark, is_damaged, is_tried, passed_over, rank, score
+from .people import Person
+from .record import Attempt, Listed
+
+DAY = 24 * 60 * 60
+
+
+@dataclass
+class Scored:
+    mark: Mark
+    points: float | None
+    remarks: list[str] = field(default_factory=list)  # on why the points are not the mark's alone
+    comments: list[str] = field(default_factory=list)  # the instructor's
+
+
+@dataclass
+class Result:
+    person: Person
+    scores: dict[Column, Scored] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # for the instructor
+    comments: list[str] = field(default_factory=list)
+    tried: set[tuple[str, str]] = field(default_factory=set)  # each lesson, and the folder that it came in
+    troubles: list[Attempt] = field(default_factory=list)  # those of which nothing could be graded
+
+    def of(self, column: Column, meant: Mapping[str, set[str]]) -> Scored:
+        """`meant` has the lessons that each folder of submissions was for, which a refused one may have held."""
+        if column in self.scores:
+            return self.scores[column]
+        for attempt in self.troubles:
+            if column[0] in (attempt.asked or meant.get(attempt.folder) or column):
+                return Scored(attempt.lessons[""][""], None)
+        return Scored(Mark(NOT_SUBMITTED), None)
+
+
+def total(scores: Sequence[Scored]) -> float | None:
+    """One that lacks an exercise through no fault of the student's would look like a low mark."""
+    known = [scored.points for scored in scores if scored.points is not None]
+    is_open = any(scored.points is None and scored.mark.status.startswith(NOT_GRADED) for scored in scores)
+    return sum(known) if known and not is_open else None
+
+
+def _lateness(mark: Mark, attempt: Attempt, deadline: float | None) -> tuple[int, str]:
+    """The days that count against it, each begun one whole, and the words for that."""
+    if attempt.is_late is False or not is_tried([mark]):
+        return 0, ""
+    if deadline and mark.handed_in and mark.handed_in > deadline:
+        days, date = math.ceil((mark.handed_in - deadline) / DAY), datetime.datetime.fromtimestamp(mark.handed_in)
+        return days, f"late by {days} day{'s' * (days > 1)} ({date:%Y-%m-%d %H:%M})"
+    return (1, "late, by Canvas's word") if attempt.is_late else (0, "")
+
+
+def _scored(column: Column, attempt: Attempt, course: Course, listed: Listed) -> Scored:
+    mark = attempt.lessons[column[0]][column[1]]
+    share: float | None = score(mark.status)
+    days, lateness = _lateness(mark, attempt, course.deadlines.get(column[0]))
+    remarks = [lateness] * bool(days)
+    if mark.is_over_budget and course.over_budget:
+        share, remarks = course.over_budget, [*remarks, "part marks for right values"]
+    if attempt.editions.get(column[0], listed.edition) != listed.edition and is_tried([mark]):
+        remarks.append("marked by an earlier version of the lesson")
+    points = None if share is None else share * course.worth(column) * max(0, 1 - days * course.late_penalty)
+    return Scored(mark, points, remarks)
+
+
+def _merit(scored: Scored) -> tuple:
+    return scored.points or 0, rank(scored.mark), -len(scored.remarks)
+
+
+def _add_lesson(result: Result, stem: str, attempts: list[Attempt], course: Course, listed: Listed) -> None:
+    copies = [attempt.lessons[stem] for attempt in attempts]
+    damaged = [attempt for attempt in attempts if is_damaged(attempt.lessons[stem], copies)]
+    sound = [attempt for attempt in attempts if attempt not in damaged]
+    for name in listed.exercises:
+        held = (attempt for attempt in reversed(sound) if name in attempt.lessons[stem])
+        if scores := [_scored((stem, name), attempt, course, listed) for attempt in held]:
+            result.scores[stem, name] = max(scores, key=_merit)
+    tried = [attempt for attempt in sound if is_tried(attempt.lessons[stem].values())]
+    result.tried |= {(stem, attempt.folder) for attempt in tried}
+    notes = [note for attempt in attempts for note in attempt.notes.get(stem, ())]
+    notes += [passed_over(mark) for attempt in damaged for mark in attempt.lessons[stem].values()]
+    if len(tried) > 1:
+        notes.append(f"the best of {len(tried)} attempts counts ({', '.join(dict.fromkeys(a.source for a in tried))})")
+    result.notes += [f"{stem}: {note}" for note in notes]
+
+
+def result_of(
+    person: Person, attempts: list[Attempt], course: Course, lessons: Mapping[str, Listed], overrides: list[Override]
+) -> Result:
+    result = Result(person, notes=[*person.notes, *(note for a in attempts for note in a.notes.get("", ()))])
+    if len(person.names) > 1:
+        result.notes.append(f"handed in as {', '.join(person.names)}")
+    for stem, listed in sorted(lessons.items()):
+        _add_lesson(result, stem, [attempt for attempt in attempts if stem in attempt.lessons], course, listed)
+    for attempt in (attempt for attempt in attempts if "" in attempt.lessons):
+        if any(folder == attempt.folder for _, folder in result.tried):
+            result.notes.append(f"{attempt.source} was {passed_over(attempt.lessons[''][''])}")
+        else:
+            result.troubles.append(attempt)
+    for column, points, comment in overrides:
+        if not column:
+            result.comments += [comment] * bool(comment)
+            continue
+        scored = result.scores.setdefault(column, Scored(Mark(NOT_SUBMITTED), None))
+        scored.comments += [comment] * bool(comment)
+        if points is not None:
+            scored.points, scored.remarks = points, [f"{column[1]} was scored by the instructor"]
+            result.tried.add((column[0], "by hand"))
+    result.notes += [f"{stem}: {remark}" for (stem, _), scored in result.scores.items() for remark in scored.remarks]
+    return result
