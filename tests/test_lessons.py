@@ -5,7 +5,7 @@ import re
 import nbformat
 import pytest
 
-from gpulab.classroom.choosing import lessons
+from gpulab.classroom.choosing import lessons, with_labs
 from gpulab.classroom.contents import Lesson
 from gpulab.core import simulating
 from gpulab.exercises.tables import course_exercises
@@ -57,7 +57,7 @@ def test_nbgrader_gives_a_point_for_each_exercise_and_keeps_each_solution(path):
 
 
 def test_every_exercise_is_in_a_lesson():
-    assert {name for path in lessons() for name in checked(path)} == course_exercises().keys()
+    assert {name for path in with_labs(None) for name in checked(path)} == course_exercises().keys()
 
 
 def test_recording_needs_a_gpu():

@@ -82,6 +82,10 @@ def test_make_chooses_the_packages_for_the_card(make, smi, cuda, extras):
     assert f'cuda-{cuda}.txt --editable ".[{extras}]"' in make("--dry-run", smi=smi).stdout
 
 
+def test_a_learner_gets_none_of_the_tools(make):
+    assert re.findall(r'--editable "(.*)"', make("lab", "--dry-run").stdout) == [".[dev]", ".[cutlass,programs]"]
+
+
 def test_make_remembers_its_cuda_and_never_mixes_two(make, tmp_path):
     (tmp_path / "venv").mkdir()
     (tmp_path / "venv" / ".gpulab-12.9-no").touch()

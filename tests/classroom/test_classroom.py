@@ -70,7 +70,7 @@ def test_a_choice_that_names_no_lesson_is_refused(gpulab, typed):
 
 def test_new_lessons_join_work_and_restoring_keeps_every_version(gpulab):
     gpulab("start", "--no-launch", "--lessons", "1")
-    assert os.listdir("my-course") == [given.FILE]
+    assert [path.name for path in Path("my-course").glob("*.ipynb")] == [given.FILE]
     clean = (lesson := Path("my-course", given.FILE)).read_bytes()
     for version in (1, 2):
         lesson.write_text(f"work {version}")
@@ -158,3 +158,28 @@ def test_an_own_lesson_is_handed_out_checked_and_marked(gpulab, mine):
 def test_a_slip_in_an_own_exercise_is_named(gpulab, mine, old, new, message):
     (file := mine / "20-clamp.exercises.py").write_text(file.read_text().replace(old, new))
     assert message in gpulab("grade", "mine", "--out", "out", "--extra", "mine")
+
+
+def test_validate_finds_leaks_and_a_faulty_exercise_and_a_correction_reaches_the_student(gpulab, mine):
+    notebook = nbformat.read(path := mine / "20-clamp.ipynb", 4)
+    notebook.cells[1:3] = map(v4.new_markdown_cell, ["Why?\n### BEGIN SOLUTION\nSecret.\n### END SOLUTION"])
+    notebook.cells.append(v4.new_code_cell("## Begin solutions\nx = 1"))
+    nbformat.write(notebook, path)
+    right = (file := mine / "20-clamp.exercises.py").read_text()
+    file.write_text(right.replace("8 * n", "8 * n.size"))
+    said = gpulab("validate", "mine")
+    assert "cell 5 reaches students with '## Begin solutions'" in said
+    assert "bytes-moved is marked not graded: The exercise is at fault" in said
+
+    gpulab("start", "--no-launch", "--extra", "mine", "--lessons", "20")
+    work = Path("my-course/20-clamp.ipynb")
+    assert "Secret" not in work.read_text()
+    work.write_text("mine")
+    file.write_text(right)
+    gpulab("start", "--no-launch", "--extra", "mine", "--lessons", "20")
+    assert (work.read_text(), work.with_suffix(".exercises.py").read_text()) == ("mine", right)
+
+
+def test_integers_reach_a_reference_as_integers():
+    table, places, short = np.float32([5, 6, 7]), np.int32([2, 0]), np.uint8([200, 100])
+    assert expected_from(lambda t, p, s: t[p] + (p >> 1) + (s + s), [table, places, short]).tolist() == [408, 205]

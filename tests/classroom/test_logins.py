@@ -5,6 +5,7 @@ import json
 import re
 import unicodedata
 
+import openpyxl
 import pytest
 import typer
 from typer.testing import CliRunner
@@ -169,3 +170,18 @@ def test_unreadable_hashes_are_never_replaced(command, tmp_path, content, messag
     hashes.write_text(text := content if isinstance(content, str) else json.dumps(content))
     assert re.match(f"Error: .*{message}", command(CLEAN))
     assert hashes.read_text() == text
+
+
+def test_a_roster_in_chinese_from_a_workbook_or_in_gbk(roster, tmp_path):
+    (book := openpyxl.Workbook()).active.append(["并行计算"])
+    for row in (["学号", "姓名"], [123, "学生一"], [202501000002.0, "学生二"]):
+        book.active.append(row)
+    book.active["A3"].number_format = "00000"
+    book.save(tmp_path / "roster.xlsx")
+    wanted = [Student("00123", "学生一", ""), Student("202501000002", "学生二", "")]
+    assert read_roster(tmp_path / "roster.xlsx") == wanted
+    path = roster("学号,姓名\n00123,学生一\n202501000002,学生二\n".encode("gbk"))
+    assert read_roster(path, encoding="gbk") == wanted
+    for encoding, message in [(None, "--encoding gbk"), ("chinese!!x", "no encoding")]:
+        with pytest.raises(RuntimeError, match=message):
+            read_roster(path, encoding=encoding)

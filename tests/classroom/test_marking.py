@@ -59,7 +59,7 @@ def test_the_reports_of_a_class_that_was_interrupted_and_then_changed(tmp_path):
 
     # A mark that could only have come from the saved file shows that the student was not marked again.
     saved = json.loads((path := tmp_path / "out/marks/a.json").read_text())
-    saved["lessons"][given.LESSON.stem]["saxpy"]["status"] = "passed"
+    saved["attempts"][0]["lessons"][given.LESSON.stem]["saxpy"]["status"] = "passed"
     path.write_text(json.dumps(saved))
     grade(tmp_path)
     book = table(tmp_path / "out/gradebook.csv")
@@ -67,13 +67,15 @@ def test_the_reports_of_a_class_that_was_interrupted_and_then_changed(tmp_path):
     assert "cut short" in book[2]["notes"]
     [mistake] = table(tmp_path / "out/mistakes.csv")
     assert (mistake["exercise"], mistake["students"]) == ("vector-add", "1")
-    assert "elements are wrong" in (tmp_path / "out/feedback/b.html").read_text()
+    page = (tmp_path / "out/feedback/b.html").read_text()
+    assert "elements are wrong" in page and "data:image/png;base64," in page
 
     given.hand_in(
         tmp_path / "class/a", given.one(given.solved(given.GUARD, given.GUARD.replace("i < n", "i < n / 2 + 1")))
     )
-    assert [row["score"] for row in grade(tmp_path)[:4]] == ["1", "1", "0", "1"]
-    assert "data:image/png;base64," in (tmp_path / "out/feedback/a.html").read_text()
+    assert [row["score"] for row in grade(tmp_path)[:4]] == ["1", "1", "1", "1"]  # the best of both attempts
+    latest = json.loads(path.read_text())["attempts"][-1]["lessons"][given.LESSON.stem]["saxpy"]
+    assert latest["status"] == "failed" and latest["pictures"]
 
 
 def test_the_exercises_that_need_gcc(tmp_path, tools):
@@ -125,9 +127,15 @@ def test_work_that_is_not_recognised_or_not_grouped_is_said_to_be(tmp_path):
     assert (second["total"], second["notes"]) == ("0", "not submitted: 00-your-gpu")
 
 
-def test_students_with_one_name_stay_apart(tmp_path):
-    given.hand_in(tmp_path, dict.fromkeys(["a/x", "a.zip", "b.c.zip", ".DS_Store", "__MACOSX/x"], b""))
-    assert list(submission.students(tmp_path)) == ["a", "a.zip", "b.c"]
+def test_a_checkout_earns_nothing_and_a_damaged_copy_costs_nothing(tmp_path):
+    solution, exercises = given.LESSON.read_bytes(), "gpulab/notebooks/exercises/01.exercises.py"
+    given.hand_in(tmp_path / "class/a", {f"gpulab/notebooks/{given.FILE}": solution, exercises: b""})
+    given.hand_in(tmp_path / "class/b", {given.FILE: solution, "01-old.ipynb": b"{", "old.ipynb": b"{"})
+    assert CliRunner().invoke(app, ["start", str(tmp_path / "class/b/course"), "--no-launch"]).exit_code == 0
+    assert len(grade(tmp_path)) == 2 * 4
+    a, b = table(tmp_path / "out/gradebook.csv")
+    assert (a["total"], b["total"]) == ("", "4") and "checkout" in a["notes"]
+    assert all(note in b["notes"] for note in ("shipped solution", "read 01-old.ipynb", "read old.ipynb"))
 
 
 @pytest.mark.parametrize(

@@ -109,6 +109,15 @@ def test_each_user_has_names_of_their_own_that_docker_accepts(configured):
     assert all(re.fullmatch(r"[a-z0-9][a-z0-9_.-]{1,254}", name) for name in found)
 
 
+def test_the_documented_loop_collects_work_under_each_users_own_name(configured, tmp_path):
+    names, config = ["ben.oneil", "s-1", "s1@example.edu", "étudiant"], configured()
+    binds = [bind for name in names for bind in started(config, {}, name).request["HostConfig"]["Binds"]]
+    volumes = " ".join(bind.split(":")[0] for bind in binds if "/home/learner" in bind)
+    loop = re.search(r"(?s)mkdir submissions.*?done\n", (ROOT / "docs/hub.md").read_text())[0]
+    subprocess.run(["bash", "-e", "-c", f"docker() {{ echo {volumes}; }}\n{loop}"], cwd=tmp_path, check=True)
+    assert sorted(path.stem for path in (tmp_path / "submissions").iterdir()) == sorted(names)
+
+
 PARTS = ("CLIENT_ID", "CLIENT_SECRET", "AUTHORIZE_URL", "TOKEN_URL", "USERDATA_URL", "CALLBACK_URL")
 OAUTH = {f"GPULAB_OAUTH_{part}": "set" for part in PARTS}
 
