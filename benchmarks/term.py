@@ -88,10 +88,8 @@ def first_week() -> None:
     hand_in("1-late/s29.zip", right, 1, hours_late=30)
     hand_in("1-late/s8", right, 1, hours_late=2)
     grade("1-late", extra=False)
-    scores = (
-        dict.fromkeys(range(1, 12), 2) | dict.fromkeys([6, *range(12, 29)], 0)
+    scores = dict.fromkeys(range(1, 12), 2.0) | dict.fromkeys([6, *range(12, 29)], 0)
     scores |= {1: 4, 3: 4, 5: 4, 8: 3.8, 29: 3.2}
-    )
     due.update({(n, stem): score for n, score in scores.items()})
 
 
