@@ -21,7 +21,7 @@ from gpulab.classroom.markers import remove_solutions
 project = html_title = "gpulab"
 language = "en"  # the search's words for en_GB are incomplete, and break it
 root_doc = "README"
-include_patterns = ["README.md", "docs/*.md", "notebooks/*.ipynb"]
+include_patterns = ["README.md", "docs/*.md", "notebooks/[0-9]*.ipynb"]
 exclude_patterns = [".*", "build"]  # or Sphinx walks the whole virtual environment
 
 extensions = ["myst_nb"]
@@ -43,7 +43,7 @@ html_copy_source = html_show_copyright = html_show_sphinx = html_use_index = Fal
 NAVIGATION = {
     "Getting started": ["docs/install", "docs/docker", "docs/your-own-code"],
     "Lessons": ["notebooks/*"],
-    "Teaching": ["docs/teaching", "docs/classroom", "docs/hub", "docs/writing-lessons"],
+    "Teaching": ["docs/teaching", "docs/classroom", "docs/term", "docs/hub", "docs/writing-lessons"],
     "Reference": ["docs/glossary", "docs/cheatsheet", "docs/reference", "docs/*"],
 }
 

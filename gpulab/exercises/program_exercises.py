@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -50,10 +51,11 @@ class ProgramExercise:
     sizes: str
     shapes: Sequence[Shape]  # smallest first; budgets apply to the last
     inputs: Callable[..., list[Any]]
-    reference: Callable[..., np.ndarray]
+    reference: Callable[..., np.ndarray]  # of all that the program reads
     hints: Sequence[str] = ()
     budgets: Sequence[Budget] = ()
     terms: Callable[..., int] = lambda *shape: 2
+    when_wrong: str = ""
     options: Sequence[str] = ()  # for nvcc
     allow: Sequence[str] = ()
     seconds: float = 30  # for one run
@@ -90,8 +92,8 @@ class _Trial:
         self.case = case_of(exercise.sizes, shape)
         with exercises_own("inputs or its reference"):
             inputs = exercise.inputs(rng, *shape)
-            self.expected = expected_from(exercise.reference, inputs)
-            self.allowed = allowed_error(exercise.reference, None, exercise.terms(*shape), inputs, self.expected)
+            self.expected = expected_from(reference := partial(exercise.reference, *shape), inputs)
+            self.allowed = allowed_error(reference, None, exercise.terms(*shape), inputs, self.expected)
             # Row by row, so that it can be read when a message shows it.
             tables = (np.atleast_2d(x) for x in (shape, *inputs))
             self.given = "".join(" ".join(map(str, row.flat)) + "\n" for table in tables for row in table)
@@ -133,4 +135,5 @@ class _Trial:
         if (comparison := within(got, self.expected, self.allowed)).passed:
             return None
         shown = f"\nIts input was:{words(Ran(0, self.given))}" if len(self.given) < 400 else ""
-        return Failed(f"{self.case}:\n\n{comparison}{shown}", (), comparison, f"Wrong values. {self.case}")
+        message = f"{self.case}:\n\n{comparison}{shown}\n{self.exercise.when_wrong}".strip()
+        return Failed(message, (), comparison, f"Wrong values. {self.case}")

@@ -8,29 +8,28 @@ ROWS, COLS, STEPS = 70, 96, 9
 HOUSES, STATIONS = 700, 300
 
 
-def after_steps(steps: int, plate: np.ndarray) -> np.ndarray:
+def after_steps(plate: np.ndarray, steps: int) -> np.ndarray:
     plate = plate.copy()
     for _ in range(steps):
         plate[1:-1, 1:-1] = (plate[:-2, 1:-1] + plate[2:, 1:-1] + plate[1:-1, :-2] + plate[1:-1, 2:]) / 4
     return plate
 
 
-def nearest(houses: np.ndarray, stations: np.ndarray) -> np.ndarray:
+def nearest(n_houses: int, n_stations: int, houses: np.ndarray, stations: np.ndarray) -> np.ndarray:
     return ((houses[:, None] - stations[None]) ** 2).sum(axis=2).argmin(axis=1)
 
 
 EXERCISES = {
     "heat-plate": ProgramExercise(
         "lab-heat.cu",
-        "rows cols",
-        [(3, 3), (1, 5), (4, 5), (40, 7), (5, 70), (ROWS, COLS)],
+        "rows cols steps",
         # Both odd and even numbers of steps, since the result ends in a different array for each.
-        lambda rng, rows, cols: [
-            {3: 1, 4: 2, 5: 0, ROWS: STEPS}.get(rows, 4),
-            rng.integers(1, 100, (rows, cols)).astype(np.float32),
-        ],
-        after_steps,
-        terms=lambda rows, cols: 4 * STEPS,
+        [(3, 3, 1), (1, 5, 3), (4, 5, 2), (40, 7, 4), (5, 70, 0), (ROWS, COLS, STEPS)],
+        lambda rng, rows, cols, steps: [rng.integers(1, 100, (rows, cols)).astype(np.float32)],
+        lambda rows, cols, steps, plate: after_steps(plate, steps),
+        terms=lambda rows, cols, steps: 4 * steps + 1,
+        when_wrong="If cells on the edge are wrong, does the kernel write them too? If the plate is a step behind, "
+        "which of the two arrays is copied back?",
         budgets=[
             Budget(
                 "the bytes copied to the device",
@@ -45,7 +44,7 @@ EXERCISES = {
             ),
         ],
         hints=[
-            "Start with one step. The kernel is matrix addition's with another formula: find row and col, guard "
+            "Start with one step. Give each cell a thread, as in lesson 2's matrix addition: find row and col, guard "
             "both, and write next[row * cols + col].",
             "A cell on the edge has no neighbour on one side, so test for the edge before you read any. Its thread "
             "copies it from now to next, so that all of next is written.",
@@ -62,6 +61,7 @@ EXERCISES = {
             rng.integers(0, 12 if houses < 100 else 10_000, (count, 2), np.int32) for count in (houses, stations)
         ],
         nearest,
+        when_wrong="Does a tie keep the lower number? Does that number count from the start of the list?",
         budgets=[
             Budget(
                 "global_load_bytes",
@@ -71,11 +71,13 @@ EXERCISES = {
         ],
         hints=[
             "First make it right with no shared memory: a thread loops over all the stations, and keeps the "
-            "smallest squared distance and its station's number. Compare with <, so that a tie keeps the first.",
+            "smallest squared distance and its station's number. Start that distance at INT_MAX, the largest int. "
+            "Compare with <, so that a tie keeps the lower number.",
             "Then go through the stations a tile at a time. Each thread loads one station of the tile, if there is "
             "one, then __syncthreads(), then the loop over the tile, and then __syncthreads() again.",
             "A thread with no house must not return early, since it still loads a station. Guard only its read of "
-            "houses and its write of nearest. The last tile may be short: loop to min(TILE, n_stations - first).",
+            "houses and its write of nearest. The last tile may be short. If a tile starts at station "
+            "number first, it holds min(TILE, n_stations - first) stations.",
         ],
     ),
 }
