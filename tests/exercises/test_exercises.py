@@ -19,7 +19,7 @@ SCALE_LAST = "cublas.scopy(on_device, n, u, 1, out, 1)\n    cublas.sscal(on_devi
 SCALE_FIRST = "cublas.sscal(on_device, n, dot, u, 1); cublas.scopy(on_device, n, u, 1, out, 1)"
 WIDE_STORE = "four(c[(top + y + r) * n + left + x + s]) = four(total[r][s]);"
 NARROW_STORE = "for (int j = s; j < s + 4; ++j) c[(top + y + r) * n + left + x + j] = total[r][j];"
-BUILT = {"host-steps", "link-line"}  # their answers are in test_programs.py
+BUILT = {"host-steps", "link-line", "heat-plate", "nearest-station"}  # see test_programs.py and test_labs.py
 
 # (exercise, what the verdict must say, then old and new texts in turn)
 WRONG = [
