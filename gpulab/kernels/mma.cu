@@ -2,18 +2,22 @@
 // and with no wait. The tiles form a ring of STAGES buffers: one is in use while the others fill.
 #include <cuda_fp16.h>
 
-constexpr int BM = 128, BN = 128, BK = 64;
-constexpr int WM = 64, WN = 64;
+constexpr int BM = 128, BN = 128, BK = 64;  // a block's tile of C, and its step along K
+constexpr int WM = 64, WN = 64;             // a warp's tile
 constexpr int STAGES = 3;
-constexpr int THREADS = 32 * (BM / WM) * (BN / WN);
+constexpr int WARPS_ACROSS = BN / WN;
+constexpr int THREADS = 32 * (BM / WM) * WARPS_ACROSS;
 constexpr int SHARED_BYTES = STAGES * (BM + BN) * BK * sizeof(half);
 constexpr int PARTS = BK / 16;  // a step is made of this many rounds of mma.sync
 
-// Where a tile keeps the 8 values that start at (row, col), as an address in shared memory. The
-// swizzle gives the 8 rows that ldmatrix reads together different banks.
+// The address in shared memory of the piece, 8 halves long, that starts at (row, col) of a tile.
+// The swizzle gives different banks to the 8 rows that ldmatrix reads together.
 template <int COLS> __device__ unsigned place(const half* tile, int row, int col)
 {
-    return __cvta_generic_to_shared(tile) + 2 * (row * COLS + (col ^ row % 8 * 8));
+    int row_in_square = row % 8;
+    int swizzled_col = col ^ (row_in_square * 8);  // changes the piece, and not the place within it
+    int halves_before = row * COLS + swizzled_col;
+    return __cvta_generic_to_shared(tile) + 2 * halves_before;  // a half is 2 bytes
 }
 
 __device__ void load_a(unsigned (&f)[4], unsigned address)
@@ -43,13 +47,15 @@ template <int ROWS, int COLS>
 __device__ void start_copy(int part, half* tile, const half* matrix, int top, int left,
                            int rows, int cols)
 {
-    constexpr int GAP = 8 * THREADS / COLS;
+    constexpr int GAP = 8 * THREADS / COLS;  // the rows that the block copies with a piece each
     static_assert(GAP % 8 == 0 && ROWS % (PARTS * GAP) == 0,
                   "the threads must share each tile evenly");
-    int row = 8 * threadIdx.x / COLS, col = 8 * threadIdx.x % COLS;
+    unsigned first = 8 * threadIdx.x;  // the first element of the tile that this thread copies
+    int row = first / COLS, col = first % COLS;
     const half* source = matrix + size_t(top + row) * cols + left + col;
     for (int down = part * ROWS / PARTS; down < (part + 1) * ROWS / PARTS; down += GAP) {
-        int bytes = top + row + down < rows && left + col < cols ? 16 : 0;
+        bool is_inside = top + row + down < rows && left + col < cols;
+        int bytes = is_inside ? 16 : 0;
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                      :: "r"(place<COLS>(tile + down * COLS, row, col)),
                         "l"(source + size_t(down) * cols), "r"(bytes) : "memory");
@@ -64,8 +70,9 @@ mma(const half* a, const half* b, half* c, int m, int n, int k)
     auto tile_b = [&](int stage) { return tile_a(stage) + BM * BK; };
     int top = blockIdx.y * BM, left = blockIdx.x * BN;
     int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    int y = warp / (BN / WN) * WM, x = warp % (BN / WN) * WN;
-    int down = lane % 16, across = lane / 16 * 8;
+    int warp_row = warp / WARPS_ACROSS, y = warp_row * WM;  // the corner of this warp's tile
+    int warp_col = warp % WARPS_ACROSS, x = warp_col * WN;
+    int down = lane % 16, across = lane / 16 * 8;  // the piece that this lane shows to ldmatrix
 
     float total[WM / 16][WN / 8][4] = {};
     unsigned from_a[2][WM / 16][4], from_b[2][WN / 8][2];
@@ -79,7 +86,7 @@ mma(const half* a, const half* b, half* c, int m, int n, int k)
         asm volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory");
         __syncthreads();
     };
-    auto read = [&](int stage, int part) {
+    auto read = [&](int stage, int part) {  // shared memory to the fragments of one part
         int i = 16 * part;
         for (int r = 0; r < WM / 16; ++r)
             load_a(from_a[part % 2][r],
@@ -94,7 +101,7 @@ mma(const half* a, const half* b, half* c, int m, int n, int k)
     wait();
     read(0, 0);
     for (int start = 0, stage = 0; start < k; start += BK) {
-        int spare = stage == 0 ? STAGES - 1 : stage - 1;
+        int spare = stage == 0 ? STAGES - 1 : stage - 1;  // the last step has finished with it
         #pragma unroll
         for (int part = 0; part < PARTS; ++part) {
             fetch(spare, start + (STAGES - 1) * BK, part);
@@ -110,13 +117,15 @@ mma(const half* a, const half* b, half* c, int m, int n, int k)
     }
     asm volatile("cp.async.wait_all;" ::: "memory");  // the last few, of zeros, are still under way
 
-    // In each 8 by 8 square of totals, a lane holds two neighbours in row lane / 4.
+    // In each 8 by 8 square of totals, a lane holds two neighbours.
+    int lane_row = lane / 4, lane_col = lane % 4 * 2;
     #pragma unroll
     for (int r = 0; r < WM / 8; ++r)
         #pragma unroll
         for (int s = 0; s < WN / 8; ++s) {
-            int row = top + y + 8 * r + lane / 4, col = left + x + 8 * s + lane % 4 * 2;
-            float* pair = &total[r / 2][s][r % 2 * 2];
+            int row = top + y + 8 * r + lane_row, col = left + x + 8 * s + lane_col;
+            int fragment = r / 2, square = r % 2;  // a fragment is an upper and a lower square
+            float* pair = &total[fragment][s][2 * square];
             if (row < m && col < n)
                 reinterpret_cast<half2&>(c[row * n + col]) = __floats2half2_rn(pair[0], pair[1]);
         }

@@ -1,10 +1,16 @@
 // Double buffering, twice over. While the arithmetic works on one step's tiles, the next step's are
 // on their way from global memory; and while it works on one i, the next comes from shared memory.
-constexpr int BM = 128, BN = 128, BK = 8;
-constexpr int TM = 16, TN = 8;
-constexpr int WM = 4 * TM, WN = 8 * TN;
+constexpr int BM = 128, BN = 128, BK = 8;  // a block's tile of C, and its step along K
+constexpr int TM = 16, TN = 8;             // a thread's outputs, which lie in squares of 4 by 4
+constexpr int WM = 4 * TM, WN = 8 * TN;    // a warp's tile
+constexpr int WARPS_ACROSS = BN / WN;
 constexpr int THREADS = BM * BN / (TM * TN);
-constexpr int A_LOADS = BM * BK / (4 * THREADS), B_LOADS = BK * BN / (4 * THREADS);  // a thread's
+// The fours of each tile that a thread loads, and the rows between one of them and the next.
+constexpr int A_LOADS = BM * BK / (4 * THREADS), B_LOADS = BK * BN / (4 * THREADS);
+
+// How far a thread's total[r][s] lies below its first output, and how far to the right.
+__device__ int down(int r) { return r / 4 * 16 + r % 4; }
+__device__ int across(int s) { return s / 4 * 32 + s % 4; }
 
 __device__ float4& four(float& first) { return reinterpret_cast<float4&>(first); }
 
@@ -20,10 +26,15 @@ pipelined(const float* a, const float* b, float* c, int m, int n, int k)
     __shared__ __align__(16) float tile_a[2][BK][BM + 4], tile_b[2][BK][BN];
     int top = blockIdx.y * BM, left = blockIdx.x * BN;
     int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    int y = warp / (BN / WN) * WM + lane / 8 * 4;
-    int x = warp % (BN / WN) * WN + lane % 8 * 4;
-    int a_row = 4 * threadIdx.x / BK, a_col = 4 * threadIdx.x % BK, a_gap = BM / A_LOADS;
-    int b_row = 4 * threadIdx.x / BN, b_col = 4 * threadIdx.x % BN, b_gap = BK / B_LOADS;
+    // The corner (y, x) of this thread's first square. A warp's lanes are 4 rows of 8.
+    int warp_row = warp / WARPS_ACROSS, warp_top = warp_row * WM;
+    int lane_row = lane / 8, y = warp_top + lane_row * 4;
+    int warp_col = warp % WARPS_ACROSS, warp_left = warp_col * WN;
+    int lane_col = lane % 8, x = warp_left + lane_col * 4;
+
+    unsigned first = 4 * threadIdx.x;  // the first element of each tile that this thread loads
+    int a_row = first / BK, a_col = first % BK, a_gap = BM / A_LOADS;
+    int b_row = first / BN, b_col = first % BN, b_gap = BK / B_LOADS;
 
     float4 next_a[A_LOADS], next_b[B_LOADS];
     __align__(16) float total[TM][TN] = {}, from_a[2][TM], from_b[2][TN];
@@ -45,8 +56,10 @@ pipelined(const float* a, const float* b, float* c, int m, int n, int k)
             four(tile_b[buffer][b_row + j * b_gap][b_col]) = next_b[j];
     };
     auto read = [&](int buffer, int i) {  // shared memory to the operands of one outer product
-        for (int r = 0; r < TM; r += 4) four(from_a[i % 2][r]) = four(tile_a[buffer][i][y + 4 * r]);
-        for (int s = 0; s < TN; s += 4) four(from_b[i % 2][s]) = four(tile_b[buffer][i][x + 8 * s]);
+        for (int r = 0; r < TM; r += 4)
+            four(from_a[i % 2][r]) = four(tile_a[buffer][i][y + down(r)]);
+        for (int s = 0; s < TN; s += 4)
+            four(from_b[i % 2][s]) = four(tile_b[buffer][i][x + across(s)]);
     };
 
     fetch(0);
@@ -57,8 +70,8 @@ pipelined(const float* a, const float* b, float* c, int m, int n, int k)
         fetch(start + BK);
         #pragma unroll
         for (int i = 0; i < BK; ++i) {
-            if (i == BK - 1) {
-                buffer ^= 1;
+            if (i == BK - 1) {  // the next read is from the next step's tiles
+                buffer ^= 1;  // from 0 to 1, or from 1 to 0
                 stash(buffer);
                 __syncthreads();
             }
@@ -72,7 +85,7 @@ pipelined(const float* a, const float* b, float* c, int m, int n, int k)
     for (int r = 0; r < TM; ++r)
         #pragma unroll
         for (int s = 0; s < TN; s += 4) {
-            int row = top + y + r / 4 * 16 + r % 4, col = left + x + 8 * s;
+            int row = top + y + down(r), col = left + x + across(s);
             // A wide store needs four registers in a row. Adding 0 makes a copy for it, which
             // leaves the assembler free to keep the totals wherever the loop runs fastest.
             float* t = &total[r][s];
