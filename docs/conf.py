@@ -70,6 +70,11 @@ def add_navigation(app: Sphinx, page: str, source: list[str]) -> None:
         source[0] += "\n".join(["\n\n```{toctree}", ":hidden:", f":caption: {caption}", *pages, "```"])
 
 
+def folded(node: nodes.Node, kind: str, summary: str) -> list[nodes.Node]:
+    opening = nodes.raw("", f'<details class="{kind}"><summary>{summary}</summary>', format="html")
+    return [opening, node, nodes.raw("", "</details>", format="html")]
+
+
 def listing(source: str, lexer: str) -> list[nodes.Node]:
     """The code as a learner gets it, and then its solution in a fold, if it has one."""
     stub = remove_solutions(source)
@@ -78,9 +83,7 @@ def listing(source: str, lexer: str) -> list[nodes.Node]:
     if stub == source:
         return [shown]
     solved["classes"].append("no-search")
-    tags = ('<details class="solution"><summary>Solution</summary>', "</details>")
-    opening, closing = (nodes.raw("", tag, format="html") for tag in tags)
-    return [shown, opening, solved, closing]
+    return [shown, *folded(solved, "solution", "Solution")]
 
 
 def fold_solutions(app: Sphinx, tree: nodes.document) -> None:
@@ -102,9 +105,17 @@ def fold_answers(app: Sphinx, tree: nodes.document) -> None:
         cell = output.parent
         before = cell.previous_sibling()
         if isinstance(before, nodes.paragraph) and re.search(r"\?|\b[Pp]redict\b", before.astext()):
-            tags = ('<details class="answer"><summary>Predict, and then open the output</summary>', "</details>")
-            opening, closing = (nodes.raw("", tag, format="html") for tag in tags)
-            cell[cell.index(output) : cell.index(output) + 1] = [opening, output, closing]
+            cell.replace(output, folded(output, "answer", "Predict, and then open the output"))
+
+
+def fold_giveaways(app: Sphinx, tree: nodes.document) -> None:
+    """What JupyterLab folds, because it holds the answer to an exercise."""
+    for cell in list(tree.findall(lambda node: isinstance(node, nodes.container) and "cell_metadata" in node)):
+        hidden = cell["cell_metadata"].get("jupyter", {})
+        if hidden.get("source_hidden") or hidden.get("outputs_hidden"):
+            part = cell[0 if hidden.get("source_hidden") else -1]
+            part["classes"].append("no-search")
+            cell.replace(part, folded(part, "giveaway", "This gives away an exercise"))
 
 
 def mark_tables(app: Sphinx, tree: nodes.document, page: str) -> None:
@@ -148,6 +159,7 @@ def setup(app: Sphinx) -> None:
     app.connect("source-read", add_navigation)
     app.connect("doctree-read", fold_solutions)
     app.connect("doctree-read", fold_answers)
+    app.connect("doctree-read", fold_giveaways)
     app.connect("doctree-resolved", mark_tables)
     app.connect("doctree-read", describe_pictures)
     app.connect("build-finished", finish)

@@ -66,7 +66,9 @@ def solutions_are_folded(site: Path, pages: Pages) -> None:
         sources += [path.read_text() for path in files if any(f"(programs/{path.name})" in c.source for c in cells)]
         page = pages[page_of(lesson)]
         folded = [code.text.strip() for code in page.select("details.solution:not([open]) pre")]
-        shown = [code.text.strip() for code in page.select(".cell_input pre") if not code.find_parent("details")]
+        shown = [
+            code.text.strip() for code in page.select(".cell_input pre") if not code.find_parent(class_="solution")
+        ]
         assert sorted(folded) == sorted(source.strip() for source in sources if "BEGIN SOLUTION" in source)
         assert sorted(shown) == sorted(remove_solutions(source).strip() for source in sources)
         assert page.text.count("BEGIN SOLUTION") == "".join(folded).count("BEGIN SOLUTION")
@@ -99,6 +101,12 @@ def predictions_are_folded_and_tables_scroll(pages: Pages) -> None:
     assert any("predicted  counted" in table.text for table in pages[page_of(LESSONS[4])].select(".columns"))
 
 
+def giveaways_are_folded(pages: Pages) -> None:
+    for lesson, giveaway in [(8, "def my_kernel"), (11, "void our_amax"), (14, "four_or_zeros")]:
+        assert giveaway in pages[page_of(LESSONS[lesson])].select_one("details.giveaway:not([open])").text
+    assert "lane % 16" in pages[page_of(LESSONS[15])].select_one("details:not([open]) > .highlight-cpp").text
+
+
 def search_gives_no_solution_away(site: Path, page) -> None:
     errors = []
     page.on("pageerror", errors.append)
@@ -122,4 +130,5 @@ def test_the_site(site: Path, pages: Pages, request: pytest.FixtureRequest) -> N
     nothing_is_loaded_from_the_network(site, pages)
     cells_and_formulae_are_drawn(pages)
     predictions_are_folded_and_tables_scroll(pages)
+    giveaways_are_folded(pages)
     search_gives_no_solution_away(site, request.getfixturevalue("page"))
