@@ -95,8 +95,15 @@ class ValueExercise:
             with blamed(case):
                 got = answer(*named.values())
             if complaint := self.complaint(got, expected):
-                raise Failed(f"{case}, {complaint}", mistake=f"Wrong value. {case}")
-        return f"Right in {len(cases)} cases.", []
+                mistake = f"Wrong value. {case if self._is_fixed(named) else 'With random inputs'}"
+                raise Failed(f"{case}, {complaint}", mistake=mistake)
+        return f"Right in {len(cases)} case{'s' * (len(cases) != 1)}.", []
+
+    def _is_fixed(self, named: dict[str, Any]) -> bool:
+        """Each student gets other random cases, so naming one would count the same mistake as many."""
+        with exercises_own("cases"):
+            drawn = (case for seed in range(3) for case in self.cases(np.random.default_rng(seed)))
+            return sum(repr(tuple(case)) == repr(tuple(named.values())) for case in drawn) >= 3
 
     def complaint(self, got: Any, expected: Any) -> str:
         if _same(got, expected):

@@ -7,6 +7,7 @@ from numba import cuda
 
 import gpulab
 from gpulab import cublas
+from gpulab.exercises.kinds import Failed, ValueExercise
 
 ADD = """__global__ void add(const float* a, const float* b, float* out, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -211,3 +212,16 @@ def test_a_plain_numba_launch_gets_advice():
         out[0] = x[0]
 
     assert "in place of @cuda.jit" in gpulab.check("squares", lambda x, out: plain[1, 1](x, out)).message
+
+
+def test_one_mistake_has_one_name_whatever_the_random_inputs():
+    exercise = ValueExercise("f(n)", lambda rng: [(0,), (int(rng.integers(1, 10**6)),)], lambda n: 2 * n)
+
+    def mistakes(wrong):
+        for seed in range(5):
+            with pytest.raises(Failed) as failure:
+                exercise.judge(wrong, np.random.default_rng(seed))
+            yield failure.value.mistake
+
+    assert set(mistakes(lambda n: 3 * n)) == {"Wrong value. With random inputs"}
+    assert set(mistakes(lambda n: 1)) == {"Wrong value. With n = 0"}
