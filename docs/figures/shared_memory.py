@@ -27,23 +27,23 @@ def swizzle(place: str, wanted: int, heading: str, unit: str) -> None:
 def transposed_tile() -> None:
     sheet = Sheet(26, 14)
 
-    def colour(row: int, i: int) -> str:
-        return ORANGE if i == 2 and row < 8 else SKY if row == 9 and i >= 4 else PALE
+    def cell(row: int, i: int) -> tuple[str, str]:
+        return (MINT, "xyzw"[i - 4]) if row == 9 and i >= 4 else (SKY if i == 2 and row < 8 else PALE, "")
 
     sheet.text(5, 0.6, "A's tile, as it lies in A", 11)
-    sheet.grid((1.8, 2), (11, 8), lambda row, i: (colour(row, i), "xyzw"[i - 4] * (colour(row, i) == SKY)), (0.9, 0.9))
+    sheet.grid((1.8, 2), (11, 8), cell, (0.9, 0.9))
     sheet.text(5.4, 1.5, "i, from 0 to 7", 9)
     sheet.text(0.9, 6.5, "row", 9)
     sheet.text(5.4, 12.3, "⋮")
     sheet.arrow((9.8, 5.5), (12, 5.5))
     sheet.text(18.5, 0.6, "tile_a[i][row]", 11)
-    sheet.grid((13.5, 2), (8, 11), lambda i, row: (colour(row, i), "xyzw"[i - 4] * (colour(row, i) == SKY)), (0.9, 0.9))
+    sheet.grid((13.5, 2), (8, 11), lambda i, row: cell(row, i), (0.9, 0.9))
     sheet.text(18.5, 1.5, "row, from 0 to 127", 9)
     sheet.text(12.9, 5.5, "i", 9)
     sheet.text(24, 5.5, "…")
     for y, shade, words in [
-        (10.3, ORANGE, "what a thread reads for one i:\nside by side now, so two wide loads"),
-        (12.2, SKY, "one float4 that a thread loads from A:\nstored as four single floats"),
+        (10.3, SKY, "what a thread reads for one i:\nside by side now, so two wide loads"),
+        (12.2, MINT, "one float4 that a thread loads from A:\nstored as four single floats"),
     ]:
         sheet.box(13.5, y, 0.9, 0.9, shade)
         sheet.text(14.8, y + 0.45, words, 9, "left")

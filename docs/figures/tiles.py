@@ -21,10 +21,10 @@ def outer_product() -> None:
 
 def lanes() -> None:
     sheet = Sheet(33, 19.5)
-    sheet.text(5.5, 3.6, "a block's tile, 128 by 128", 11)
+    sheet.text(5.5, 14.4, "a block's tile, 128 by 128", 11)
     sheet.grid((1, 4.5), (2, 2), lambda row, col: (PALE, f"warp {2 * row + col}"), (4.5, 4.5))
     sheet.frame(1, 4.5, 4.5, 4.5)
-    sheet.arrow((5.5, 5.3), (13, 5.3))
+    sheet.arrow((3.2, 4.5), (13, 3))
     sheet.text(23, 0.6, "warp 0's tile, 64 by 64: the lane of each 4 by 4 square", 10)
 
     def cell(row: int, col: int) -> tuple[str, int]:
@@ -53,7 +53,7 @@ def nested_shapes() -> None:
         sheet.box(left + 8 - size[0], 1.8, *size, part)
         sheet.arrow((left + 8, 2.8), (left + 11.7, 2.8))
         sheet.text(left + 4, 11.1, words)
-    sheet.text(28, 0.8, "instruction shape", 11)
+    sheet.text(28, 0.8, "instruction shape, on tensor cores", 11)
     sheet.box(25, 1.8, 4, 8, ORANGE, "mma.sync")
     sheet.text(27, 11.1, "16 by 8:\none fragment of totals")
     sheet.save("16-cutlass/shapes")
@@ -76,7 +76,7 @@ def multicast() -> None:
         for block in range(2):
             orders = f"{block} and {block + 2}" if is_cluster else "all four"
             sheet.text(left + 7.6 * block + 3.2, 10.6, f"block {block}\norders {orders}", 9)
-        sheet.text(left + 7, 12.3, f"{4 if is_cluster else 8} squares leave L2")
+        sheet.text(left + 7, 12.3, f"{4 if is_cluster else 8} squares of B leave L2")
     sheet.save("17-beating-cublas/multicast")
 
 

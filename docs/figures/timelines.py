@@ -7,7 +7,7 @@ from gpulab.plots.canvas import ORANGE, PALE, SKY, YELLOW
 
 def double_buffering() -> None:
     sheet, load, work = Sheet(36, 12.6), 4, 5
-    for top, title in [(0.7, "one buffer"), (6.3, "two buffers")]:
+    for top, title in [(0.7, "stash at once"), (6.3, "stash after multiplying")]:
         sheet.text(0.4, top, title, 11, "left")
         sheet.text(4.7, top + 1.7, "memory", 9, "right")
         sheet.text(4.7, top + 3.3, "a thread", 9, "right")
@@ -72,7 +72,7 @@ def barrier_round() -> None:
         ("the other lands:\nround 0 ends", 0, 0),
         ("round 1\nbegins at once", 1, 0),
     ]
-    for line, name in enumerate(["arrivals to come", "bytes to come", "wait(0)"]):
+    for line, name in enumerate(["arrivals to come", "bytes to come", "wait for round 0"]):
         sheet.text(5.7, 3.9 + 2.1 * line, name, 9, "right")
     for column, (event, arrivals, due) in enumerate(events):
         sheet.text(9 + 5.9 * column, 1.5, event, 9)
@@ -89,11 +89,11 @@ def producer_and_consumers() -> None:
     for stage, (colour, state) in enumerate(states):
         sheet.box(12.5, 1.6 + 2.4 * stage, 9, 2.2, colour, f"stage {stage}\n{state}")
     sheet.text(17, 0.7, "the ring, in shared memory", 11)
-    sheet.box(0.5, 7.4, 8, 4.6, YELLOW, "producer\n\nwaits for empty,\nand orders step 7")
+    sheet.box(0.5, 7.4, 8, 4.6, YELLOW, "producer\n\nwaits until it is empty,\nand orders step 7")
     sheet.arrow((8.5, 9.9), (12.5, 9.9))
     for consumer in range(2):
         top = 0.6 + 5.2 * consumer
-        sheet.box(25.5, top, 8, 4.6, YELLOW, f"consumer {consumer}\nwaits for full,\nmultiplies, and\narrives at empty")
+        sheet.box(25.5, top, 8, 4.6, YELLOW, f"consumer {consumer}\nwaits until it is full,\nand multiplies")
         sheet.arrow((21.5, 2.7), (25.5, top + 2.1))
     sheet.text(17, 12, "After stage 3 comes stage 0 again.", 9)
     sheet.save("17-beating-cublas/ring")

@@ -282,6 +282,7 @@ def test_marking_says_that_it_cannot_replay_the_hosts_arithmetic():
     [
         ("wmma-matmul", 14, "takes the address", "&a[top * k + i]", "a[top * k + i]"),
         ("cutlass-tiles", 14, "divisible by warp-scoped", "GemmShape<32, 64, 8>", "GemmShape<24, 64, 8>"),
+        ("cutlass-tensor-cores", 15, "even number of instructions", ", 32>", ", 16>"),
         ("outer-matmul", 28, "taken the array's name", "s = 0; s < TN; ++s) c[", "s = 0, c = 0; s < TN; ++s) c["),
     ],
 )

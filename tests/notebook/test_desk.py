@@ -17,7 +17,7 @@ from gpulab.classroom.handout import hand_out
 @pytest.fixture
 def lab(tmp_path):
     """Gives the address of a file in a learner's folder."""
-    hand_out([lessons()[1], lessons()[12]], tmp_path / "course")
+    hand_out([lessons()[1], lessons()[12], lessons()[14]], tmp_path / "course")
     token, own = secrets.token_hex(8), {f"JUPYTER_{kind}_DIR": str(tmp_path / kind) for kind in ("RUNTIME", "CONFIG")}
     options = "--no-browser --allow-root --ip=127.0.0.1 --port=0 --LabApp.news_url= --LabApp.expose_app_in_browser=True"
     command = [sys.executable, "-m", "jupyterlab", *options.split(), f"--IdentityProvider.token={token}"]
@@ -61,3 +61,11 @@ def test_cuda_is_edited_as_cpp_and_the_glossary_is_a_click_away(lab, page):
 
     page.evaluate("jupyterapp.commands.execute('docmanager:open', {path: 'programs/matadd.cu'}).then(() => null)")
     expect(page.locator(".jp-FileEditor .cm-content")).to_have_attribute("data-language", "cpp")
+
+    page.evaluate(f"jupyterapp.commands.execute('docmanager:open', {{path: '{lessons()[14].name}'}}).then(() => null)")
+    fold = page.locator("details", has_text="9 / 8")
+    fold.scroll_into_view_if_needed()
+    expect(fold.locator("p")).to_be_hidden()
+    fold.locator("summary").click()
+    expect(fold.locator("p")).to_be_visible()
+    expect(page.locator('img[alt^="On the left, 8 values"]')).to_have_js_property("naturalWidth", 880)

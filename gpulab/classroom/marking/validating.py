@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from textwrap import indent
 
 import nbformat
+from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
@@ -53,11 +54,13 @@ def _leaks(lesson: Lesson, handout: Path, exercises: set[str]) -> Iterator[str]:
 
 
 def _errors(path: Path, copy: str) -> Iterator[str]:
-    client = NotebookClient(
-        notebook := nbformat.read(path, 4), timeout=5 * SECONDS, allow_errors=True, kernel_name="python3"
-    )
+    notebook = nbformat.read(path, 4)
+    manager = AsyncKernelManager(transport="ipc", connection_file=str(path.parent.with_name("kernel.json")))
+    client = NotebookClient(notebook, manager, timeout=5 * SECONDS, allow_errors=True)
     try:
-        client.execute(cwd=path.parent, env=os.environ | {"GPULAB_STRICT": "0", "GPULAB_BACKEND": "sim"})
+        client.execute(
+            cwd=path.parent, cleanup_kc=True, env=os.environ | {"GPULAB_STRICT": "0", "GPULAB_BACKEND": "sim"}
+        )
     except (CellTimeoutError, DeadKernelError):
         yield f"The {copy} copy hangs, or crashes its Python."
     for number, cell in enumerate(notebook.cells, 1):

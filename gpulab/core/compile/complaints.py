@@ -38,6 +38,8 @@ CPP_ADVICE = {
     r"pointer-to-object type": "A pointer takes one index: a[row * cols + col].",
     r'overloaded function "(load|store)_matrix_sync': "It takes the address of the tile's first element, as in "
     "&a[row * k + col], and the arguments in the order of the lesson's example.",
+    r"two warp-level GEMM operations|iteration must be an even number": "A step must hold an even number of "
+    "instructions along K. Make the K of the threadblock and warp shapes a multiple of twice the instruction's.",
     r"^cutlass/": "CUTLASS cannot build this type. Is the threadblock shape made of whole warp shapes with the same K, "
     "and the warp shape of whole instruction shapes that the arch has?",
     r"cub::Device|\bDevice[A-Z]\w+::": "CUB's Device algorithms are host code. Use its Block and Warp ones here.",
