@@ -144,3 +144,11 @@ def test_programs_come_without_solutions_or_builds_and_edits_are_kept(solved, tm
     copy.write_text("mine")
     hand_out(solved, tmp_path / "course")
     assert copy.read_text() == "mine"
+
+
+def test_an_instructors_version_of_a_lesson_keeps_its_diagrams(tmp_path):
+    (tmp_path / "mine").mkdir()
+    (own := tmp_path / "mine" / lessons()[9].name).write_bytes(lessons()[9].read_bytes())
+    hand_out([own], tmp_path / "course")
+    diagram = "09-bank-conflicts/swizzle.png"
+    assert (tmp_path / "course" / diagram).read_bytes() == (lessons()[9].parent / diagram).read_bytes()

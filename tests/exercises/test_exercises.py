@@ -19,7 +19,8 @@ SCALE_LAST = "cublas.scopy(on_device, n, u, 1, out, 1)\n    cublas.sscal(on_devi
 SCALE_FIRST = "cublas.sscal(on_device, n, dot, u, 1); cublas.scopy(on_device, n, u, 1, out, 1)"
 WIDE_STORE = "four(c[(top + y + r) * n + left + x + s]) = four(total[r][s]);"
 NARROW_STORE = "for (int j = s; j < s + 4; ++j) c[(top + y + r) * n + left + x + j] = total[r][j];"
-BUILT = {"host-steps", "link-line", "heat-plate", "nearest-station"}  # see test_programs.py and test_labs.py
+LABS = {"heat-plate", "nearest-station"}  # their answers are in test_labs.py
+BUILT = {"host-steps", "link-line"} | LABS  # the first two are in test_programs.py
 
 # (exercise, what the verdict must say, then old and new texts in turn)
 WRONG = [
@@ -304,7 +305,7 @@ def test_the_solution_passes_when_it_is_recorded_and_replayed(exercise):
     assert as_graded(exercise, answer(exercise)).passed
 
 
-@pytest.mark.parametrize("exercise", sorted(course_exercises().keys() - {"host-steps"}))
+@pytest.mark.parametrize("exercise", sorted(course_exercises().keys() - {"host-steps"} - LABS))
 def test_the_stub_is_not_solved_yet(exercise):
     def stub(cells):
         return "\f".join(map(remove_solutions, cells.split("\f")))
