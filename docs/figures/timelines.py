@@ -89,11 +89,11 @@ def producer_and_consumers() -> None:
     for stage, (colour, state) in enumerate(states):
         sheet.box(12.5, 1.6 + 2.4 * stage, 9, 2.2, colour, f"stage {stage}\n{state}")
     sheet.text(17, 0.7, "the ring, in shared memory", 11)
-    sheet.box(0.5, 7.4, 8, 4.6, YELLOW, "producer\n\nwaits until it is empty,\nand orders step 7")
+    sheet.box(0.5, 7.4, 8, 4.6, YELLOW, "producer\nwaits for an empty\nstage, and orders\nstep 7")
     sheet.arrow((8.5, 9.9), (12.5, 9.9))
     for consumer in range(2):
         top = 0.6 + 5.2 * consumer
-        sheet.box(25.5, top, 8, 4.6, YELLOW, f"consumer {consumer}\nwaits until it is full,\nand multiplies")
+        sheet.box(25.5, top, 8, 4.6, YELLOW, f"consumer {consumer}\nwaits for a full stage,\nand multiplies")
         sheet.arrow((21.5, 2.7), (25.5, top + 2.1))
     sheet.text(17, 12, "After stage 3 comes stage 0 again.", 9)
     sheet.save("17-beating-cublas/ring")

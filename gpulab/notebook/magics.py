@@ -138,7 +138,7 @@ def _replay(cell: str, uses_answers: bool) -> None:
         print(f"{NOT_RUN}: this cell needs a GPU, and this source has no recording. If you edited it, undo that.]")
         return
     whose = ": the course's solution, not your code" if uses_answers else ""
-    if not uses_answers and "%%terminal programs" in cell and (edited := _edited_programs()):
+    if not uses_answers and "%%terminal programs" in cell and (edited := _edited_programs(cell)):
         whose = f": the course's {', '.join(edited)}, without your edits"
     print(f"[recorded on {recording.card}{whose}]")
     for output in recording.outputs:
@@ -148,8 +148,10 @@ def _replay(cell: str, uses_answers: bool) -> None:
             display(output["data"], metadata=output["metadata"], raw=True)
 
 
-def _edited_programs() -> list[str]:
-    """Apart from those that hold an exercise, which always differ."""
-    pairs = ((ours, Path("programs", ours.name)) for ours in sorted(course_folder().glob("programs/*.c*")))
-    texts = ((own.name, ours.read_bytes(), own.read_bytes()) for ours, own in pairs if own.is_file())
-    return [name for name, ours, own in texts if ours.split() != own.split() and b"SOLUTION" not in ours]
+def _edited_programs(cell: str) -> list[str]:
+    """Of those that the cell names, and what they include. One that holds an exercise always differs."""
+    ours = {path.name: path.read_bytes() for path in sorted(course_folder().glob("programs/*.c*"))}
+    named = [name for name in ours if Path(name).stem in cell]
+    used = [name for name in ours if name in named or any(f'"{name}"'.encode() in ours[other] for other in named)]
+    own = {name: path.read_bytes() for name in used if (path := Path("programs", name)).is_file()}
+    return [name for name in own if own[name].split() != ours[name].split() and b"SOLUTION" not in ours[name]]

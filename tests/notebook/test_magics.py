@@ -112,6 +112,14 @@ def test_a_recording_of_an_answer_says_whose_it_is(run):
     assert "the course's solution, not your code" in run(gpu_cell("--needs tiled-matmul"))
 
 
+def test_a_recording_names_the_edited_files_that_it_uses_and_no_others(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "programs").mkdir()
+    for name in ("too_soon.cu", "bugs.cuh"):
+        (tmp_path / "programs" / name).write_text("// edited")
+    assert magics._edited_programs("%%terminal programs\ncompute-sanitizer build/bugs pool") == ["bugs.cuh"]
+
+
 def test_a_card_too_old_for_an_answer_shows_the_recording(monkeypatch, capsys):
     monkeypatch.setattr(magics, "backend", lambda: Gpu(Device("T4", True, compute_capability=(7, 5))))
     for exercise, shown in [("cutlass-tensor-cores", "[recorded on"), ("cutlass-epilogue", "when the check passes")]:

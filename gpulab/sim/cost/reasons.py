@@ -120,7 +120,7 @@ class Reasons:
                 f"that it uses in the array `{instance.array}`. Let neighbouring threads use neighbouring elements"
             )
         if self.demands.by_line(limit) is self.demands.of_an_sm["L2, requests"]:
-            return f"{site} sends it the most requests and writes. They cost least when a warp uses 128 bytes in a row"
+            return f"{site} sends it the most requests. They cost least when a warp uses 128 bytes in a row"
         total = sum(moved.values())
         size = f"{total / 1e9:,.3g} GB" if total >= 1e9 else f"{total / 1e6:.3g} MB"
         return f"it moves {size}, and {site} moves the most. To be faster, it must move fewer bytes"

@@ -43,6 +43,6 @@ def product_step(card: Card, name: str, dtype: str, sizes: tuple[int, int, int, 
         f"The model cannot see cuBLAS's code, so it takes cuBLAS to reach {share:.0%} of the card's peak of "
         f"{peak / 1000:.3g} TFLOP/s in {dtype}" + ", and then memory limits it" * (moving > computing) + "."
     )
-    doubt = f"That share holds for sides of {LARGE_SIDE:,} or more. A smaller product can take several times as long."
+    doubt = f"It holds for sides of {LARGE_SIDE:,} or more. A smaller product can take several times as long."
     seconds = card.launch_seconds(is_first) + max(computing, moving)
     return Step(f"cuBLAS {name}", seconds, reason, (doubt,) * (min(m, n, k) < LARGE_SIDE))
