@@ -29,7 +29,7 @@ $(FOR_LESSONS): EXTRAS = cutlass,programs
 $(FOR_TESTS): EXTRAS = dev
 
 RUN = $(VENV)/bin/python -m
-NBVAL = $(RUN) pytest --nbval-lax --nbval-current-env --nbval-cell-timeout=300 -n $(JOBS) --dist loadscope
+NBVAL = $(RUN) pytest -p private_sockets --nbval-lax --nbval-current-env --nbval-cell-timeout=300 -n $(JOBS) --dist loadscope
 COMPILE_PINS = $(RUN) uv pip compile pyproject.toml --quiet --upgrade --universal --python-version 3.11 \
 	--no-annotate --custom-compile-command "make pins" --extra dev
 
