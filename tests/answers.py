@@ -17,6 +17,7 @@ from gpulab.core import simulating
 from gpulab.exercises.checker import judged
 from gpulab.exercises.tables import course_exercises
 
+LABS = {"heat-plate", "nearest-station"}  # their answers are files, and are in test_labs.py
 _files = count()
 
 

@@ -102,8 +102,8 @@ class ValueExercise:
     def _is_fixed(self, named: dict[str, Any]) -> bool:
         """Each student gets other random cases, so naming one would count the same mistake as many."""
         with exercises_own("cases"):
-            drawn = (case for seed in range(3) for case in self.cases(np.random.default_rng(seed)))
-            return sum(repr(tuple(case)) == repr(tuple(named.values())) for case in drawn) >= 3
+            draws = (self.cases(np.random.default_rng(seed)) for seed in range(3))
+            return all(repr(tuple(named.values())) in map(repr, map(tuple, cases)) for cases in draws)
 
     def complaint(self, got: Any, expected: Any) -> str:
         if _same(got, expected):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from answers import answer, replacing
+from answers import LABS, answer, replacing
 
 import gpulab
 from gpulab.exercises import ArrayExercise
@@ -330,7 +330,7 @@ def cases(table):
 
 def test_every_budget_meets_answers_of_both_kinds():
     budgeted = {name for name, exercise in course_exercises().items() if getattr(exercise, "budgets", ())}
-    assert SOUND.keys() == LAZY.keys() == budgeted - {"heat-plate", "nearest-station"}  # theirs are in test_labs.py
+    assert SOUND.keys() == LAZY.keys() == budgeted - LABS
 
 
 @pytest.mark.parametrize(("exercise", "style", "make"), cases(SOUND))

@@ -1,7 +1,7 @@
 """For every exercise: plausible wrong answers fail with a useful message, and other right ones pass."""
 
 import pytest
-from answers import answer, as_graded, replacing
+from answers import LABS, answer, as_graded, replacing
 
 import gpulab
 from gpulab.classroom.choosing import lessons
@@ -19,7 +19,6 @@ SCALE_LAST = "cublas.scopy(on_device, n, u, 1, out, 1)\n    cublas.sscal(on_devi
 SCALE_FIRST = "cublas.sscal(on_device, n, dot, u, 1); cublas.scopy(on_device, n, u, 1, out, 1)"
 WIDE_STORE = "four(c[(top + y + r) * n + left + x + s]) = four(total[r][s]);"
 NARROW_STORE = "for (int j = s; j < s + 4; ++j) c[(top + y + r) * n + left + x + j] = total[r][j];"
-LABS = {"heat-plate", "nearest-station"}  # their answers are in test_labs.py
 BUILT = {"host-steps", "link-line"} | LABS  # the first two are in test_programs.py
 
 # (exercise, what the verdict must say, then old and new texts in turn)

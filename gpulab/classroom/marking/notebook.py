@@ -40,6 +40,11 @@ class _Client(NotebookClient):
         """Outputs count for nothing, and an endless loop's would fill the memory."""
 
 
+def kernel_manager(connection_file: Path) -> AsyncKernelManager:
+    own = KernelSpecManager(kernel_dirs=[])  # which leaves this Python's own
+    return AsyncKernelManager(kernel_spec_manager=own, transport="ipc", connection_file=str(connection_file))
+
+
 def worth_running(cells: Sequence[str], lessons: Sequence[Lesson]) -> list[str]:
     """Without the cells that no answer can need, and those stubs that the student has solved in another cell."""
     stubs = {squeezed(cell) for lesson in lessons for cell in set(lesson.blank) - set(lesson.solved)}
@@ -86,11 +91,7 @@ class NotebookRun:
             raise CannotRun(f"it has more than {MAX_CELLS:,} code cells")
         self._scratch = scratch
         for _ in range(MAX_STOPS):
-            manager = AsyncKernelManager(
-                kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),  # which leaves this Python's own
-                transport="ipc",
-                connection_file=str(scratch / f"{next(self._numbers)}.json"),
-            )
+            manager = kernel_manager(scratch / f"{next(self._numbers)}.json")
             self._client = _Client(nbformat.v4.new_notebook(), manager, allow_errors=True, shutdown_kernel="immediate")
             self._client.on_cell_executed = lambda execute_reply, **_: setattr(self, "_reply", execute_reply["content"])
             environment = os.environ | ENVIRONMENT | {"IPYTHONDIR": str(scratch / "ipython")}

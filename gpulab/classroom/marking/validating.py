@@ -8,7 +8,6 @@ from tempfile import TemporaryDirectory
 from textwrap import indent
 
 import nbformat
-from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
@@ -19,6 +18,7 @@ from ..contents import CHECK, Lesson, read_cells, read_course, squeezed
 from ..handout import hand_out, write_whole
 from .marker import Marker
 from .marks import PASSED, Mark, Settings
+from .notebook import kernel_manager
 from .whole_class import checked_lessons
 
 SECONDS, GIBIBYTES = 60, 4  # as `gpulab grade` has them
@@ -55,7 +55,7 @@ def _leaks(lesson: Lesson, handout: Path, exercises: set[str]) -> Iterator[str]:
 
 def _errors(path: Path, copy: str) -> Iterator[str]:
     notebook = nbformat.read(path, 4)
-    manager = AsyncKernelManager(transport="ipc", connection_file=str(path.parent.with_name("kernel.json")))
+    manager = kernel_manager(path.parent.with_name("kernel.json"))
     client = NotebookClient(notebook, manager, timeout=5 * SECONDS, allow_errors=True)
     try:
         client.execute(
