@@ -5,7 +5,7 @@ constexpr int TM = 16, TN = 8;             // a thread's outputs, which lie in s
 constexpr int WM = 4 * TM, WN = 8 * TN;    // a warp's tile
 constexpr int WARPS_ACROSS = BN / WN;
 constexpr int THREADS = BM * BN / (TM * TN);
-// The fours of each tile that a thread loads, and the rows between one of them and the next.
+// How many fours of each tile a thread loads.
 constexpr int A_LOADS = BM * BK / (4 * THREADS), B_LOADS = BK * BN / (4 * THREADS);
 
 // How far a thread's total[r][s] lies below its first output, and how far to the right.
