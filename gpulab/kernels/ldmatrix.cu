@@ -2,15 +2,24 @@
 // be swizzled in place of padded, and each lane can store its own results.
 #include <cuda_fp16.h>
 
-constexpr int BM = 128, BN = 128, BK = 64;
-constexpr int WM = 64, WN = 64;
-constexpr int THREADS = 32 * (BM / WM) * (BN / WN);
+constexpr int BM = 128, BN = 128, BK = 64;  // a block's tile of C, and its step along K
+constexpr int WM = 64, WN = 64;             // a warp's tile
+constexpr int WARPS_ACROSS = BN / WN;
+constexpr int THREADS = 32 * (BM / WM) * WARPS_ACROSS;
 
-// Where a tile keeps the 8 values that start at (row, col), as an address in shared memory. The
-// swizzle gives the 8 rows that ldmatrix reads together different banks.
+// The column in which a tile keeps the piece, 8 halves long, that starts at (row, col).
+// This swizzle gives different banks to the 8 rows that ldmatrix reads together.
+__device__ int swizzled_col(int row, int col)
+{
+    int row_in_square = row % 8;
+    return col ^ (row_in_square * 8);  // changes the piece, and not the place within it
+}
+
+// The address of that piece in shared memory.
 template <int COLS> __device__ unsigned place(const half* tile, int row, int col)
 {
-    return __cvta_generic_to_shared(tile) + 2 * (row * COLS + (col ^ row % 8 * 8));
+    int halves_before = row * COLS + swizzled_col(row, col);
+    return __cvta_generic_to_shared(tile) + 2 * halves_before;  // a half is 2 bytes
 }
 
 __device__ void load_a(unsigned (&f)[4], unsigned address)
@@ -38,10 +47,11 @@ __device__ void multiply(float (&t)[4], const unsigned (&a)[4], const unsigned (
 template <int ROWS, int COLS>
 __device__ void copy_tile(half* tile, const half* matrix, int top, int left, int rows, int cols)
 {
-    constexpr int GAP = 8 * THREADS / COLS;
+    constexpr int GAP = 8 * THREADS / COLS;  // the rows that the block copies with a piece each
     static_assert(GAP % 8 == 0 && ROWS % GAP == 0, "the threads must share each tile evenly");
-    int row = 8 * threadIdx.x / COLS, col = 8 * threadIdx.x % COLS;
-    half* target = tile + row * COLS + (col ^ row % 8 * 8);
+    unsigned first = 8 * threadIdx.x;  // the first element of the tile that this thread copies
+    int row = first / COLS, col = first % COLS;
+    half* target = tile + row * COLS + swizzled_col(row, col);
     uint4 eights[ROWS / GAP] = {};  // all the loads are under way before the first is needed
     for (int j = 0; j < ROWS / GAP; ++j)
         if (top + row + j * GAP < rows && left + col < cols)
@@ -55,8 +65,9 @@ ldmatrix(const half* a, const half* b, half* c, int m, int n, int k)
     __shared__ __align__(128) half tile_a[BM * BK], tile_b[BK * BN];
     int top = blockIdx.y * BM, left = blockIdx.x * BN;
     int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    int y = warp / (BN / WN) * WM, x = warp % (BN / WN) * WN;
-    int down = lane % 16, across = lane / 16 * 8;  // where in a fragment this lane points
+    int warp_row = warp / WARPS_ACROSS, y = warp_row * WM;  // the corner of this warp's tile
+    int warp_col = warp % WARPS_ACROSS, x = warp_col * WN;
+    int down = lane % 16, across = lane / 16 * 8;  // the piece that this lane shows to ldmatrix
 
     float total[WM / 16][WN / 8][4] = {};
     unsigned from_a[WM / 16][4], from_b[WN / 8][2];
@@ -76,13 +87,15 @@ ldmatrix(const half* a, const half* b, half* c, int m, int n, int k)
         }
         __syncthreads();
     }
-    // In each 8 by 8 square of totals, a lane holds two neighbours in row lane / 4.
+    // In each 8 by 8 square of totals, a lane holds two neighbours.
+    int lane_row = lane / 4, lane_col = lane % 4 * 2;
     #pragma unroll
     for (int r = 0; r < WM / 8; ++r)
         #pragma unroll
         for (int s = 0; s < WN / 8; ++s) {
-            int row = top + y + 8 * r + lane / 4, col = left + x + 8 * s + lane % 4 * 2;
-            float* pair = &total[r / 2][s][r % 2 * 2];
+            int row = top + y + 8 * r + lane_row, col = left + x + 8 * s + lane_col;
+            int fragment = r / 2, square = r % 2;  // a fragment is an upper and a lower square
+            float* pair = &total[fragment][s][2 * square];
             if (row < m && col < n)
                 reinterpret_cast<half2&>(c[row * n + col]) = __floats2half2_rn(pair[0], pair[1]);
         }
