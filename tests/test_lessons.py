@@ -3,11 +3,8 @@
 import re
 
 import nbformat
-import numpy as np
 import pytest
-from answers import replacing
 
-import gpulab
 from gpulab.classroom.choosing import lessons, with_labs
 from gpulab.classroom.contents import Lesson, squeezed
 from gpulab.core import simulating
@@ -16,7 +13,6 @@ from gpulab.kernels.sources import text_of
 from gpulab.notebook import recordings
 from gpulab.notebook.recording_lessons import record_all, without_label
 
-COMMIT = 'asm volatile("cp.async.commit_group;");'
 each_lesson = pytest.mark.parametrize("path", lessons(), ids=lambda path: path.stem)
 
 
@@ -40,8 +36,9 @@ def test_outputs_are_from_one_clean_run_on_a_gpu(path):
 
 
 @each_lesson
-def test_a_lesson_has_pictures_and_two_to_four_exercises(path):
-    assert 2 <= len(checked(path)) <= 4
+def test_a_lesson_has_pictures_and_a_few_exercises_for_each_sitting(path):
+    parts = sum(len(re.findall(r"(?m)^## Part \d", cell.source)) for cell in cells(path, "markdown"))
+    assert 2 <= len(checked(path)) <= max(4, 3 * parts)
     assert any("image/png" in output.get("data", {}) for cell in cells(path, "code") for output in cell.outputs)
 
 
@@ -80,40 +77,3 @@ def test_an_excerpt_is_in_the_file_that_it_names(path):
     for heading, *lines in map(str.splitlines, fences(path)):
         if named := re.fullmatch(r"// From (\S+)", heading):
             assert squeezed("\n".join(lines)) in squeezed(text_of(named[1]))
-
-
-def tried(kernel, *changes):
-    """The trace of a kernel that lesson 15 gives to paste, after a learner's changes, and the launch's variables."""
-    codes = fences(lessons()[15])
-    [place] = [i for i, code in enumerate(codes) if f"void {kernel}(" in code]
-    source = replacing(*changes)(codes[place].removeprefix("%%cuda"))
-    names = {"np": np, "gpulab": gpulab, kernel: gpulab.kernel(source)}
-    exec(codes[place + 1], names)
-    return names["t"], names
-
-
-def test_the_answers_about_ldmatrix_do_what_the_lesson_says():
-    codes = fences(lessons()[15])
-    pointed = "int row = 0, col = 0;", next(code for code in codes if code.startswith("int row"))
-    swizzled = "__device__ int place(int row, int col) { return row * 64 + col; }"
-    swizzled = swizzled, next(code for code in codes if code.startswith("__device__ int place"))
-    for changes, conflicts in [(pointed, 28), (pointed + swizzled, 0)]:
-        trace, names = tried("deal", *changes)
-        assert names["dealt"][5].tolist() == [[102, 103], [902, 903], [110, 111], [910, 911]]
-        assert trace.counters["shared_load_conflicts"] == conflicts
-
-
-@pytest.mark.parametrize(
-    ("changes", "is_safe"),
-    [
-        ((), False),
-        (("group 2", "group 1"), True),
-        (("group 2", "group 0"), True),
-        (("fetch(step + 2);", "", "++step) {", "++step) { fetch(step + 2);"), False),
-        (("group 2", "group 1", COMMIT, f"if (step < steps) {COMMIT}"), False),
-    ],
-    ids=["as given", "one unfinished", "none unfinished", "early fetch", "no empty groups"],
-)
-def test_the_answers_about_the_ring_do_what_the_lesson_says(changes, is_safe):
-    trace, _ = tried("ring_sum", *changes)
-    assert all(finding.kind == "slow" for finding in trace.findings) == is_safe

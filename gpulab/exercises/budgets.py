@@ -150,6 +150,11 @@ def _percentage(space: str, kind: str, holds: Callable[[Access], bool]) -> Calla
     return measure
 
 
+def _bytes_under_way(outcome: Outcome) -> float:
+    for_a_block = [access.bytes_under_way / access.blocks.size for _, access in outcome.accesses("shared", "read")]
+    return sum(for_a_block) / max(len(for_a_block), 1)
+
+
 def _warp_elongation(outcome: Outcome) -> float:
     """From the rows and the columns of a matrix in which a warp stores results."""
     rows: dict[tuple[int, int], set[int]] = {}
@@ -190,6 +195,7 @@ FROM_THE_LOG: dict[str, Callable[[Outcome], float]] = {
     "the percentage of loads that arithmetic can hide": _percentage(
         "global", "read", lambda a: a.request.flops_before_use() >= HIDING_FLOPS
     ),
+    "the bytes under way during an average read of shared memory": _bytes_under_way,
     "the long side of a warp's results over the short side": _warp_elongation,
 }
 MEASURES = {*COUNTERS, "arithmetic_intensity", *FROM_TOTALS, *FROM_THE_LOG}

@@ -8,13 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from gpulab.core import Trace, simulating, tracing
 from gpulab.exercises import (
     ALL_STORED,
+    OVER_BUDGET,
+    Answer,
     ArrayExercise,
     Budget,
+    Failed,
     ValueExercise,
+    blamed,
     values,
 )
+from gpulab.sim import Finding
 
 
 def ring_times(delays: list[int], work: int, stages: int) -> list[tuple[int, ...]]:
@@ -60,6 +66,35 @@ def parts(rng: Generator, m: int, n: int, k: int) -> list[np.ndarray]:
 
 
 M, N, K = 32, 48, 160
+START_FROM_0 = "In every step, start large from 0, and add it to total with a loop over the elements."
+
+
+class SummingOutside(ArrayExercise):
+    def judge(self, answer: Answer, rng: Generator) -> tuple[str, list[Finding]]:
+        """Adding zeros meets a budget of additions, so a last product shows where the sum is really kept.
+
+        In each row, one step comes to -1, and the step before or after it to 1 + 2**-26. As a float32 of its own, that
+        is 1, and the sum is 0. A tensor core that is handed the -1 keeps the 2**-26.
+        """
+        verdict = super().judge(answer, rng)
+        a_high, _, b_high, _ = inputs = [np.zeros_like(part) for part in parts(rng, M, N, K)]
+        b_high[0::16], b_high[1::16] = 1, 2**-13
+        for row in range(M):
+            step = row // 2 % (K // 16 - 1)
+            negative, positive = (step + 1, step) if row % 2 else (step, step + 1)
+            a_high[row, [16 * negative, 16 * positive, 16 * positive + 1]] = -1, 1, 2**-13
+        with simulating():
+            arguments = self.arguments(inputs, np.zeros((M, N)))
+            with blamed("With mostly zeros"), tracing(Trace(logs="none", judging=True)):
+                answer(*arguments)
+            if arguments[-1].get().any():
+                raise Failed(
+                    "The values are right, but the technique is not there yet. The last digits of the result show "
+                    f"that the sum of the large products has stayed inside the tensor core. {START_FROM_0}",
+                    mistake=OVER_BUDGET + "flops",
+                )
+        return verdict
+
 
 EXERCISES = {
     "ring-times": ValueExercise(
@@ -113,7 +148,7 @@ EXERCISES = {
             "scaled - high is exact. Multiply it by 2048 first, and round it to float16 last.",
         ],
     ),
-    "split-matmul": ArrayExercise(
+    "split-matmul": SummingOutside(
         call="f(a_high, a_low, b_high, b_low, out)",
         sizes="M N K",
         shapes=[(16, 16, 16), (48, 16, 32), (M, N, K)],
@@ -125,8 +160,7 @@ EXERCISES = {
             Budget("tensor_flops", "Take three products in each step, on tensor cores.", *[6 * M * N * K] * 2),
             Budget(
                 "flops",
-                "The missing flops are ordinary additions: the sum has stayed inside the tensor core. "
-                "In every step, start large from 0, and add it to total with a loop over the elements.",
+                f"The missing flops are ordinary additions: the sum has stayed inside the tensor core. {START_FROM_0}",
                 at_least=6 * M * N * K + (K // 16 - 1) * M * N,
             ),
         ],

@@ -12,13 +12,15 @@ import pytest
 import submissions as given
 from typer.testing import CliRunner
 
+from gpulab.classroom.choosing import lessons
+from gpulab.classroom.contents import Lesson
 from gpulab.classroom.marking.marker import Marker
 from gpulab.classroom.marking.marks import Found, Mark, refused
 from gpulab.classroom.marking.record import alone_in
 from gpulab.cli import app
 from gpulab.exercises import OVER_BUDGET
 
-ONE, TWO = given.LESSON.stem, "02-matrix-add"
+ONE, TWO, FIFTEEN = given.LESSON.stem, "02-matrix-add", "15-tensor-cores"
 STATUSES = {"p": "passed", "f": "failed", "b": "failed", "u": "not solved yet", "n": "not graded: no tool"}
 RELEASED = Path(__file__).parents[1] / "data/released"
 
@@ -29,6 +31,7 @@ def as_stated(marker, scratch):
         for stem, letters in json.loads(path.read_text()).items():
             if stem in marker.settings.lessons:
                 names = {ONE: given.NAMES, "20-clamp": ("clamp", "histogram")}.get(stem, ("grid-shape",))
+                names = list(Lesson(lessons()[15]).answers)[: len(letters)] if stem == FIFTEEN else names
                 found.lessons[stem] = {
                     name: Mark(STATUSES[c], "", OVER_BUDGET * (c == "b"), [], path.stat().st_mtime)
                     for name, c in zip(names, letters, strict=True)
@@ -98,6 +101,17 @@ def test_forgetting_extra_loses_nothing_and_a_mended_exercise_is_marked_again():
         grade("week", "--extra", "mine")
     assert book() == {"a": "0", "b": "1"}
     assert book("notes") == {"a": "", "b": "20-clamp: marked by an earlier version of the lesson"}
+
+
+def test_exercises_that_a_copy_never_had_cost_it_nothing():
+    hand_in("week/all", {FIFTEEN: "pppp"})
+    hand_in("week/half", {FIFTEEN: "ppfu"})
+    grade("week")
+    assert book() == {"all": "4", "half": "2"} and table("canvas.csv")[0][FIFTEEN] == "4"
+    hand_in("late/newer", {FIFTEEN: "ppppuuu"})
+    grade("late")
+    assert book() == {"all": "7", "half": "3.5", "newer": "4"} and table("canvas.csv")[0][FIFTEEN] == "7"
+    assert "an earlier copy" in book("notes")["all"] and "4 of 4 passed" in Path("out/feedback/all.html").read_text()
 
 
 def test_marks_of_the_first_release_stay_when_other_work_is_marked():

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from answers import LABS, answer, replacing
+from answers import LABS, answer, as_graded, replacing
 
 import gpulab
 from gpulab.exercises import ArrayExercise
@@ -86,6 +86,10 @@ COUNT = f"""__shared__ int bins[COPIES][16]; for (int j = t; j < COPIES * 16; j 
 SCAN = "__shared__ float s[64]; float v = i < n ? x[i] : 0;"
 WITHOUT_MMA = "for (int e = threadIdx.x; e < 256; e += 32) { int r = top + e / 16, s = left + e % 16; float sum = 0;"
 WITHOUT_MMA += "for (int i = 0; i < k; ++i) sum += (float)a[r * k + i] * (float)b[i * n + s]; c[r * n + s] = sum; }"
+SWIZZLE = "row * 64 + (piece ^ (row % 8)) * 8 + within"
+LOAD_FRAGMENT = "load_fragment(from_a, &tile[down][16 * fragment + across]);"
+BY_HAND = """for (int j = 0; j < 4; ++j)
+    from_a[j] = (const half2&)SOURCE[lane / 4 + j % 2 * 8][16 * fragment + lane % 4 * 2 + j / 2 * 8];"""
 
 # exercise: {style: how to make the answer}
 SOUND = {
@@ -198,12 +202,29 @@ SOUND = {
         )
     },
     "mma-fragments": {"pairs loaded whole": edited("half2(a[row][i], a[row][i + 1])", "*(const half2*)&a[row][i]")},
+    "ldmatrix-lanes": {
+        "square by square": edited("lane % 16, across = lane / 16 * 8", "lane % 8 + (lane & 8), across = lane / 2 & 8")
+    },
+    "ldmatrix-swizzle": {
+        "in one step": edited(SWIZZLE, "row * 64 + (col ^ row % 8 * 8)"),
+        "a rotation": edited("(piece ^ (row % 8))", "(piece + row) % 8"),
+    },
+    "copy-ring": {
+        "no empty groups, and a last wait for all": edited(
+            *("commit_group();", "if (step < steps) commit_group();"),
+            *("wait_group<1>();", "if (step + 1 < steps) wait_group<1>(); else wait_group<0>();"),
+        ),
+        "an early fetch, and a second barrier": edited(
+            "fetch(step + 2);", "", "wait_group<1>();", f"{SYNC} fetch(step + 2); wait_group<2>();"
+        ),
+    },
     "cutlass-epilogue": {"flatter warps": edited("GemmShape<64, 64, 8>", "GemmShape<32, 128, 8>")},
     "cutlass-tensor-cores": {"a shorter instruction": edited("GemmShape<16, 8, 16>", "GemmShape<16, 8, 8>")},
     "split-matmul": {
         "the small part added in every step": edited(
             "+= large.x[j]", "+= large.x[j] + small.x[j] / 2048; fill_fragment(small, 0.0f)"
-        )
+        ),
+        "from the last step back": edited("i = 0; i < k; i += 16", "i = k - 16; i >= 0; i -= 16"),
     },
 }
 
@@ -309,6 +330,20 @@ LAZY = {
             "total[j] += (float)a[line + j / 2 * 8][i] * (float)b[i][pair + j % 2];",
         )
     },
+    "ldmatrix-lanes": {
+        "deals a whole fragment": edited(LOAD_FRAGMENT, BY_HAND.replace("SOURCE", "tile")),
+        "from the tile in shared memory": edited(LOAD_FRAGMENT, BY_HAND.replace("SOURCE", "a")),
+    },
+    "ldmatrix-swizzle": {
+        "8 different places": edited("(row % 8)", "(row % 4)"),
+        "no padding": edited("tile[16 * 64]", "tile[16 * 72]", SWIZZLE, "row * 72 + col"),
+        "in its own row": edited(SWIZZLE, "piece * 128 + row * 8 + within"),
+    },
+    "copy-ring": {
+        "no group that is not needed yet": edited("wait_group<1>", "wait_group<0>"),
+        "before you add": edited("fetch(step + 2);", "", "add_up(step % 3);", "add_up(step % 3); fetch(step + 2);"),
+        "three stages": edited("ring[3]", "ring[13]", *["step % 3", "step"] * 2),
+    },
     "cutlass-epilogue": {
         "each result once": edited("m, n, k)\n", "m, n, k); layer_kernel[(2, 3), 128](a, b, bias, out, m, n, k)\n")
     },
@@ -319,7 +354,10 @@ LAZY = {
         )
     },
     "split-matmul": {
-        "start large from 0": edited("(large, ah, bh, large)", "(total, ah, bh, total)", "total.x[j] += large.x[j]", "")
+        "start large from 0": edited(
+            "(large, ah, bh, large)", "(total, ah, bh, total)", "total.x[j] += large.x[j]", ""
+        ),
+        "The last digits": edited("(large, ah, bh, large)", "(total, ah, bh, total)"),
     },
 }
 
@@ -342,6 +380,12 @@ def test_a_sound_answer_passes(exercise, style, make):
 def test_an_answer_without_the_idea_fails_though_its_values_are_right(exercise, advice, make):
     verdict = gpulab.check(exercise, make(exercise))
     assert verdict.message.startswith("The values are right, but") and advice in verdict.message
+
+
+def test_marking_also_sees_through_additions_of_zero():
+    assert (
+        "The last digits" in as_graded("split-matmul", LAZY["split-matmul"]["The last digits"]("split-matmul")).message
+    )
 
 
 def test_an_instructors_exercise_has_no_budget_that_they_did_not_ask_for():

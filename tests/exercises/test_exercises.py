@@ -19,6 +19,7 @@ SCALE_LAST = "cublas.scopy(on_device, n, u, 1, out, 1)\n    cublas.sscal(on_devi
 SCALE_FIRST = "cublas.sscal(on_device, n, dot, u, 1); cublas.scopy(on_device, n, u, 1, out, 1)"
 WIDE_STORE = "four(c[(top + y + r) * n + left + x + s]) = four(total[r][s]);"
 NARROW_STORE = "for (int j = s; j < s + 4; ++j) c[(top + y + r) * n + left + x + j] = total[r][j];"
+EARLY_FETCH = "fetch(step + 2);", "", "wait_group<1>();", "fetch(step + 2); wait_group<2>();"
 BUILT = {"host-steps", "link-line"} | LABS  # the first two are in test_programs.py
 
 # (exercise, what the verdict must say, then old and new texts in turn)
@@ -212,6 +213,17 @@ WRONG = [
     ("cutlass-tiles", "exactly two warp shapes", "GemmShape<32, 64, 8>", "GemmShape<32, 32, 8>"),
     ("wmma-outer", "16 * r rows down", "from_a[r], from_b[s]", "from_a[s], from_b[r]"),
     ("mma-fragments", "go down first", "j % 2 * 8, i = pair + j / 2 * 8", "j / 2 * 8, i = pair + j % 2 * 8"),
+    ("ldmatrix-lanes", "left of the picture", "lane % 16, across = lane / 16", "lane / 2, across = lane % 2"),
+    ("ldmatrix-lanes", "multiple of 8", "lane / 16 * 8", "lane / 16"),
+    ("ldmatrix-lanes", "each of the four fragments", "fragment < 4", "fragment < 1"),
+    ("ldmatrix-swizzle", "rows 8 to 15", "(row % 8)", "row"),
+    ("ldmatrix-swizzle", "Move whole pieces", "(piece ^ (row % 8)) * 8 + within", "(col ^ row % 8)"),
+    ("ldmatrix-swizzle", "both go through place", "tile[place(row, col)]", "tile[row * 64 + col]"),
+    ("copy-ring", "Count the groups", "wait_group<1>", "wait_group<2>"),
+    ("copy-ring", "in the last steps too", "commit_group();", "if (step < steps) commit_group();"),
+    ("copy-ring", "and refilling it", *EARLY_FETCH),
+    ("copy-ring", "between the wait and the adding", CPP_SYNC, ""),
+    ("copy-ring", "no step after next", "if (step < steps) ", ""),
     ("cutlass-needs", "expected (128, 16384)", "stages * ", ""),
     ("cutlass-epilogue", "bias has one row", "{bias, 0}", "{bias, n}"),
     ("cutlass-tensor-cores", "are wrong", "{1.0f, 0.0f}", "{2.0f, 0.0f}"),

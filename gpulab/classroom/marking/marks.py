@@ -10,6 +10,7 @@ from ...exercises import OVER_BUDGET
 PASSED, FAILED, UNSOLVED = "passed", "failed", "not solved yet"
 TIMEOUT, CRASHED, NO_MEMORY = "timeout", "crashed", "out of memory"
 NOT_SUBMITTED, NOT_GRADED = "not submitted", "not graded"  # these two have no score
+NEVER_HAD = f"{NOT_SUBMITTED}: this copy of the lesson is older than the exercise"
 UNREADABLE = f"{NOT_GRADED}: cannot read "
 
 

@@ -38,7 +38,7 @@ def feedback(out: Path, result: Result, course: Course) -> None:
     lessons = defaultdict[str, dict[str, Scored]](dict)
     tried = {stem for stem, _ in result.tried}
     for (stem, name), scored in sorted(result.scores.items(), key=lambda pair: pair[0][0]):
-        if stem in tried or scored.comments or not tried:
+        if (stem in tried or scored.comments or not tried) and not scored.is_stand_in:
             lessons[stem][name] = scored
     path = out / "feedback" / f"{file_name(result.person.name)}.html"
     _page(path, "feedback.html", result=result, lessons=lessons, course=course)
@@ -67,6 +67,11 @@ def _canvas_cells(person: Person, is_from_canvas: bool) -> list[str]:
     ]
 
 
+def _nobody_had(column: Column, results: Sequence[Result]) -> bool:
+    """Then the class keeps the columns and the totals that it had before the exercise was added."""
+    return {result.scores[column].is_stand_in for result in results if column in result.scores} == {True}
+
+
 class Report:
     def __init__(self, record: Record, course: Course, results: Sequence[Result]) -> None:
         self.record, self.course, meant = record, course, defaultdict[str, set[str]](set)
@@ -75,6 +80,7 @@ class Report:
         counted = {stem for stem, lesson in record.lessons.items() if lesson.is_asked}.union(*meant.values())
         self.lessons = sorted(counted or {stem for result in results for stem, _ in result.scores})
         self.columns: list[Column] = [(stem, name) for stem in self.lessons for name in record.lessons[stem].exercises]
+        self.columns = [column for column in self.columns if not _nobody_had(column, results)]
         self.columns = self.columns or [("", "")]
         self.rows = [(result, {column: result.of(column, meant) for column in self.columns}) for result in results]
         self.cells = [(result.person.name, *c, scored) for result, row in self.rows for c, scored in row.items()]

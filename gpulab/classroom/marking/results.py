@@ -5,8 +5,9 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ..contents import ADDED_LATER
 from .course_file import Column, Course, Override
-from .marks import NOT_GRADED, NOT_SUBMITTED, Mark, is_damaged, is_tried, passed_over, rank, score
+from .marks import NEVER_HAD, NOT_GRADED, NOT_SUBMITTED, Mark, is_damaged, is_tried, passed_over, rank, score
 from .people import Person
 from .record import Attempt, Listed
 
@@ -19,6 +20,7 @@ class Scored:
     points: float | None
     remarks: list[str] = field(default_factory=list)  # on why the points are not the mark's alone
     comments: list[str] = field(default_factory=list)  # the instructor's
+    is_stand_in: bool = False  # for an exercise that the student's copy of the lesson never had
 
 
 @dataclass
@@ -70,6 +72,15 @@ def _scored(column: Column, attempt: Attempt, course: Course, listed: Listed) ->
     return Scored(mark, points, remarks)
 
 
+def _stand_in(column: Column, attempt: Attempt, course: Course, listed: Listed) -> Scored:
+    """It earns the same share as the rest of the lesson, so the lesson's share is what it would have been."""
+    others = [(column[0], name) for name in attempt.lessons[column[0]]]
+    earned, possible = total([_scored(c, attempt, course, listed) for c in others]), sum(map(course.worth, others))
+    points = None if earned is None else course.worth(column) * earned / (possible or 1)
+    remark = "an earlier copy of the lesson, marked on the exercises that it has"
+    return Scored(Mark(NEVER_HAD), points, [remark], is_stand_in=True)
+
+
 def _merit(scored: Scored) -> tuple:
     return scored.points or 0, rank(scored.mark), -len(scored.remarks)
 
@@ -80,7 +91,9 @@ def _add_lesson(result: Result, stem: str, attempts: list[Attempt], course: Cour
     sound = [attempt for attempt in attempts if attempt not in damaged]
     for name in listed.exercises:
         held = (attempt for attempt in reversed(sound) if name in attempt.lessons[stem])
-        if scores := [_scored((stem, name), attempt, course, listed) for attempt in held]:
+        scores = [_scored((stem, name), attempt, course, listed) for attempt in held]
+        older = (attempt for attempt in sound if name in ADDED_LATER and name not in attempt.lessons[stem])
+        if scores := scores + [_stand_in((stem, name), attempt, course, listed) for attempt in older]:
             result.scores[stem, name] = max(scores, key=_merit)
     tried = [attempt for attempt in sound if is_tried(attempt.lessons[stem].values())]
     result.tried |= {(stem, attempt.folder) for attempt in tried}
@@ -110,6 +123,7 @@ def result_of(
             continue
         scored = result.scores.setdefault(column, Scored(Mark(NOT_SUBMITTED), None))
         scored.comments += [comment] * bool(comment)
+        scored.is_stand_in = False
         if points is not None:
             scored.points, scored.remarks = points, [f"{column[1]} was scored by the instructor"]
             result.tried.add((column[0], "by hand"))

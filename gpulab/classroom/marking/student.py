@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..choosing import number
-from ..contents import Lesson, code_of, defined, read_cells, read_course, recognise, squeezed
+from ..contents import ADDED_LATER, Lesson, code_of, defined, read_cells, read_course, recognise, squeezed
 from ..handout import hand_out, is_backup
 from . import judge
 from .marks import (
@@ -161,7 +161,8 @@ class _Folder:
             mark.handed_in = path.stat().st_mtime
             copies[lesson][name] = max(copies[lesson].get(name, mark), mark, key=rank)
         for lesson, copy in copies.items():
-            self.copies[lesson].append(copy)
+            newer = lesson.newer_than(cells)
+            self.copies[lesson].append({name: mark for name, mark in copy.items() if name not in newer})
 
     def marks_of(self, lesson: Lesson) -> dict[str, Mark]:
         copies = [copy for copy in self.copies[lesson] if copy]
@@ -175,7 +176,9 @@ class _Folder:
         }
         for mark in (mark for mark in marks.values() if mark.status in STOPS):
             mark.message, mark.mistake = mark.message or STOPS[mark.status], mark.status.capitalize()
-        return marks
+        worked_on = [copy for copy in sound if is_tried(copy.values())] or sound  # a blank one may lie beside them
+        never_had = ADDED_LATER.difference(*worked_on)
+        return {name: mark for name, mark in marks.items() if name not in never_had}
 
 
 def mark_folder(folder: Path, settings: Settings) -> Found:

@@ -33,7 +33,8 @@ class Log(Observer):
             kind = "atomic" if request.kind == "swap" else request.kind
             array = region.space, region.label, region.base, region.start, region.size
             offsets = target.offsets.astype(np.int32 if region.size < 2**31 else np.int64)
-            log.append(Access(kind, *array, request, batch.blocks, target.slots, offsets, batch.barriers_passed))
+            threads = batch.blocks, target.slots, offsets, batch.barriers_passed
+            log.append(Access(kind, *array, request, *threads, sum(copy.words.nbytes for copy in batch.copies)))
 
     def shuffle(self, batch: Batch, sources: Array) -> None:
         if (log := self._room_for(batch.slots, Shuffle)) is not None:
