@@ -38,5 +38,7 @@ def waves(orders: Mapping[str, Sequence[tuple[int, int]]], blocks: int) -> Pictu
         codes[tuple(order.T)] = np.where(wave == 0, -2, (wave - 1) % 5)
         draw_cells(axes, codes, (*CYCLE[:5], BLUE, WHITE), lines=False, aspect="auto")
         axes.set_title(name, fontsize=10, parse_math=False)
+        axes.set_xlabel("column of tiles", fontsize=9)
+    picture.axes[0].set_ylabel("row of tiles", fontsize=9)
     picture.key({"the first wave; later ones take colours in turn": BLUE})
     return picture.shown()

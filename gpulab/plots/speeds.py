@@ -71,9 +71,9 @@ def _line_style(number: int, label: str, results: Iterable[Timed]) -> dict[str, 
     return style | {"linestyle": "--", "markerfacecolor": WHITE, "label": f"{label} ({note})"}
 
 
-def timings(results: Mapping[str, Timed]) -> Picture:
+def timings(results: Mapping[str, Timed], title: str = "Time") -> Picture:
     """A bar for each time. A line covers the middle half of a measurement's times, and an estimate is hatched."""
-    picture, axes = _chart("Time", results.values(), 0.38 * len(results) + 1.1)
+    picture, axes = _chart(title, results.values(), 0.38 * len(results) + 1.1)
     for row, result in enumerate(results.values()):
         text, high = duration(_figure(result, result.seconds)), 0
         if result.flops or result.nbytes:

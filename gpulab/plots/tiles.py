@@ -5,7 +5,9 @@ import numpy as np
 from ..core import Trace
 from ..sim import WARP, holders
 from .accesses import Part, last_writers, launch_of, writes_to
-from .canvas import CYCLE, DARK, ORANGE, PALE, SKY, WHITE, Picture, draw_cells, height_for, name_axes, write
+from .canvas import CYCLE, DARK, GREY, ORANGE, PALE, SKY, WHITE, Picture, draw_cells, height_for, name_axes, write
+
+WARP_COLOURS = (*CYCLE, GREY)
 
 
 def warp_tiles(trace: Trace, thread: int = 0) -> Picture:
@@ -20,14 +22,15 @@ def warp_tiles(trace: Trace, thread: int = 0) -> Picture:
         raise ValueError(f"A block has threads 0 to {run.geometry.threads - 1}, and no thread {thread}.")
     rows, columns = (slice(places.max() + 1) for places in np.nonzero(ours))
     tile, ours = owners[rows, columns], ours[rows, columns]
-    codes = np.select([tile == thread, ours], [-2, tile // WARP % 6], -1)
+    codes = np.select([tile == thread, ours], [-2, tile // WARP % len(WARP_COLOURS)], -1)
     title = f"{run.kernel}: who wrote {writes[0].label.name} in the first block"
     picture = Picture(title, 5.5, height_for(tile, 3.6) + 1.4)
     axes = picture.subplots()
-    draw_cells(axes, codes, (*CYCLE[:6], DARK, WHITE), lines=False)
+    draw_cells(axes, codes, (*WARP_COLOURS, DARK, WHITE), lines=False)
     name_axes(axes, tile.shape, tile)
     warps = range(run.geometry.slots // WARP)
-    names = {"warp " + ", ".join(map(str, warps[first::6])): CYCLE[first] for first in warps[:6]}
+    alike = (warps[first :: len(WARP_COLOURS)] for first in warps)
+    names = {"warp " + ", ".join(map(str, group)): colour for group, colour in zip(alike, WARP_COLOURS, strict=False)}
     picture.key({f"thread {thread}": DARK, **names})
     return picture.shown()
 

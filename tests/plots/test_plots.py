@@ -166,6 +166,13 @@ def test_warp_tiles_mark_one_threads_outputs():
     assert np.array_equal(painted(plots.warp_tiles(trace, thread=10), DARK), expected)
 
 
+def test_eight_warps_have_eight_colours():
+    with gpulab.trace() as trace:
+        gpulab.matmul(np.ones((128, 8), np.float32), np.ones((8, 128), np.float32), "wide")
+    last_column = plots.warp_tiles(trace).axes[0].images[0].get_array()[:, -1]
+    assert len(np.unique(last_column, axis=0)) == 8
+
+
 def test_fragments_show_the_published_layout():
     a, b, c = (np.reshape([text.get_text() for text in axes.texts], (16, -1)) for axes in plots.fragments(5).axes)
     assert [a[1, 2], a[9, 3], a[1, 10], a[9, 11], a[15, 15]] == ["[0]", "[1]", "[2]", "[3]", "31"]
