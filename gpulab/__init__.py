@@ -18,7 +18,7 @@ from .core import (
 )
 from .core import adapt_numba as _adapt_numba
 from .exercises import check, hint
-from .kernels import METHODS, matmul, rung, source
+from .kernels import METHODS, choose, matmul, rung, source
 from .notebook import register as _register
 from .programs import simulate_numba
 from .sim import SimulatorError
@@ -30,6 +30,7 @@ __all__ = [
     "SimulatorError",
     "benchmark",
     "check",
+    "choose",
     "compare",
     "device",
     "empty",

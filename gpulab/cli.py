@@ -198,11 +198,15 @@ def bench(
     estimate: Annotated[
         str | None, typer.Option(metavar="CARD", help="Estimate for this card instead, at 4096. This needs no GPU.")
     ] = None,
+    suite: Annotated[
+        str | None,
+        typer.Option(metavar="everyday", help="Time 20 fixed shapes, by default with auto and split."),
+    ] = None,
 ) -> None:
     """Verify each rung of the ladder, and time it in turn with cuBLAS. Exits with 1 if a result is wrong."""
     with _short_errors():
         chosen = sizes or [], shapes or [], methods or []
-        all_right = kernels.run_bench(*chosen, device, repeats, memory_size, json, plots, load, estimate)
+        all_right = kernels.run_bench(*chosen, device, repeats, memory_size, json, plots, load, estimate, suite)
     raise typer.Exit(not all_right)
 
 

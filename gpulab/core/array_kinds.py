@@ -36,7 +36,7 @@ def address(array: Any) -> int:
 
 def overlap(a: Any, b: Any) -> bool:
     if is_on_device(a) and is_on_device(b):
-        return bool(a.size and b.size) and address(a) < address(b) + b.nbytes and address(b) < address(a) + a.nbytes
+        return bool(a.size and b.size and -b.nbytes < b.data.ptr - a.data.ptr < a.nbytes)
     return not is_on_device(a) and not is_on_device(b) and np.shares_memory(a, b)
 
 

@@ -3,7 +3,6 @@
 import inspect
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,8 @@ from .errors import CompileError, KernelError, NotSolved, Refused
 from .limits import geometry
 
 HOW_TO_LAUNCH = "Launch a kernel as {0}[grid, block](...), with the grid and the block in square brackets."
+# What a shortcut can take, beside device arrays.
+PLAIN_VALUES = (int, float, np.bool_, np.integer, np.floating, np.void, type(None))
 RECORDED_CAPABILITY = (9, 0)  # of the cards that the lessons were recorded on
 
 
@@ -68,19 +69,20 @@ class Kernel:
         return backend().variable(self._code, name).view(dtype)
 
 
-@dataclass(repr=False)
 class _Configured:
-    kernel: Kernel
-    grid: Any
-    block: Any
-    stream: Any = 0
-    shared_bytes: Any = 0
+    def __init__(self, kernel: Kernel, grid: Any, block: Any, stream: Any = 0, shared_bytes: Any = 0) -> None:
+        self.kernel, self.grid, self.block, self.stream, self.shared_bytes = kernel, grid, block, stream, shared_bytes
+        self._form = repr((grid, block, shared_bytes)), type(stream)  # as text, since 16.0 equals 16 and is refused
 
     def __repr__(self) -> str:
         return f"<{self.kernel.name}, ready to launch: call it with its arguments in parentheses>"
 
     def __call__(self, *arguments: Any, **named: Any) -> None:
         kernel, code, chosen = self.kernel, self.kernel._code, launcher()
+        if shortcuts := chosen.shortcuts:
+            key = kernel, kernel._allowed_shared, self._form, shortcuts.form_of(arguments)
+            if (shortcut := shortcuts.find(key)) and not named and shortcut(arguments, self.stream):
+                return
         if line := code.stub_line:
             raise NotSolved(f"{code.name} still has its placeholder on line {line}.")
         try:
@@ -88,9 +90,12 @@ class _Configured:
             if named:
                 raise Refused("argument", f"A kernel takes its arguments in order: leave out {next(iter(named))}=.")
             values = self._convert(arguments)
-            chosen.launch(Launch(code, shape, values, stream, kernel._allowed_shared, kernel._allowed_findings))
+            launch = Launch(code, shape, values, stream, kernel._allowed_shared, kernel._allowed_findings)
+            shortcut = chosen.launch(launch)
         except Refused as refusal:
-            chosen.refuse(refusal.finding(code.name, code.site))
+            return chosen.refuse(refusal.finding(code.name, code.site))
+        if shortcuts and shortcut and all(isinstance(a, PLAIN_VALUES) or chosen.holds(a) for a in arguments):
+            shortcuts.remember(key, shortcut)
 
     def _checked_stream(self) -> Any:
         if is_array(self.stream) and self.stream.ndim:

@@ -1,7 +1,8 @@
 """The library's context, and its settings."""
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any, Self
 
 from ..core import backend
@@ -9,10 +10,23 @@ from .constants import MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
 from .contract import CublasError, choice, constants, short, whole
 
 
-def library(name: str, *arguments: Any) -> Any:
-    """One call of libcublas."""
+@cache
+def _bindings() -> Any:
     from nvmath.bindings import cublas
 
+    return cublas
+
+
+@cache
+def _cupy_streams() -> Callable[[], Any]:
+    from cupy.cuda import get_current_stream
+
+    return get_current_stream  # type: ignore[no-any-return]
+
+
+def library(name: str, *arguments: Any) -> Any:
+    """One call of libcublas."""
+    cublas = _bindings()
     try:
         return getattr(cublas, name)(*arguments)
     except cublas.cuBLASError as error:
@@ -24,7 +38,8 @@ class Handle:
     """`cublasCreate`, with `cublasDestroy` at `close()` or the end of a `with` block."""
 
     def __init__(self) -> None:
-        self._open, self._stream = True, 0
+        self._open = True
+        self._stream: Any = 0
         self._modes: dict[str, int] = {}
         self._native: int | None = None
         if backend().has_libcublas:
@@ -39,12 +54,10 @@ class Handle:
             library(f"set_{setting}", self._native, mode)
 
     def _call(self, name: str, *arguments: Any) -> None:
-        import cupy
-
         if self._native is None:  # it was made while a check ran on the simulator
             self._create()
         # Work goes where kernels and CuPy put theirs, so that it stays in order with them.
-        if (stream := cupy.cuda.get_current_stream().ptr) != library("get_stream", self._native):
+        if (stream := (self._stream or _cupy_streams()()).ptr) != library("get_stream", self._native):
             library("set_stream", self._native, stream)
         library(name, self._native, *arguments)
 

@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from inspect import Parameter, Signature
 from typing import Any
@@ -19,6 +19,7 @@ from .constants import (
 )
 from .contract import Call, CublasError, Layout, Operand, integer, short
 from .handle import Handle, as_stream, handle_with, library, opened
+from .shortcut import FACTORS, NUMBERS, CallShortcut, numbers_of
 
 Host = Callable[[Call], None]
 ROUTINES: dict[str, Callable[..., Any]] = {}
@@ -58,14 +59,21 @@ def _public(described: "_Routine", order: list[str]) -> Callable[..., Any]:
     signature = Signature([Parameter(n, Parameter.POSITIONAL_OR_KEYWORD, default=d) for n, d in defaults.items()])
 
     def function(*arguments: Any, **named: Any) -> Any:
-        if len(arguments) == len(order) and not named:  # binding takes longer than a small product does
-            return described.run(dict(zip(order, arguments, strict=True)))
-        try:
-            bound = signature.bind(*arguments, **named)
-        except TypeError as error:
-            raise TypeError(f"{described.name}{signature}: {error}.") from None
-        bound.apply_defaults()
-        return described.run(bound.arguments)
+        if not named and order[-1] == "result" and len(arguments) == len(order) - 1:
+            arguments = (*arguments, None)
+        if named or len(arguments) != len(order):  # binding takes longer than a small product does
+            try:
+                bound = signature.bind(*arguments, **named)
+            except TypeError as error:
+                raise TypeError(f"{described.name}{signature}: {error}.") from None
+            bound.apply_defaults()
+            arguments = bound.args
+        key, handle = None, arguments[0]
+        if type(handle) is Handle and handle._open and (shortcuts := backend().shortcuts):
+            key = described.name, handle._modes.get("pointer_mode"), shortcuts.form_of(arguments), numbers_of(arguments)
+            if (shortcut := shortcuts.find(key)) and (outcome := shortcut(handle, arguments[1:])):
+                return outcome[0]
+        return described.run(dict(zip(order, arguments, strict=True)), key)
 
     function.__name__ = function.__qualname__ = described.name
     function.__doc__, function.__module__ = described.host.__doc__, __package__
@@ -82,7 +90,8 @@ class _Routine:
     rule: Host
     host: Host
 
-    def run(self, given: dict[str, Any]) -> Any:
+    def run(self, given: dict[str, Any], key: Hashable = None) -> Any:
+        """With a `key`, a shortcut for the call is remembered under it, if it can have one."""
         handle = opened(given.pop("handle")) if "handle" in given else None
         stream = handle._stream if handle else as_stream(given.get("stream"))
         for name in given:
@@ -120,7 +129,18 @@ class _Routine:
             if name not in ("alpha", "beta", "info"):
                 way = "bytes_to_host" if self.operands[name].written else "bytes_to_device"
                 note(way, array.itemsize * math.prod(layouts[name].shape))
+        if key and (shortcuts := backend().shortcuts) and self._can_have_shortcut(given, on_host):
+            shortcuts.remember(key, CallShortcut(self.name, given, self.operands, on_host))
         return on_host["result"][0].item() if "result" in on_host else None
+
+    def _can_have_shortcut(self, given: dict[str, Any], on_host: dict[str, Any]) -> bool:
+        """Whether each operand is one array on the card, or a scalar that the call's form or a shortcut can carry."""
+        return all(
+            name in SCALARS and isinstance(given[name], (*FACTORS, *NUMBERS, type(None)))
+            if name in on_host
+            else is_cupy(given[name]) and backend().holds(_memory(given[name])) and not operand.pointers
+            for name, operand in self.operands.items()
+        )
 
     def _keep_apart(self, arrays: dict[str, Any], layouts: dict[str, Layout]) -> None:
         for name, operand in self.operands.items():

@@ -169,6 +169,20 @@ def _warp_elongation(outcome: Outcome) -> float:
     return max((long / max(short, 1) for short, long in sides), default=0)
 
 
+def _share_of_k(outcome: Outcome) -> float:
+    """Where K is by far the longest side: of the places along it, in whichever matrix, the most that a block reads."""
+    places: dict[tuple[int, int, int], list[np.ndarray]] = {}
+    for run, access in outcome.accesses("global", "read"):
+        if len(shape := access.label.shape) == 2 and _total(run, "flops"):
+            along = np.divmod(access.offsets // access.label.itemsize, shape[1])[int(shape[1] > shape[0])]
+            codes = run.threads_of(access) // run.geometry.slots * max(shape) + along
+            for beside in range(access.width // access.label.itemsize if shape[1] > shape[0] else 1):
+                places.setdefault((id(run), access.base, max(shape)), []).append(np.unique(codes) + beside)
+    k = max((length for *_, length in places), default=1)
+    counts = (np.bincount(np.unique(np.concatenate(codes)) // k) for key, codes in places.items() if key[2] == k)
+    return 100 * max((count.max() for count in counts), default=k) / k
+
+
 FROM_TOTALS: dict[str, Callable[[Outcome], float]] = {
     "the stores for each result": _stores_for_each_result,
     "the threads of a warp that use memory together": _lanes_together,
@@ -197,5 +211,6 @@ FROM_THE_LOG: dict[str, Callable[[Outcome], float]] = {
     ),
     "the bytes under way during an average read of shared memory": _bytes_under_way,
     "the long side of a warp's results over the short side": _warp_elongation,
+    "the percentage of K that one block covers": _share_of_k,
 }
 MEASURES = {*COUNTERS, "arithmetic_intensity", *FROM_TOTALS, *FROM_THE_LOG}

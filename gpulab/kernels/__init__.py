@@ -2,7 +2,8 @@
 
 from .bench import run_bench
 from .calibration import calibrate
+from .choosing import choose
 from .product import METHODS, matmul
 from .rungs import rung, source
 
-__all__ = ["METHODS", "calibrate", "matmul", "run_bench", "rung", "source"]
+__all__ = ["METHODS", "calibrate", "choose", "matmul", "run_bench", "rung", "source"]

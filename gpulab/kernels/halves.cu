@@ -1,70 +1,74 @@
 // Writes each float as (high + low / 2048) * 2^power, for the rung split. A row of A, or a column
 // of B, shares one power, which brings its largest value just under the top of a half's range.
-// Rows are whole fours, and `width` counts those.
-#include <cuda_fp16.h>
+// Where K is split, each part has powers of its own.
+#include "fours.cuh"
+#include "parts.cuh"
 
-constexpr int STRIP = 8;  // the fours across a block of cut_columns
-
-struct alignas(8) Halves { half x, y, z, w; };
+constexpr int THREADS = 1024;
 
 // x / 2^power is from 2^14 to 2^15. The exponent's field holds 127 more than the exponent.
 __device__ int power_of(float x) { return (__float_as_int(x) >> 23 & 255) - 127 - 14; }
 
-__device__ void cut(float x, int power, half& high, half& low)
-{
-    x = ldexpf(x, -power);
-    high = x;
-    low = (x - float(high)) * 2048;
-}
+// TMA wants the rows of the halves to be whole eights.
+__device__ int padded(int cols) { return (cols + 7) / 8 * 8; }
 
-__device__ void cut(float4 x, int4 powers, Halves& high, Halves& low)
+// A block cuts a few rows, or else a strip of columns, with its threads standing `across` wide. Each
+// thread goes along its row or down its column in fours, to find the largest value. It cuts on the
+// way back, so as to start with what is still in the cache. The low halves follow the high ones.
+template <bool BY_ROW, bool WIDE>
+__device__ void cut(const float* __restrict__ matrix, int rows, int cols, half* __restrict__ high,
+                    int* powers, int block, int across, int* block_powers)
 {
-    Halves h, l;
-    cut(x.x, powers.x, h.x, l.x), cut(x.y, powers.y, h.y, l.y);
-    cut(x.z, powers.z, h.z, l.z), cut(x.w, powers.w, h.w, l.w);
-    high = h, low = l;
-}
+    int x = threadIdx.x % across, y = threadIdx.x / across, down = THREADS / across;
+    Stretch mine = my_stretch(BY_ROW ? cols : rows, 64);
+    int line = BY_ROW ? block * down + y : 4 * (block * across + x);  // my row, or first column
+    int first = mine.begin + (BY_ROW ? 4 * x : y), gap = BY_ROW ? 4 * across : down;
+    int end = line < (BY_ROW ? rows : cols) ? mine.end : 0;
+    auto row = [&](int i) { return BY_ROW ? line : i; };
+    auto col = [&](int i) { return BY_ROW ? i : line; };
+    auto load = [&](int i) { return four_or_zeros<WIDE>(&matrix[row(i) * cols + col(i)], cols - col(i)); };
+    auto shared_power = [&](int j) { return &block_powers[BY_ROW ? y : 4 * x + j]; };
 
-__device__ float4 larger(float4 most, float4 x)
-{
-    return {fmaxf(most.x, fabsf(x.x)), fmaxf(most.y, fabsf(x.y)),
-            fmaxf(most.z, fabsf(x.z)), fmaxf(most.w, fabsf(x.w))};
-}
-
-// A block for each row, which it reads twice: the second time, from the cache.
-__global__ void cut_rows(const float4* a, Halves* high, Halves* low, int* powers, int width)
-{
-    __shared__ int power;
-    int first = blockIdx.x * width + threadIdx.x, end = (blockIdx.x + 1) * width;
-    if (threadIdx.x == 0) power = power_of(0);
+    block_powers[threadIdx.x] = power_of(0);
     __syncthreads();
-    float4 most = {};
-    for (int i = first; i < end; i += blockDim.x) most = larger(most, a[i]);
-    atomicMax(&power, power_of(fmaxf(fmaxf(most.x, most.y), fmaxf(most.z, most.w))));
-    __syncthreads();
-    if (threadIdx.x == 0) powers[blockIdx.x] = power;
-    for (int i = first; i < end; i += blockDim.x)
-        cut(a[i], {power, power, power, power}, high[i], low[i]);
-}
-
-// A block goes down its strip, and comes back up, so as to start with what is still in the cache.
-__global__ void __launch_bounds__(1024)
-cut_columns(const float4* __restrict__ b, Halves* __restrict__ high, Halves* __restrict__ low,
-            int4* powers, int height, int width)
-{
-    __shared__ int4 strip[STRIP];
-    int4& four = strip[threadIdx.x];
-    int col = blockIdx.x * STRIP + threadIdx.x, row = threadIdx.y, gap = blockDim.y;
-    if (row == 0) four = {power_of(0), power_of(0), power_of(0), power_of(0)};
-    __syncthreads();
-    float4 most = {};
+    float most[4] = {};
+    int i = first;
     #pragma unroll 4
-    for (; row < height && col < width; row += gap) most = larger(most, b[row * width + col]);
-    atomicMax(&four.x, power_of(most.x)), atomicMax(&four.y, power_of(most.y));
-    atomicMax(&four.z, power_of(most.z)), atomicMax(&four.w, power_of(most.w));
+    for (; i < end; i += gap) {
+        Four<float> four = load(i);
+        for (int j = 0; j < 4; ++j) most[BY_ROW ? 0 : j] = fmaxf(most[BY_ROW ? 0 : j], fabsf(four.values[j]));
+    }
+    for (int j = 0; j < (BY_ROW ? 1 : 4); ++j) atomicMax(shared_power(j), power_of(most[j]));
     __syncthreads();
-    if (threadIdx.y == 0 && col < width) powers[col] = four;
+    int power[4] = {*shared_power(0), *shared_power(1), *shared_power(2), *shared_power(3)};
+    for (int j = 0; j < (BY_ROW ? 1 : 4); ++j)
+        if (first == mine.begin && line + j < (BY_ROW ? rows : cols)) powers[line + j] = power[j];
+
+    half* low = high + size_t(rows) * padded(cols);
     #pragma unroll 4
-    for (row -= gap; row >= 0; row -= gap)
-        cut(b[row * width + col], four, high[row * width + col], low[row * width + col]);
+    for (i -= gap; i >= first; i -= gap) {
+        Four<float> four = load(i);
+        Four<half> highs, lows;
+        for (int j = 0; j < 4; ++j) {
+            float scaled = ldexpf(four.values[j], -power[j]);
+            highs.values[j] = scaled;
+            lows.values[j] = (scaled - float(highs.values[j])) * 2048;
+        }
+        reinterpret_cast<Four<half>&>(high[row(i) * padded(cols) + col(i)]) = highs;
+        reinterpret_cast<Four<half>&>(low[row(i) * padded(cols) + col(i)]) = lows;
+    }
+}
+
+// One launch cuts both matrices. B's strips are the longer jobs, so they start first.
+template <bool WIDE>
+__global__ void __launch_bounds__(THREADS)
+cut_both(const float* a, const float* b, half* halves, int* powers, int m, int n, int k,
+         int a_across, int b_across)
+{
+    __shared__ int block_powers[THREADS];
+    half* b_halves = halves + 2 * size_t(m) * padded(k);
+    int* row_powers = powers + size_t(blockIdx.z) * (m + n);
+    int block = blockIdx.x, strips = (n - 1) / (4 * b_across) + 1;
+    if (block < strips) cut<false, WIDE>(b, k, n, b_halves, row_powers + m, block, b_across, block_powers);
+    else cut<true, WIDE>(a, m, k, halves, row_powers, block - strips, a_across, block_powers);
 }

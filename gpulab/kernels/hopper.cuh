@@ -64,6 +64,9 @@ __device__ void sync_warpgroup()  // barrier 0 is __syncthreads
 // The host's description of a matrix: its address and shape, the square's size and the swizzle.
 struct alignas(64) Map { char bytes[128]; };
 
+// Starts to fetch a map, so that the first copy need not wait for it.
+__device__ void prefetch(const Map& map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map)); }
+
 // Starts to copy the square at (row, col), with zeros past the matrix's edge. It lands in the same
 // place in each of BLOCKS blocks of the cluster, and each one's barrier counts the bytes.
 template <int BLOCKS = 1>
@@ -104,13 +107,21 @@ __device__ unsigned long long describe(const half* first)
 // The instruction names every register of the totals, and these spell out the lists.
 #define TEN(d) "%" #d "0,%" #d "1,%" #d "2,%" #d "3,%" #d "4,%" \
                #d "5,%" #d "6,%" #d "7,%" #d "8,%" #d "9,"
-#define SIXTY TEN() TEN(1) TEN(2) TEN(3) TEN(4) TEN(5)
+#define THIRTY TEN() TEN(1) TEN(2)
+#define SIXTY THIRTY TEN(3) TEN(4) TEN(5)
+#define NINETY SIXTY TEN(6) TEN(7) TEN(8)
 #define T4(i) "+f"(total[i]), "+f"(total[i + 1]), "+f"(total[i + 2]), "+f"(total[i + 3])
-#define T16(i) T4(i), T4(i + 4), T4(i + 8), T4(i + 12)
-#define T64(i) T16(i), T16(i + 16), T16(i + 32), T16(i + 48)
+#define T32(i) T4(i), T4(i + 4), T4(i + 8), T4(i + 12), T4(i + 16), T4(i + 20), T4(i + 24), T4(i + 28)
 
-// A warpgroup starts on total = a @ b, plus the old total if it is to `keep` it. b is a row of 2
-// or 4 squares, and each of the 128 threads holds 32 totals of each.
+// The last four numbers: negate neither operand; A's rows run along K, and B's do not.
+#define WGMMA(WIDTH, TOTALS, A_AND_B, KEEP, ...) \
+    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " KEEP ", 0;" \
+                 "  wgmma.mma_async.sync.aligned.m64n" #WIDTH "k16.f32.f16.f16" \
+                 "  {" TOTALS "}, " A_AND_B ", keep, 1, 1, 0, 1; }" \
+                 : __VA_ARGS__ : "l"(from_a), "l"(from_b), "r"(int(keep || i > 0)))
+
+// A warpgroup starts on total = a @ b, plus the old total if it is to `keep` it. b is a row of 1
+// to 4 squares, and each of the 128 threads holds 32 totals of each.
 template <int SQUARES>
 __device__ void multiply(float (&total)[32 * SQUARES], Square& a, Square (&b)[SQUARES], bool keep)
 {
@@ -118,28 +129,28 @@ __device__ void multiply(float (&total)[32 * SQUARES], Square& a, Square (&b)[SQ
     #pragma unroll
     for (int i = 0; i < SIDE; i += 16) {
         auto from_a = describe(a.values[0]) + i / 8, from_b = describe(b->values[0]) + i * SIDE / 8;
-        // The last four numbers: negate neither operand; A's rows run along K, and B's do not.
+        if constexpr (SQUARES == 1) WGMMA(64, THIRTY "%30,%31", "%32,%33", "%34", T32(0));
         if constexpr (SQUARES == 2)
-            asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %66, 0;"
-                         "  wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16"
-                         "  {" SIXTY "%60,%61,%62,%63}, %64, %65, keep, 1, 1, 0, 1; }"
-                         : T64(0) : "l"(from_a), "l"(from_b), "r"(int(keep || i > 0)));
-        else
-            asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %130, 0;"
-                         "  wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16"
-                         "  {" SIXTY TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11)
-                         "   %120,%121,%122,%123,%124,%125,%126,%127},"
-                         "  %128, %129, keep, 1, 1, 0, 1; }"
-                         : T64(0), T64(64) : "l"(from_a), "l"(from_b), "r"(int(keep || i > 0)));
+            WGMMA(128, SIXTY "%60,%61,%62,%63", "%64,%65", "%66", T32(0), T32(32));
+        if constexpr (SQUARES == 3)
+            WGMMA(192, NINETY "%90,%91,%92,%93,%94,%95", "%96,%97", "%98", T32(0), T32(32), T32(64));
+        if constexpr (SQUARES == 4)
+            WGMMA(256, NINETY TEN(9) TEN(10) TEN(11) "%120,%121,%122,%123,%124,%125,%126,%127",
+                  "%128,%129", "%130", T32(0), T32(32), T32(64), T32(96));
     }
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-// Waits for all but the NEWEST few multiplies. The empty lines of asm keep the compiler from
-// reading the totals any sooner.
-template <int NEWEST = 0, int COUNT> __device__ void finish(float (&total)[COUNT])
+// Waits for all but the NEWEST few multiplies.
+template <int NEWEST> __device__ void wait_for_products()
 {
     asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(NEWEST) : "memory");
+}
+
+// The same, before totals are read. The empty lines of asm keep the compiler from reading sooner.
+template <int NEWEST = 0, int COUNT> __device__ void finish(float (&total)[COUNT])
+{
+    wait_for_products<NEWEST>();
     #pragma unroll
     for (float& each : total) asm volatile("" : "+f"(each) :: "memory");
 }

@@ -1,17 +1,29 @@
-"""The host's side of each kind of rung: its grid, and what it takes in place of plain matrices."""
+"""The host's side of each kind of rung. Each works out a shape's launches once, and returns what starts them."""
 
-import ctypes
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import CppKernel, CppModule, Kernel, address, allocate, device
+from ..core import Kernel, backend, device, kernel
+from .maps import map_of, maps_of_halves, padded
 from .sources import text_of
 
-SIDE, STRIP = 64, 8  # as in hopper.cuh and halves.cu
-MAP = np.dtype([("words", np.uint64, 16)])
+Product = Callable[[Any, Any, Any], None]  # takes A, B and C
+HALF, FLOAT, INT = map(np.dtype, (np.float16, np.float32, np.int32))
+C_TYPES = {"float32": "float", "float16": "half"}
+SHARED_BYTES_PER_SM, RESERVED_BYTES = 228 * 1024, 1024  # on Hopper; the second is for each block
+CUTTERS, ADDERS = 1024, 256  # the threads in a block of halves.cu, and of add_parts.cu
+TUNE = {"adders": 4, "strip": 0, "each": 16}
+
+
+class Job(NamedTuple):
+    m: int
+    n: int
+    k: int
+    parts: int  # of K
+    dtype: np.dtype
 
 
 class Built(NamedTuple):
@@ -25,74 +37,86 @@ class Built(NamedTuple):
     shared: int  # dynamic, in bytes
     cluster: int = 1
 
-    def for_each_tile(self, m: int, n: int) -> Callable[..., None]:
-        return self.kernel[(-(-n // self.columns), -(-m // self.rows)), (self.x, self.y), 0, self.shared]
+    def for_each_tile(self, m: int, n: int, parts: int = 1) -> Callable[..., None]:
+        return self.kernel[(-(-n // self.columns), -(-m // self.rows), parts), (self.x, self.y), 0, self.shared]
 
-    def for_each_sm(self, m: int, n: int) -> Callable[..., None]:
+    def for_each_sm(self, m: int, n: int, parts: int = 1) -> Callable[..., None]:
         tiles = -(-n // self.columns) * -(-m // (self.rows * self.cluster))
-        waves = -(-tiles // ((device().sm_count or 0) // self.cluster))
+        blocks_at_once = (device().sm_count or 0) * max(SHARED_BYTES_PER_SM // (self.shared + RESERVED_BYTES), 1)
+        waves = -(-tiles // max(blocks_at_once // self.cluster // parts, 1))
         clusters = -(-tiles // waves)  # more would need as many waves, and measure slower
-        return self.kernel[clusters * self.cluster, (self.x, self.y), 0, self.shared]
-
-
-def plainly(built: Built, a: Any, b: Any, c: Any) -> None:
-    built.for_each_tile(*c.shape)(a, b, c, *c.shape, len(b))
-
-
-def with_maps(built: Built, a: Any, b: Any, c: Any) -> None:
-    built.for_each_tile(*c.shape)(_map(a), _map(b), c, *c.shape, len(b))
-
-
-def persistently(built: Built, a: Any, b: Any, c: Any) -> None:
-    built.for_each_sm(*c.shape)(_map(a), _map(b), _map(c), c, *c.shape, len(b))
-
-
-def in_halves(built: Built, a: Any, b: Any, c: Any) -> None:
-    parts = [*cut_rows(a), *cut_columns(b)]  # held until the launch, since a map does not keep its matrix alive
-    built.for_each_sm(*c.shape)(*(_map(part) if part.ndim == 2 else part for part in parts), c, *c.shape, len(b))
-
-
-def cut_rows(a: Any) -> tuple[Any, Any, Any]:
-    """The high parts, the low parts, and a power for each row."""
-    (m, k), high, low = a.shape, allocate(a.shape, np.float16), allocate(a.shape, np.float16)
-    powers = allocate(m, np.int32)
-    _halves()["cut_rows"][m, min(512, k // 4)](a, high, low, powers, k // 4)
-    return high, low, powers
-
-
-def cut_columns(b: Any) -> tuple[Any, Any, Any]:
-    (k, n), high, low = b.shape, allocate(b.shape, np.float16), allocate(b.shape, np.float16)
-    powers = allocate(n, np.int32)
-    _halves()["cut_columns"][-(-n // (4 * STRIP)), (STRIP, min(k, 1024 // STRIP))](b, high, low, powers, k, n // 4)
-    return high, low, powers
+        return self.kernel[(clusters * self.cluster, 1, parts), (self.x, self.y), 0, self.shared]
 
 
 @cache
-def _halves() -> dict[str, Kernel]:
-    module = CppModule(text_of("halves"))
-    return {name: Kernel(CppKernel(module, name)) for name in module.entries}
+def instance(source: str, name: str) -> Kernel:
+    """One of the small kernels that work around a product."""
+    return kernel(text_of(source), name=name)
 
 
-def _map(matrix: Any) -> np.void:
-    """What TMA needs to know to move a float16 matrix in swizzled squares. Columns come before rows."""
-    import cupy
-    from cuda.bindings import driver
+def plainly(built: Built, job: Job) -> Product:
+    m, n, k = job[:3]
+    launch = built.for_each_tile(m, n, job.parts)
+    return lambda a, b, c: launch(a, b, c, m, n, k)
 
-    cupy.cuda.Device().use()  # a new thread has no context until it asks for one
-    rows, columns = matrix.shape
-    status, description = driver.cuTensorMapEncodeTiled(
-        driver.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
-        2,
-        address(matrix),
-        [driver.cuuint64_t(columns), driver.cuuint64_t(rows)],
-        [driver.cuuint64_t(columns * matrix.itemsize)],
-        [driver.cuuint32_t(SIDE)] * 2,
-        [driver.cuuint32_t(1)] * 2,
-        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
-        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-    )
-    if status != driver.CUresult.CUDA_SUCCESS:
-        raise RuntimeError(f"The driver cannot describe a matrix of shape {matrix.shape} for TMA: {status.name}.")
-    return np.frombuffer(ctypes.string_at(description.getPtr(), MAP.itemsize), MAP)[0]
+
+def in_layers(built: Built, job: Job) -> Product:
+    return _adding_layers(plainly(built, job), job)
+
+
+def with_maps(built: Built, job: Job) -> Product:
+    m, n, k = job[:3]
+    launch = built.for_each_tile(m, n)
+    return lambda a, b, c: launch(map_of(a), map_of(b), c, m, n, k)
+
+
+def persistently(built: Built, job: Job) -> Product:
+    m, n, k, parts, _ = job
+    launch, sends_totals = built.for_each_sm(m, n, parts), parts == 1 and n == padded(n)
+
+    def product(a: Any, b: Any, c: Any) -> None:
+        launch(map_of(a), map_of(b), map_of(c if sends_totals else b), c, m, n, k)  # the third may go unused
+
+    return _adding_layers(product, job) if parts > 1 else product
+
+
+def in_halves(built: Built, job: Job) -> Product:
+    m, n, k, parts, _ = job
+    cut, launch = cutting(job), built.for_each_sm(m, n, parts)
+
+    def product(a: Any, b: Any, c: Any) -> None:
+        halves, powers = cut(a, b)
+        launch(maps_of_halves(halves.data.ptr, m, n, k), powers, c, m, n, k)
+
+    return _adding_layers(product, job) if parts > 1 else product
+
+
+def cutting(job: Job) -> Callable[[Any, Any], tuple[Any, Any]]:
+    """It returns the halves of both matrices; and for each part, the powers of A's rows and then of B's columns."""
+    m, n, k, parts, _ = job
+    # The threads that stand along a row of A take about 16 values each. B's strips are narrow until there are enough.
+    a_across = min(1 << (k // parts // TUNE["each"]).bit_length(), CUTTERS)
+    b_across = TUNE["strip"] or (8 if n * parts >= 4096 else 4)
+    blocks = -(-m * a_across // CUTTERS) + -(-n // (4 * b_across))
+    launch = instance("halves", f"cut_both<{int(n % 4 == k % 4 == 0)}>")[(blocks, 1, parts), CUTTERS]
+    count, allocate = 2 * (m * padded(k) + k * padded(n)), backend().allocate
+
+    def cut(a: Any, b: Any) -> tuple[Any, Any]:
+        halves, powers = allocate(count, HALF), allocate((parts, m + n), INT)
+        launch(a, b, halves, powers, m, n, k, a_across, b_across)
+        return halves, powers
+
+    return cut
+
+
+def _adding_layers(fill_layers: Product, job: Job) -> Product:
+    size, parts, allocate = job.m * job.n, job.parts, backend().allocate
+    rows = min(1 << ((parts - 1) // TUNE["adders"]).bit_length(), 32)
+    add = instance("add_parts", f"add_parts<{C_TYPES[job.dtype.name]}, {int(size % 4 == 0)}>")
+    launch = add[-(-size * rows // (4 * ADDERS)), (ADDERS // rows, rows)]
+
+    def product(a: Any, b: Any, c: Any) -> None:
+        fill_layers(a, b, layers := allocate((parts, size), FLOAT))
+        launch(layers, c, size, parts)
+
+    return product

@@ -1,8 +1,8 @@
-// A ring of stages, which a producer fills and the 8 warps of two consumers use. The steps are
+// A ring of stages, which a producer fills and consumers of 4 warps each use. The steps are
 // counted from 0, and step s has stage s % STAGES, in that stage's round s / STAGES.
 #include "hopper.cuh"
 
-template <class Stage, int STAGES, int CLUSTER = 1> struct Ring {
+template <class Stage, int STAGES, int CLUSTER = 1, int CONSUMERS = 2> struct Ring {
     Stage stages[STAGES];
     Barrier full[STAGES], empty[STAGES];
 
@@ -10,9 +10,11 @@ template <class Stage, int STAGES, int CLUSTER = 1> struct Ring {
     {
         if (threadIdx.x < STAGES) {
             full[threadIdx.x].init(1);
-            empty[threadIdx.x].init(8 * CLUSTER);  // a load may overwrite every block's stage
+            // A load may overwrite this stage in every block of the cluster.
+            empty[threadIdx.x].init(4 * CONSUMERS * CLUSTER);
         }
-        sync_cluster();
+        if (CLUSTER > 1) sync_cluster();
+        else __syncthreads();
     }
     template <class Loads> __device__ void fill(unsigned step, Loads start_loads)
     {

@@ -4,19 +4,21 @@ import operator
 import re
 from collections.abc import Callable
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ..core import LIMITS, CppKernel, CppModule, Kernel, KernelError, Refused, Resources, Unavailable, launcher
-from ..sim import Finding
-from .launches import Built, in_halves, persistently, plainly, with_maps
-from .sources import Source, text_of, with_headers
+from ..core import CppKernel, CppModule, Kernel, Resources, Unavailable, launcher
+from .launches import Built, Job, Product, in_halves, in_layers, persistently, plainly, with_maps
+from .maps import SIDE
+from .sources import Source, text_of
 
-MAX_INDEX = 2**31 - 2**16  # the kernels index with int, and a ragged block looks a little past the edge
 MAX_CONSTANT = 1024  # larger tiles fit no card, and would keep the compiler busy for minutes
 HOPPER = (9, 0)  # later cards have other instructions in place of wgmma
-OTHER_SOURCES = ("add", "sum", "halves", "hopper.cuh", "ring.cuh", "bands.cuh", "totals.cuh")
+OTHER_SOURCES = (
+    *("add", "sum", "halves", "add_parts"),
+    *("hopper.cuh", "ring.cuh", "bands.cuh", "totals.cuh", "tile.cuh", "fours.cuh", "parts.cuh"),
+)
 
 
 class Needs(NamedTuple):
@@ -24,7 +26,13 @@ class Needs(NamedTuple):
     multiple: int = 1  # of N and K, where rows must start at multiples of 16 bytes
     oldest_card: tuple[int, int] = (5, 0)
     launch: str = "THREADS, 1, BN, BM, 0"  # the numbers of a `Built`, in C++
-    start: Callable[[Built, Any, Any, Any], None] = plainly
+    prepare: Callable[[Built, Job], Product] = plainly
+    guards_c: bool = False  # if so, the multiple is asked of the rows of A and B alone
+
+    @property
+    def aligned(self) -> bool:
+        """Whether each matrix must start at a multiple of 16 bytes."""
+        return self.multiple > 1 or self.prepare in (in_halves, in_layers)
 
 
 _DYNAMIC = "THREADS, 1, BN, BM, SHARED_BYTES"
@@ -45,7 +53,10 @@ RUNGS = {
     "tma": Needs(np.float16, 8, HOPPER, _DYNAMIC, with_maps),
     "specialised": Needs(np.float16, 8, HOPPER, _DYNAMIC, with_maps),
     "hopper": Needs(np.float16, 8, HOPPER, f"{_DYNAMIC}, CLUSTER", persistently),
-    "split": Needs(np.float32, 8, HOPPER, f"{_DYNAMIC}, CLUSTER", in_halves),
+    "split": Needs(np.float32, 1, HOPPER, f"{_DYNAMIC}, CLUSTER", in_halves),
+    "small": Needs(),
+    "splitk": Needs(prepare=in_layers),
+    "hopper_small": Needs(np.float16, 8, HOPPER, f"{_DYNAMIC}, CLUSTER", persistently, guards_c=True),
 }
 
 
@@ -71,14 +82,20 @@ class Rung:
                 raise ValueError(f"{name} must be from {least} to {most}, not {value}.")
             text = re.sub(_constant(name), rf"\g<1>{value}", text)
         self.constants, self.source = defaults | changes, Source(text)
+        if self.constants.get("WIDE"):
+            self._needs = self._needs._replace(multiple=4)
+        if self.constants.get("HALF"):
+            self._needs = self._needs._replace(dtype=np.float16)
 
     def __repr__(self) -> str:
         return " ".join([self._method, *(f"{name}={value}" for name, value in self._changes.items())])
 
     @cached_property
     def _compiled(self) -> Built:
+        if "PARTS" in self._changes:  # which the host alone reads, so one build serves for any number
+            return rung(self._method, **{name: n for name, n in self._changes.items() if name != "PARTS"})._compiled
         # The compiler works out the launch, since sizes such as CUTLASS's come from templates.
-        text = f"{with_headers(self.source)}\n__device__ int gpulab_launch[] = {{{self._needs.launch}}};"
+        text = f"{self.source}\n__device__ int gpulab_launch[] = {{{self._needs.launch}}};"
         module = CppModule(text, for_hopper=self._for_hopper)
         [found] = [variable for variable in module.ptx.variables if variable.name == "gpulab_launch"]
         data = np.array(found.values, found.dtype).tobytes().ljust(found.size or 0, b"\0")
@@ -114,21 +131,14 @@ class Rung:
             f"and {lack}. Inside gpulab.trace() it runs on the simulator."
         )
 
-    def _launch(self, a: Any, b: Any, out: Any) -> None:
-        if not self._for_hopper:
-            return self._launch_bands(a, b, out)
-        try:  # a map holds an address, so NumPy arrays must reach the card before it is made
-            with launcher().staged({"a": a, "b": b, "c": out}, lambda name: name != "c") as placed:
-                self._launch_bands(*placed.values())
-        except Refused as refusal:
-            raise KernelError([Finding(refusal.kind, None, str(refusal), kernel=self._method)]) from None
+    def _parts_for(self, k: int) -> int:
+        return parts_used(k, self.constants.get("BK", SIDE), self.constants.get("PARTS", 1))
 
-    def _launch_bands(self, a: Any, b: Any, out: Any) -> None:
-        built, (m, k), n = self._compiled, a.shape, b.shape[1]
-        band = min(built.rows * LIMITS["grid"][1], MAX_INDEX // max(n, k))  # a very tall product takes several launches
-        for top in range(0, m, band):
-            part, result = (a, out) if m <= band else (a[top : top + band], out[top : top + band])
-            self._needs.start(built, part, b, result)
+
+def parts_used(k: int, step: int, parts: int) -> int:
+    """Each part is a whole number of steps, as in parts.cuh, so a short K may leave nothing for the last few."""
+    steps = -(-k // step)
+    return -(-steps // -(-steps // parts))
 
 
 @cache

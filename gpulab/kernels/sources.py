@@ -1,6 +1,5 @@
 """The CUDA C++ files of this folder, as text."""
 
-import re
 from importlib.resources import files
 
 
@@ -21,13 +20,3 @@ class Source(str):
 def text_of(name: str) -> Source:
     """A header is named with its suffix, and a kernel's file without."""
     return Source((files(__package__) / (name if "." in name else f"{name}.cu")).read_text(encoding="utf-8"))
-
-
-def with_headers(text: str) -> str:
-    """With the course's own headers written in, and every line keeping its number for the compiler's messages."""
-
-    def written_in(include: re.Match[str]) -> str:
-        following = text.count("\n", 0, include.end()) + 2
-        return f"#line 1\n{with_headers(text_of(include[1]))}#line {following}"
-
-    return re.sub(r'(?m)^#include "(\w+\.cuh)"$', written_in, text)

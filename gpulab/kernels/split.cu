@@ -2,61 +2,71 @@
 // a power for each row of A and each column of B. The ring, bands and clusters are as in hopper.
 #include "ring.cuh"
 #include "bands.cuh"
+#include "parts.cuh"
 #include "totals.cuh"
 
 constexpr int STAGES = 3, CLUSTER = 2, BAND = 8;
 constexpr bool SUM_INSIDE = 0;  // 1 leaves the whole sum to the tensor cores, to show what it costs
-constexpr int BM = 2 * SIDE, BN = 2 * SIDE, THREADS = 3 * 128;
-struct Stage { Square a_high[2], a_low[2], b_high[2], b_low[2]; };
-constexpr int SHARED_BYTES = sizeof(Ring<Stage, STAGES, CLUSTER>);
+// For other shapes than large squares: the tile's height and width in squares, and the parts of K.
+constexpr int CONSUMERS = 2, B_SQUARES = 2, PARTS = 1;
+constexpr int BM = CONSUMERS * SIDE, BN = B_SQUARES * SIDE, THREADS = (CONSUMERS + 1) * 128;
+struct Stage { Square a_high[CONSUMERS], a_low[CONSUMERS], b_high[B_SQUARES], b_low[B_SQUARES]; };
+using Shared = Ring<Stage, STAGES, CLUSTER, CONSUMERS>;
+constexpr int SHARED_BYTES = sizeof(Shared), TOTALS = 32 * B_SQUARES;
+struct Maps { Map a_high, a_low, b_high, b_low; };
 
 __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER)
-split(const __grid_constant__ Map a_high, const __grid_constant__ Map a_low, const int* a_powers,
-      const __grid_constant__ Map b_high, const __grid_constant__ Map b_low, const int* b_powers,
-      float* c, int m, int n, int k)
+split(const __grid_constant__ Maps maps, const int* powers, float* c, int m, int n, int k)
 {
-    extern __shared__ Ring<Stage, STAGES, CLUSTER> shared[];
+    extern __shared__ Shared shared[];
     auto& ring = shared[0];
-    int group = warpgroup(), steps = (k + SIDE - 1) / SIDE;
+    int group = warpgroup();
+    Stretch mine = my_stretch(k, SIDE);  // all of K, unless it is split: see lesson 18
     unsigned step = 0;
+    if (threadIdx.x < 4) prefetch((&maps.a_high)[threadIdx.x]);
     ring.init();
 
-    if (group < 2) {
-        grow_to<232>();  // registers a thread: three sets of totals need what the producer gives up
+    if (group < CONSUMERS) {
+        if (CONSUMERS == 2) grow_to<232>();  // three sets of totals need the producer's registers
         for_my_tiles<BM, BN, CLUSTER, BAND>(m, n, [&](int top, int left) {
-            float total[64] = {}, large[64], small[64];
-            for (int i = 0; i < steps; ++i, ++step) {
+            float total[TOTALS] = {}, large[TOTALS], small[TOTALS];
+            for (int start = mine.begin; start < mine.end; start += SIDE, ++step) {
+                bool is_first = start == mine.begin, is_last = start + SIDE >= mine.end;
                 Stage& stage = ring.take(step);
-                multiply(large, stage.a_high[group], stage.b_high, SUM_INSIDE && i > 0);
-                multiply(small, stage.a_high[group], stage.b_low, i > 0);
+                multiply(large, stage.a_high[group], stage.b_high, SUM_INSIDE && !is_first);
+                multiply(small, stage.a_high[group], stage.b_low, !is_first);
                 multiply(small, stage.a_low[group], stage.b_high, true);
                 finish<2>(large);
-                if (!SUM_INSIDE || i == steps - 1)
-                    for (int j = 0; j < 64; ++j) total[j] += large[j];
+                if (!SUM_INSIDE || is_last)
+                    for (int j = 0; j < TOTALS; ++j) total[j] += large[j];
                 finish(small);
                 ring.release(step);
             }
-            for (int j = 0; j < 64; ++j) total[j] += small[j] / 2048;
-            store_scaled(c, top + group * SIDE, left, m, n, total, a_powers, b_powers);
+            for (int j = 0; j < TOTALS; ++j) total[j] += small[j] / 2048;
+            const int* row_powers = powers + size_t(blockIdx.z) * (m + n);
+            float* my_layer = c + size_t(blockIdx.z) * m * n;
+            store_scaled(my_layer, top + group * SIDE, left, m, n, total, row_powers, row_powers + m);
         });
     } else {
-        shrink_to<40>();
+        if (CONSUMERS == 2) shrink_to<40>();
         if (threadIdx.x % 128 == 0)
             for_my_tiles<BM, BN, CLUSTER, BAND>(m, n, [&](int top, int left) {
-                for (int start = 0; start < k; start += SIDE, ++step)
+                for (int start = mine.begin; start < mine.end; start += SIDE, ++step)
                     ring.fill(step, [&](Stage& stage, Barrier& full) {
-                        for (int r = 0; r < 2; ++r) {
-                            load(stage.a_high[r], a_high, top + r * SIDE, start, full);
-                            load(stage.a_low[r], a_low, top + r * SIDE, start, full);
+                        for (int r = 0; r < CONSUMERS; ++r) {
+                            load(stage.a_high[r], maps.a_high, top + r * SIDE, start, full);
+                            load(stage.a_low[r], maps.a_low, top + r * SIDE, start, full);
                         }
-                        for (int s = blockIdx.x % CLUSTER; s < 2; s += CLUSTER) {
-                            load<CLUSTER>(stage.b_high[s], b_high, start, left + s * SIDE, full);
-                            load<CLUSTER>(stage.b_low[s], b_low, start, left + s * SIDE, full);
+                        for (int s = blockIdx.x % CLUSTER; s < B_SQUARES; s += CLUSTER) {
+                            int col = left + s * SIDE;
+                            load<CLUSTER>(stage.b_high[s], maps.b_high, start, col, full);
+                            load<CLUSTER>(stage.b_low[s], maps.b_low, start, col, full);
                         }
                     });
             });
     }
-    sync_cluster();
+    if (CLUSTER > 1) sync_cluster();
 }
 
-static_assert(2 % CLUSTER == 0, "the blocks of a cluster must share B's two squares evenly");
+static_assert(B_SQUARES % CLUSTER == 0, "the blocks of a cluster must share B's squares evenly");
+static_assert(CONSUMERS <= 2 && B_SQUARES <= 2, "a larger tile has too many totals");

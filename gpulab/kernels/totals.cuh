@@ -10,24 +10,38 @@ template <int SQUARES, class Use> __device__ void for_my_pairs(const float* tota
         use(16 * warp + lane / 4 + j % 4 * 4, j / 4 * 8 + lane % 4 * 2, total[j], total[j + 1]);
 }
 
-// Every thread stores its own totals, rounded to half.
-__device__ void store_totals(half* c, int top, int left, int m, int n, const float (&total)[128])
+// A pair leaves in one store, unless the rows have an odd length, and so may start between pairs.
+template <class T> __device__ void store_pair(T* c, int row, int col, int m, int n, float x, float y)
 {
-    for_my_pairs<4>(total, [&](int row, int col, float x, float y) {
-        if (top + row < m && left + col < n)
-            reinterpret_cast<half2&>(c[(top + row) * n + left + col]) = __floats2half2_rn(x, y);
+    struct alignas(2 * sizeof(T)) Pair { T x, y; };
+    bool is_inside = row < m && col < n, is_aligned = n % 2 == 0;
+    if (is_inside && is_aligned) reinterpret_cast<Pair&>(c[row * n + col]) = {T(x), T(y)};
+    if (is_inside && !is_aligned) c[row * n + col] = x;
+    if (is_inside && !is_aligned && col + 1 < n) c[row * n + col + 1] = y;
+}
+
+// Every thread stores its own totals, rounded to the type of C.
+template <class T, int COUNT>
+__device__ void store_totals(T* c, int top, int left, int m, int n, const float (&total)[COUNT])
+{
+    for_my_pairs<COUNT / 32>(total, [&](int row, int col, float x, float y) {
+        store_pair(c, top + row, left + col, m, n, x, y);
     });
 }
 
 // The totals leave by TMA, through two squares in turn. Nobody waits for them to arrive.
-__device__ void send_totals(const Map& c, int top, int left, const float* total,
+template <int COUNT>
+__device__ void send_totals(const Map& c, int top, int left, const float (&total)[COUNT],
                             Square (&squares)[2])
 {
+    constexpr int SQUARES = COUNT / 32;
     bool leads = threadIdx.x % 128 == 0;
     #pragma unroll
-    for (int s = 0; s < 4; ++s) {
+    for (int s = 0; s < SQUARES; ++s) {
         Square& square = squares[s % 2];
-        if (leads) finish_stores<1>();
+        // After an odd number of squares, the newest store is the one that reads this square.
+        if (leads && s == 0 && SQUARES % 2 == 1) finish_stores<0>();
+        else if (leads) finish_stores<1>();
         sync_warpgroup();
         for_my_pairs<1>(total + 32 * s, [&](int row, int col, float x, float y) {
             reinterpret_cast<half2&>(square.at(row, col)) = __floats2half2_rn(x, y);
@@ -39,16 +53,17 @@ __device__ void send_totals(const Map& c, int top, int left, const float* total,
 }
 
 // Every thread stores its own totals, each times 2 to the powers of its row and its column.
-__device__ void store_scaled(float* c, int top, int left, int m, int n, const float (&total)[64],
+template <int COUNT>
+__device__ void store_scaled(float* c, int top, int left, int m, int n, const float (&total)[COUNT],
                              const int* row_powers, const int* col_powers)
 {
-    for_my_pairs<2>(total, [&](int row, int col, float x, float y) {
+    for_my_pairs<COUNT / 32>(total, [&](int row, int col, float x, float y) {
         row += top;
         col += left;
-        // Outside the guard, so that all the loads are under way together.
+        // Outside the guards, so that all the loads are under way together.
         int power = __ldg(&row_powers[min(row, m - 1)]);
-        int2 powers = __ldg(reinterpret_cast<const int2*>(col_powers) + min(col, n - 1) / 2);
-        float2 pair = {ldexpf(x, power + powers.x), ldexpf(y, power + powers.y)};
-        if (row < m && col < n) reinterpret_cast<float2&>(c[row * n + col]) = pair;
+        x = ldexpf(x, power + __ldg(&col_powers[min(col, n - 1)]));
+        y = ldexpf(y, power + __ldg(&col_powers[min(col + 1, n - 1)]));
+        store_pair(c, row, col, m, n, x, y);
     });
 }

@@ -11,8 +11,8 @@ _FILES = {
     "diagrams": "build_steps host_and_device increment memory_order row_major_trick",
     "limits": "ceilings",
     "line_costs": "costs",
-    "schedules": "ring waves",
-    "speeds": "ladder roofline sweep timings",
+    "schedules": "ring sms waves",
+    "speeds": "against_cublas ladder roofline sweep timings",
     "tiles": "fragments warp_tiles",
     "warps": "activity banks sectors",
 }

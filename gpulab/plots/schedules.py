@@ -6,6 +6,8 @@ import numpy as np
 
 from .canvas import BLUE, CYCLE, ORANGE, PALE, SKY, WHITE, Picture, draw_cells
 
+MOST_WAVES = 40
+
 
 def ring(timelines: Mapping[str, Sequence[Sequence[float]]]) -> Picture:
     """A panel for each timeline, which gives the times when each step was ordered, landed, started and finished."""
@@ -24,6 +26,26 @@ def ring(timelines: Mapping[str, Sequence[Sequence[float]]]) -> Picture:
         axes.spines[["top", "right"]].set_visible(False)
     panels[-1].set_xlabel("time, in the model's units")
     picture.key(phases)
+    return picture.shown()
+
+
+def sms(launches: Mapping[str, int], count: int = 132) -> Picture:
+    """A panel for each launch, given as its number of blocks: how they are dealt out to `count` SMs, wave by wave."""
+    blocks = [*launches.values(), count] if isinstance(launches, Mapping) else []
+    if len(blocks) < 2 or not all(isinstance(n, int | np.integer) and 1 <= n <= MOST_WAVES * count for n in blocks):
+        raise ValueError(f'Pass {{"label": blocks}} and the number of SMs, for launches of 1 to {MOST_WAVES} waves.')
+    heights = [-(-number // count) for number in launches.values()]
+    picture = Picture(f"Blocks dealt out to {count} SMs", 7, 1.2 + sum(0.42 + 0.14 * waves for waves in heights))
+    panels = picture.subplots(len(launches), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    for axes, (name, number), waves in zip(panels, launches.items(), heights, strict=True):
+        wave, sm = np.divmod(np.arange(waves * count), count)
+        axes.bar(sm, 0.85, 0.8, wave + 0.575, color=np.where(wave * count + sm < number, BLUE, PALE))
+        axes.set_title(f"{name}: {number:,} block{'s' * (number != 1)}", fontsize=10, loc="left", parse_math=False)
+        axes.set(xlim=(-1, count), ylim=(waves + 0.5, 0.5), yticks=sorted({1, waves}))
+        axes.spines[:].set_visible(False)
+    panels[-1].set_xlabel("SM")
+    picture.supylabel("wave", fontsize=10)
+    picture.key({"has a block": BLUE, "idle": PALE})
     return picture.shown()
 
 

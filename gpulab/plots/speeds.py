@@ -102,6 +102,18 @@ def ladder(results: Mapping[str, Timed], cublas: Timed, title: str = "Rate") -> 
     return picture.shown()
 
 
+def against_cublas(results: Mapping[str, tuple[Timed, Timed]], title: str = "Speed") -> Picture:
+    """A bar for each pair of a kernel's time and cuBLAS's, with their geometric mean."""
+    picture, axes = _chart(title, (time for pair in results.values() for time in pair), 0.27 * len(results) + 1.5)
+    ratios = [cublas.seconds / own.seconds for own, cublas in results.values()]
+    for row, ((own, _), ratio) in enumerate(zip(results.values(), ratios, strict=True)):
+        _bar(axes, row, own, ratio, f"{ratio:.2f}×, in {duration(_figure(own, own.seconds))}")
+    axes.axvline(1, color=ORANGE, zorder=0)
+    mean = float(np.exp(np.log(ratios).mean()))
+    _name_rows(axes, results, f"cuBLAS's time over this one's (longer is better). Geometric mean: {mean:.2f}", 1.45)
+    return picture.shown()
+
+
 def sweep(sizes: Sequence[float], results: Mapping[str, Sequence[Timed]], xlabel: str = "size") -> Picture:
     """Rate against size, with a line for each method."""
     picture, axes = _chart("Rate", (timing for row in results.values() for timing in row), 3.8)

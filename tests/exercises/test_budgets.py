@@ -92,6 +92,37 @@ BY_HAND = """for (int j = 0; j < 4; ++j)
     from_a[j] = (const half2&)SOURCE[lane / 4 + j % 2 * 8][16 * fragment + lane % 4 * 2 + j / 2 * 8];"""
 
 # exercise: {style: how to make the answer}
+ADD_LAYERS = "float sum = 0; for (int p = 0; p < 8; ++p) sum += layers[p * m * n + i]; out[i] = sum;"
+
+
+def without_tiles(second_launch):
+    """A split of K with a thread for each result of each part. With no second launch, the last block adds."""
+    start = """(const float* a, const float* b, float* out, volatile float* layers, int* done, int m, int n, int k) {
+        int i = blockIdx.x * 64 + threadIdx.x, part = blockIdx.y;"""
+    if_last = f"""__shared__ bool last; __threadfence(); {SYNC}
+        if (!threadIdx.x) last = atomicAdd(done + blockIdx.x, 1) == 7; {SYNC} __threadfence();
+        if (last && i < m * n) {{ {ADD_LAYERS} }}"""
+    text = f"""__global__ void multiply{start} float total = 0;
+        for (int j = part * k / 8; j < (part + 1) * k / 8 && i < m * n; ++j)
+            total += a[i / n * k + j] * b[j * n + i % n];
+        if (i < m * n) layers[part * m * n + i] = total; {"" if second_launch else if_last} }}
+        __global__ void add{start} if (i < m * n) {{ {second_launch} }} }}"""
+
+    def build(exercise):
+        multiply, add = (gpulab.kernel(text, name) for name in ("multiply", "add"))
+
+        def function(a, b, out):
+            blocks = -(-out.size // 64)
+            arguments = a, b, out, gpulab.empty(8 * out.size), gpulab.zeros(blocks, np.int32), *out.shape, b.shape[0]
+            multiply[(blocks, 8), 64](*arguments)
+            if second_launch:
+                add[blocks, 64](*arguments)
+
+        return function
+
+    return build
+
+
 SOUND = {
     "grid-stride-reverse": {
         "one block": on_vector("for (; i < n; i += blockDim.x) out[i] = x[n - 1 - i];", 1, 1024),
@@ -226,6 +257,12 @@ SOUND = {
         ),
         "from the last step back": edited("i = 0; i < k; i += 16", "i = k - 16; i >= 0; i -= 16"),
     },
+    "split-k-matmul": {
+        "four parts": edited("parts=16", "parts=4"),
+        "parts that take turns": edited("range(begin, end, TILE)", "range(part * TILE, k, parts * TILE)"),
+        "no tiles, in C++": without_tiles(ADD_LAYERS),
+        "the last block to finish adds": without_tiles(""),
+    },
 }
 
 # exercise: {what the verdict must say: how to make the answer}
@@ -358,6 +395,14 @@ LAZY = {
             "(large, ah, bh, large)", "(total, ah, bh, total)", "total.x[j] += large.x[j]", ""
         ),
         "The last digits": edited("(large, ah, bh, large)", "(total, ah, bh, total)"),
+    },
+    "split-k-matmul": {
+        "a stretch of K of its own": edited("parts=16", "parts=1"),
+        "in four parts or more": edited("range(begin, end, TILE)", "range(0, k if part == 0 else 0, TILE)"),
+        "whatever order": edited(
+            *("layers[part, row, col] = total", "cuda.atomic.add(layers, (0, row, col), total)"),
+            *("gpulab.empty((parts", "gpulab.zeros((parts"),
+        ),
     },
 }
 

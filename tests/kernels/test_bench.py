@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import gpulab
 from gpulab.cli import app
 from gpulab.core import simulating
-from gpulab.kernels.bench import measure, report
+from gpulab.kernels.bench import command, measure, report
 from gpulab.kernels.bench.plan import plan
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -41,6 +41,12 @@ def test_shapes_as_people_type_them(shapes):
         (["--load", SAVED, "--sizes", "8"], "takes no sizes"),
         (["--load", SAVED, "--estimate", "H100"], "Choose one"),
         (["--estimate", "B200"], "Choose from A100"),
+        (["--suite", "daily"], "Choose from everyday"),
+        (["--suite", ""], "no suite"),
+        (["--suite", "everyday", "--sizes", "8"], "has its own shapes"),
+        (["--suite", "everyday", "--methods", "add"], "add is not"),
+        (["--load", SAVED, "--suite", "everyday"], "or suite"),
+        (["--suite", " Everyday"], "needs a GPU"),
         ([], "needs a GPU"),
     ],
 )
@@ -97,12 +103,35 @@ def test_an_estimated_run_says_so_wherever_it_goes(bench, tmp_path):
     assert (tmp_path / "gpulab-bench" / "ladder.png").exists()
 
 
+def test_a_suite_gives_the_geometric_mean_and_the_worst(bench, tmp_path):
+    def result(method, size, seconds, status="ok"):
+        return report.Result(method, "float32", (size,) * 3, status, "", 0, [seconds], [1], [2 * seconds, 1])
+
+    results = [
+        result("auto", 256, 4),
+        result("auto", 512, 1 / 9),
+        result("split", 256, 1),
+        result("split", 512, 1, "wrong"),
+    ]
+    report.Report("some card", "2026-01-01", {}, results, suite="everyday").save(tmp_path / "run.json")
+    done = bench("--load", "run.json")
+    totals = [
+        [cell.strip() for cell in line.split("|")[3:5]]
+        for line in done.stdout.splitlines()
+        if "| Geo" in line or "| Worst" in line
+    ]
+    assert totals == [["1.50", ""], ["0.25", ""], ["0.75", ""], ["0.12", ""]]  # no mean leaves out a wrong result
+    assert done.exit_code == 1
+    assert json.loads((tmp_path / "run.json").read_text())["version"] == 3
+    assert (tmp_path / "gpulab-bench" / "suite-auto-float32.png").exists()
+
+
 def test_the_docs_hold_the_saved_run():
     runs, page = list(map(report.load, SAVED.parent.glob("*.json"))), (DOCS / "ladder.md").read_text()
     tables = page.partition("## Measurements")[2].partition("### What the profiler shows")[0]
     rows = [line for line in tables.splitlines() if line.startswith("|")]
     assert len(rows) > len(gpulab.METHODS)
-    assert set(rows) <= {line for run in runs for line in run.tables().splitlines()}
+    assert set(rows) <= {line for run in runs for line in command._as_text(run).splitlines()}
     assert all(result.status == "ok" for run in runs for result in run.results)
 
 
@@ -114,7 +143,7 @@ def test_a_run_saved_again_by_an_editor(tmp_path, encoding):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("", "Expecting value"), ("[]", "Cannot read"), ('{"version": 3}', "version 3"), ('{"version": 1}', "'results'")],
+    [("", "Expecting value"), ("[]", "Cannot read"), ('{"version": 4}', "version 4"), ('{"version": 1}', "'results'")],
 )
 def test_a_file_that_is_no_run_is_named(bench, tmp_path, text, message):
     (tmp_path / "run.json").write_text(text)

@@ -14,9 +14,10 @@ from gpulab.core.backends.gpu import Gpu
 from gpulab.core.devices import SIMULATED_DEVICE
 from gpulab.kernels import launches as _launches
 from gpulab.kernels.bench import measure, plan
-from gpulab.kernels.sources import with_headers
+from gpulab.kernels.rungs import OTHER_SOURCES
+from gpulab.kernels.sources import text_of
 
-METHODS = ["wgmma", "tma", "specialised", "hopper", "split"]
+METHODS = ["wgmma", "tma", "specialised", "hopper", "split", "hopper_small"]
 each_method = pytest.mark.parametrize("method", METHODS)
 
 
@@ -43,7 +44,8 @@ def test_a_rung_assembles_to_wgmma_with_no_spill_and_no_warning(method):
     assert not re.search(r"warning|C75\d\d", module.assembled((9, 0), report=True).warnings)  # C75..: lost speed
     assert rung.resources().local_bytes == 0
     assert 48 * 1024 < rung.resources().shared_bytes <= 227 * 1024
-    assert re.findall(r"#include <(.*)>", with_headers(rung.source)) == ["cuda_fp16.h"]
+    headers = [text_of(name) for name in OTHER_SOURCES if name.endswith(".cuh")]
+    assert set(re.findall(r"#include <(.*)>", "".join([rung.source, *headers]))) == {"cuda_fp16.h"}
     assert method in gpulab.METHODS
 
 
@@ -68,7 +70,8 @@ def test_the_simulator_is_refused_even_beside_an_h100(method):
 
 
 @pytest.mark.parametrize(
-    ("method", "constants"), [("hopper", {"CLUSTER": 3}), ("split", {"CLUSTER": 4}), ("tma", {"STAGES": 1})]
+    ("method", "constants"),
+    [("hopper", {"CLUSTER": 3}), ("split", {"CLUSTER": 4}), ("tma", {"STAGES": 1}), ("hopper_small", {"STAGES": 1})],
 )
 def test_constants_that_would_hang_are_refused_on_their_own_line(method, constants):
     rung = gpulab.rung(method, **constants)
@@ -91,7 +94,7 @@ def test_an_unknown_source_lists_the_headers_too():
 @pytest.mark.parametrize(("m", "n", "blocks"), [(1, 8, 2), (257, 520, 12), (8192, 8192, 128), (256, 66 * 256, 132)])
 def test_a_persistent_grid_has_the_fewest_clusters_for_its_waves(m, n, blocks):
     with using(Gpu(card((9, 0)))):
-        assert gpulab.rung("hopper")._compiled.for_each_sm(m, n).grid == blocks
+        assert gpulab.rung("hopper")._compiled.for_each_sm(m, n).grid == (blocks, 1, 1)
 
 
 @pytest.mark.parametrize(("cluster", "band", "blocks"), [(1, 1, 3), (2, 2, 4), (2, 8, 6), (4, 3, 4)])
@@ -107,16 +110,27 @@ def test_persistent_blocks_take_every_tile_once(side, cluster, band, blocks):
     assert (counts[:11] == 1).all()
 
 
-@pytest.mark.parametrize("shape", [(1, 8), (131, 40), (3, 2056)])
-@pytest.mark.parametrize(("cut", "axis"), [(_launches.cut_rows, 1), (_launches.cut_columns, 0)])
-def test_halves_keep_23_bits_from_the_smallest_floats_to_the_largest(side, shape, cut, axis):
+@pytest.mark.parametrize(("m", "n", "k", "parts"), [(1, 1, 1, 1), (131, 40, 24, 1), (3, 37, 201, 2), (3, 8, 2056, 3)])
+def test_halves_keep_23_bits_from_the_smallest_floats_to_the_largest(side, m, n, k, parts):
     rng = np.random.default_rng(0)
-    scales = np.expand_dims(np.geomspace(1e38, 1e-42, shape[1 - axis]), axis)
-    x = (scales * rng.choice([-1, 1], shape) * 10 ** rng.uniform(-8, 0, shape)).astype(np.float32)
-    x[1:2] = x[:, 1:2] = 0
-    high, low, powers = (part.get() for part in cut(x))
-    rebuilt = np.ldexp(high.astype(float) + low.astype(float) / 2048, np.expand_dims(powers, axis))
-    np.testing.assert_allclose(rebuilt, x, rtol=2.0**-23, atol=0)
+    a, b = (
+        (
+            np.geomspace(1e38, 1e-42, lines)[:, None]
+            * rng.choice([-1, 1], (lines, k))
+            * 10 ** rng.uniform(-8, 0, (lines, k))
+        )
+        for lines in (m, n)
+    )
+    a[1:2] = b[1:2] = 0
+    a, b = a.astype(np.float32), b.T.astype(np.float32)
+    halves, powers = (array.get() for array in _launches.cutting(_launches.Job(m, n, k, parts, a.dtype))(a, b))
+    of_a, of_b = np.split(halves, [2 * m * -(-k // 8) * 8])
+    powers = powers[np.arange(k) // (64 * -(-k // (64 * parts)))]  # for each place along K
+    for x, (high, low), power in (
+        (a, of_a.reshape(2, m, -1)[..., :k], powers[:, :m].T),
+        (b, of_b.reshape(2, k, -1)[..., :n], powers[:, m:]),
+    ):
+        np.testing.assert_allclose(np.ldexp(high.astype(float) + low.astype(float) / 2048, power), x, rtol=2.0**-23)
 
 
 @on_hopper
@@ -161,6 +175,9 @@ def test_views_and_arrays_that_start_anywhere(method):
         ("hopper", {"CLUSTER": 1, "BAND": 1, "TMA_STORES": 0, "ZIGZAG": 0}),
         ("hopper", {"CLUSTER": 4, "STAGES": 3}),
         ("split", {"CLUSTER": 1, "STAGES": 2, "SUM_INSIDE": 1}),
+        ("split", {"CONSUMERS": 1, "B_SQUARES": 1, "CLUSTER": 1, "PARTS": 4}),
+        ("hopper_small", {"CONSUMERS": 1, "B_SQUARES": 3, "STAGES": 2}),
+        ("hopper_small", {"CLUSTER": 2, "PARTS": 2}),
     ],
 )
 def test_other_constants(method, constants):
@@ -231,10 +248,11 @@ def test_in_split_an_infinity_or_a_nan_spoils_its_own_row_or_column_alone():
 @on_hopper
 def test_bench_finds_them_right_even_on_the_shortest_sums():
     run = measure.measure(plan.plan([], ["3000x3000x1,3000x3000x2,129x65x33"], METHODS, 1, 64), 0)
-    assert [result.status for result in run.results if result.is_product] == ["ok"] * 15
+    assert [result.status for result in run.results if result.is_product] == ["ok"] * 3 * len(METHODS)
 
 
 @on_hopper
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
 def test_the_sanitizer_finds_nothing(tool):
-    assert_the_sanitizer_finds_nothing(tool, METHODS, [(137, 135, 400), (300, 1, 3), (1, 1, 1)], timeout=90)
+    shapes = [(137, 135, 400), (300, 1, 3), (1, 1, 1), (72, 136, 4100)]
+    assert_the_sanitizer_finds_nothing(tool, METHODS, shapes, timeout=90)

@@ -9,7 +9,7 @@ import pytest
 from cuda.bindings import nvrtc
 
 import gpulab
-from gpulab.core import simulating, using
+from gpulab.core import LIMITS, simulating, using
 from gpulab.core.backends.gpu import Gpu
 from gpulab.kernels import rungs as _rungs
 from gpulab.kernels.rungs import RUNGS
@@ -83,9 +83,9 @@ def test_a_float16_rung_rounds_float32_matrices(side):
     assert is_product(product.astype(np.float16), a.astype(np.float16), b.astype(np.float16))
 
 
-@pytest.mark.parametrize("method", ["naive", "tiled", "pipelined"])
+@pytest.mark.parametrize("method", ["naive", "tiled", "pipelined", "splitk"])
 def test_a_product_too_tall_for_one_grid(side, method, monkeypatch):
-    monkeypatch.setitem(_rungs.LIMITS, "grid", (100, 2, 1))
+    monkeypatch.setitem(LIMITS, "grid", (100, 2, 1))
     a, b = matrices(300, 3, 4)
     assert is_product(gpulab.matmul(a, b, method), a, b)
 
@@ -123,7 +123,7 @@ def test_an_old_card_is_refused_and_can_simulate(method, card, needed):
         assert is_product(gpulab.matmul(a, b, method), a, b)
 
 
-def assert_the_sanitizer_finds_nothing(tool, methods, shapes, timeout=None):
+def assert_the_sanitizer_finds_nothing(tool, methods, shapes, timeout=None, dtype="f4"):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer")
     script = (
@@ -131,7 +131,7 @@ def assert_the_sanitizer_finds_nothing(tool, methods, shapes, timeout=None):
         "cupy.cuda.set_allocator(None)\n"  # a pool would hide overruns
         f"for method in {methods}:\n"
         f"    for m, n, k in {shapes}:\n"
-        "        gpulab.matmul(np.ones((m, k), 'f4'), np.ones((k, n), 'f4'), method)"
+        f"        gpulab.matmul(np.ones((m, k), '{dtype}'), np.ones((k, n), '{dtype}'), method)"
     )
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", sys.executable, "-c", script]
     done = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
@@ -193,7 +193,7 @@ def test_add_and_sum(side, size):
 
 
 def test_a_matrix_too_large_to_index_is_refused(monkeypatch):
-    monkeypatch.setattr("gpulab.kernels.product.MAX_INDEX", 15)
+    monkeypatch.setattr("gpulab.kernels.plans.MAX_INDEX", 15)
     with simulating(), pytest.raises(ValueError, match="at most 15, padding included"):
         gpulab.matmul(*matrices(3, 3, 3), "wide")
 

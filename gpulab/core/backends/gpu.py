@@ -1,8 +1,10 @@
 """A real card, through CuPy."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -14,7 +16,9 @@ from ..compile import Code
 from ..devices import Device
 from ..errors import Unavailable
 from ..limits import check_resources
+from ..shortcuts import Shortcuts
 from .interface import Backend, BlasCall, Launch
+from .packed import PackedLaunch
 
 _from_empty: WeakValueDictionary[int, Any] = WeakValueDictionary()
 _printing = threading.Lock()  # the process has one stdout to borrow
@@ -29,6 +33,7 @@ class Gpu(Backend):
 
     def __init__(self, device: Device) -> None:
         self.device = device
+        self.shortcuts = Shortcuts(getattr(sys.modules.get("cupy"), "ndarray", ()))  # finding a GPU imports CuPy
 
     def can_run(self, oldest: tuple[int, int], and_newer: bool = True) -> bool:
         own = self.device.compute_capability or oldest
@@ -53,9 +58,11 @@ class Gpu(Backend):
     def in_stream(self, stream: Any) -> AbstractContextManager[Any]:
         return stream or nullcontext()
 
-    def launch(self, launch: Launch) -> None:
+    def launch(self, launch: Launch) -> PackedLaunch | None:
         import cupy
+        from cupy.cuda import driver
 
+        cupy.cuda.Device().use()  # a new thread has no context until it asks for one
         code, geometry, card = launch.code, launch.geometry, self.device
         with self.in_stream(launch.stream), self.staged(launch.arrays, code.is_read_only) as placed:
             stream, native = cupy.cuda.get_current_stream(), code.for_gpu(launch.values, placed, card)
@@ -65,15 +72,22 @@ class Gpu(Backend):
                     f"{code.name} needs {shared:,} bytes of shared memory a block, and the {card.name} gives "
                     f"at most {card.shared_bytes_opt_in:,}. Use smaller tiles, or fewer stages."
                 )
+            if shared > card.shared_bytes_per_block:
+                limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                driver.funcSetAttribute(native.function, limit, card.shared_bytes_opt_in - native.static_shared_bytes)
+            packed = PackedLaunch(native, geometry, launch.values, placed)
+            start = partial(native.own_launch, geometry) if native.own_launch else packed.start
             if not native.prints:
-                return native.launch(geometry, stream)
+                start(stream)
+                return None if native.own_launch else packed
             from wurlitzer import pipes
 
             # The driver prints to the C library's stdout, which a notebook does not show, at the next wait.
             with _printing, pipes(stderr=None) as (output, _):
-                native.launch(geometry, stream)
+                start(stream)
                 stream.synchronize()
             print(output.read(), end="")
+        return None
 
     def run_blas(self, call: BlasCall) -> None:
         with self.in_stream(call.stream), self.staged(call.arrays, call.read_only.__contains__) as placed:

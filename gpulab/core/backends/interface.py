@@ -14,6 +14,7 @@ from ..array_kinds import is_array
 from ..compile import Code, Struct
 from ..devices import Device
 from ..errors import KernelError, NeedsGpu
+from ..shortcuts import Shortcuts
 from ..traces import current_trace
 from .staging import Staging
 
@@ -71,6 +72,7 @@ class Backend(ABC):
     can_time = False  # a launch, by a GPU's clock
     can_trace = False  # that is, see every access
     has_libcublas = False
+    shortcuts: Shortcuts | None = None  # where checking a call takes longer than the work may
 
     @abstractmethod
     def can_run(self, oldest: tuple[int, int], and_newer: bool = True) -> bool:
@@ -111,8 +113,8 @@ class Backend(ABC):
         """The bytes of a `__device__` or `__constant__` variable, as an array."""
 
     @abstractmethod
-    def launch(self, launch: Launch) -> None:
-        """Raises Refused if it must not start."""
+    def launch(self, launch: Launch) -> Callable[[Any, Any], bool] | None:
+        """Raises Refused if it must not start. It may return a shortcut, which takes the arguments and the stream."""
 
     def refuse(self, finding: Finding) -> None:
         """Tell of a launch that could not start."""

@@ -1,7 +1,7 @@
 """From a kernel's source to code for the simulator or the GPU."""
 
 from .cells import lines_above
-from .code import SIMULATED_CAPABILITY, Code, Resources, Simulated, Struct
+from .code import SIMULATED_CAPABILITY, Code, Native, Resources, Simulated, Struct
 from .complaints import advice
 from .cpp import PLACEHOLDER, CppKernel, CppModule, kernel_names
 from .cutlass import cutlass_package
@@ -17,6 +17,7 @@ __all__ = [
     "Code",
     "CppKernel",
     "CppModule",
+    "Native",
     "PythonKernel",
     "Resources",
     "Simulated",

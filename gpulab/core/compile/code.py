@@ -26,10 +26,13 @@ class Simulated(NamedTuple):
 
 
 class Native(NamedTuple):
-    launch: Callable[[Geometry, Any], None]  # the second argument is a CuPy stream
+    function: int  # the driver's handle
+    parameters: dict[str, list[Pieces]]  # those that each argument becomes
     static_shared_bytes: int
     max_threads: int
     prints: bool
+    # For a kernel that needs more than the driver's launch. Its arguments are the geometry and a CuPy stream.
+    own_launch: Callable[[Geometry, Any], None] | None = None
 
 
 class Resources(NamedTuple):

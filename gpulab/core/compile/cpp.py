@@ -10,7 +10,6 @@ import numpy as np
 
 from ...sim import (
     Allocation,
-    Geometry,
     Heap,
     Module,
     Pointers,
@@ -21,7 +20,7 @@ from ...sim import (
     parse,
     source_name,
 )
-from ..array_kinds import address, is_array
+from ..array_kinds import is_array
 from ..devices import Device
 from ..errors import CompileError
 from . import cutlass
@@ -181,12 +180,9 @@ class CppKernel(Code):
         return self._programs[optimise]
 
     def for_simulator(self, values: dict[str, Any], optimise: bool, heap: Heap) -> Simulated:
-        def pieces(name: str, value: Any) -> Pieces:
-            return value.pieces if isinstance(value, Struct) else [name if is_array(value) else value.tobytes()]
-
         as_structs = {parameter.name for parameter in self._parameters if parameter.type.may_point_to_structs}
         as_structs |= {name for value in values.values() if isinstance(value, Struct) for name in value.as_structs}
-        return Simulated(self._program(optimise, heap), [pieces(*named) for named in values.items()], as_structs)
+        return Simulated(self._program(optimise, heap), [_pieces(*named) for named in values.items()], as_structs)
 
     def for_gpu(self, values: dict[str, Any], placed: Mapping[str, Any], card: Device) -> Native:
         from cupy.cuda import driver
@@ -196,15 +192,8 @@ class CppKernel(Code):
             wanted = driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, driver.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
             self._native = function, *(driver.funcGetAttribute(attribute, function.ptr) for attribute in wanted)
         function, shared, threads = self._native
-        arguments = tuple(_for_cupy(placed.get(name, value), placed) for name, value in values.items())
-
-        def launch(geometry: Geometry, stream: Any) -> None:
-            if shared + geometry.shared_bytes > card.shared_bytes_per_block:
-                limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                driver.funcSetAttribute(function.ptr, limit, geometry.shared_bytes)
-            function(geometry.grid, geometry.block, arguments, geometry.shared_bytes, stream)
-
-        return Native(launch, shared, threads, "printf" in self.module.code)
+        parameters = {name: [_pieces(name, value)] for name, value in values.items()}
+        return Native(function.ptr, parameters, shared, threads, "printf" in self.module.code)
 
     def resources(self, capability: tuple[int, int]) -> Resources:
         report = self.module.assembled(capability, report=True).warnings
@@ -230,9 +219,5 @@ class CppKernel(Code):
         return cupy.ndarray(size, np.uint8, cupy.cuda.MemoryPointer(memory, 0))
 
 
-def _for_cupy(value: Any, placed: Mapping[str, Any]) -> Any:
-    """CuPy passes a NumPy array of one element by value, which is how it takes a struct."""
-    if isinstance(value, Struct):
-        pieces = (np.uint64(address(placed[p])).tobytes() if isinstance(p, str) else p for p in value.pieces)
-        return np.array([np.void(b"".join(pieces))])
-    return np.array([value]) if isinstance(value, np.void) else value
+def _pieces(name: str, value: Any) -> Pieces:
+    return value.pieces if isinstance(value, Struct) else [name if is_array(value) else value.tobytes()]

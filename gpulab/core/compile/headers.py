@@ -4,6 +4,8 @@ import re
 from functools import cache
 from pathlib import Path
 
+from ..surroundings import PACKAGE
+
 ALWAYS = "gpulab_prelude.h"
 INTEGERS = {
     f"{sign}int{bits}_t": f"{word} {c}"
@@ -75,10 +77,11 @@ PRELUDE = "typedef unsigned int uint; typedef unsigned short ushort; namespace s
 
 @cache
 def include_folders() -> list[str]:
+    """NVIDIA's headers, and those of the course's own kernels."""
     from cuda.pathfinder import find_nvidia_header_directory
 
     folders = (find_nvidia_header_directory(library) for library in ("cudart", "cccl", "nvcc", "curand"))
-    return [folder for folder in dict.fromkeys(folders) if folder]
+    return [*(folder for folder in dict.fromkeys(folders) if folder), str(PACKAGE / "kernels")]
 
 
 def without_comments(text: str) -> str:

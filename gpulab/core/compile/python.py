@@ -36,7 +36,7 @@ class PythonKernel(Code):
         self.parameter_names = list(inspect.signature(self.function).parameters)
         self._offsets: dict[str, int] = {}
         self._programs: dict[Any, Program] = {}
-        self._natives: dict[Any, tuple[int, int, bool]] = {}
+        self._natives: dict[Any, tuple[int, int, int, bool]] = {}
         code, tree = self.function.__code__, _tree(self.function)
         site = self._locate(code.co_filename, code.co_firstlineno + (tree.lineno - 1 if tree else 0))
         super().__init__(self.function.__name__, site or Site())
@@ -151,27 +151,41 @@ class PythonKernel(Code):
         if (key := self._key(values.values())) not in self._natives:
             with uninterrupted():
                 self._natives[key] = self._compile_for_gpu(tuple(map(numba_type, values.values())), card)
-        arguments = [as_numba_array(placed[name]) if name in placed else value for name, value in values.items()]
+        function, shared, threads, prints = self._natives[key]
+        parameters = {name: [[part] for part in flattened(name, value)] for name, value in values.items()}
 
-        def launch(geometry: Geometry, stream: Any) -> None:
+        def by_numba(geometry: Geometry, stream: Any) -> None:
             from numba import cuda
 
+            arguments = [as_numba_array(placed[name]) if name in placed else value for name, value in values.items()]
             queue = cuda.external_stream(stream.ptr) if stream.ptr else 0
             self._dispatcher[geometry.grid, geometry.block, queue, geometry.shared_bytes](*arguments)
 
-        return Native(launch, *self._natives[key])
+        return Native(function, parameters, shared, threads, prints, None if function else by_numba)
 
-    def _compile_for_gpu(self, types: tuple[Any, ...], card: Device) -> tuple[int, int, bool]:
+    def _compile_for_gpu(self, types: tuple[Any, ...], card: Device) -> tuple[int, int, int, bool]:
+        """The driver's handle is 0 if Numba must launch the kernel, which takes several times as long."""
         dispatcher = self._dispatcher
         with self._short_errors(types):
             compiled = _compiled(dispatcher, types)
         prints = "vprintf" in compiled.inspect_asm(card.compute_capability)
-        return compiled.shared_mem_per_block, compiled.max_threads_per_block, prints
+        is_plain = not (compiled.debug or compiled.cooperative or compiled.extensions) and _takes(compiled, types)
+        function = int(compiled._codelibrary.get_cufunc().handle) if is_plain else 0
+        return function, compiled.shared_mem_per_block, compiled.max_threads_per_block, prints
+
+
+def _takes(compiled: Any, types: tuple[Any, ...]) -> bool:
+    """Whether a kernel takes these types as they are. An array in C's order also suits one declared in any order."""
+    return all(
+        declared == given or (hasattr(given, "layout") and declared == given.copy(layout="A"))
+        for declared, given in zip(compiled.argument_types, types, strict=True)
+    )
 
 
 def _compiled(dispatcher: Any, types: tuple[Any, ...]) -> Any:
     if not dispatcher._can_compile:
-        return next(iter(dispatcher.overloads.values()))
+        declared = list(dispatcher.overloads.values())
+        return next((compiled for compiled in declared if _takes(compiled, types)), declared[0])
     try:
         return dispatcher.compile(types)
     except Exception as error:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...core import UserError
-from . import estimating, measure, pictures, plan, report
+from . import estimating, measure, pictures, plan, report, summary
 
 
 def run_bench(
@@ -20,22 +20,28 @@ def run_bench(
     picture_folder: Path,
     saved: Path | None,
     estimate_for: str | None = None,
+    suite: str | None = None,
 ) -> bool:
     """Returns whether every result was right."""
-    if saved and (sizes or shapes or methods):
-        raise UserError("--load shows a whole saved run, so it takes no sizes, shapes or methods.")
+    if saved and (sizes or shapes or methods or suite is not None):
+        raise UserError("--load shows a whole saved run, so it takes no sizes, shapes, methods or suite.")
+    if suite is not None and (sizes or shapes):
+        raise UserError("A suite has its own shapes, so --suite takes no sizes or shapes.")
     if saved and estimate_for is not None:
         raise UserError("--load shows a saved run and --estimate makes a new one. Choose one of them.")
     if save_as and not os.access(save_as.parent, os.W_OK):
         raise UserError(f"Cannot write {save_as}: its folder is missing or read-only.")
     if estimate_for is not None and not (sizes or shapes):
         sizes = ["4096"]  # each further size adds most of a minute
-    wanted = plan.plan(sizes, shapes, methods, repeats, memory_size)
+    if suite is None:
+        wanted = plan.plan(sizes, shapes, methods, repeats, memory_size)
+    else:
+        wanted = plan.plan_of_suite(suite, methods, repeats)
     if estimate_for is not None:
         run = estimating.estimate_plan(wanted, estimate_for)
     else:
-        run = report.load(saved) if saved else measure.measure(wanted, card)
-    print(run.tables())
+        run = report.load(saved, _as_text) if saved else measure.measure(wanted, card)
+    print(_as_text(run))
     try:
         if save_as:
             run.save(save_as)
@@ -43,3 +49,7 @@ def run_bench(
     except OSError as error:
         raise UserError(f"Cannot write {error.filename}: {error.strerror}.") from None
     return all(result.status != "wrong" for result in run.results)
+
+
+def _as_text(run: report.Report) -> str:
+    return summary.summary(run) if run.suite else run.tables()

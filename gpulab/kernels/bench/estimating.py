@@ -11,8 +11,8 @@ from tqdm import tqdm
 from ...core import KernelError, Unavailable, UserError, allocate, card_named, estimate, simulating
 from ...sim import Card, device_copy_step
 from ..product import matmul
-from .measure import add_launch, dtype_of, sum_launch
-from .plan import MEMORY_METHODS, Plan, Shape
+from .measure import add_launch, sum_launch
+from .plan import Plan, Shape
 from .report import Report, Result
 
 Call = Callable[[], object]
@@ -23,9 +23,8 @@ def estimate_plan(plan: Plan, name: str) -> Report:
         card = card_named(name)
     except ValueError as unknown:
         raise UserError(str(unknown)) from None
-    results = [Result(m, dtype_of(m), shape) for shape in plan.shapes for m in plan.methods if m not in MEMORY_METHODS]
-    memory = ["copy", *(method for method in plan.methods if method in MEMORY_METHODS)]
-    results += [Result(method, "float32", (plan.memory_size,) * 2) for method in memory]
+    results = [Result(method, dtype, shape) for shape in plan.shapes for method, dtype in plan.products]
+    results += [Result(method, "float32", (plan.memory_size,) * 2) for method in plan.memory_methods]
     with simulating():
         for result in tqdm(results, "Estimating", leave=False):
             try:
@@ -33,7 +32,8 @@ def estimate_plan(plan: Plan, name: str) -> Report:
             except (Unavailable, ValueError, MemoryError, KernelError) as refusal:
                 result.status, result.note, result.times, result.baseline_times = "skipped", str(refusal), [], []
     basis = "microbenchmarks" if card.is_measured else "data sheet"
-    return Report(card.name, datetime.date.today().isoformat(), {"gpulab": metadata.version("gpulab")}, results, basis)
+    versions = {"gpulab": metadata.version("gpulab")}
+    return Report(card.name, datetime.date.today().isoformat(), versions, results, basis, plan.suite)
 
 
 def _seconds(result: Result, card: Card, call: Call) -> float:

@@ -1,6 +1,7 @@
 """Verifies each method against float64, then times it in turn with its baseline."""
 
 import datetime
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -13,9 +14,10 @@ from tqdm import tqdm
 from ...core import Unavailable, UserError, backend, benchmark, device, empty, kernel
 from ...cublas import library
 from ..product import matmul
-from ..rungs import RUNGS, source
-from .plan import MEMORY_METHODS, Plan, Shape
+from ..rungs import source
+from .plan import Plan, Shape
 from .report import Report, Result
+from .summary import IN_A_ROW
 
 EPSILON = float(np.finfo(np.float32).eps)
 Call = Callable[[], object]
@@ -27,7 +29,7 @@ def measure(plan: Plan, card: int) -> Report:
 
     free = cupy.cuda.Device().mem_info[0]
     for m, n, k in plan.shapes:
-        if (needed := 24 * (m * k + k * n) + 48 * m * n) > free:
+        if (needed := 24 * (m * k + k * n) + 80 * m * n) > free:
             raise UserError(
                 f"{m}x{n}x{k} needs about {needed / 2**30:,.0f} GiB with its float64 reference, "
                 f"and the {device().name} has {free / 2**30:,.1f} GiB free."
@@ -35,19 +37,16 @@ def measure(plan: Plan, card: int) -> Report:
     side = plan.memory_size
     while 20 * side**2 > free:
         side //= 2
-    products = [method for method in plan.methods if method not in MEMORY_METHODS]
-    memory = ["copy", *(method for method in plan.methods if method in MEMORY_METHODS)]
+    products, memory = plan.products, plan.memory_methods
     results = []
     with tqdm(total=len(products) * len(plan.shapes) + len(memory), desc="Verifying and timing", leave=False) as bar:
-        for batch in (
-            *(_products(products, shape, plan.repeats) for shape in plan.shapes),
-            _moves(memory, side, plan.repeats),
-        ):
+        batches = [_products(plan, shape) for shape in plan.shapes]
+        for batch in [*batches, _moves(memory, side, plan.repeats)] if memory else batches:
             for result in batch:
                 results.append(result)
                 bar.update()
             cupy.get_default_memory_pool().free_all_blocks()
-    return Report(device().name, datetime.date.today().isoformat(), _versions(), results)
+    return Report(device().name, datetime.date.today().isoformat(), _versions(), results, suite=plan.suite)
 
 
 def _use(card: int) -> None:
@@ -110,26 +109,39 @@ def _time(result: Result, call: Call, baseline: Call, repeats: int) -> Result:
     return result
 
 
-def dtype_of(method: str) -> str:
-    return np.dtype(RUNGS[method].dtype if method in RUNGS else np.float32).name
+def _back_to_back(calls: tuple[Call, Call]) -> list[float]:
+    """The seconds that each takes in a run of calls, by the host's clock: the median of five runs, taken in turn."""
+    import cupy
+
+    def seconds(call: Call) -> float:
+        cupy.cuda.Device().synchronize()
+        start = time.perf_counter()
+        for _ in range(IN_A_ROW):
+            call()
+        cupy.cuda.Device().synchronize()
+        return (time.perf_counter() - start) / IN_A_ROW
+
+    return [float(f"{median:.6g}") for median in np.median([list(map(seconds, calls)) for _ in range(5)], axis=0)]
 
 
-def _products(methods: list[str], shape: Shape, repeats: int) -> Iterator[Result]:
+def _products(plan: Plan, shape: Shape) -> Iterator[Result]:
     import cupy
 
     (m, n, k), rng = shape, cupy.random.default_rng()
-    dtypes = {method: dtype_of(method) for method in methods}
-    for dtype in dict.fromkeys(dtypes.values()):
+    for dtype in dict.fromkeys(dtype for _, dtype in plan.products):
         a, b = (rng.standard_normal(size, np.float32).astype(dtype) for size in ((m, k), (k, n)))
         exact = a.astype(np.float64) @ b.astype(np.float64)
-        for method in (method for method in methods if dtypes[method] == dtype):
+        for method in (method for method, its_dtype in plan.products if its_dtype == dtype):
             result, out = Result(method, dtype, shape), cupy.full((m, n), np.nan, dtype)
             call, baseline = (partial(matmul, a, b, name, out) for name in (method, "cublas"))
             try:
                 judge(result, call(), exact, allowance(exact, k, dtype))
             except (Unavailable, ValueError) as refusal:
                 result.status, result.note = "skipped", str(refusal)
-            yield _time(result, call, baseline, repeats)
+            _time(result, call, baseline, plan.repeats)
+            if plan.suite and result.status == "ok":
+                result.back_to_back = _back_to_back((call, baseline))
+            yield result
 
 
 def _moves(methods: list[str], side: int, repeats: int) -> Iterator[Result]:

@@ -1,6 +1,7 @@
-"""A report's ladder, sweep and roofline, as files."""
+"""A report's ladder, sweep and roofline, or a suite's ratios, as files."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -9,16 +10,28 @@ from typing import Any
 from ... import plots
 from ...core import Timing
 from .report import Report
+from .summary import columns_of
 
 
 def draw(report: Report, folder: Path) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     paths = []
-    for name, picture in _pictures(report):
+    for name, picture in (_of_suite if report.suite else _pictures)(report):
         picture.suptitle(f"{picture.get_suptitle()}\n{report.software}", fontsize=9, parse_math=False)
         paths.append(folder / f"{name}.png")
         paths[-1].write_bytes(picture.png())
     return paths
+
+
+def _of_suite(report: Report) -> Iterator[tuple[str, Any]]:
+    for name, column in columns_of(report).items():
+        pairs = {
+            "×".join(map(str, shape)): result.timings(report.card, report.estimated_from)
+            for shape, result in column.items()
+            if result.status == "ok"
+        }
+        if pairs:
+            yield re.sub(r"\W+", "-", f"suite {name}"), plots.against_cublas(pairs, name)
 
 
 def _pictures(report: Report) -> Iterator[tuple[str, Any]]:

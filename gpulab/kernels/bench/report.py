@@ -2,8 +2,10 @@
 
 import json
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +13,8 @@ from ...core import Estimate, Timed, Timing, UserError, a_card, duration, roughl
 from ...sim import Step
 from .plan import MEMORY_METHODS, Shape
 
-MEASURED, ESTIMATED = 1, 2  # versions of the format. A gpulab that knows no estimates must refuse a file of them
+# Versions of the format. A run is saved in the oldest that holds it, and a gpulab that would misread it refuses it.
+MEASURED, ESTIMATED, WITH_SUITES = 1, 2, 3
 MAX_BYTES = 64 * 2**20
 
 
@@ -25,6 +28,7 @@ class Result:
     error: float | None = None  # relative L2, against float64
     times: list[float] = field(default_factory=list)  # in seconds
     baseline_times: list[float] = field(default_factory=list)  # cuBLAS's or a copy's, taken in turn with those
+    back_to_back: list[float] = field(default_factory=list)  # in a suite: its own seconds a call, and the baseline's
 
     @property
     def is_product(self) -> bool:
@@ -54,6 +58,10 @@ class Result:
         own, baseline = (((t.gflops if self.is_product else t.gb_per_s) or 0) / 1000 for t in self.timings(""))
         return own, baseline
 
+    def back_to_back_rates(self) -> tuple[float, float]:
+        own, baseline = (2 * math.prod(self.shape) / seconds / 1e12 for seconds in self.back_to_back)
+        return own, baseline
+
 
 @dataclass
 class Report:
@@ -62,36 +70,41 @@ class Report:
     versions: dict[str, str]
     results: list[Result]
     estimated_from: str = ""  # microbenchmarks or data sheet; empty for a run that was measured
+    suite: str = ""
 
     @property
     def software(self) -> str:
         return ", ".join(f"{name} {version}" for name, version in self.versions.items())
 
-    def save(self, path: Path) -> None:
-        saved = {"version": ESTIMATED if self.estimated_from else MEASURED, **asdict(self)}
+    @property
+    def heading(self) -> str:
         if not self.estimated_from:
+            return f"{self.card}, {self.date}. {self.software}."
+        basis = self.estimated_from + ", and never compared with hardware" * (self.estimated_from == "data sheet")
+        return f"Estimated for {a_card(self.card)} from its {basis}. Nothing was run or timed. {self.software}."
+
+    def save(self, path: Path) -> None:
+        version = WITH_SUITES if self.suite else ESTIMATED if self.estimated_from else MEASURED
+        saved: dict[str, Any] = {"version": version, **asdict(self)}
+        if version < WITH_SUITES:
+            del saved["suite"]
+            for result in saved["results"]:
+                del result["back_to_back"]
+        if version < ESTIMATED:
             del saved["estimated_from"]
         path.write_text(json.dumps(saved, allow_nan=False) + "\n", encoding="utf-8")
 
     def tables(self) -> str:
         """In Markdown, one for each shape."""
-        parts = [f"{self.card}, {self.date}. {self.software}."]
-        columns = ["Error", "Median", "Spread"]
-        if self.estimated_from:
-            basis = self.estimated_from + ", and never compared with hardware" * (self.estimated_from == "data sheet")
-            parts = [f"Estimated for {a_card(self.card)} from its {basis}. Nothing was run or timed. {self.software}."]
-            columns = ["Estimate"]
+        parts, columns = [self.heading], ["Estimate"] if self.estimated_from else ["Error", "Median", "Spread"]
         for shape in dict.fromkeys(result.shape for result in self.results):
             results = [result for result in self.results if result.shape == shape]
             unit, baseline = ("TFLOP/s", "cuBLAS") if results[0].is_product else ("TB/s", "Copy")
             header = ["×".join(map(str, shape)), "Type", *columns, unit, baseline, "Ratio"]
-            rows = [header, *map(self._row, results)]
-            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-            rows.insert(1, ["-" * width for width in widths])
-            parts.append("\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows))
-        return "\n\n".join([*parts, *dict.fromkeys(self._note(result) for result in self.results if result.note)])
+            parts.append(markdown([header, *map(self._row, results)]))
+        return "\n\n".join([*parts, *dict.fromkeys(self.note(result) for result in self.results if result.note)])
 
-    def _note(self, result: Result) -> str:
+    def note(self, result: Result) -> str:
         about = "×".join(map(str, result.shape)) if result.status == "ok" else result.status
         return f"{result.method} ({about}): {result.note}"
 
@@ -103,32 +116,41 @@ class Report:
             return [*start, result.status, *[""] * (3 if self.estimated_from else 4)]
         timed, (own, baseline) = result.timings(self.card, self.estimated_from)[0], result.rates()
         if isinstance(timed, Timing):
-            figures = [duration(timed.median), f"{timed.spread / timed.median:.1%}", _rate(own), _rate(baseline)]
+            figures = [duration(timed.median), f"{timed.spread / timed.median:.1%}", rate(own), rate(baseline)]
         else:
             figures = [f"about {duration(roughly(timed.seconds))}", f"{roughly(own):g}", f"{roughly(baseline):g}"]
         return [*start, *figures, f"{own / baseline:.2f}"]
 
 
-def _rate(rate: float) -> str:
-    return f"{rate:#.3g}" if rate < 99.95 else f"{rate:.0f}"
+def rate(number: float) -> str:
+    return f"{number:#.3g}" if number < 99.95 else f"{number:.0f}"
 
 
-def load(path: Path) -> Report:
+def markdown(rows: list[list[str]]) -> str:
+    """A table whose first row is its header."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows = [rows[0], ["-" * width for width in widths], *rows[1:]]
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+
+
+def load(path: Path, as_text: Callable[[Report], str] = Report.tables) -> Report:
+    """It is shown once with `as_text`, so that any damage is found here."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError("it is larger than 64 MiB")
         saved = json.loads(path.read_bytes())
-        if saved["version"] not in (MEASURED, ESTIMATED):
-            raise ValueError(f"its format is version {saved['version']!r}, and this gpulab reads 1 and 2")
+        if saved["version"] not in (MEASURED, ESTIMATED, WITH_SUITES):
+            raise ValueError(f"its format is version {saved['version']!r}, and this gpulab reads 1 to 3")
         results = [Result(**result | {"shape": tuple(result["shape"])}) for result in saved["results"]]
         for result in results:
             if result.status == "ok" and not all(
                 0 < min(t, default=0) < math.inf for t in (result.times, result.baseline_times)
             ):
                 raise ValueError(f"{result.method} lacks its times")
-        basis = (saved["estimated_from"] or "data sheet") if saved["version"] == ESTIMATED else ""
-        report = Report(saved["card"], saved["date"], saved["versions"], results, basis)
-        report.tables()
+        basis = "" if saved["version"] == MEASURED else saved["estimated_from"]
+        basis = basis or "data sheet" * (saved["version"] == ESTIMATED)
+        report = Report(saved["card"], saved["date"], saved["versions"], results, basis, saved.get("suite", ""))
+        as_text(report)
     except (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise UserError(f"Cannot read {path} as the JSON of gpulab bench: {cause}.") from None

@@ -1,0 +1,61 @@
+"""A launch as the driver takes it: a function, its sizes, and the bytes of its parameters."""
+
+import ctypes
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from ...sim import Geometry
+from ..array_kinds import address
+from ..compile import Native
+
+_POINTER = struct.Struct("Q").pack_into, attrgetter("data.ptr")
+
+
+class PackedLaunch:
+    def __init__(self, native: Native, geometry: Geometry, values: dict[str, Any], placed: Mapping[str, Any]) -> None:
+        from cupy.cuda import driver, get_current_stream
+
+        self._launch, self._current_stream = driver.launchKernel, get_current_stream
+        self._sizes = native.function, *geometry.grid, *geometry.block, geometry.shared_bytes
+        data: list[bytes] = []
+        # For each argument that a shortcut must write anew: its position, its place in the bytes, and how.
+        self._slots: list[tuple[int, int, Callable[..., None], Callable[[Any], Any] | None]] = []
+        for position, (name, value) in enumerate(values.items()):
+            for pieces in native.parameters[name]:
+                if pieces == [name] or not (name in placed or isinstance(value, tuple)):
+                    write, take = _POINTER if name in placed else _writer(value)
+                    self._slots.append((position, sum(map(len, data)), write, take))
+                data.append(b"".join(struct.pack("Q", address(placed[p])) if isinstance(p, str) else p for p in pieces))
+        self._bytes = ctypes.create_string_buffer(b"".join(data))
+        starts = accumulate(map(len, data), initial=ctypes.addressof(self._bytes))
+        self._starts = (ctypes.c_void_p * (len(data) + 1))(*starts)
+        self._parameters = ctypes.addressof(self._starts)
+
+    def start(self, stream: Any) -> None:
+        self._launch(*self._sizes, stream.ptr, self._parameters, 0)
+
+    def __call__(self, arguments: Sequence[Any], stream: Any) -> bool:
+        """Starts it again, with arguments of the same form. If one does not fit, the full checks must say why."""
+        data = self._bytes
+        try:
+            for position, start, write, take in self._slots:
+                write(data, start, take(arguments[position]) if take else arguments[position])
+            queue = (stream or self._current_stream()).ptr
+        except (struct.error, OverflowError, AttributeError):
+            return False
+        self._launch(*self._sizes, queue, self._parameters, 0)
+        return True
+
+
+def _writer(value: Any) -> tuple[Callable[..., None], Callable[[Any], Any] | None]:
+    """The standard sizes of `struct`, which the = asks for, refuse a number that does not fit."""
+    if value.dtype.kind in "Vc":
+        return struct.Struct(f"{value.itemsize}s").pack_into, np.void.tobytes
+    if value.dtype == np.uint64:  # which is also what a null pointer becomes
+        return struct.Struct("=Q").pack_into, lambda number: number or 0
+    return struct.Struct("=" + value.dtype.char.replace("l", "q")).pack_into, None

@@ -1,0 +1,32 @@
+"""Work that was checked once, and can be done again cheaply with other arrays and numbers of the same form."""
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+MAX_REMEMBERED = 2048
+
+
+class Shortcuts(threading.local):
+    """One thread's. No other shares their buffers, and a new thread's first launch gives it a context."""
+
+    def __init__(self, array_type: Any) -> None:
+        self._array_type, self._known = array_type, dict[Hashable, Callable[..., Any]]()
+        self.find = self._known.get
+
+    def form_of(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        """All that the checks look at, other than addresses and the values of numbers."""
+        array, record = self._array_type, np.void
+        return tuple(
+            [
+                (a.dtype, a.shape, a.strides) if isinstance(a, array) else a.dtype if type(a) is record else type(a)
+                for a in arguments
+            ]
+        )
+
+    def remember(self, key: Hashable, shortcut: Callable[..., Any]) -> None:
+        if len(self._known) >= MAX_REMEMBERED:
+            self._known.clear()
+        self._known[key] = shortcut

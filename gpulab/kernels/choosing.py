@@ -1,0 +1,152 @@
+"""The rule behind `method="auto"`. It reckons each tile's time from the shape, and runs nothing.
+
+A product takes as long as its busiest SM. That SM gets a block in each wave, and a block takes a
+step for each stretch of K. Small tiles and a split of K make more blocks, so that the last wave is
+fuller, but small tiles have a worse pace, and a split leaves layers to add up.
+"""
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..core import card_named, launcher
+from . import tiles
+from .plans import Matrices
+from .rungs import HOPPER, RUNGS, Rung, parts_used, rung
+from .tiles import Tile
+
+SIMULATED_SMS = 132  # the simulator has no SMs, and chooses as for an H100's
+LAUNCH_NS = 2000  # what a further launch adds
+BYTES_PER_NS = 25  # what each SM moves, of layers and of padded copies
+MOST_WAVES = 8  # with more, the last one hardly matters, so K is not split to make more
+GUARDED = 1.15  # what narrow loads do to a step's time
+SPLITTING = ("small", "hopper_small", "split")  # the rungs that can split K. The first is then splitk
+
+
+class Card(NamedTuple):
+    sms: int
+    can_run: Callable[[tuple[int, int]], bool]
+
+
+class Candidate(NamedTuple):
+    tile: Tile
+    parts: int  # of K
+    blocks: int
+    waves: int
+    steps: int  # of each block
+    cost: float  # in nanoseconds of an H100, without what all the candidates have in common
+
+
+def _round_up(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def _candidates(tile: Tile, matrices: Matrices, sms: int) -> Iterator[Candidate]:
+    """With K whole, and split into as many parts as just fill one wave, two waves, and so on."""
+    m, n, k = matrices[:3]
+    cluster = tile.constants.get("CLUSTER", 1)
+    count = _round_up(m, tile.rows * cluster) * cluster * _round_up(n, tile.columns)
+    wanted = [max(waves * sms // count, 1) for waves in range(MOST_WAVES + 1 if tile.method in SPLITTING else 1)]
+    for parts in sorted({parts_used(k, tile.step, parts) for parts in wanted}):
+        waves, steps = _round_up(count * parts, sms), _round_up(k, tile.step * parts)
+        cost = (steps + tile.ends) * max(waves * tile.crowded, tile.alone)
+        if tile.method == "small" and not _has_wide_rows(matrices):
+            cost *= GUARDED
+        if parts > 1:
+            cost += _pass_over(2 * 4 * parts * m * n, sms)
+        cost += sum(_pass_over(2 * 2 * size, sms) for size in _padded_copies(tile, matrices))
+        yield Candidate(tile, parts, count * parts, waves, steps, cost)
+
+
+def _pass_over(nbytes: int, sms: int) -> float:
+    return LAUNCH_NS + nbytes / (sms * BYTES_PER_NS)
+
+
+def _has_wide_rows(matrices: Matrices) -> bool:
+    return matrices.n % 4 == matrices.k % 4 == 0 and all(matrices.aligned)
+
+
+def _padded_copies(tile: Tile, matrices: Matrices) -> list[int]:
+    """The sizes of the matrices that a float16 rung must copy, because their rows are not whole eights."""
+    (m, n, k), needs = matrices[:3], RUNGS[tile.method]
+    ragged_n, ragged_k, ragged_c = n % needs.multiple, k % needs.multiple, not needs.guards_c and n % needs.multiple
+    return [size for size, is_ragged in ((m * k, ragged_k), (k * n, ragged_n), (m * n, ragged_c)) if is_ragged]
+
+
+def _tiles(method: str, dtype: np.dtype, card: Card) -> list[Tile]:
+    if method == "split":
+        return tiles.HOPPER_FLOATS
+    if dtype == np.float32:
+        return tiles.PLAIN
+    for family in (tiles.HOPPER_HALVES, tiles.BY_WARPS):
+        if usable := [tile for tile in family if card.can_run(RUNGS[tile.method].oldest_card)]:
+            return usable + tiles.PLAIN  # which can still win, since they need no padding and can split K
+    return tiles.PLAIN
+
+
+def _as_rung(chosen: Candidate, matrices: Matrices) -> Rung:
+    method, constants = chosen.tile.method, chosen.tile.constants
+    if method == "small":
+        method, constants = "splitk" if chosen.parts > 1 else "small", constants | _switches(matrices)
+    return rung(method, **constants, **({"PARTS": chosen.parts} if chosen.parts > 1 else {}))
+
+
+def _switches(matrices: Matrices) -> dict[str, int]:
+    return {name: 1 for name, on in (("WIDE", _has_wide_rows(matrices)), ("HALF", matrices.dtype == np.float16)) if on}
+
+
+@dataclass(frozen=True, repr=False)
+class Choice:
+    """The rung that suits a shape, and why. Pass its `rung` to `matmul` as the method."""
+
+    rung: Rung
+    _best_of_each: list[Candidate]
+    _sms: int
+
+    def __repr__(self) -> str:
+        lines = [f"{self.rung}, for {self._sms} SMs", "", "     tile  parts  blocks  waves  the last  steps  cost"]
+        for tile, parts, blocks, waves, steps, cost in self._best_of_each:
+            last, size = (blocks - (waves - 1) * self._sms) / self._sms, f"{tile.rows}×{tile.columns}"
+            share = cost / self._best_of_each[0].cost
+            lines.append(f"{size:>9} {parts:6} {blocks:7} {waves:6} {last:4.0%} full {steps:6} {share:5.2f}  ")
+            lines[-1] += "splitk" if tile.method == "small" and parts > 1 else tile.method
+        return "\n".join(lines)
+
+
+def _choice(method: str, matrices: Matrices, card: Card) -> Choice:
+    cost: Any = operator.attrgetter("cost")
+    usable = _tiles(method, matrices.dtype, card)
+    best = sorted((min(_candidates(tile, matrices, card.sms), key=cost) for tile in usable), key=cost)
+    return Choice(_as_rung(best[0], matrices), best, card.sms)
+
+
+def _card(name: str | None) -> Card:
+    if name is None:
+        runner = launcher()
+        return Card(runner.device.sm_count or SIMULATED_SMS, lambda oldest: runner.can_run(oldest, oldest != HOPPER))
+    row = card_named(name)
+    return Card(row.sms, lambda oldest: row.capability == HOPPER if oldest == HOPPER else row.capability >= oldest)
+
+
+def choose(m: int, n: int, k: int, dtype: DTypeLike = np.float32, *, card: str | None = None) -> Choice:
+    """What `method="auto"` takes for an M by K matrix times a K by N one: on this machine, or on a named card."""
+    if not all(isinstance(size, int | np.integer) and 1 <= size < 2**40 for size in (m, n, k)):
+        raise ValueError(
+            f"choose takes M, N and K as whole numbers from 1 to 2**40, not {m!r:.20}, {n!r:.20}, {k!r:.20}."
+        )
+    if np.dtype(dtype) not in (np.float32, np.float16):
+        raise TypeError(f"matmul takes float32 or float16, not {np.dtype(dtype)}.")
+    return _choice("auto", Matrices(int(m), int(n), int(k), np.dtype(dtype), (True,) * 3, True), _card(card))
+
+
+def rung_for(method: str, matrices: Matrices) -> Rung:
+    """The rung that a method's name stands for, with these matrices."""
+    if method in ("auto", "split"):
+        return _choice(method, matrices, _card(None)).rung
+    if method in ("small", "splitk"):
+        return rung(method, **_switches(matrices))
+    return rung("cutlass_half" if method == "cutlass" and matrices.dtype == np.float16 else method)
