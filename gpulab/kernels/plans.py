@@ -117,6 +117,6 @@ def _resizing(old: tuple[int, int], old_type: np.dtype, new: tuple[int, int], ne
             part, copy = source[top : top + band], target[top : top + band]
             launch(part, copy, *part.shape, new[1], copy.size)
 
-    return (
-        copy_bands if band < max(old[0], new[0]) else lambda source, target: launch(source, target, *old, new[1], size)
-    )
+    if band < max(old[0], new[0]):
+        return copy_bands
+    return lambda source, target: launch(source, target, *old, new[1], size)
