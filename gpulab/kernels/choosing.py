@@ -6,7 +6,7 @@ fuller, but small tiles have a worse pace, and a split leaves layers to add up.
 """
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -45,21 +45,30 @@ def _round_up(count: int, size: int) -> int:
     return -(-count // size)
 
 
-def _candidates(tile: Tile, matrices: Matrices, sms: int) -> Iterator[Candidate]:
-    """With K whole, and split into as many parts as just fill one wave, two waves, and so on."""
-    m, n, k = matrices[:3]
+def _tiles_in_c(tile: Tile, m: int, n: int) -> int:
     cluster = tile.constants.get("CLUSTER", 1)
-    count = _round_up(m, tile.rows * cluster) * cluster * _round_up(n, tile.columns)
-    wanted = [max(waves * sms // count, 1) for waves in range(MOST_WAVES + 1 if tile.method in SPLITTING else 1)]
-    for parts in sorted({parts_used(k, tile.step, parts) for parts in wanted}):
-        waves, steps = _round_up(count * parts, sms), _round_up(k, tile.step * parts)
-        cost = (steps + tile.ends) * max(waves * tile.crowded, tile.alone)
-        if tile.method == "small" and not _has_wide_rows(matrices):
-            cost *= GUARDED
-        if parts > 1:
-            cost += _pass_over(2 * 4 * parts * m * n, sms)
-        cost += sum(_pass_over(2 * 2 * size, sms) for size in _padded_copies(tile, matrices))
-        yield Candidate(tile, parts, count * parts, waves, steps, cost)
+    return _round_up(m, tile.rows * cluster) * cluster * _round_up(n, tile.columns)
+
+
+def reckon(tile: Tile, parts: int, matrices: Matrices, sms: int) -> Candidate:
+    """The rule itself."""
+    m, n, k = matrices[:3]
+    blocks = _tiles_in_c(tile, m, n) * parts
+    waves, steps = _round_up(blocks, sms), _round_up(k, tile.step * parts)
+    cost = (steps + tile.ends) * max(waves * tile.crowded, tile.alone)
+    if tile.method == "small" and not _has_wide_rows(matrices):
+        cost *= GUARDED
+    if parts > 1:
+        cost += _pass_over(2 * 4 * parts * m * n, sms)
+    cost += sum(_pass_over(2 * 2 * size, sms) for size in _padded_copies(tile, matrices))
+    return Candidate(tile, parts, blocks, waves, steps, cost)
+
+
+def candidates(tile: Tile, matrices: Matrices, sms: int) -> list[Candidate]:
+    """With K whole, and split into as many parts as just fill one wave, two waves, and so on."""
+    count, most_waves = _tiles_in_c(tile, matrices.m, matrices.n), MOST_WAVES * (tile.method in SPLITTING)
+    splits = {parts_used(matrices.k, tile.step, max(waves * sms // count, 1)) for waves in range(most_waves + 1)}
+    return [reckon(tile, parts, matrices, sms) for parts in sorted(splits)]
 
 
 def _pass_over(nbytes: int, sms: int) -> float:
@@ -88,7 +97,7 @@ def _tiles(method: str, dtype: np.dtype, card: Card) -> list[Tile]:
     return tiles.PLAIN
 
 
-def _as_rung(chosen: Candidate, matrices: Matrices) -> Rung:
+def as_rung(chosen: Candidate, matrices: Matrices) -> Rung:
     method, constants = chosen.tile.method, chosen.tile.constants
     if method == "small":
         method, constants = "splitk" if chosen.parts > 1 else "small", constants | _switches(matrices)
@@ -120,8 +129,8 @@ class Choice:
 def _choice(method: str, matrices: Matrices, card: Card) -> Choice:
     cost: Any = operator.attrgetter("cost")
     usable = _tiles(method, matrices.dtype, card)
-    best = sorted((min(_candidates(tile, matrices, card.sms), key=cost) for tile in usable), key=cost)
-    return Choice(_as_rung(best[0], matrices), best, card.sms)
+    best = sorted((min(candidates(tile, matrices, card.sms), key=cost) for tile in usable), key=cost)
+    return Choice(as_rung(best[0], matrices), best, card.sms)
 
 
 def _card(name: str | None) -> Card:

@@ -131,7 +131,7 @@ def test_each_tile_is_as_the_table_says_and_right_whole_or_split(tile):
     a, b = inputs(70, 72, 200, needs.dtype)
     for parts in (1, 3) if tile.method in choosing.SPLITTING and gpulab.device().is_gpu else (1,):
         candidate = choosing.Candidate(tile, parts, 0, 0, 0, 0)
-        rung = choosing._as_rung(candidate, Matrices(70, 72, 200, a.dtype, (True,) * 3, True))
+        rung = choosing.as_rung(candidate, Matrices(70, 72, 200, a.dtype, (True,) * 3, True))
         assert (rung._compiled.rows, rung._compiled.columns) == (tile.rows, tile.columns)
         used = rung.resources((9, 0))
         assert used.local_bytes == 0
