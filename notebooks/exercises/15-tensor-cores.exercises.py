@@ -29,6 +29,11 @@ def dealt(a: np.ndarray) -> np.ndarray:
     return a[row, 16 * fragment + col]
 
 
+NUMBERED = 100 * np.arange(16)[:, None] + np.arange(64)
+HOW_TO_READ = (
+    "The indices are out[fragment][register][lane][half], and in tile 1 an element holds 100 times its row plus its "
+    "column."
+)
 TILE_BYTES = 16 * 64 * 2
 FROM_THE_TILE = [
     Budget("shared_load_bytes", "Read the fragments from the tile in shared memory.", at_least=TILE_BYTES),
@@ -37,9 +42,9 @@ FROM_THE_TILE = [
 dealing = partial(
     ArrayExercise,
     call="f(a, out)",
-    sizes="rows columns",
-    shapes=[(16, 64)],
-    inputs=lambda rng, rows, columns: [values(rng, rows, columns).astype(np.float16)],
+    sizes="tile",
+    shapes=[(1,), (2,)],
+    inputs=lambda rng, tile: [(NUMBERED if tile == 1 else values(rng, 16, 64)).astype(np.float16)],
     reference=dealt,
     oldest_card=(8, 0),
     when_nan="Does every lane call keep for each of the four fragments?",
@@ -107,8 +112,8 @@ EXERCISES = {
     "ldmatrix-lanes": dealing(
         budgets=FROM_THE_TILE,
         when_found={"misaligned": "A piece starts at a column that is a multiple of 8."},
-        when_wrong="The indices are out[fragment][register][lane][half]. Does each lane point at the piece that has "
-        "its number on the left of the picture, and does each fragment start 16 columns after the last?",
+        when_wrong=f"{HOW_TO_READ} Does each lane point at the piece that has its number on the left of the picture, "
+        "and does each fragment start 16 columns after the last?",
         hints=[
             "Read the left of the picture. Lanes 0 to 15 run down the first column of pieces, and lanes 16 to 31 down "
             "the second. In which row is lane 21, and in which column does its piece start?",
@@ -130,7 +135,8 @@ EXERCISES = {
             "race": "Is there a barrier after the filling, and does every element have a place of its own?",
             "uninitialized": "Do the filling and the loads both go through place, with a barrier between them?",
         },
-        when_wrong="Do the filling and the loads both go through place, and does a piece keep its 8 halves in order?",
+        when_wrong=f"{HOW_TO_READ} Do the filling and the loads both go through place, and does a piece keep its 8 "
+        "halves in order?",
         hints=[
             "Split col into the number of its piece, and its place within that piece. Change only the first.",
             "Lesson 9 kept word col of a row at col ^ row. Do that to the piece's number, which must stay below 8.",
@@ -149,7 +155,8 @@ EXERCISES = {
             Budget("the shared bytes of all blocks together", "Use a ring of three stages.", 3 * STAGE_BYTES),
             Budget(
                 "the bytes under way during an average read of shared memory",
-                f"While one tile is added up, the next two should be on their way, of {STAGE_BYTES} bytes each. "
+                f"A tile is {STAGE_BYTES} bytes. While one is added up, the next two should be on their way, except "
+                "in the last steps. "
                 "Start the step after next before you add, and wait for no group that is not needed yet.",
                 at_least=1.5 * STAGE_BYTES,
             ),
@@ -158,17 +165,18 @@ EXERCISES = {
         when_nan="Does each thread store its total?",
         when_found={
             "out-of-bounds": "The last two steps have no step after next to copy. And there may be just one step.",
-            "uninitialized": "Count the groups that are newer than the one that a step needs, in the last steps too.",
+            "uninitialized": "add_up read a stage before its copy was sure to have landed, so look at your wait. "
+            "Count the groups that are newer than the one that a step needs, in the last steps too.",
             "race": "A barrier must come between the wait and the adding. One must also come between adding a stage "
             "up and refilling it. One barrier in each step can do both.",
         },
         when_wrong="Is each step added up once, from the stage that it was copied to?",
         hints=[
             "Write a function fetch(step), which starts a copy if there is such a step, and commits a group. "
-            "Which steps must be fetched before the loop, and which one does a turn of the loop fetch?",
+            "Which steps must be fetched before the loop, and which one is fetched during step 0?",
             "When step 0 waits, groups 0 and 1 have been committed, and it needs group 0. How many may be unfinished? "
             "For that count to hold in the last steps, commit a group even when there is nothing to copy.",
-            "A turn waits, meets the others at the barrier, fetches, and adds. Step s uses stage s % 3.",
+            "A step waits, meets the others at the barrier, fetches, and adds. Step s uses stage s % 3.",
         ],
     ),
 }

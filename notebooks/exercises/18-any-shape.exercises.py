@@ -71,11 +71,12 @@ EXERCISES = {
         when_wrong="Do the stretches cover all of K, with no term in two of them? Are all the layers added?",
         when_found={
             "race": "Two blocks may not write one place. Does each part write to a layer of its own?",
-            "uninitialized": "A part with nothing to add must still write its layer, with zeros.",
+            "uninitialized": "Both layers and out start as garbage, so add up in a variable, and store it with =. "
+            "A part with nothing to add must still write its layer, with zeros.",
         },
         hints=[
-            "Start from your tiled kernel of lesson 6. cuda.blockIdx.z is the part, and cuda.gridDim.z is how many "
-            "there are. Just the bounds of the loop and the last store need to change.",
+            "Start from your tiled kernel of lesson 6. Two things change: the bounds of the loop along K, and the "
+            "place where the total is stored.",
             "Work out begin and end as in stretch(), and loop over range(begin, end, TILE). Store the total even if "
             "that loop is empty.",
             "add_layers has a thread for each element of out, with a guard. It runs through the layers, and adds "
