@@ -16,7 +16,10 @@ from .sources import Source, text_of, with_headers
 MAX_INDEX = 2**31 - 2**16  # the kernels index with int, and a ragged block looks a little past the edge
 MAX_CONSTANT = 1024  # larger tiles fit no card, and would keep the compiler busy for minutes
 HOPPER = (9, 0)  # later cards have other instructions in place of wgmma
-OTHER_SOURCES = ("add", "sum", "halves", "hopper.cuh", "ring.cuh", "bands.cuh", "totals.cuh")
+OTHER_SOURCES = (
+    *("add", "sum", "convolution", "scan", "attention", "halves"),
+    *("hopper.cuh", "ring.cuh", "bands.cuh", "totals.cuh"),
+)
 
 
 class Needs(NamedTuple):
