@@ -1,0 +1,32 @@
+"""The scan of lesson 20, against a device copy, which also reads and writes each element once."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...core import empty, kernel
+from ..rungs import source
+
+SHAPE = (2**28,)
+THREADS, TILE = 256, 8192  # as in scan.cu
+Call = Callable[[], object]
+
+
+def launch(x: Any, out: Any) -> Call:
+    """Each call clears the board again, so that is part of its time."""
+    tiles = -(-x.size // TILE)
+    scan, board = kernel(source("scan"))[tiles, THREADS], empty(tiles + 1, np.uint64)
+    return lambda: (board.fill(0), scan(x, out, board, x.size))
+
+
+def on_gpu(shape: tuple[int, ...]) -> tuple[Call, Call, Any, Any, Any]:
+    import cupy
+
+    [size] = shape
+    x = cupy.random.default_rng().integers(-9, 10, size, dtype=np.int32)
+    out, spare = empty(size, np.int32), cupy.empty_like(x)
+    call = launch(x, out)
+    call()
+    return call, partial(cupy.copyto, spare, x), out, cupy.cumsum(x, dtype=np.float64), cupy.zeros(())
