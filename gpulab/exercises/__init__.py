@@ -1,7 +1,7 @@
 """The checker, and the kinds of exercise. docs/classroom.md describes the names that instructors use."""
 
 from .array_exercises import ArrayExercise
-from .budgets import OVER_BUDGET, Budget
+from .budgets import OVER_BUDGET, Budget, Outcome
 from .checker import Verdict, check, describe, hint, is_function, judged, offered, statuses
 from .kinds import Answer, Described, Exercise, Failed, FaultyExercise, ValueExercise, blamed, exercises_own, values
 from .products import (
@@ -27,6 +27,7 @@ __all__ = [
     "Exercise",
     "Failed",
     "FaultyExercise",
+    "Outcome",
     "ProgramExercise",
     "ValueExercise",
     "Verdict",

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from ..core import Comparison, Trace, backend, counting, device, empty, simulating, to_device, to_host, tracing, within
 from ..sim import Finding, SimulatorError
-from .budgets import FROM_THE_LOG, Budget, Outcome, hold_to
+from .budgets import Budget, Outcome, hold_to
 from .kinds import Answer, Failed, blamed, exercises_own, parameter_names
 from .printing import collecting_prints
 from .tolerance import allowed_error, expected_from
@@ -58,7 +58,7 @@ class ArrayExercise:
         suspects: dict[tuple[str, int | None], Finding] = {}
         with simulating():
             for number, shape in enumerate(self.shapes, 1):
-                needs_logs = number == len(self.shapes) and any(b.counter in FROM_THE_LOG for b in self.budgets)
+                needs_logs = number == len(self.shapes) and any(b.needs_logs for b in self.budgets)
                 outcome = self._simulate(answer, rng, shape, needs_logs)
                 suspects = {(f.kernel, f.line): f for f in self._findings(outcome) if f.kind == "suspect"} | suspects
                 if is_shared := self.in_parallel and outcome.results >= ENOUGH_RESULTS:

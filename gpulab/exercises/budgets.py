@@ -19,12 +19,17 @@ HIDING_FLOPS = 64  # for each thread: a few dozen multiply-adds
 
 
 class Budget(NamedTuple):
-    """A limit on a counter, or on one of MEASURES."""
+    """A limit on a counter, on one of MEASURES, or on a `measure` of its own, which `counter` then names."""
 
     counter: str
     advice: str
     at_most: float = np.inf
     at_least: float = 0
+    measure: "Callable[[Outcome], float] | None" = None
+
+    @property
+    def needs_logs(self) -> bool:
+        return self.measure is not None or self.counter in FROM_THE_LOG
 
 
 @dataclass
@@ -50,15 +55,18 @@ class Outcome:
     def accesses(self, space: str, kind: str) -> Iterator[tuple[Run, Access]]:
         return ((run, a) for run in self.runs for a in run.accesses if (a.space, a.kind) == (space, kind))
 
-    def measure(self, name: str) -> float:
-        if name in FROM_THE_LOG:
-            return FROM_THE_LOG[name](self) if all(run.log is not None for run in self.runs) else np.inf
+    def measure(self, budget: Budget) -> float:
+        name = budget.counter
+        if budget.needs_logs:
+            is_logged = all(run.log is not None for run in self.runs)
+            return (budget.measure or FROM_THE_LOG[name])(self) if is_logged else np.inf
         return FROM_TOTALS[name](self) if name in FROM_TOTALS else self.counters[name]
 
 
 def hold_to(budgets: Sequence[Budget], outcome: Outcome, case: str, mistake: str = "") -> None:
-    for counter, advice, at_most, at_least in budgets:
-        if not at_least <= (spent := outcome.measure(counter)) <= at_most:
+    for budget in budgets:
+        counter, advice, at_most, at_least, _ = budget
+        if not at_least <= (spent := outcome.measure(budget)) <= at_most:
             limit = f"at most {_figure(at_most)}" if spent > at_most else f"at least {_figure(at_least)}"
             raise Failed(
                 f"The values are right, but the technique is not there yet. {case}, "

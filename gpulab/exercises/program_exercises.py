@@ -16,7 +16,7 @@ from ..core import PLACEHOLDER, NotSolved, Trace, counting, tracing, within
 from ..programs import SIMULATED_CARD, TIMED_OUT, Hook, Ran, environment, run, simulated
 from ..sim import Finding
 from .array_exercises import Shape, case_of
-from .budgets import FROM_THE_LOG, Budget, Outcome, hold_to
+from .budgets import Budget, Outcome, hold_to
 from .kinds import Failed, exercises_own
 from .tolerance import allowed_error, expected_from
 
@@ -97,7 +97,7 @@ class _Trial:
             # Row by row, so that it can be read when a message shows it.
             tables = (np.atleast_2d(x) for x in (shape, *inputs))
             self.given = "".join(" ".join(map(str, row.flat)) + "\n" for table in tables for row in table)
-        self.is_logged = shape == exercise.shapes[-1] and any(b.counter in FROM_THE_LOG for b in exercise.budgets)
+        self.is_logged = shape == exercise.shapes[-1] and any(b.needs_logs for b in exercise.budgets)
 
     def run(self, hook: Hook | None = None) -> tuple[Outcome, list[Finding], Failed | None]:
         (given := self.program.with_name("input")).write_text(self.given)

@@ -30,7 +30,8 @@ def _read(paths: Iterable[Path]) -> dict[str, Exercise]:
         if clashes := table.keys() & found.keys():
             raise UserError(f"{path.name} defines {min(clashes)!r}, which is another exercise's name.")
         for name, exercise in table.items():
-            if unknown := {budget.counter for budget in getattr(exercise, "budgets", ())} - MEASURES:
+            named = {budget.counter for budget in getattr(exercise, "budgets", ()) if not budget.measure}
+            if unknown := named - MEASURES:
                 raise UserError(f"In {path.name}, {name!r} has a budget on {min(unknown)!r}, which is no counter.")
         found |= table
     return found
