@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple
 
-from ..sim import COUNTERS, SECTOR, SURVIVABLE, Finding, Run, wrapped
+from ..sim import COUNTERS, MAX_KEPT_BYTES, MAX_KEPT_LAUNCHES, SECTOR, SURVIVABLE, Finding, Replay, Run, wrapped
 
 
 class Counters(dict[str, float]):
@@ -55,8 +55,12 @@ class Trace:
         """`logs` says which launches keep their accesses. A trace that is `judging` heeds no kernel's `allow`."""
         self._optimise, self._logs, self._judging, self._exact = optimise, logs, judging, exact
         self._runs: list[Run] = []
+        self._replays: list[Replay] = []  # of the latest launches, with none left out between them
 
-    def _add(self, run: Run) -> None:
+    def _add(self, run: Run, replay: Replay | None = None) -> None:
+        self._replays = [*self._replays, replay][-MAX_KEPT_LAUNCHES:] if replay and not run.sample else []
+        while sum(kept.nbytes for kept in self._replays) > MAX_KEPT_BYTES:
+            del self._replays[0]
         if self._runs and self._logs != "all":  # a long loop of launches must not fill the memory
             self._runs[-1].log = None
         self._runs.append(run)

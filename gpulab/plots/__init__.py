@@ -11,6 +11,7 @@ _FILES = {
     "diagrams": "build_steps host_and_device increment memory_order row_major_trick",
     "limits": "ceilings",
     "line_costs": "costs",
+    "origins": "provenance",
     "schedules": "ring waves",
     "speeds": "ladder roofline sweep timings",
     "tiles": "fragments warp_tiles",

@@ -20,9 +20,22 @@ def launch_of(trace: Trace) -> Run:
     return trace._runs[-1]
 
 
-def select(run: Run, space: str, kinds: tuple[str, ...], array: str | None = None) -> list[Access]:
+def check_name(array: str | None) -> None:
     if not isinstance(array, str | None):
         raise TypeError('Give the array by its name in the kernel, in quotes, such as "out".')
+
+
+def flat_index(name: str, shape: tuple[int, ...], element: int | tuple[int, ...]) -> int:
+    index = np.atleast_1d(element)
+    if index.dtype.kind not in "iu":
+        raise TypeError(f"Give the element by its index in whole numbers, such as 5 or (20, 5), not {element!r:.60}.")
+    if index.shape != (len(shape),) or not ((index >= 0) & (index < shape)).all():
+        raise ValueError(f"{name} has shape {shape}, and no element {element}.")
+    return int(np.ravel_multi_index(tuple(index), shape))
+
+
+def select(run: Run, space: str, kinds: tuple[str, ...], array: str | None = None) -> list[Access]:
+    check_name(array)
     if run.log is None:
         raise ValueError("This launch made too many accesses to draw. Trace a smaller one, such as 64 by 64.")
     accesses = [a for a in run.accesses if a.space == space and a.kind in kinds]

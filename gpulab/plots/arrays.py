@@ -13,6 +13,7 @@ from .accesses import (
     NOBODY,
     Part,
     elements,
+    flat_index,
     last_writers,
     launch_of,
     not_sampled,
@@ -76,8 +77,7 @@ def reads(trace: Trace, element: int | tuple[int, ...], slider: bool = False) ->
     run = launch_of(trace)
     writes, index, slots = writes_to(run, None), np.atleast_1d(element), run.geometry.slots
     output, shape = writes[0].label.name, shape_of(writes[0])
-    if len(index) != len(shape) or not ((index >= 0) & (index < shape)).all():
-        raise ValueError(f"{output} has shape {shape}, and no element {element}.")
+    flat_index(output, shape, element)
     name = f"{output}[{', '.join(map(str, index))}]"
     if (owner := last_writers(run, writes, Part(shape, tuple(index), (1,) * len(shape))).item()) == NOBODY:
         raise ValueError(f"No thread wrote {name}{not_sampled(run)}")

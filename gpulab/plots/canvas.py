@@ -58,14 +58,22 @@ def hatched(colour: str) -> dict[str, Any]:
     return {"facecolor": WHITE, "edgecolor": colour, "hatch": "////"}
 
 
-def draw_cells(axes: Axes, codes: np.ndarray, colours: Sequence[str], lines: bool = True, **options: Any) -> None:
-    """A matrix with each element in `colours[code]`."""
-    rows, columns = codes.shape
+def draw_cells(
+    axes: Axes,
+    codes: np.ndarray,
+    colours: Sequence[str],
+    lines: bool = True,
+    corner: tuple[int, int] = (0, 0),
+    **options: Any,
+) -> None:
+    """A matrix with each element in `colours[code]`. `corner` is the index of its first."""
+    (rows, columns), (top, left) = codes.shape, np.subtract(corner, 0.5)
+    options.setdefault("extent", (left, left + columns, top + rows, top))
     options.setdefault("aspect", "equal" if max(rows, columns) <= 40 or 1 / 8 < rows / columns < 8 else "auto")
     axes.imshow(np.array([to_rgb(c) for c in colours], np.float32)[codes], interpolation="nearest", **options)
     if lines and columns <= 64 and rows <= 64:
-        axes.hlines(np.arange(rows) - 0.5, -0.5, columns - 0.5, WHITE, linewidth=0.6)
-        axes.vlines(np.arange(columns) - 0.5, -0.5, rows - 0.5, WHITE, linewidth=0.6)
+        axes.hlines(top + np.arange(rows), left, left + columns, WHITE, linewidth=0.6)
+        axes.vlines(left + np.arange(columns), top, top + rows, WHITE, linewidth=0.6)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(nbins="auto", integer=True, min_n_ticks=1, steps=[1, 2, 4, 8, 10]))
     axes.tick_params(labelsize=8, length=2)

@@ -34,6 +34,7 @@ from .launch import reach, simulate
 from .layout import Storage, allocate_variables
 from .observers import BANKS, COUNTERS, SECTOR, bank_conflicts
 from .program import Program
+from .provenance import MAX_KEPT_BYTES, MAX_KEPT_LAUNCHES, Flow, Home, Replay, Value, behind, replay_of
 from .ptx import IndexNote, Module, Pointers, Variable, parse, source_name
 from .regions import Argument, Label, Parameter
 from .run import Access, Footprint, Run, Shuffle
@@ -47,6 +48,8 @@ __all__ = [
     "MAPPED_END",
     "MAPPED_SPACING",
     "MAPPED_START",
+    "MAX_KEPT_BYTES",
+    "MAX_KEPT_LAUNCHES",
     "SECTOR",
     "SPACING",
     "SURVIVABLE",
@@ -57,9 +60,11 @@ __all__ = [
     "Argument",
     "Card",
     "Finding",
+    "Flow",
     "Footprint",
     "Geometry",
     "Heap",
+    "Home",
     "IndexNote",
     "Label",
     "LaunchEstimate",
@@ -68,6 +73,7 @@ __all__ = [
     "Parameter",
     "Pointers",
     "Program",
+    "Replay",
     "Run",
     "Setting",
     "ShortError",
@@ -78,11 +84,13 @@ __all__ = [
     "Step",
     "Stopped",
     "Storage",
+    "Value",
     "Variable",
     "allocate_variables",
     "assemble",
     "bank_conflicts",
     "base_of",
+    "behind",
     "copy_step",
     "device_copy_step",
     "estimate_launch",
@@ -93,6 +101,7 @@ __all__ = [
     "product_step",
     "reach",
     "rehearse",
+    "replay_of",
     "room_for",
     "simulate",
     "source_name",

@@ -14,15 +14,19 @@ from ...sim import (
     Argument,
     Finding,
     Heap,
+    Home,
     Parameter,
+    Replay,
     Run,
     SimulatorError,
     fill_with_garbage,
     rehearse,
+    replay_of,
     simulate,
     whole_elements,
     wrapped,
 )
+from ..array_kinds import address
 from ..compile import SIMULATED_CAPABILITY, Code, Simulated
 from ..devices import SIMULATED_DEVICE
 from ..errors import CompileError, KernelError, NeedsGpu, Refused
@@ -98,12 +102,12 @@ class Simulator(Backend):
         note("bytes_to_device", array.nbytes)
         with self.heap.lock:
             array._values[...] = values
-            array._allocation.mark_written(array._start, array.nbytes)
+            _written_by_the_host(array)
 
     def fill(self, array: SimArray, value: Any) -> None:
         with self.heap.lock:
             array._values.fill(value)
-            array._allocation.mark_written(array._start, array.nbytes)
+            _written_by_the_host(array)
 
     def restorer(self, array: SimArray) -> Callable[[], None]:
         allocation = array._allocation
@@ -133,18 +137,35 @@ class Simulator(Backend):
         run = Run(launch.code.name, launch.geometry, log=[] if trace and trace._logs != "none" else None)
         run.is_traced, run.exact = trace is not None, trace is not None and trace._exact
         with self.heap.lock, self.staged(launch.arrays, launch.code.is_read_only) as placed:
-            self._simulate(launch, placed, run, allowed, optimise=trace is None or trace._optimise)
+            optimise = trace is None or trace._optimise
+            simulated = launch.code.for_simulator(launch.values, optimise, self.heap)
+            replay = self._replay(launch, placed, simulated, run) if trace and trace._logs == "last" else None
+            self._simulate(launch, placed, simulated, run, allowed, optimise)
             if trace:
-                trace._add(run)
+                trace._add(run, replay)
             elif faults := [finding for finding in run.findings if finding.is_fault]:
                 raise KernelError(faults)
             else:
                 _mention_suspects(launch.code, run.findings)
 
+    def _replay(self, launch: Launch, placed: Mapping[str, SimArray], simulated: Simulated, run: Run) -> Replay | None:
+        homes = {}
+        for name, array in launch.arrays.items():
+            if (copy := placed[name]) is not array:
+                is_strided = isinstance(array, np.ndarray) and not array.flags.c_contiguous
+                layout = (address(array), array.shape, array.strides) if is_strided else None
+                homes[copy._allocation.address] = Home(address(array) - copy._start, layout, array)
+        return replay_of(simulated.program, run, parameters_of(simulated, placed), self.heap, homes)
+
     def _simulate(
-        self, launch: Launch, placed: Mapping[str, SimArray], run: Run, allowed: frozenset[str], optimise: bool
+        self,
+        launch: Launch,
+        placed: Mapping[str, SimArray],
+        simulated: Simulated,
+        run: Run,
+        allowed: frozenset[str],
+        optimise: bool,
     ) -> None:
-        simulated = launch.code.for_simulator(launch.values, optimise, self.heap)
         program, static = simulated.program, simulated.program.layout.bytes_in("shared")
         allowed_shared = min(launch.allowed_shared, self.device.shared_bytes_opt_in - static)
         check_resources(launch.geometry, static, program.max_threads, allowed_shared)
@@ -191,6 +212,12 @@ def parameters_of(simulated: Simulated, placed: Mapping[str, SimArray]) -> list[
         return Argument(name, allocation, 0, (allocation.data.size // dtype.itemsize,), dtype, as_structs, array._start)
 
     return [[argument(p) if isinstance(p, str) else p for p in pieces] for pieces in simulated.parameters]
+
+
+def _written_by_the_host(array: SimArray) -> None:
+    array._allocation.mark_written(array._start, array.nbytes)
+    if (trace := current_trace.get()) and trace._replays:
+        trace._replays[-1].overwritten.add(range(array.data.ptr, array.data.ptr + array.nbytes))
 
 
 def _mention_suspects(code: Code, findings: list[Finding]) -> None:

@@ -22,6 +22,7 @@ from .syntax import (
     Variable,
     constant,
     each,
+    registers_in,
     symbols_in,
     written_and_read,
 )
@@ -59,6 +60,7 @@ __all__ = [
     "live_registers",
     "loops",
     "parse",
+    "registers_in",
     "search",
     "shape_of",
     "source_name",
