@@ -47,7 +47,7 @@ from .events import counting, note
 from .interrupts import uninterrupted
 from .kernels import Kernel, kernel
 from .limits import LIMITS, check_resources, geometry
-from .sim_arrays import SimArray
+from .sim_arrays import INTO_VARIABLE, ReadableArray, SimArray
 from .surroundings import (
     PACKAGE,
     cards_folder,
@@ -64,6 +64,7 @@ from .timing import Timed, Timing, benchmark, duration, speed
 from .traces import Trace, current_trace, trace, tracing
 
 __all__ = [
+    "INTO_VARIABLE",
     "LIMITS",
     "MAX_TAPE_BYTES",
     "PACKAGE",
@@ -82,6 +83,7 @@ __all__ = [
     "Launch",
     "NotSolved",
     "Player",
+    "ReadableArray",
     "Recorder",
     "Refused",
     "Resources",

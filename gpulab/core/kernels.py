@@ -15,6 +15,7 @@ from .backends import Launch, backend, device, launcher
 from .compile import CppKernel, CppModule, PythonKernel, Resources
 from .errors import CompileError, KernelError, NotSolved, Refused
 from .limits import geometry
+from .variables import as_variable
 
 HOW_TO_LAUNCH = "Launch a kernel as {0}[grid, block](...), with the grid and the block in square brackets."
 RECORDED_CAPABILITY = (9, 0)  # of the cards that the lessons were recorded on
@@ -65,7 +66,7 @@ class Kernel:
 
     def variable(self, name: str, dtype: DTypeLike = np.float32) -> Any:
         """A `__constant__` or `__device__` variable of the kernel's source, as a flat device array."""
-        return backend().variable(self._code, name).view(dtype)
+        return as_variable(backend().variable(self._code, name).view(dtype))
 
 
 @dataclass(repr=False)

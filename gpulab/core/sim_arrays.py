@@ -1,5 +1,6 @@
 """The simulator's stand-in for CuPy's arrays."""
 
+import math
 from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn
 
@@ -8,9 +9,12 @@ from numpy.typing import DTypeLike
 
 from ..sim import Allocation
 from .errors import NeedsGpu
+from .events import note
 
 # The backend that `using` has put in the usual one's place. It is kept here, since the arrays must see it too.
 forced_backend: ContextVar[Any] = ContextVar("forced_backend", default=None)
+CONSTANT_BYTES = 2**16  # the size of constant memory
+INTO_VARIABLE = "into a variable: "  # how that event starts. The bytes that the host gave follow, in hex
 ADVICE = {
     "T": " To transpose, index the other way round, or give cuBLAS OP_T.",
     "copy": " To copy it on the device, use a kernel or cublas.scopy.",
@@ -43,7 +47,12 @@ class SimArray:
         return forced if forced is not None and forced.holds(self) else self._owner
 
     def _viewing(self, values: np.ndarray) -> "SimArray":
-        return SimArray(self._owner, self._allocation, values)
+        return type(self)(self._owner, self._allocation, values)
+
+    @classmethod
+    def over(cls, array: "SimArray") -> "SimArray":
+        """The same memory, as this kind of array."""
+        return cls(array._owner, array._allocation, array._values)
 
     def get(self) -> np.ndarray:
         return self._backend.copy_to_host(self)
@@ -108,3 +117,61 @@ class SimArray:
     __floordiv__ = __mod__ = __pow__ = __matmul__ = __rmatmul__ = __neg__ = __abs__ = __setitem__ = _compute
     __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = __float__ = __int__ = __bool__ = _compute
     __hash__ = object.__hash__
+
+
+class ReadableArray(SimArray):
+    """An exercise's input that the answer may know, as it knows a shape. No backend hears that it was read."""
+
+    def get(self) -> np.ndarray:
+        return self._values.copy()
+
+
+class FromDevice(np.ndarray):
+    """The values of a copy that stays on the device. A tape notes their `source`, and not what they now are."""
+
+    source: SimArray
+
+
+class SimVariable(SimArray):
+    """A `__constant__` or `__device__` variable. It also takes device arrays, and while it is flat, any shape."""
+
+    def set(self, values: Any) -> None:
+        values = _within_reach(values)
+        if isinstance(values, np.ndarray | SimArray):
+            values = fitted(values, self)
+        if isinstance(values, SimArray):
+            source, values = values, values._values.view(FromDevice)
+            values.source = source
+        elif type(values) is np.ndarray and values.nbytes <= CONSTANT_BYTES:
+            note(INTO_VARIABLE + values.tobytes().hex(), values.nbytes)
+        super().set(values)
+
+    def __setitem__(self, index: Any, values: Any) -> None:  # type: ignore[override]
+        target, values = self[index], _within_reach(values)
+        if not isinstance(values, SimArray):
+            values = np.asarray(values, self.dtype)
+            if not is_same_but_flat(values.shape, target.shape):
+                values = np.broadcast_to(values, target.shape)
+        target.set(values)
+
+
+def _within_reach(values: Any) -> Any:
+    """A check starts on the simulator, though an answer's own arrays may be on a GPU."""
+    return values.get() if hasattr(values, "__cuda_array_interface__") else values
+
+
+def is_same_but_flat(shape: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    return math.prod(shape) == math.prod(other) and 1 in (len(shape), len(other))
+
+
+def fitted(values: Any, variable: Any) -> Any:
+    """An array of any kind, in the shape of the variable that it is to fill."""
+    if values.dtype != variable.dtype:
+        raise TypeError(
+            f"The variable is taken to hold {variable.dtype}, and these values are {values.dtype}. "
+            "Convert them, or name the variable's own type, as in k.variable(name, np.int32)."
+        )
+    if values.shape != variable.shape and not is_same_but_flat(values.shape, variable.shape):
+        advice = f" To fill the start of a flat one, use variable[:{values.size}]." * (values.size < variable.size)
+        raise ValueError(f"Values of shape {values.shape} do not fit a variable of shape {variable.shape}.{advice}")
+    return values.reshape(variable.shape)

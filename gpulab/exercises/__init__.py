@@ -14,6 +14,7 @@ from .products import (
     product_with_b_transposed,
 )
 from .program_exercises import ProgramExercise, read_source, words
+from .readable import Readable
 from .tables import known_with, own_exercises, with_own
 from .tolerance import expected_from
 
@@ -29,6 +30,7 @@ __all__ = [
     "FaultyExercise",
     "Outcome",
     "ProgramExercise",
+    "Readable",
     "ValueExercise",
     "Verdict",
     "blamed",

@@ -12,6 +12,7 @@ from ..sim import Finding, SimulatorError
 from .budgets import Budget, Outcome, hold_to
 from .kinds import Answer, Failed, blamed, exercises_own, parameter_names
 from .printing import collecting_prints
+from .readable import Readable, bytes_relayed, unwrapped
 from .tolerance import allowed_error, expected_from
 
 Shape = tuple[int, ...]
@@ -28,6 +29,12 @@ def case_of(sizes: str, shape: Shape) -> str:
     with exercises_own("sizes, which must name each number of a shape,"):
         named = zip(sizes.replace(",", " ").split(), shape, strict=True)
         return "With " + ", ".join(f"{name} = {size}" for name, size in named)
+
+
+def _on_device(value: Any) -> Any:
+    if isinstance(value, Readable):
+        return value.to_device()
+    return to_device(value) if isinstance(value, np.ndarray) else value
 
 
 @dataclass(frozen=True)
@@ -120,15 +127,16 @@ class ArrayExercise:
         """One run, on the GPU if there is no trace."""
         case = self.case(shape) + ("" if trace else f", on {device().name}")
         with exercises_own("inputs or its reference"):
-            inputs = self.inputs(rng, *shape)
+            drawn = self.inputs(rng, *shape)
+            inputs = unwrapped(drawn)
             expected = expected_from(self.reference, inputs)
             allowed = allowed_error(self.reference, self.magnitudes, self.terms(*shape), inputs, expected)
-            given = self.arguments(inputs, expected)
+            given = self.arguments(drawn, expected)
         with blamed(case), tracing(trace), counting() as events, collecting_prints() as printed:
             returned = answer(*given)
         outcome = Outcome(trace or Trace(), events, expected.size)
         if trace:
-            self._check_means(outcome)
+            self._check_means(outcome, inputs)
 
         got = returned if self.on_host else given[-1].get()
         faults = [finding for finding in self._findings(outcome) if finding.is_fault]
@@ -159,19 +167,20 @@ class ArrayExercise:
 
     def arguments(self, inputs: list[Any], expected: np.ndarray) -> list[Any]:
         """What the answer is called with."""
-        place = np.copy if self.on_host else to_device
-        out = [] if self.on_host else [empty(expected.shape, np.float32 if expected.dtype.kind == "f" else np.int32)]
-        return [place(x) if isinstance(x, np.ndarray) else x for x in inputs] + out
+        if self.on_host:
+            return [np.copy(x) if isinstance(x, np.ndarray) else x for x in unwrapped(inputs)]
+        out = empty(expected.shape, np.float32 if expected.dtype.kind == "f" else np.int32)
+        return [*map(_on_device, inputs), out]
 
-    def _check_means(self, outcome: Outcome) -> None:
+    def _check_means(self, outcome: Outcome, inputs: list[Any]) -> None:
         events, launches = outcome.events, len(outcome.runs)
         if events["course_kernels"]:
             raise Failed("Your answer calls gpulab.matmul. That is the course's own answer: write yours.")
-        if events["bytes_to_host"] and not self.on_host:
+        if events["bytes_to_host"] > bytes_relayed(events, inputs) and not self.on_host:
             raise Failed(
                 "Your answer copies values to the host: by .get(), a NumPy argument, or a result that cuBLAS returns. "
                 "Compute on the device arrays that it is given, with gpulab.zeros for scratch space; the host may "
-                "use their shapes alone."
+                "use their shapes alone. To fill constant memory, pass a device array to k.variable(name).set()."
             )
         if self.uses_cublas and (launches or not events["cublas_calls"]):
             raise Failed("This exercise asks for a cuBLAS call, and no kernel of your own.")

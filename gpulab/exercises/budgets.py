@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class Budget(NamedTuple):
     advice: str
     at_most: float = np.inf
     at_least: float = 0
-    measure: "Callable[[Outcome], float] | None" = None
+    measure: Any = None  # a function from an Outcome to a number
 
     @property
     def needs_logs(self) -> bool:

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from .readable import unwrapped
+
 EPSILON = float(np.finfo(np.float32).eps)
 Reference = Callable[..., np.ndarray]
 
@@ -16,7 +18,7 @@ def _widened(inputs: list[Any]) -> list[Any]:
         is_short = x.dtype.kind in "iu" and x.itemsize < 4
         return x.astype(np.int64 if is_short else x.dtype if x.dtype.kind in "biu" else np.float64)
 
-    return [widened(x) if isinstance(x, np.ndarray) else x for x in inputs]
+    return [widened(x) if isinstance(x, np.ndarray) else x for x in unwrapped(inputs)]
 
 
 def expected_from(reference: Reference, inputs: list[Any]) -> np.ndarray:

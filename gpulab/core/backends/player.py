@@ -9,7 +9,7 @@ from ...sim import HEAP_START, SPACING, Finding, Heap, Label, Program, Simulator
 from ..compile import Code, Simulated
 from ..errors import Refused
 from ..limits import geometry
-from ..sim_arrays import SimArray
+from ..sim_arrays import SimArray, SimVariable
 from .choosing import using
 from .encoding import decode, dtype_of, unpack, view
 from .interface import Launch
@@ -57,6 +57,9 @@ class Player:
 
     def do_set(self, place: Any, values: Any) -> None:
         self._decode(place).set(self._decode(values))
+
+    def do_set_variable(self, place: Any, values: Any) -> None:
+        SimVariable.over(self._decode(place)).set(self._decode(values))
 
     def do_get(self, place: Any, number: int) -> None:
         self._hosts[number] = self._decode(place).get()

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...sim import Allocation, Finding, Program, ShortError
 from ..compile import Simulated
-from ..sim_arrays import SimArray
+from ..sim_arrays import FromDevice, SimArray, SimVariable
 from .choosing import simulating
 from .encoding import encode, outline, pack
 from .interface import BlasCall, Launch
@@ -105,6 +105,8 @@ class Recorder(Simulator):
 
     def _encode(self, value: Any) -> Any:
         def special(item: Any) -> Any:
+            if isinstance(item, FromDevice):
+                return self._on_device(item.source)
             if isinstance(item, SimArray):
                 return self._on_device(item)
             return self._on_host(item) if isinstance(item, np.ndarray) else None
@@ -129,7 +131,9 @@ class Recorder(Simulator):
         self._write(step, place, self._encode(value))
 
     def copy_to_device(self, array: SimArray, values: np.ndarray) -> None:
-        self._overwrite("set", super().copy_to_device, array, values)
+        self._overwrite(
+            "set_variable" if isinstance(array, SimVariable) else "set", super().copy_to_device, array, values
+        )
 
     def fill(self, array: SimArray, value: Any) -> None:
         self._overwrite("fill", super().fill, array, value)
