@@ -1,5 +1,5 @@
 // out[row][col] = the sum of WEIGHTS[i][j] * picture[row + i - RADIUS][col + j - RADIUS], where
-// pixels outside the picture count as zero. It may have any shape, and fewer than 2^31 pixels.
+// pixels outside the picture count as zero. The picture has any shape, and under 2^31 pixels.
 // Launch blocks of (TILE_COLS, TILE_ROWS / STRIP) threads, one for each tile of the output.
 constexpr int RADIUS = 2;
 constexpr int TILE_COLS = 128, TILE_ROWS = 32;  // a block's outputs
@@ -10,7 +10,7 @@ constexpr int THREADS = TILE_COLS * TILE_ROWS / STRIP;
 constexpr int HALOED_COLS = TILE_COLS + 2 * RADIUS, HALOED_ROWS = TILE_ROWS + 2 * RADIUS;
 constexpr int SLOTS = HALOED_ROWS * HALOED_COLS, LOADS = (SLOTS + THREADS - 1) / THREADS;
 
-// All the lanes of a warp want the same weight at the same time, which is what constant memory is for.
+// All the lanes of a warp want the same weight at the same time, which suits constant memory.
 __constant__ float WEIGHTS[WIDTH][WIDTH];
 
 __device__ float pixel_or_zero(const float* picture, int row, int col, int rows, int cols)
@@ -23,7 +23,7 @@ __device__ float pixel_or_zero(const float* picture, int row, int col, int rows,
 __global__ void __launch_bounds__(THREADS)
 convolution(const float* __restrict__ picture, float* __restrict__ out, int rows, int cols)
 {
-    __shared__ float tile[SLOTS];
+    __shared__ float tile[SLOTS];  // row after row, each HALOED_COLS long
     int top = blockIdx.y * TILE_ROWS, left = blockIdx.x * TILE_COLS;
 
     // A thread asks for all its pixels before it stores one, so that their waits overlap.
@@ -31,7 +31,7 @@ convolution(const float* __restrict__ picture, float* __restrict__ out, int rows
     float fetched[LOADS];
     #pragma unroll
     for (int turn = 0; turn < LOADS; ++turn) {
-        unsigned slot = min(turn * THREADS + thread, SLOTS - 1);
+        unsigned slot = min(turn * THREADS + thread, SLOTS - 1);  // the last turn is ragged
         int y = slot / HALOED_COLS, x = slot % HALOED_COLS;
         fetched[turn] = pixel_or_zero(picture, top + y - RADIUS, left + x - RADIUS, rows, cols);
     }
