@@ -1,25 +1,16 @@
-"""Sorts the values behind a result into steps, for both ways of drawing them."""
+"""Sorts the values behind a result into launches and steps, for both ways of drawing them."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from ..sim import Value
+from ..sim import Value, behind
 
 MOST_TURNS = 6  # of a loop over global memory that get a step each
-T, Key = TypeVar("T"), TypeVar("Key")
-
-
-class Step(NamedTuple):
-    """Reads of one array, none of which had to wait for another; or shuffles; or writes of a launch's results."""
-
-    values: list[Value]
-    is_result: bool = False
-
-    @property
-    def first(self) -> Value:
-        return self.values[0]
+T = TypeVar("T")
+Key = TypeVar("Key")
+Step = list[Value]  # reads of one array, or shuffles, none of which had to wait for another
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Key]) -> dict[Key, list[T]]:
@@ -30,7 +21,7 @@ def grouped(items: Iterable[T], key: Callable[[T], Key]) -> dict[Key, list[T]]:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{('es' if noun.endswith('ch') else 's') * (count != 1)}"
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def shape_behind(value: Value) -> tuple[int, ...]:
@@ -52,41 +43,51 @@ def givers(value: Value) -> list[Value]:
     return found
 
 
-def launch_name(value: Value, skipped: int) -> str:
-    return f"launch {value.flow.number + skipped}"
+class Launch:
+    """One launch's part in a result."""
+
+    def __init__(self, values: list[Value], is_last: bool, is_alone: bool) -> None:
+        self.flow, self.is_last = values[0].flow, is_last
+        self.heading = f"Launch {self.flow.number}: " * (not is_alone) + self.flow.kernel
+        passed_on = {source for value in values for source in value.sources if value.kind == "read"}
+        writes = (v for v in values if v.space == "global" and v.kind != "read" and v not in passed_on)
+        self.results = list(grouped(writes, lambda write: write.label).values())
+        # What a total started from is not worth a step, unless it has a history or is garbage.
+        totals = {(value.label, value.offset) for value in values if value.kind == "atomic"}
+        takes = [v for v in values if v.kind in ("read", "shuffle")]
+        takes = [v for v in takes if v.sources or v.is_unwritten or (v.label, v.offset) not in totals]
+        self.steps = _steps(takes, by_turns=True)
+        if sum(step[0].space == "global" for step in self.steps) > MOST_TURNS:
+            self.steps = _steps(takes, by_turns=False)
+
+    def came_from(self, reads: list[Value]) -> str:
+        """Such as "from launch 2", if earlier launches wrote what they read."""
+        numbers = sorted({source.flow.number for read in reads for source in read.sources} - {self.flow.number})
+        return f"from launch{'es' * (len(numbers) > 1)} {', '.join(map(str, numbers))}" * bool(numbers)
 
 
-def steps_of(values: list[Value]) -> list[Step]:
-    """For the values of one launch, in order of time."""
-    updates = {(value.event.region, value.offset) for value in values if value.kind == "atomic"}
-    takes = [
-        value
-        for value in values
-        if value.kind in ("read", "shuffle")
-        # What a total started from is not worth a step, unless something is wrong with it.
-        and (value.sources or value.is_unwritten or (value.event.region, value.offset) not in updates)
-    ]
-    taken = {source for value in values for source in value.sources if value.kind == "read"}
-    writes = (v for v in values if v.space == "global" and v.kind != "read" and v not in taken)
-    results = [Step(found, is_result=True) for found in grouped(writes, lambda value: value.label).values()]
-    steps = _merged(takes, by_turns=True)
-    strips = grouped((step for step in steps if step.first.space == "global"), lambda step: step.first.label)
-    is_long = len(strips) > 2 or any(len(turns) > MOST_TURNS for turns in strips.values())
-    return (_merged(takes, by_turns=False) if is_long else steps) + results
-
-
-def _merged(takes: list[Value], by_turns: bool) -> list[Step]:
-    """An instruction's reads join an earlier step if no barrier, shuffle or write that they needed came between."""
+def _steps(takes: list[Value], by_turns: bool) -> list[Step]:
+    """What one instruction took joins an earlier step, unless a barrier or a shuffle came between."""
     steps, still_open = list[Step](), dict[object, Step]()
-    for batch in grouped(takes, lambda value: value.time).values():
-        first = batch[0]
+    for taken in grouped(takes, lambda value: value.time).values():
+        first = taken[0]
         step = still_open.get(key := (first.label, first.phase))
-        if step and by_turns and first.space == "global":
-            readers = {(value.block, value.thread, value.event.site) for value in step.values}
-            step = None if any((v.block, v.thread, v.event.site) in readers for v in batch) else step
-        if step and all(source.time < step.first.time for value in batch for source in value.sources):
-            step.values.extend(batch)
+        if step and _can_join(step, taken, by_turns):
+            step += taken
         else:
-            steps.append(step := Step(batch))
-            still_open = {} if first.kind == "shuffle" else still_open | {key: step}
+            steps.append(taken)
+            is_parted = first.kind == "shuffle" or (len(steps) > 1 and steps[-2][0].kind == "shuffle")
+            still_open = ({} if is_parted else still_open) | {key: taken}
     return steps
+
+
+def _can_join(step: Step, taken: list[Value], by_turns: bool) -> bool:
+    start = step[0].time
+    if step[0].kind == "shuffle":  # a pair, such as a maximum and a sum, goes the same way in two shuffles
+        old, new = ({(v.thread, sent.thread) for v in values for sent in v.sources} for values in (step, taken))
+        return bool(old & new) and set(step).isdisjoint(behind(taken, passes=lambda value: value.time > start))
+    if by_turns and step[0].space == "global":
+        old_readers, new_readers = ({(v.block, v.thread, v.event.site) for v in values} for values in (step, taken))
+        if old_readers & new_readers:
+            return False
+    return all(source.time < start for value in taken for source in value.sources)

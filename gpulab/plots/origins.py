@@ -1,13 +1,11 @@
 """The picture of where a value came from: finds what lies behind it, and chooses how to draw that."""
 
-from collections.abc import Sequence
-
 from ..core import Trace
 from ..sim import MAX_KEPT_BYTES, SURVIVABLE, Flow, Value, behind
 from .accesses import check_name, flat_index, launch_of
 from .canvas import Picture
 from .origin_arrays import draw_arrays
-from .origin_steps import Step, counted, grouped, steps_of
+from .origin_steps import Launch, counted, grouped
 from .origin_trees import draw_trees, suits_a_tree
 
 MOST_LAUNCHES = 4
@@ -24,18 +22,16 @@ def provenance(
     if view not in (None, "arrays", "tree"):
         raise ValueError(f'view is "arrays" or "tree", not {view!r}.')
     name, writes = last_writes(trace, element, array)
-    values, writes[-1].flow.is_last = behind(writes), True
-    launches = list(map(steps_of, grouped(values, lambda value: value.flow).values()))
-    title = f"Where {name} came from\n{_summary([step for steps in launches for step in steps])}"
+    parts = list(grouped(behind(writes), lambda value: value.flow).values())
+    launches = [Launch(values, is_last=values is parts[-1], is_alone=len(parts) == 1) for values in parts]
+    title = f"Where {name} came from\n{_summary(launches)}"
     if len(launches) > MOST_LAUNCHES:
-        title += f"\n(the first and the last {MOST_LAUNCHES - 1} of the {len(launches)} launches that had a part in it)"
+        title += f"\nOf the {len(launches)} launches behind it, these are the first and the last {MOST_LAUNCHES - 1}."
         del launches[1 : 1 - MOST_LAUNCHES]
-    if len(trace._replays) < len(trace._runs):
-        title += (
-            f"\n(The trace's first {counted(len(trace._runs) - len(trace._replays), 'launch')} could not be followed.)"
-        )
+    if forgotten := len(trace._runs) - len(trace._replays):
+        title += f"\nThe trace kept nothing from before launch {forgotten + 1}, so the picture goes no further back."
     is_tree = view == "tree" or (view is None and suits_a_tree(launches))
-    return (draw_trees if is_tree else draw_arrays)(title, launches, len(trace._runs) - len(trace._replays)).shown()
+    return (draw_trees if is_tree else draw_arrays)(title, launches).shown()
 
 
 def last_writes(trace: Trace, element: int | tuple[int, ...], array: str | None) -> tuple[str, list[Value]]:
@@ -54,7 +50,7 @@ def last_writes(trace: Trace, element: int | tuple[int, ...], array: str | None)
             f"The arrays of {run.kernel} take more than {MAX_KEPT_BYTES // 2**20} MiB, which is too much to follow a "
             "value through. Trace a smaller problem, such as 64 by 64."
         )
-    flow: Flow | None = Flow(trace._replays)
+    flow: Flow | None = Flow(trace._replays, len(trace._runs))
     names: dict[str, None] = {}
     while flow:
         for region in flow.outputs():
@@ -70,11 +66,9 @@ def last_writes(trace: Trace, element: int | tuple[int, ...], array: str | None)
     raise ValueError(f"The kernels of this trace did not write {array or 'global memory'}.{others}")
 
 
-def _summary(steps: Sequence[Step]) -> str:
-    reads = [value for step in steps if not step.is_result for value in step.values if value.kind == "read"]
-    inputs = grouped(
-        (read for read in reads if not read.sources and not read.is_unwritten), lambda read: read.label.name
-    )
+def _summary(launches: list[Launch]) -> str:
+    reads = [value for launch in launches for step in launch.steps for value in step if value.kind == "read"]
+    inputs = grouped((r for r in reads if not r.sources and not r.is_unwritten), lambda read: read.label.name)
     counts = {name: len({i for read in found for i in read.elements}) for name, found in inputs.items()}
     parts = [f"{counted(count, 'element')} of {name}" for name, count in counts.items()]
     if garbage := {(r.flow, r.label, r.block * (r.space == "shared"), r.offset) for r in reads if r.is_unwritten}:

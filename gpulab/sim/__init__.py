@@ -34,7 +34,7 @@ from .launch import reach, simulate
 from .layout import Storage, allocate_variables
 from .observers import BANKS, COUNTERS, SECTOR, bank_conflicts
 from .program import Program
-from .provenance import MAX_KEPT_BYTES, MAX_KEPT_LAUNCHES, Flow, Home, Replay, Value, behind, replay_of
+from .provenance import MAX_KEPT_BYTES, MAX_KEPT_LAUNCHES, Flow, Home, Replay, Value, behind
 from .ptx import IndexNote, Module, Pointers, Variable, parse, source_name
 from .regions import Argument, Label, Parameter
 from .run import Access, Footprint, Run, Shuffle
@@ -101,7 +101,6 @@ __all__ = [
     "product_step",
     "reach",
     "rehearse",
-    "replay_of",
     "room_for",
     "simulate",
     "source_name",

@@ -38,7 +38,7 @@ class Replay:
     def __init__(
         self, program: Program, run: Run, parameters: Sequence[Parameter], heap: Heap, homes: Mapping[int, Home]
     ) -> None:
-        self.program, self.kernel, self.geometry = program, run.kernel, run.geometry
+        self.program, self.kernel, self.geometry, self.exact = program, run.kernel, run.geometry, run.exact
         self.overwritten: set[range] = set()  # the addresses that the host wrote between this launch and the next
         pieces = [piece for parameter in parameters for piece in parameter]
         used = {piece.allocation for piece in pieces if isinstance(piece, Argument)} | {
@@ -48,19 +48,10 @@ class Replay:
             pointers = [a.data for a in used if a.dtype.kind != "f"] + [p for p in pieces if isinstance(p, bytes)]
             used.update(*map(heap.pointed_to, pointers))
         self.nbytes = sum(allocation.data.size for allocation in used)
-        if self.nbytes > MAX_KEPT_BYTES:
-            raise TooLarge
-        self.homes = {a.address: homes.get(a.address, Home(a.address)) for a in used}
-        self.before = _copied(used, Heap())
-        self.parameters = _moved(parameters, self.before)
-
-
-def replay_of(*launch: Any) -> Replay | None:
-    """None if the launch's arrays are too large to keep."""
-    try:
-        return Replay(*launch)
-    except TooLarge:
-        return None
+        if self.nbytes <= MAX_KEPT_BYTES:  # or else no trace keeps it
+            self.homes = {a.address: homes.get(a.address, Home(a.address)) for a in used}
+            self.before = _copied(used, Heap())
+            self.parameters = _moved(parameters, self.before)
 
 
 def _copied(allocations: Iterable[Allocation], heap: Heap) -> dict[int, Allocation]:
@@ -81,11 +72,11 @@ def _moved(parameters: Sequence[Parameter], to: Mapping[int, Allocation]) -> lis
 class Flow:
     """The values of the last of some launches. It is run when they are first needed."""
 
-    def __init__(self, replays: Sequence[Replay]) -> None:
-        self.replay, self.number = replays[-1], len(replays)
-        self.earlier = Flow(replays[:-1]) if self.number > 1 else None
-        self.is_last = False  # whether the value that was asked about is one of its own
-        self.kernel, self._values = self.replay.kernel, dict[int, Value]()
+    def __init__(self, replays: Sequence[Replay], number: int) -> None:
+        """`number` is the launch's place in its trace, from 1."""
+        self.replay, self.number, self._values = replays[-1], number, dict[int, Value]()
+        self.earlier = Flow(replays[:-1], number - 1) if len(replays) > 1 else None
+        self.kernel: str = self.replay.kernel
         self.geometry: Geometry = self.replay.geometry
 
     @cached_property
@@ -94,7 +85,8 @@ class Flow:
         self.after = _copied(replay.before.values(), heap)
         space = AddressSpace(replay.program.layout, self.geometry, _moved(replay.parameters, self.after), heap)
         machine = Machine(Run(self.kernel, self.geometry), space, [dataflow])
-        work = Work(dataflow.stretches(), MAX_WORK, lambda finished: None)
+        # A small launch first ran as a trial, in which blocks take turns in another order.
+        work = Work(dataflow.stretches(), MAX_WORK, lambda finished: None, is_trial=not replay.exact)
         try:
             interpret(replay.program, machine, range(self.geometry.blocks), work)
         except TooLarge:
@@ -112,6 +104,13 @@ class Flow:
             event = events[bisect_right(events, number, key=lambda event: event.first) - 1]
             self._values[number] = Value(self, event, number - event.first)
         return self._values[number]
+
+    def position(self, name: str) -> int:
+        """That of an array among those that were passed, or 0."""
+        names = [
+            piece.name for parameter in self.replay.parameters for piece in parameter if isinstance(piece, Argument)
+        ]
+        return names.index(name) if name in names else 0
 
     def outputs(self) -> list[Region]:
         """The arrays that it wrote, the latest first."""
@@ -184,6 +183,11 @@ class Value:
         return sources
 
     @property
+    def is_constant(self) -> bool:
+        """Whether what it wrote, sent or added was made from no array's values."""
+        return not self.event.sources[self.row, 0]
+
+    @property
     def is_unwritten(self) -> bool:
         """Whether it was read from a place that nobody had written."""
         if self.kind != "read" or self.sources or not (region := self.event.region):
@@ -204,7 +208,5 @@ def behind(values: Iterable[Value], passes: Callable[[Value], bool] = lambda val
         found.update(dict.fromkeys(new))
         pending += new
         if len(found) > MAX_BEHIND:
-            raise ValueError(
-                f"More than {MAX_BEHIND:,} values lie behind this one, which is too many to draw. Trace a smaller problem."
-            )
+            raise ValueError(f"More than {MAX_BEHIND:,} values lie behind this one. Trace a smaller problem.")
     return sorted(found, key=lambda value: (value.time, value.row))

@@ -21,7 +21,6 @@ from ...sim import (
     SimulatorError,
     fill_with_garbage,
     rehearse,
-    replay_of,
     simulate,
     whole_elements,
     wrapped,
@@ -148,14 +147,14 @@ class Simulator(Backend):
             else:
                 _mention_suspects(launch.code, run.findings)
 
-    def _replay(self, launch: Launch, placed: Mapping[str, SimArray], simulated: Simulated, run: Run) -> Replay | None:
+    def _replay(self, launch: Launch, placed: Mapping[str, SimArray], simulated: Simulated, run: Run) -> Replay:
         homes = {}
         for name, array in launch.arrays.items():
             if (copy := placed[name]) is not array:
                 is_strided = isinstance(array, np.ndarray) and not array.flags.c_contiguous
                 layout = (address(array), array.shape, array.strides) if is_strided else None
                 homes[copy._allocation.address] = Home(address(array) - copy._start, layout, array)
-        return replay_of(simulated.program, run, parameters_of(simulated, placed), self.heap, homes)
+        return Replay(simulated.program, run, parameters_of(simulated, placed), self.heap, homes)
 
     def _simulate(
         self,
