@@ -25,7 +25,7 @@ def on_gpu(shape: tuple[int, ...]) -> tuple[Call, Call, Any, Any, Any]:
     import cupy
 
     [size] = shape
-    x = cupy.random.default_rng().integers(-9, 10, size, dtype=np.int32)
+    x = cupy.random.default_rng().integers(0, 19, size, dtype=np.int32) - 9
     out, spare = empty(size, np.int32), cupy.empty_like(x)
     call = launch(x, out)
     call()
