@@ -79,7 +79,7 @@ EXERCISES = {
         when_wrong="Look at where the wrong pixels lie. Along an edge, a missing neighbour is not counting as 0. "
         "Everywhere, the window is shifted, or i and j are swapped.",
         hints=[
-            "Start from the kernel called smooth. It needs a second loop, and a row and a column in place of one index.",
+            "Start from the kernel called smooth. It needs a second loop, and two indices in place of one.",
             "The radius is weights.shape[0] // 2, and weights[i, j] belongs to the pixel in row row + i - radius "
             "and column col + j - radius.",
             "There are two guards: one that the thread has an output, and one inside the loops, that the neighbour's "
