@@ -1,17 +1,18 @@
 """Where a value came from, as cells marked in arrays: inputs on the left, then shared memory, then the result."""
 
 from collections import Counter
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from ..sim import Value, behind
+from ..sim import WARP, Value, behind
 from .canvas import BLUE, DARK, GREEN, ORANGE, PALE, PINK, RED, SKY, WHITE, Picture, as_matrix, draw_cells
-from .origin_steps import Launch, grouped, indices, shape_behind
+from .origin_steps import Launch, grouped, indices
 
-WIDTH, MOST_STAGES, MARGIN = 9, 4, 4
+WIDTH, MOST_STAGES, MOST_ACROSS, MARGIN = 9, 4, 6, 4
 MOST_ALONG = 32  # cells of an axis that are drawn even where nothing is marked
 MEANINGS = {
     "": PALE,
@@ -28,6 +29,7 @@ MEANINGS = {
     "the result": RED,
 }
 UNUSED, REACHED, FROM_HALO, CONSTANT, GARBAGE, OTHER_STEP, SHUFFLED, LOADED, HALO, PADDING, EMPTY, RESULT = range(12)
+IN_THE_RESULT = (REACHED, FROM_HALO, CONSTANT, GARBAGE, OTHER_STEP, SHUFFLED, RESULT)
 STRONG = {LOADED: REACHED, HALO: FROM_HALO, PADDING: CONSTANT}
 
 
@@ -38,33 +40,74 @@ class Panel(NamedTuple):
     patch: np.ndarray | None = None  # its first and last index along each axis
 
 
+Row = tuple[str, list[Panel | None]]  # with the name of its step
+
+
+def _panel(name: str, where: str, codes: np.ndarray, patch: np.ndarray | None = None) -> Panel:
+    """Of a stack of matrices, or a picture with colours, it keeps the layers that had a part in the result."""
+    if codes.ndim < 3:
+        return Panel(name, where, codes, patch)
+    marked, has_colours = np.argwhere(np.isin(codes, IN_THE_RESULT)), codes.ndim == 3 and codes.shape[2] <= 4
+    part, words = [slice(None)] * codes.ndim, [":"] * codes.ndim
+    layers = [2] if has_colours else list(range(codes.ndim - 2))
+    for axis in layers:
+        low, high = marked[:, axis].min(), marked[:, axis].max()
+        part[axis], words[axis] = slice(low, high + 1), f"{low}" + f":{high + 1}" * int(high > low)
+    kept = np.moveaxis(codes[tuple(part)], layers, range(len(layers)))
+    patch = None if patch is None else np.delete(patch, layers, axis=1)
+    if kept.size > np.prod(kept.shape[-2:]):
+        return Panel(f"{name}[{', '.join(words)}]", where, kept)
+    return Panel(f"{name}[{', '.join(words)}]", where, kept.reshape(kept.shape[-2:]), patch)
+
+
 def draw_arrays(title: str, launches: list[Launch]) -> Picture:
-    grids = [_Marks(launch).grid(max(1, MOST_STAGES // len(launches))) for launch in launches]
-    panels = [panel for grid in grids for row in grid.values() for panel in row if panel]
+    marks = list(map(_Marks, launches))
+    grids = [one.rows(max(1, MOST_STAGES // len(launches))) for one in marks]
+    are_strips = all(panel.codes.ndim == 1 for panel in _panels_in(grids))  # they need the whole width
+    grids = [
+        _folded(rows, len(one.inputs), len(one.launch.results), are_strips)
+        for one, rows in zip(marks, grids, strict=True)
+    ]
+    panels = _panels_in(grids)
     used = {code for panel in panels for code in np.unique(panel.codes).tolist()}
     if any(panel.patch is not None for panel in panels):
         title += "\nThe frame marks the patch that its block computes."
         title += " What the block loads from outside it is the halo." * bool(used & {HALO, FROM_HALO})
-    if are_strips := all(panel.codes.ndim == 1 for panel in panels):  # they need the whole width
-        grids = [{(step, n): [p] for (step, _), row in g.items() for n, p in enumerate(row) if p} for g in grids]
-    heights = [len(g) * (0.8 if are_strips else 1.75 if len(g) > 1 else 2.7) + 0.35 for g in grids]
+    squareness = max(panel.codes.size / panel.codes.shape[-1] ** 2 for panel in panels)
+    inches = 0.8 if are_strips else min(0.8 + 4 * squareness, 2.7 if sum(map(len, grids)) < 3 else 1.75)  # of a row
+    heights = [len(rows) * inches + 0.35 for rows in grids]
     picture = Picture(title, WIDTH, sum(heights) + 1.3)
     figures = picture.subfigures(len(grids), squeeze=False, height_ratios=heights)[:, 0]
-    for figure, launch, grid, height in zip(figures, launches, grids, heights, strict=True):
+    for figure, launch, rows in zip(figures, launches, grids, strict=True):
         figure.suptitle(launch.heading, x=0.01, ha="left", fontsize=10, parse_math=False)
-        columns = [next(filter(None, column), None) for column in zip(*grid.values(), strict=True)]
-        widths = [_width(panel) if panel else 0.1 for panel in columns]
-        rows = figure.subplots(len(grid), len(widths), squeeze=False, width_ratios=widths)
-        for row, ((step, _), shown) in zip(rows, grid.items(), strict=True):
-            for axes, panel in zip(row, shown, strict=True):
+        columns = zip_longest(*(shown for _, shown in rows))
+        widths = [max(map(_width, filter(None, column)), default=0.1) for column in columns]
+        grid = figure.add_gridspec(len(rows), len(widths), width_ratios=widths)
+        for row, (step, shown) in enumerate(rows):
+            for column, panel in enumerate(shown):
                 if panel:
-                    _draw(axes, panel, are_strips, (WIDTH / len(widths) - 0.3, height / len(grid) - 0.8))
-                else:
-                    axes.set_axis_off()
-            first = next(axes for axes in row if axes.axison)
-            first.set_ylabel(step.replace(" of", "\nof") if are_strips else step, fontsize=9)
+                    axes = figure.add_subplot(grid[row, column])
+                    _draw(axes, panel, are_strips, (WIDTH / len(widths) - 0.3, inches - 0.6))
+                    axes.set_ylabel("" if any(shown[:column]) else step, fontsize=9)
     picture.key({meaning: colour for code, (meaning, colour) in enumerate(MEANINGS.items()) if code in used - {UNUSED}})
     return picture
+
+
+def _panels_in(grids: list[list[Row]]) -> list[Panel]:
+    return [panel for rows in grids for _, shown in rows for panel in shown if panel]
+
+
+def _folded(rows: list[Row], inputs: int, outputs: int, are_strips: bool) -> list[Row]:
+    """Strips go one below another, where they have news. In a crowded row, global memory goes above the rest."""
+    if are_strips:
+        news = [code for code in IN_THE_RESULT if code != OTHER_STEP]
+        return [
+            (step.replace(" of", "\nof"), [p]) for step, row in rows for p in row if p and np.isin(p.codes, news).any()
+        ]
+    if len(rows[0][1]) <= MOST_ACROSS:
+        return rows
+    halves = ((step, row[:inputs] + row[-outputs:], row[inputs:-outputs]) for step, row in rows)
+    return [(step, half) for step, *both in halves for half in both if any(half)]
 
 
 def _stages(takes: list[Value], spaces: tuple[str, ...]) -> list[list[Value]]:
@@ -83,6 +126,10 @@ def _loads_behind(value: Value) -> list[Value]:
     return [other for other in found if other.kind == "read"]
 
 
+def _is_inside(index: np.ndarray, patch: np.ndarray) -> np.ndarray:
+    return ((patch[0] <= index.T) & (patch[1] >= index.T)).all(axis=1)
+
+
 class _Marks:
     """One launch's."""
 
@@ -91,6 +138,7 @@ class _Marks:
         takes, spaces = [value for step in launch.steps for value in step], ("global", "const", "shared", "")
         in_order = sorted(takes, key=lambda v: (spaces.index(v.space), self.flow.position(v.label.name), v.label.name))
         self.arrays = grouped(in_order, lambda value: value.label.name)
+        self.inputs = [name for name, values in self.arrays.items() if values[0].space in ("global", "const")]
         tiles = _stages(takes, ("global",))
         self.stages = tiles if len(tiles) > 1 else _stages(takes, ("global", "shared"))
         writes = launch.results[-1]
@@ -100,52 +148,52 @@ class _Marks:
     def _patches(self, write: Value) -> dict[str, np.ndarray]:
         """The box that the block wrote, and where it lies in each input of that shape, or with a border round it.
 
-        A result that needs whole rows, as a product's does, has no halo.
+        A result that needs whole rows, as a product's does, has no halo. Nor has one that comes from elsewhere.
         """
         index = np.unique(indices(self.flow.accesses(self.block, write)), axis=1)
-        box, output, patches = np.array([index.min(axis=1), index.max(axis=1)]), shape_behind(write), {}
+        box, output, patches = np.array([index.min(axis=1), index.max(axis=1)]), write.label.shape, {}
         for name, reads in self.arrays.items():
-            if reads[0].space == "global" and len(shape := shape_behind(reads[0])) == len(output):
+            if reads[0].space == "global" and len(shape := reads[0].label.shape) == len(output):
                 border, odd = np.divmod(np.subtract(shape, output), 2)
                 if not odd.any() and ((border >= 0) & (border <= MARGIN)).all():
                     if any(len(set(along)) == size > MARGIN for along, size in zip(indices(reads), shape, strict=True)):
                         return {}
-                    patches[name] = box + border
+                    loads = self.flow.accesses(self.block, reads[0])
+                    if loads and _is_inside(indices(loads), box + border).any():
+                        patches[name] = box + border
         is_box = 1 < index.shape[1] == np.prod(box[1] - box[0] + 1) < np.prod(output)
         return patches | {write.label.name: box} if patches and is_box else {}
 
     def _origin(self, value: Value) -> int:
         """LOADED, HALO or PADDING, for what a write stored."""
-        if not self.patches:
+        if not self.patches or value.block != self.block:
             return LOADED if value.sources else PADDING
         for read in (reads := _loads_behind(value)):
-            if read.space == "global" and (patch := self.patches.get(read.label.name)) is not None:
-                index = indices([read])[:, 0]
-                if (index < patch[0]).any() or (index > patch[1]).any():
-                    return HALO
+            patch = self.patches.get(read.label.name)
+            if read.space == "global" and patch is not None and not _is_inside(indices([read]), patch).all():
+                return HALO
         return LOADED if reads else PADDING
 
-    def grid(self, most: int) -> dict[tuple[str, int], list[Panel | None]]:
-        """A row for each stage. If not all fit, the last is kept, then those with a fault, then the earliest."""
-        last, rows = len(self.stages) - 1, dict[tuple[str, int], list[Panel | None]]()
+    def rows(self, most: int) -> list[Row]:
+        """One for each stage. If not all fit, the last is kept, then those with a fault, then the earliest."""
+        last, rows = len(self.stages) - 1, list[Row]()
         order = sorted(range(last + 1), key=lambda n: (n < last, not any(v.is_unwritten for v in self.stages[n])))
         for number in sorted(order[:most]):
-            now = grouped(self.stages[number], lambda value: value.label.name)
-            rows[f"step {number + 1} of {last + 1}" * (last > 0), 0] = [
-                self._input(every, now.get(name, [])) if every[0].space in ("global", "const") else
-                self._in_block(now[name]) if name in now else None
-                for name, every in self.arrays.items()
-            ] + [self._output(writes) if number == last else None for writes in self.launch.results]  # fmt: skip
+            now, others = grouped(self.stages[number], lambda v: v.label.name), list(self.arrays)[len(self.inputs) :]
+            panels: list[Panel | None] = [self._input(self.arrays[name], now.get(name, [])) for name in self.inputs]
+            panels += [self._in_block(now[name]) if name in now else None for name in others]
+            panels += [self._output(writes) if number == last else None for writes in self.launch.results]
+            rows.append((f"step {number + 1} of {last + 1}" * (last > 0), panels))
         return rows
 
     def _output(self, writes: list[Value]) -> Panel:
-        codes, name = np.full(shape_behind(writes[0]), UNUSED, np.int8), writes[0].label.name
+        codes, name = np.full(writes[0].label.shape, UNUSED, np.int8), writes[0].label.name
         codes[tuple(indices(writes))] = RESULT if self.launch.is_last else REACHED
-        return Panel(name, "written", codes, self.patches.get(name))
+        return _panel(name, "written", codes, self.patches.get(name))
 
     def _input(self, every: list[Value], now: list[Value]) -> Panel:
         first, phases = every[0], {value.phase for value in now}
-        codes, patch = np.full(shape_behind(first), UNUSED, np.int8), self.patches.get(first.label.name)
+        codes, patch = np.full(first.label.shape, UNUSED, np.int8), self.patches.get(first.label.name)
         loads = [read for read in self.flow.accesses(self.block, first) if read.phase in phases]
         garbage = [read for read in now if read.is_unwritten]
         for reads, code in ((loads, LOADED), (every, OTHER_STEP), (now, REACHED), (garbage, GARBAGE)):
@@ -153,9 +201,11 @@ class _Marks:
         if patch is not None:
             outside = np.ones(codes.shape, bool)
             outside[tuple(map(slice, patch[0], patch[1] + 1))] = False
-            codes[outside & (codes == LOADED)], codes[outside & (codes == REACHED)] = HALO, FROM_HALO
+            ours = np.zeros(codes.shape, bool)  # other blocks have other patches
+            ours.flat[[element for read in now if read.block == self.block for element in read.elements]] = True
+            codes[outside & (codes == LOADED)], codes[outside & ours & (codes == REACHED)] = HALO, FROM_HALO
         where = self.launch.came_from(every) or f"in {first.space.replace('const', 'constant')} memory"
-        return Panel(first.label.name, where, codes, patch)
+        return _panel(first.label.name, where, codes, patch)
 
     def _in_block(self, takes: list[Value]) -> Panel:
         """A shared array, or the threads that shuffled, in one block."""
@@ -163,12 +213,14 @@ class _Marks:
         block = max(blocks, key=lambda b: (any(value.is_unwritten for value in blocks[b]), b == self.block))
         where = f"block {geometry.index(block, geometry.grid)}" + f", one of {len(blocks)}" * (len(blocks) > 1)
         if not first.space:
-            codes = np.full(geometry.threads, UNUSED, np.int8)
+            codes = np.full(geometry.slots, UNUSED, np.int8)
             codes[[v.thread for value in blocks[block] for v in (value, *value.sources)]] = SHUFFLED
+            if any(len(values[0].label.shape) > 1 for values in self.arrays.values()):
+                return Panel("warps and lanes", f"of {where}", codes.reshape(-1, WARP))
             return Panel("the threads", f"of {where}", codes)
         writes = [w for w in self.flow.accesses(block, first, ("write", "atomic")) if w.time < blocks[block][-1].time]
         has_garbage = any(read.is_unwritten for read in blocks[block])
-        codes = np.full(shape_behind(first), EMPTY if has_garbage else UNUSED, np.int8)
+        codes = np.full(first.label.shape, EMPTY if has_garbage else UNUSED, np.int8)
         for write in {write.offset: write for write in writes}.values():
             codes.flat[write.elements] = self._origin(write)
         for read in blocks[block]:
@@ -176,7 +228,7 @@ class _Marks:
         if codes.ndim == 1 and (pitch := _pitch(writes)) > 1:
             in_rows = np.pad(codes, (0, -codes.size % pitch)).reshape(-1, pitch)
             return Panel(f"{first.label.name}, in rows of {pitch}", f"shared by {where}", in_rows)
-        return Panel(first.label.name, f"shared by {where}", codes)
+        return _panel(first.label.name, f"shared by {where}", codes)
 
 
 def _pitch(writes: list[Value]) -> int:
@@ -196,11 +248,11 @@ def _pitch(writes: list[Value]) -> int:
     return max(distances, key=distances.__getitem__, default=0)
 
 
-def _window(panel: Panel, most_along: int = MOST_ALONG) -> tuple[np.ndarray, np.ndarray]:
+def _window(panel: Panel) -> tuple[np.ndarray, np.ndarray]:
     """The first index that is drawn along each axis, and the one after the last."""
     marked, shape = np.argwhere(panel.codes), np.array(panel.codes.shape)
     marked = marked if panel.patch is None else np.vstack([marked, panel.patch])
-    margin = np.where(shape > most_along * (1 if panel.patch is not None and len(shape) > 1 else 4), MARGIN, shape)
+    margin = np.where(shape > MOST_ALONG * (1 if panel.patch is not None and len(shape) > 1 else 4), MARGIN, shape)
     margin[:-2] = 0
     return np.maximum(marked.min(axis=0) - margin, 0), np.minimum(marked.max(axis=0) + margin + 1, shape)
 
@@ -211,7 +263,7 @@ def _width(panel: Panel) -> float:
 
 
 def _draw(axes: Axes, panel: Panel, is_strip: bool, inches: tuple[float, float]) -> None:
-    (low, high), name = _window(panel), panel.name
+    low, high = _window(panel)
     part = panel.codes[tuple(map(slice, low, high))]
     matrix = part[None] if is_strip else as_matrix(part, len(MEANINGS))
     is_wrapped = matrix.shape[1] != part.shape[-1]  # or several layers stand side by side
@@ -225,9 +277,10 @@ def _draw(axes: Axes, panel: Panel, is_strip: bool, inches: tuple[float, float])
     axes.set_anchor("N")
     y, x = np.nonzero(matrix == GARBAGE)
     axes.plot(x + left, y + top, "x", color=WHITE, markersize=min(4, points / 2), markeredgewidth=0.7)
-    if points < 4:  # a lone element is too small to see
-        y, x = np.nonzero(matrix == RESULT)
-        axes.plot(x + left, y + top, "s", color=RED, markersize=4)
+    for code, least in ((REACHED, 1.2), (FROM_HALO, 1.2), (GARBAGE, 2.5), (RESULT, 4)):
+        y, x = np.nonzero(matrix == code)
+        if points < least and y.size <= 1024:  # they would be too small to see
+            axes.plot(x + left, y + top, "s", color=colours[code], markersize=least, markeredgewidth=0)
     if panel.patch is not None and not is_wrapped:
         (row, column), (height, width) = (0, *panel.patch[0])[-2:], (1, *np.ptp(panel.patch, axis=0) + 1)[-2:]
         corner = column - 0.5, row - 0.5
@@ -235,7 +288,4 @@ def _draw(axes: Axes, panel: Panel, is_strip: bool, inches: tuple[float, float])
     if part.ndim == 1:
         starts = range(0, rows * is_wrapped, max(4, rows // 3))
         axes.set_yticks(starts, [f"{low[0] + row * columns} +" for row in starts])
-    elif part.ndim > 2:
-        layers = (str(a) if b == a + 1 else f"{a}:{b}" for a, b in zip(low[:-2], high[:-2], strict=True))
-        name += f"[{', '.join(layers)}]"
-    axes.set_title(name + (", " if is_strip else "\n") + panel.where, fontsize=9, parse_math=False)
+    axes.set_title(panel.name + (", " if is_strip else "\n") + panel.where, fontsize=9, parse_math=False)

@@ -24,15 +24,9 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def shape_behind(value: Value) -> tuple[int, ...]:
-    """That of the array which it read or wrote."""
-    assert value.event.region
-    return value.label.shape or (value.event.region.size // (value.label.itemsize or value.event.width),)
-
-
 def indices(values: list[Value]) -> np.ndarray:
     """Of the elements that they read or wrote in one array: a row for each axis."""
-    return np.array(np.unravel_index([i for value in values for i in value.elements], shape_behind(values[0])))
+    return np.array(np.unravel_index([i for value in values for i in value.elements], values[0].label.shape))
 
 
 def givers(value: Value) -> list[Value]:

@@ -9,7 +9,7 @@ from matplotlib.collections import LineCollection
 
 from ..sim import WARP, Value
 from .canvas import BLUE, DARK, GREEN, ORANGE, PALE, PINK, RED, WHITE, Picture, write
-from .origin_steps import Launch, Step, counted, givers, grouped, indices, shape_behind
+from .origin_steps import Launch, Step, counted, givers, grouped, indices
 
 MOST_STEPS, MOST_THREADS = 48, 4096
 STRIP = 0.2  # half a strip's height, where a step takes 1
@@ -19,7 +19,7 @@ MEANINGS = {
     "through global memory": BLUE,
     "through shared memory": ORANGE,
     "by a shuffle": GREEN,
-    "kept by its thread": GREY,
+    "waiting to be used": GREY,
     "starts from a constant": PINK,
     "read, but nobody wrote it": DARK,
     "the result": RED,
@@ -125,7 +125,7 @@ class _Tree:
 
     def _strip(self, step: Step, colour: str) -> tuple[str, dict[Value, float]]:
         """Draws the rows of an array that a step touched. Returns their name, and where each value lies."""
-        length, name, y = shape_behind(step[0])[-1], step[0].label.name, len(self.captions) + 1
+        length, name, y = step[0].label.shape[-1], step[0].label.name, len(self.captions) + 1
         cells = {i: DARK if value.is_unwritten else colour for value in step for i in value.elements}
         start, stop = min(cells) // length * length, (max(cells) // length + 1) * length
         if len(index := indices(step)) > 1:

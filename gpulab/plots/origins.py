@@ -54,10 +54,10 @@ def last_writes(trace: Trace, element: int | tuple[int, ...], array: str | None)
     names: dict[str, None] = {}
     while flow:
         for region in flow.outputs():
-            names[(label := region.label).name] = None
+            names[(label := flow.labels[region]).name] = None
             if label.name == (array := array or label.name):
-                size = label.itemsize or 4
-                offset = size * flat_index(label.name, label.shape or (region.size // size,), element)
+                size = label.itemsize
+                offset = size * flat_index(label.name, label.shape, element)
                 if writes := flow.result_in(region.base, region.start + offset, size):
                     return label.element(offset, size), writes
                 raise ValueError(f"No thread wrote {label.element(offset, size)}.")
@@ -70,7 +70,7 @@ def _summary(launches: list[Launch]) -> str:
     reads = [value for launch in launches for step in launch.steps for value in step if value.kind == "read"]
     inputs = grouped((r for r in reads if not r.sources and not r.is_unwritten), lambda read: read.label.name)
     counts = {name: len({i for read in found for i in read.elements}) for name, found in inputs.items()}
-    parts = [f"{counted(count, 'element')} of {name}" for name, count in counts.items()]
+    parts = [f"{counted(count, 'element')} of {name}" for name, count in sorted(counts.items())]
     if garbage := {(r.flow, r.label, r.block * (r.space == "shared"), r.offset) for r in reads if r.is_unwritten}:
         parts.append(f"{counted(len(garbage), 'cell')} that nobody wrote")
     if not parts:

@@ -1,6 +1,7 @@
 """Where a value came from. A launch is run again from a copy of its arrays, when someone asks."""
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -98,6 +99,21 @@ class Flow:
             raise ValueError(f"{self.kernel} cannot be followed past {fault.site}. {fault.message}") from None
         return dataflow
 
+    @cached_property
+    def labels(self) -> dict[Region, Label]:
+        """Each with a name of its own, and with a shape even where the source gave none."""
+        widths: dict[Region, int] = {}
+        for event in self._dataflow.events:
+            if event.region:
+                widths[event.region] = min(event.width, widths.get(event.region, event.width))
+        labels, seen = {}, Counter[str]()
+        for region, width in widths.items():
+            name, size = region.label.name, region.label.itemsize or width
+            seen[name] += 1
+            name += f" ({seen[name]})" * (seen[name] > 1)
+            labels[region] = Label(name, region.label.shape or (region.size // size,), size)
+        return labels
+
     def value(self, number: int) -> "Value":
         if number not in self._values:
             events = self._dataflow.events
@@ -160,13 +176,13 @@ class Value:
         block, self.thread = divmod(int(event.slots[row]), flow.geometry.slots)
         self.block, self.phase = int(event.blocks[block]), int(event.phases[block])
         self.time = flow.number, event.first
-        self.space, self.label = (event.region.space, event.region.label) if event.region else ("", Label(""))
+        self.space, self.label = (event.region.space, flow.labels[event.region]) if event.region else ("", Label(""))
         self.offset = 0 if event.offsets is None else int(event.offsets[row])
 
     @property
     def elements(self) -> range:
         """The flat indices of what it read or wrote."""
-        size = self.label.itemsize or self.event.width
+        size = self.label.itemsize
         return range(self.offset // size, (self.offset + self.event.width - 1) // size + 1)
 
     @cached_property

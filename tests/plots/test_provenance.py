@@ -212,6 +212,26 @@ def test_vectors_and_asynchronous_copies_keep_their_elements_apart():
     assert [inputs(trace, element) for element in range(3)] == [{"x": {127}}, {"x": {124, 125}}, {}]
 
 
+@cuda.jit(device=True)
+def turned(value):
+    small, large = cuda.shared.array(8, float32), cuda.shared.array(64, np.float64)
+    t = cuda.threadIdx.x
+    small[t], large[8 * t] = value, value
+    cuda.syncthreads()
+    return small[(t + 1) % 8] + large[8 * ((t + 2) % 8)]
+
+
+def test_shared_arrays_without_names_are_kept_apart():
+    @gpulab.kernel
+    def turn(x, out):
+        out[cuda.threadIdx.x] = turned(x[cuda.threadIdx.x])
+
+    trace = traced(turn, (1, 8), zeros(8), zeros(8))
+    assert inputs(trace, 3) == {"x": {4, 5}}
+    marked = [cells(axes, BLUE) for axes in plots.provenance(trace, 3).axes[1:3]]
+    assert sorted(marked, key=min) == [{(0, 4)}, {(0, 40)}]
+
+
 def test_a_tiled_product_goes_tile_after_tile():
     with gpulab.trace() as trace:
         gpulab.matmul(zeros(20, 40), zeros(40, 20), "tiled")
