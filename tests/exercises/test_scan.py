@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 from answers import answer, replacing
+from numba import cuda, int32
 
 import gpulab
 from gpulab.kernels.bench import scan
@@ -65,6 +66,24 @@ def doubling_in_global_memory(within):
     return function
 
 
+@gpulab.kernel
+def count_a_stretch(pixels, out):
+    own, t = cuda.shared.array(256, int32), cuda.threadIdx.x
+    if t < 256:
+        own[t] = 0
+    cuda.syncthreads()
+    for i in range(4096 * cuda.blockIdx.x + t, min(4096 * (cuda.blockIdx.x + 1), pixels.size), 512):
+        cuda.atomic.add(own, pixels[i], 1)
+    cuda.syncthreads()
+    if t < 256:
+        cuda.atomic.add(out, t, own[t])
+
+
+def count_in_numba(pixels, out):
+    out.fill(0)
+    count_a_stretch[-(-pixels.size // 4096), 512](pixels, out)
+
+
 def in_one_pass(x, out):
     scan.launch(x, out)()
 
@@ -104,6 +123,7 @@ PACK = f"{PLACES} if (own > 0) out[spare[blockIdx.x] + v - 1] = own;", 0, 256
 
 SOUND = {
     "private-histogram": {
+        "in Numba, with a stretch for each block": lambda exercise: count_in_numba,
         "a copy for each warp": on_pixels(
             (
                 f"__shared__ int own[1024]; {CLEAR} {EACH} atomicAdd(own + t / 32 * 256 + x[j], 1); {CPP_SYNC}"
