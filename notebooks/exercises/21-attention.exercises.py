@@ -1,0 +1,190 @@
+"""The exercises of lesson 21."""
+
+from collections import defaultdict
+from functools import partial
+
+import numpy as np
+from numpy.random import Generator
+
+from gpulab.exercises import ArrayExercise, Budget, Outcome, values
+
+WIDTH = 32
+FAR = 900  # exp(FAR) overflows and exp(-FAR) is 0, in float64 too
+ROWS, COLS = 12, 1024  # the last shapes, to which the budgets apply
+QUERIES, KEYS = 64, 120
+TOKENS = 161  # the last key is alone in its tile, for tiles of up to 32
+
+
+def softmax(x: np.ndarray) -> np.ndarray:
+    terms = np.exp(x - x.max(axis=1, keepdims=True))
+    return terms / terms.sum(axis=1, keepdims=True)
+
+
+def scores(rng: Generator, rows: int, cols: int) -> list[np.ndarray]:
+    """Row 0 is ordinary, row 1 is very large, row 2 is very negative, and row 3 has one large score at its end."""
+    x = 2 * values(rng, rows, cols)
+    x[1::4] += FAR
+    x[2::4] -= FAR
+    x[3::4, -1] += 2 * FAR
+    return [x]
+
+
+def tokens(rng: Generator, m: int, n: int) -> list[np.ndarray]:
+    """From query 4 on, one query in four has very large scores, and one in four has very negative ones."""
+    q, k, v = values(rng, m, WIDTH) / 4, values(rng, n, WIDTH), values(rng, n, WIDTH)
+    k[:, -1] = 1
+    q[4::4, -1], q[5::4, -1] = FAR, -FAR
+    return [q, k, v]
+
+
+def causal(q: np.ndarray, k: np.ndarray, v: np.ndarray) -> np.ndarray:
+    return softmax(np.where(np.tri(len(q), dtype=bool), q @ k.T, -np.inf)) @ v
+
+
+def largest_array_written(outcome: Outcome) -> float:
+    return max((size for run in outcome.runs for (_, size), nbytes in run.stored.items() if nbytes), default=0)
+
+
+def needless_readers(outcome: Outcome) -> float:
+    """Every block needs the first key, and one needs the last. The keys' array has the most readers of its start."""
+    first, last = defaultdict[int, set[tuple[int, int]]](set), defaultdict[int, set[tuple[int, int]]](set)
+    for run, access in outcome.accesses("global", "read"):
+        blocks = run.threads_of(access) // run.geometry.slots
+        for readers, place in (first, 0), (last, access.size - access.width):
+            readers[access.base + access.start].update((id(run), b) for b in blocks[access.offsets == place].tolist())
+    keys = max(first, key=lambda array: len(first[array]))
+    return 100 * max(len(last[keys]) - 1, 0) / max(len(first[keys]), 1)
+
+
+COALESCED = Budget(
+    "the bytes moved for each byte loaded",
+    "Let neighbouring lanes read neighbouring scores: a warp or a block should share each row.",
+    at_most=2,
+)
+ONE_PASS = ROWS * COLS // 8  # in sectors, so that a row's peak and total cost little to read back
+NO_SCORES = Budget(
+    "the bytes of the largest array written",
+    "Keep the scores out of global memory: use each while it is in a register or in shared memory.",
+    measure=largest_array_written,
+)
+BAD_EXP = (
+    "Or a thread computed NaN. Some rows of scores are near 900 and some near -900, so exp needs the row's own peak "
+    "subtracted, and a peak must start lower than any score."
+)
+softmax_exercise = partial(
+    ArrayExercise,
+    "f(x, out)",
+    "rows cols",
+    [(1, 32), (1, 1), (1, 7), (1, 100), (4, 32), (5, 7), (37, 70), (ROWS, COLS)],
+    scores,
+    softmax,
+    terms=lambda rows, cols: cols + 16,
+    large=[(2, 13_001)],  # too long for shared memory
+    in_parallel=True,
+    real_size=(8192, 2048),
+)
+
+EXERCISES = {
+    "stable-softmax": softmax_exercise(
+        when_nan=BAD_EXP,
+        when_wrong="Does each lane use the peak and the total of the whole row, and not those of its own share?",
+        budgets=[
+            COALESCED,
+            Budget(
+                "global_load_sectors",
+                "Find a row's peak and total once, with each thread reading just its own share.",
+                at_most=6 * ONE_PASS,
+            ),
+        ],
+        hints=[
+            "Walk along the row three times: for its peak, for its total, and to store the weights.",
+            "A lane's share is range(lane, cols, 32). After each of the first two walks, the lanes combine what they "
+            "found. Do that outside the loop, so that a lane with no share joins in too.",
+            "Start the peak at float32(-math.inf), and finish it with warp_max. Then add up "
+            "math.exp(x[row, col] - peak), and finish that with warp_sum.",
+        ],
+    ),
+    "online-softmax": softmax_exercise(
+        when_nan=BAD_EXP + " Minus infinity minus itself is NaN too: what does a lane with no scores compute?",
+        when_wrong="A total must shrink whenever its peak rises: in the loop, and again when the lanes combine theirs.",
+        budgets=[
+            COALESCED,
+            Budget(
+                "global_load_sectors",
+                "Read each score at most twice: find the peak and the total in the same pass.",
+                at_most=2.75 * ONE_PASS,
+            ),
+        ],
+        hints=[
+            "Each lane runs the online loop over its own share of the row. It ends with a peak and a total of its own.",
+            "The lanes' totals cannot be added as they are, because each was measured from a different peak. "
+            "Find the row's peak first.",
+            "A lane's total, measured from the row's peak, is total * math.exp(peak - row_peak). warp_sum adds those.",
+        ],
+    ),
+    "fused-attention": ArrayExercise(
+        "f(q, k, v, out)",
+        "m n",
+        [(2, 3), (1, 1), (3, 40), (7, 5), (37, 33), (QUERIES, KEYS)],
+        tokens,
+        lambda q, k, v: softmax(q @ k.T) @ v,
+        terms=lambda m, n: n + WIDTH,
+        in_parallel=True,
+        when_nan=BAD_EXP,
+        when_wrong="When the peak rises, do the total and the blend both shrink? Is the blend divided by the total?",
+        budgets=[
+            Budget(
+                "flops",
+                "Each column of the output is computing the same scores for itself. Let the threads share that work.",
+                at_most=2 * WIDTH * WIDTH * QUERIES * KEYS,  # just what the scores would cost in that way
+            ),
+            NO_SCORES._replace(at_most=0.9 * 4 * QUERIES * KEYS),
+        ],
+        hints=[
+            "Loop over the keys. Each lane multiplies its own column of the query and of the key, and warp_sum "
+            "turns the 32 products into the score.",
+            "Every lane has the same score, so every lane can keep the same peak and total, with no more shuffles. "
+            "Only the blend differs from lane to lane.",
+            "With shrink = exp(peak - new_peak) and term = exp(score - new_peak), the total becomes "
+            "total * shrink + term, and the blend becomes blend * shrink + term * v[key, lane]. Divide after the loop.",
+        ],
+        real_size=(8192, 8192),
+    ),
+    "causal-attention": ArrayExercise(
+        "f(q, k, v, out)",
+        "n",
+        [(3,), (1,), (32,), (33,), (70,), (TOKENS,)],
+        lambda rng, n: tokens(rng, n, n),
+        causal,
+        terms=lambda n: n + WIDTH,
+        in_parallel=True,
+        when_nan=BAD_EXP + " A query must see its own key, or the first query has no scores at all.",
+        when_wrong="Does the mask compare places in the whole text, and not in the tile? Does the loop reach the tile "
+        "on the diagonal? When the peak rises, do the total and the blend both shrink?",
+        when_found={"race": "A phase needs a barrier wherever it goes from writing a tile to reading it, or back."},
+        budgets=[
+            NO_SCORES._replace(at_most=0.9 * 4 * TOKENS**2 / 2),
+            Budget(
+                "global_load_bytes",
+                "A block should load each key and value once, into shared memory, for 8 queries or more.",
+                at_most=2 * (2 * 4 * WIDTH * TOKENS**2) / 8,  # with room for later keys, which the next budget judges
+            ),
+            Budget(
+                "the percentage of blocks that load the last key needlessly",
+                "End the loop when all the keys that remain come after the block's last query.",
+                at_most=40,
+                measure=needless_readers,
+            ),
+        ],
+        hints=[
+            "Put the body of one_tile in a loop over tiles of keys. The tile of queries is filled once, before it. "
+            "A thread keeps a peak, a total and a blend from phase to phase.",
+            "In the phase that begins at start, this thread's key is start + tx, and it counts if that is at most "
+            "query. All threads of a block must make the same number of turns, so end the loop by top, not by query.",
+            "A phase is: fill tile_k and tile_v; barrier; the masked score; the new peak, from warp_max; shrink the "
+            "total and the blend; store the term in weights and add the warp's terms to the total; barrier; add to "
+            "the blend; barrier. Divide by the total after the last phase.",
+        ],
+        real_size=(8192,),
+    ),
+}
