@@ -1,7 +1,7 @@
 """The checker, and the kinds of exercise. docs/classroom.md describes the names that instructors use."""
 
 from .array_exercises import ArrayExercise
-from .budgets import OVER_BUDGET, Budget
+from .budgets import OVER_BUDGET, Budget, Outcome
 from .checker import Verdict, check, describe, hint, is_function, judged, offered, statuses
 from .kinds import Answer, Described, Exercise, Failed, FaultyExercise, ValueExercise, blamed, exercises_own, values
 from .products import (
@@ -14,6 +14,7 @@ from .products import (
     product_with_b_transposed,
 )
 from .program_exercises import ProgramExercise, read_source, words
+from .readable import Readable
 from .tables import known_with, own_exercises, with_own
 from .tolerance import expected_from
 
@@ -27,7 +28,9 @@ __all__ = [
     "Exercise",
     "Failed",
     "FaultyExercise",
+    "Outcome",
     "ProgramExercise",
+    "Readable",
     "ValueExercise",
     "Verdict",
     "blamed",

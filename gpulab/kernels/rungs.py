@@ -16,7 +16,7 @@ from .sources import Source, text_of
 MAX_CONSTANT = 1024  # larger tiles fit no card, and would keep the compiler busy for minutes
 HOPPER = (9, 0)  # later cards have other instructions in place of wgmma
 OTHER_SOURCES = (
-    *("add", "sum", "halves", "add_parts"),
+    *("add", "sum", "convolution", "scan", "attention", "halves", "add_parts"),
     *("hopper.cuh", "ring.cuh", "bands.cuh", "totals.cuh", "tile.cuh", "fours.cuh", "parts.cuh"),
 )
 
