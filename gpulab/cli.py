@@ -183,7 +183,12 @@ def bench(
     ] = None,
     methods: Annotated[
         list[str] | None,
-        typer.Option("--methods", "--method", metavar="NAME,...", help="Of gpulab.METHODS, add and sum. Default: all."),
+        typer.Option(
+            "--methods",
+            "--method",
+            metavar="NAME,...",
+            help="Of gpulab.METHODS; or add, sum, convolution, scan or attention. Default: all.",
+        ),
     ] = None,
     device: Annotated[int, typer.Option(min=0, help="Which GPU, counted from 0.")] = 0,
     repeats: Annotated[int, typer.Option(min=1, max=1000, help="Timed calls of each.")] = 20,

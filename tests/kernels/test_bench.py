@@ -1,6 +1,7 @@
 """`gpulab bench`. The saved run in docs/ is also the sample of format version 1."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -124,6 +125,20 @@ def test_a_suite_gives_the_geometric_mean_and_the_worst(bench, tmp_path):
     assert done.exit_code == 1
     assert json.loads((tmp_path / "run.json").read_text())["version"] == 3
     assert (tmp_path / "gpulab-bench" / "suite-auto-float32.png").exists()
+
+
+def test_the_workloads_are_held_against_their_own_baselines(bench, tmp_path):
+    results = [
+        report.Result("convolution", "float32", (1000, 1000), times=[8e-6], baseline_times=[4e-6]),
+        report.Result("attention", "float32", (10, 1000, 50), times=[1e-4], baseline_times=[5e-4]),
+        report.Result("naive", "float32", (10, 1000, 50), times=[1e-6], baseline_times=[1e-6]),
+    ]
+    assert [rate for result in results for rate in result.rates()] == pytest.approx([1, 2, 10, 2, 1, 1])
+    report.Report("some card", "2026-01-01", {}, results).save(tmp_path / "run.json")
+    assert json.loads((tmp_path / "run.json").read_text())["version"] == 3
+    assert re.findall(r"(\w+) +\| Ratio", bench("--load", "run.json").stdout) == ["Copy", "Unfused", "cuBLAS"]
+    assert "scan" in plan([], [], [], 1, 1).methods
+    assert "scan" not in plan(["512"], [], [], 1, 1).methods
 
 
 def test_the_docs_hold_the_saved_run():

@@ -14,6 +14,7 @@ from ..product import matmul
 from .measure import add_launch, sum_launch
 from .plan import Plan, Shape
 from .report import Report, Result
+from .workloads import WORKLOADS
 
 Call = Callable[[], object]
 
@@ -31,6 +32,9 @@ def estimate_plan(plan: Plan, name: str) -> Report:
                 (_product if result.is_product else _move)(result, card)
             except (Unavailable, ValueError, MemoryError, KernelError) as refusal:
                 result.status, result.note, result.times, result.baseline_times = "skipped", str(refusal), [], []
+    for method in (method for method in plan.methods if method in WORKLOADS):
+        dtype, shape = WORKLOADS[method][:2]
+        results.append(Result(method, dtype, shape, "skipped", "bench has no estimate for it, but its lesson has."))
     basis = "microbenchmarks" if card.is_measured else "data sheet"
     versions = {"gpulab": metadata.version("gpulab")}
     return Report(card.name, datetime.date.today().isoformat(), versions, results, basis, plan.suite)

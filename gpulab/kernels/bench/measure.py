@@ -18,6 +18,7 @@ from ..rungs import source
 from .plan import Plan, Shape
 from .report import Report, Result
 from .summary import IN_A_ROW
+from .workloads import WORKLOADS
 
 EPSILON = float(np.finfo(np.float32).eps)
 Call = Callable[[], object]
@@ -38,10 +39,13 @@ def measure(plan: Plan, card: int) -> Report:
     while 20 * side**2 > free:
         side //= 2
     products, memory = plan.products, plan.memory_methods
-    results = []
-    with tqdm(total=len(products) * len(plan.shapes) + len(memory), desc="Verifying and timing", leave=False) as bar:
-        batches = [_products(plan, shape) for shape in plan.shapes]
-        for batch in [*batches, _moves(memory, side, plan.repeats)] if memory else batches:
+    workloads = [method for method in plan.methods if method in WORKLOADS]
+    batches = [_products(plan, shape) for shape in plan.shapes]
+    batches += [_moves(memory, side, plan.repeats)] * bool(memory)
+    batches += [_workload(method, free, plan.repeats) for method in workloads]
+    results, count = [], len(products) * len(plan.shapes) + len(memory) + len(workloads)
+    with tqdm(total=count, desc="Verifying and timing", leave=False) as bar:
+        for batch in batches:
             for result in batch:
                 results.append(result)
                 bar.update()
@@ -169,6 +173,18 @@ def _moves(methods: list[str], side: int, repeats: int) -> Iterator[Result]:
             exact = a.sum(dtype=np.float64)
             judge(result, total, exact, 4 * EPSILON * np.sqrt(1 + size / 8192) * exact)
         yield _time(result, call, copy, repeats)
+
+
+def _workload(method: str, free_bytes: int, repeats: int) -> Iterator[Result]:
+    workload = WORKLOADS[method]
+    result = Result(method, workload.dtype, workload.shape)
+    if free_bytes < workload.gibibytes * 2**30:
+        result.status, result.note = "skipped", f"It needs {workload.gibibytes} GiB free, with its reference."
+        yield result
+    else:
+        call, baseline, got, exact, allowed = workload.on_gpu(workload.shape)
+        judge(result, got, exact, allowed)
+        yield _time(result, call, baseline, repeats)
 
 
 def add_launch(a: Any, b: Any, out: Any) -> Call:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ... import plots
 from ...core import Timing
+from .plan import MEMORY_METHODS
 from .report import Report
 from .summary import columns_of
 
@@ -36,7 +37,7 @@ def _of_suite(report: Report) -> Iterator[tuple[str, Any]]:
 
 def _pictures(report: Report) -> Iterator[tuple[str, Any]]:
     timed = [(r, *r.timings(report.card, report.estimated_from)) for r in report.results if r.status == "ok"]
-    moves = {result.method: own for result, own, _ in timed if not result.is_product}
+    moves = {result.method: own for result, own, _ in timed if result.method in (*MEMORY_METHODS, "copy")}
     for dtype, suffix in (("float32", ""), ("float16", "-float16")):
         products = [row for row in timed if row[0].is_product and row[0].dtype == dtype]
         if not products:

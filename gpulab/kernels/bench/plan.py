@@ -10,9 +10,10 @@ from ...core import UserError
 from ..product import METHODS
 from ..rungs import RUNGS
 from .suites import SUITE_METHODS, SUITES
+from .workloads import WORKLOADS
 
 MEMORY_METHODS = ("add", "sum")
-CHOICES = (*METHODS, *MEMORY_METHODS)
+CHOICES = (*METHODS, *MEMORY_METHODS, *WORKLOADS)
 DEFAULT_SIZES = ("512,1024,2048,4096",)
 MAX_SIZE = 2**24
 
@@ -65,7 +66,9 @@ def plan(sizes: Sequence[str], shapes: Sequence[str], methods: Sequence[str], re
     others = [_shape(shape, 3, "a shape as MxNxK, such as 4352x4x4") for shape in _items(shapes)]
     if not cubes + others:
         raise UserError("No size or shape was given.")
-    chosen = _methods(methods) or [method for method in CHOICES if method != "cublas"]  # which is timed beside each
+    # cuBLAS is timed beside each product anyway. The workloads have sizes of their own, so other sizes leave them out.
+    left_out = ("cublas", *(WORKLOADS if sizes or shapes else ()))
+    chosen = _methods(methods) or [method for method in CHOICES if method not in left_out]
     return Plan(list(dict.fromkeys(cubes + others)), chosen, repeats, memory_size)
 
 

@@ -12,9 +12,10 @@ import numpy as np
 from ...core import Estimate, Timed, Timing, UserError, a_card, duration, roughly
 from ...sim import Step
 from .plan import MEMORY_METHODS, Shape
+from .workloads import WORKLOADS
 
 # Versions of the format. A run is saved in the oldest that holds it, and a gpulab that would misread it refuses it.
-MEASURED, ESTIMATED, WITH_SUITES = 1, 2, 3
+MEASURED, ESTIMATED, WITH_SUITES_OR_WORKLOADS = 1, 2, 3
 MAX_BYTES = 64 * 2**20
 
 
@@ -22,7 +23,7 @@ MAX_BYTES = 64 * 2**20
 class Result:
     method: str
     dtype: str
-    shape: Shape  # M, N and K of a product; the rows and columns for add, sum and copy
+    shape: Shape  # M, N and K of a product; or the shape of the input
     status: str = "ok"  # or wrong, or skipped; only ok has times
     note: str = ""
     error: float | None = None  # relative L2, against float64
@@ -32,7 +33,13 @@ class Result:
 
     @property
     def is_product(self) -> bool:
-        return self.method not in (*MEMORY_METHODS, "copy")
+        return self.baseline == "cuBLAS"
+
+    @property
+    def baseline(self) -> str:
+        if self.method in WORKLOADS:
+            return WORKLOADS[self.method].baseline
+        return "Copy" if self.method in (*MEMORY_METHODS, "copy") else "cuBLAS"
 
     def timings(self, card: str, estimated_from: str = "") -> tuple[Timed, Timed]:
         """Its own, and the baseline's."""
@@ -40,11 +47,11 @@ class Result:
         if self.is_product:
             m, n, k = self.shape
             own = baseline = 2 * size, itemsize * (m * k + k * n + m * n)
+        elif self.method == "attention":  # two products, of which the mask leaves half
+            own = baseline = 2 * size * self.shape[1], 4 * itemsize * size
         else:
-            own, baseline = (
-                (size, itemsize * size * {"add": 3, "sum": 1, "copy": 2}[self.method]),
-                (0, 2 * itemsize * size),
-            )
+            own = size, itemsize * size * {"add": 3, "sum": 1}.get(self.method, 2)
+            baseline = 0, 2 * itemsize * size
 
         def timed(times: list[float], flops: int, nbytes: int) -> Timed:
             if estimated_from:
@@ -54,8 +61,8 @@ class Result:
         return timed(self.times, *own), timed(self.baseline_times, *baseline)
 
     def rates(self) -> tuple[float, float]:
-        """Its own and the baseline's: TFLOP/s for a product, and otherwise TB/s."""
-        own, baseline = (((t.gflops if self.is_product else t.gb_per_s) or 0) / 1000 for t in self.timings(""))
+        """Its own and the baseline's: TB/s beside a copy, and otherwise TFLOP/s."""
+        own, baseline = (((t.gb_per_s if self.baseline == "Copy" else t.gflops) or 0) / 1000 for t in self.timings(""))
         return own, baseline
 
     def back_to_back_rates(self) -> tuple[float, float]:
@@ -84,9 +91,11 @@ class Report:
         return f"Estimated for {a_card(self.card)} from its {basis}. Nothing was run or timed. {self.software}."
 
     def save(self, path: Path) -> None:
-        version = WITH_SUITES if self.suite else ESTIMATED if self.estimated_from else MEASURED
+        version = ESTIMATED if self.estimated_from else MEASURED
+        if self.suite or any(result.method in WORKLOADS for result in self.results):
+            version = WITH_SUITES_OR_WORKLOADS
         saved: dict[str, Any] = {"version": version, **asdict(self)}
-        if version < WITH_SUITES:
+        if version < WITH_SUITES_OR_WORKLOADS:
             del saved["suite"]
             for result in saved["results"]:
                 del result["back_to_back"]
@@ -97,9 +106,9 @@ class Report:
     def tables(self) -> str:
         """In Markdown, one for each shape."""
         parts, columns = [self.heading], ["Estimate"] if self.estimated_from else ["Error", "Median", "Spread"]
-        for shape in dict.fromkeys(result.shape for result in self.results):
-            results = [result for result in self.results if result.shape == shape]
-            unit, baseline = ("TFLOP/s", "cuBLAS") if results[0].is_product else ("TB/s", "Copy")
+        for shape, baseline in dict.fromkeys((result.shape, result.baseline) for result in self.results):
+            results = [result for result in self.results if (result.shape, result.baseline) == (shape, baseline)]
+            unit = "TB/s" if baseline == "Copy" else "TFLOP/s"
             header = ["×".join(map(str, shape)), "Type", *columns, unit, baseline, "Ratio"]
             parts.append(markdown([header, *map(self._row, results)]))
         return "\n\n".join([*parts, *dict.fromkeys(self.note(result) for result in self.results if result.note)])
@@ -139,7 +148,7 @@ def load(path: Path, as_text: Callable[[Report], str] = Report.tables) -> Report
         if path.stat().st_size > MAX_BYTES:
             raise ValueError("it is larger than 64 MiB")
         saved = json.loads(path.read_bytes())
-        if saved["version"] not in (MEASURED, ESTIMATED, WITH_SUITES):
+        if saved["version"] not in (MEASURED, ESTIMATED, WITH_SUITES_OR_WORKLOADS):
             raise ValueError(f"its format is version {saved['version']!r}, and this gpulab reads 1 to 3")
         results = [Result(**result | {"shape": tuple(result["shape"])}) for result in saved["results"]]
         for result in results:
