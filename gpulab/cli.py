@@ -187,7 +187,7 @@ def bench(
             "--methods",
             "--method",
             metavar="NAME,...",
-            help="Of gpulab.METHODS; or add, sum, convolution, scan or attention. Default: all.",
+            help="Of gpulab.METHODS, add, sum, convolution, scan and attention.",
         ),
     ] = None,
     device: Annotated[int, typer.Option(min=0, help="Which GPU, counted from 0.")] = 0,

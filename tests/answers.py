@@ -18,6 +18,7 @@ from gpulab.exercises.checker import judged
 from gpulab.exercises.tables import course_exercises
 
 LABS = {"heat-plate", "nearest-station"}  # their answers are files, and are in test_labs.py
+SETTINGS = ("TILE =", "RADIUS =", "HALOED =", "handle =", "on_device =", "cublas.set_pointer_mode(")
 _files = count()
 
 
@@ -39,8 +40,7 @@ def _define(source, namespace):
         tree.body = [
             node
             for node in tree.body
-            if isinstance(node, ast.Import | ast.ImportFrom | ast.FunctionDef)
-            or ast.unparse(node).startswith(("TILE =", "handle =", "on_device =", "cublas.set_pointer_mode("))
+            if isinstance(node, ast.Import | ast.ImportFrom | ast.FunctionDef) or ast.unparse(node).startswith(SETTINGS)
         ]
         exec(compile(tree, file, "exec"), namespace)
 

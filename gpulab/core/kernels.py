@@ -10,11 +10,11 @@ from numpy.typing import DTypeLike
 
 from ..sim import SURVIVABLE, Finding
 from .array_kinds import is_array
-from .backends import Launch, backend, device, launcher
+from .backends import Launch, device, launcher
 from .compile import CppKernel, CppModule, PythonKernel, Resources
 from .errors import CompileError, KernelError, NotSolved, Refused
 from .limits import geometry
-from .variables import as_variable
+from .variables import follow_the_gpu, variable_of
 
 HOW_TO_LAUNCH = "Launch a kernel as {0}[grid, block](...), with the grid and the block in square brackets."
 # What a shortcut can take, beside device arrays.
@@ -67,7 +67,7 @@ class Kernel:
 
     def variable(self, name: str, dtype: DTypeLike = np.float32) -> Any:
         """A `__constant__` or `__device__` variable of the kernel's source, as a flat device array."""
-        return as_variable(backend().variable(self._code, name).view(dtype))
+        return variable_of(self._code, name, dtype)
 
 
 class _Configured:
@@ -91,6 +91,8 @@ class _Configured:
             if named:
                 raise Refused("argument", f"A kernel takes its arguments in order: leave out {next(iter(named))}=.")
             values = self._convert(arguments)
+            if chosen.can_trace:
+                follow_the_gpu(code)
             launch = Launch(code, shape, values, stream, kernel._allowed_shared, kernel._allowed_findings)
             shortcut = chosen.launch(launch)
         except Refused as refusal:

@@ -3,19 +3,37 @@
 from contextlib import nullcontext
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .array_kinds import is_array, is_cupy, overlap, peek
-from .backends import Estimator
+from .backends import SIMULATOR, Backend, Estimator, backend
+from .compile import Code, CppKernel, CppModule
 from .sim_arrays import SimArray, SimVariable, fitted, forced_backend, is_same_but_flat
 
+# The variables that the host has reached on a GPU, each with that GPU and the bytes that the simulator last took.
+_on_gpu: WeakKeyDictionary[CppModule, dict[str, tuple[Backend, bytes]]] = WeakKeyDictionary()
 
-def as_variable(array: Any) -> Any:
-    """The same memory, of either backend."""
+
+def variable_of(code: Code, name: str, dtype: DTypeLike) -> Any:
+    array = backend().variable(code, name).view(dtype)
     if isinstance(array, SimArray):
+        follow_the_gpu(code)  # now, or the launch would undo what the host is about to set
         return SimVariable.over(array)
+    if isinstance(code, CppKernel):
+        _on_gpu.setdefault(code.module, {})[name] = backend(), b""
     return _gpu_variable()(array.shape, array.dtype, array.data)
+
+
+def follow_the_gpu(code: Code) -> None:
+    """The simulator has its own copy of each variable. A trace takes the GPU's values, and a check takes new ones."""
+    known = _on_gpu.get(code.module, {}) if isinstance(code, CppKernel) else {}
+    for name, (gpu, taken) in list(known.items()):
+        values = gpu.variable(code, name).get()
+        if values.tobytes() != taken or not backend().can_trace:
+            peek(SIMULATOR.variable(code, name))[:], known[name] = values, (gpu, values.tobytes())
 
 
 @cache

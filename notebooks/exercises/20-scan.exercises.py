@@ -51,7 +51,7 @@ def longest_queue(outcome: Outcome) -> float:
 
 def loads_for_each_pixel(outcome: Outcome) -> float:
     """Array by array, so that reading each of many private copies once counts as 1."""
-    loads = Counter[tuple[int, int]]()
+    loads = defaultdict[tuple[int, int], float](float)
     for space in ("global", "shared"):
         for run, access in outcome.accesses(space, "read"):
             copies = run.geometry.blocks if space == "shared" else 1
@@ -224,7 +224,7 @@ EXERCISES = {
         "n percent_positive",
         [(37, 50), (1, 100), (40, 0), (257, 100), (1025, 10), (MANY_TILES, 50)],
         with_zeros,
-        lambda x: np.pad(x[x > 0], (0, np.count_nonzero(x <= 0))),
+        lambda x: np.pad(x[x > 0], (0, int(np.count_nonzero(x <= 0)))),
         when_wrong="The first element that stays goes to place 0. A 0 does not stay, and the rest of out must be 0.",
         when_found={
             "out-of-bounds": "An inclusive scan counts the element itself, so it is one more than the element's place.",

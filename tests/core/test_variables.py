@@ -68,6 +68,7 @@ def test_a_variable_is_filled_for_a_launch_and_in_an_estimate(side, weigh, way):
     weigh.variable("F").fill(0)
     steps = gpulab.estimate(lambda: filling(weigh, way)(x, f, out)).steps
     assert steps[-1].name == "weigh" and "copy" in steps[-2].name
+    assert (steps[-2].name == "copy on the device") == ("get" not in way)
     assert any("host" in step.name for step in steps) == ("get" in way)
     assert not weigh.variable("F").get().any()  # an estimate leaves arrays as they were
     filling(weigh, way)(x, f, out)
@@ -75,12 +76,11 @@ def test_a_variable_is_filled_for_a_launch_and_in_an_estimate(side, weigh, way):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_a_variable_is_filled_in_a_trace(weigh, way):
-    with simulating():
-        x, f, out = arguments()
-        weigh.variable("F").fill(0)
-        with gpulab.trace() as t:
-            filling(weigh, way)(x, f, out)
+def test_a_variable_is_filled_in_a_trace(side, weigh, way):
+    x, f, out = arguments()
+    weigh.variable("F").fill(0)
+    with gpulab.trace() as t:
+        filling(weigh, way)(x, f, out)
     assert (out.get().tolist(), t.findings, t.counters["global_load_bytes"]) == (FILTER.ravel().tolist(), [], 24)
 
 
@@ -88,6 +88,13 @@ def test_a_variable_is_filled_in_a_trace(weigh, way):
 @pytest.mark.parametrize("way", WAYS)
 def test_a_variable_is_filled_in_a_check_and_in_marking(weigh, way, wrap):
     assert [verdict.status for verdict in verdicts(exercise(wrap), filling(weigh, way))] == ["passed"] * 2
+
+
+def test_a_check_sees_a_variable_that_was_found_or_filled_before_it(weigh):
+    variable = weigh.variable("F")
+    assert verdicts(exercise(), lambda x, f, out: (variable.set(f), weigh[1, 32](x, out, x.size)))[0]
+    variable.set(FILTER)
+    assert all(verdicts(exercise(lambda f: Readable(FILTER)), filling(weigh, "pass")))
 
 
 def test_marking_follows_a_filter_that_a_kernel_made(weigh):

@@ -1,5 +1,7 @@
 """A budget judges an exercise's idea: a sound answer passes in any style, and one without the idea fails."""
 
+import importlib
+
 import numpy as np
 import pytest
 from answers import LABS, answer, as_graded, replacing
@@ -413,7 +415,9 @@ def cases(table):
 
 def test_every_budget_meets_answers_of_both_kinds():
     budgeted = {name for name, exercise in course_exercises().items() if getattr(exercise, "budgets", ())}
-    assert SOUND.keys() == LAZY.keys() == budgeted - LABS
+    elsewhere = map(importlib.import_module, ("test_attention", "test_convolution", "test_scan"))
+    of_both_kinds = [SOUND.keys() & LAZY.keys(), *(file.SOUND.keys() & file.LAZY.keys() for file in elsewhere)]
+    assert set().union(*of_both_kinds) >= budgeted - LABS
 
 
 @pytest.mark.parametrize(("exercise", "style", "make"), cases(SOUND))

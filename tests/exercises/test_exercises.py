@@ -1,6 +1,9 @@
 """For every exercise: plausible wrong answers fail with a useful message, and other right ones pass."""
 
 import pytest
+import test_attention
+import test_convolution
+import test_scan
 from answers import LABS, answer, as_graded, replacing
 
 import gpulab
@@ -282,7 +285,8 @@ RIGHT = [
 
 
 def test_every_exercise_has_wrong_answers_and_hints():
-    assert {row[0] for row in WRONG} | BUILT == course_exercises().keys()
+    rows = [*WRONG, *test_attention.WRONG, *test_convolution.WRONG, *test_scan.WRONG]
+    assert {row[0] for row in rows} | BUILT == course_exercises().keys()
     assert all(exercise.hints for exercise in course_exercises().values())
 
 

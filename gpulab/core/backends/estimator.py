@@ -17,6 +17,7 @@ from ...sim import (
     Setting,
     Step,
     copy_step,
+    device_copy_step,
     estimate_launch,
     fill_step,
     product_step,
@@ -25,7 +26,7 @@ from ..array_kinds import address, is_on_device, is_pinned, whole_of
 from ..compile import SIMULATED_CAPABILITY, Code, Simulated
 from ..errors import KernelError, Unavailable
 from ..limits import check_resources
-from ..sim_arrays import forced_backend
+from ..sim_arrays import FromDevice, forced_backend
 from .choosing import simulating, using
 from .interface import Backend, BlasCall, Launch
 from .simulator import SIMULATOR, parameters_of
@@ -116,7 +117,10 @@ class Estimator(Backend):
     def copy_to_device(self, array: Any, values: np.ndarray, *arguments: Any, **options: Any) -> None:
         with self._overwriting(array):
             array.set(values, *arguments, **options)
-        self._add(copy_step(self.card, array.nbytes, True, is_pinned(values)))
+        if isinstance(values, FromDevice) or is_on_device(values):  # only a variable takes these
+            self._add(device_copy_step(self.card, array.nbytes, not self.steps))
+        else:
+            self._add(copy_step(self.card, array.nbytes, True, is_pinned(values)))
 
     def fill(self, array: Any, value: Any) -> None:
         with self._overwriting(array):
