@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from ..core import Comparison, Trace, backend, counting, device, empty, simulating, to_device, to_host, tracing, within
-from ..sim import Finding, SimulatorError
+from ..sim import UNWRITTEN_WORD, Finding, SimulatorError
 from .budgets import Budget, Outcome, hold_to
 from .kinds import Answer, Failed, blamed, exercises_own, parameter_names
 from .printing import collecting_prints
@@ -60,6 +60,7 @@ class ArrayExercise:
     in_parallel: bool = False  # whether many threads must share the work, and do it once
     allow: Sequence[str] = ()  # the kinds of finding that are no fault here, whatever the answer's kernels allow
     real_size: Shape = ()  # at which a passed check estimates the answer's time
+    when_computed_nan: str = ""  # the likeliest cause of a NaN that is not the garbage which out started with
 
     def judge(self, answer: Answer, rng: Generator) -> tuple[str, list[Finding]]:
         suspects: dict[tuple[str, int | None], Finding] = {}
@@ -108,9 +109,13 @@ class ArrayExercise:
             return None if isinstance(failure.__cause__, SimulatorError) else failure
         return None
 
-    def _wrong_values(self, comparison: Comparison) -> str:
+    def _wrong_values(self, comparison: Comparison, got: np.ndarray) -> str:
+        is_garbage = got[comparison.wrong].view(np.uint32) == UNWRITTEN_WORD if got.itemsize == 4 else np.True_
         if not comparison.missing.any():
-            cause = self.when_wrong
+            unwritten = "Some elements of out still hold the garbage that it started with: no thread wrote them. "
+            cause = unwritten * bool(got.dtype.kind == "i" and is_garbage.any()) + self.when_wrong
+        elif self.when_computed_nan and not is_garbage.any():
+            cause = f"A thread computed NaN. {self.when_computed_nan}"
         elif self.uses_cublas:
             question = self.when_nan or "Is beta 0, and do the sizes cover all of out?"
             cause = f"out starts as NaN, as any array from gpulab.empty does. {question}"
@@ -159,7 +164,7 @@ class ArrayExercise:
             parts = [f"{case}:", *map(str, faults[:3])]
             parts += [str(finding) for finding in self._findings(outcome) if finding.kind == "suspect"][:1]
             parts += [self.when_found[fault.kind] for fault in faults[:1] if fault.kind in self.when_found]
-            parts += [] if wrong is None else [str(wrong) if faults else self._wrong_values(wrong)]
+            parts += [] if wrong is None else [str(wrong) if faults else self._wrong_values(wrong, got)]
             parts += ["It printed:\n" + "\n".join(printed.getvalue().splitlines()[:10])] if printed.tell() else []
             mistake = f"Finding: {faults[0].kind}" if faults else f"Wrong values. {case}"
             raise Failed("\n\n".join(parts), faults, wrong, mistake)
@@ -178,9 +183,9 @@ class ArrayExercise:
             raise Failed("Your answer calls gpulab.matmul. That is the course's own answer: write yours.")
         if events["bytes_to_host"] > bytes_relayed(events, inputs) and not self.on_host:
             raise Failed(
-                "Your answer copies values to the host: by .get(), a NumPy argument, or a result that cuBLAS returns. "
-                "Compute on the device arrays that it is given, with gpulab.zeros for scratch space; the host may "
-                "use their shapes alone. To fill constant memory, pass a device array to k.variable(name).set()."
+                "Your answer copies values to the host. If it makes an array of its own, use gpulab.empty or "
+                "gpulab.zeros, since a NumPy array is copied back after each launch. Do not call .get(), or have "
+                "cuBLAS return a result: the host may use the shapes of the arrays, and not their values."
             )
         if self.uses_cublas and (launches or not events["cublas_calls"]):
             raise Failed("This exercise asks for a cuBLAS call, and no kernel of your own.")

@@ -1,6 +1,5 @@
 """Where a value came from, as a tree: threads run across the picture, and time runs down it."""
 
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -72,7 +71,8 @@ class _Tree:
         self.threads = launch.flow.geometry.threads
         self.pitch = self.threads * 1.04  # leaves a gap between blocks
         self.width = self.pitch * (len(self.blocks) - 1) + self.threads
-        self.held: defaultdict[float, list[int]] = defaultdict(list)  # when each thread had a part of the result
+        self.rows: dict[Value, int] = {}  # where each read or shuffle is drawn
+        self.top = 0.6
         self.captions: list[str] = []  # one for each row, from 1
         for step in launch.steps:
             self._take(step)
@@ -81,8 +81,7 @@ class _Tree:
             self._give([(write, places[write]) for write in writes], 1 - STRIP, BLUE)
             verb = "updates" if writes[0].kind == "atomic" else "writes"
             self.captions.append(f"{verb} {name}, {writes[0].event.site}")
-        self._lines([((x, min(rows)), (x, max(rows))) for x, rows in self.held.items() if np.ptp(rows)], GREY)
-        self._frame(min(0.6, min(map(min, self.held.values())) - 0.3), len(self.captions) + 0.5)
+        self._frame(self.top, len(self.captions) + 0.5)
 
     def _take(self, step: Step) -> None:
         first, colour = step[0], COLOURS[step[0].space]
@@ -94,16 +93,16 @@ class _Tree:
             y = len(self.captions)
             self._lines([((places[value], y + STRIP), (self._column(value), y + 1)) for value in step], colour)
         self.captions.append(f"{f'reads {first.label.name}' if first.space else 'shuffles'}, {first.event.site}")
-        for value in step:
-            self.held[self._column(value)].append(len(self.captions))
+        self.rows |= dict.fromkeys(step, len(self.captions))
         self._dots(step, colour, "o")
         self._dots([value for value in step if value.is_unwritten], DARK, "X")
 
     def _give(self, given: list[tuple[Value, float]], drop: float, colour: str) -> None:
         """Lines from threads in the latest row, to places in the next."""
         y = len(self.captions)
-        for giver, _ in given:
-            self.held[self._column(giver)].append(y)
+        self.top = min(self.top, y - 0.3) if given else self.top
+        waits = {(self._column(giver), self.rows.get(source, y)) for giver, _ in given for source in giver.sources}
+        self._lines([((x, row), (x, y)) for x, row in sorted(waits) if row < y], GREY)
         self._lines([((self._column(giver), y), (place, y + drop)) for giver, place in given], colour)
         self._dots([giver for giver, _ in given if giver.is_constant], PINK, "s")
 

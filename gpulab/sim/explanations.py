@@ -112,7 +112,10 @@ def race(
     elif not same_block and same_line and same_kind:
         cause = "Threads of different blocks share one index: it probably leaves out blockIdx, or has a wrong stride."
     elif not same_block:
-        cause = "No barrier orders different blocks: write to a second array, or split the work into two launches."
+        cause = (
+            "No barrier orders different blocks. What one block writes, another may use only in a later "
+            "launch: write to a second array, or end the launch before it is read."
+        )
     elif same_line and same_kind:
         cause = "Several threads arrive at one index: check how it is worked out, or use an atomic if that is meant."
     elif same_line:
@@ -132,14 +135,17 @@ def race(
         )
     return _sentence(
         f"{geometry.name(first.block, first.thread)} {VERBS[first.kind]} {element} on {first.site}, and "
-        f"{geometry.name(second.block, second.thread)} {VERBS[second.kind]} it on {second.site}, with no barrier "
-        f"between them. {cause}"
+        f"{geometry.name(second.block, second.thread)} {VERBS[second.kind]} it on {second.site}, with "
+        f"{'no barrier between them' if same_block else 'nothing to settle which is first'}. {cause}"
     )
 
 
 def waiting_apart(who: str, other: str, there: Site, for_a_warp: bool) -> str:
     if for_a_warp:
-        cause = "The mask names lanes that do not come this way: move the line out of the branch, or narrow the mask."
+        cause = (
+            "The mask names lanes that do not come this way. Move the line, or the call that leads to it, out of the "
+            "branch or loop that splits the warp, or else narrow the mask."
+        )
     else:
         cause = "All threads of a block must reach the same barrier: move it out of the branch or loop."
     return f"While {who} waits here, {other} waits on {there}. {cause}"

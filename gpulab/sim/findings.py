@@ -22,9 +22,10 @@ class Site(NamedTuple):
     line: int | None = None
     text: str = ""
     file: str = ""
+    function: str = ""  # if that is a device function from another cell or file, whose lines are counted apart
 
     def __str__(self) -> str:
-        return f"line {self.line}" if self.line else "an unknown line"
+        return f"line {self.line}{self.function and ' of '}{self.function}" if self.line else "an unknown line"
 
 
 @dataclass(frozen=True)
@@ -37,17 +38,22 @@ class Finding:
     source: str = ""
     kernel: str = ""
     file: str = field(default="", compare=False, repr=False)
+    function: str = field(default="", compare=False, repr=False)
 
     @classmethod
     def at(cls, site: Site, kind: str, message: str, kernel: str = "") -> "Finding":
-        return cls(kind, site.line, message, site.text, kernel, site.file)
+        return cls(kind, site.line, message, site.text, kernel, site.file, site.function)
 
     @property
     def is_fault(self) -> bool:
         return self.kind not in ADVISORY
 
+    @property
+    def _site(self) -> Site:
+        return Site(self.line, function=self.function)
+
     def __str__(self) -> str:
-        place = (f" in {self.kernel}" if self.kernel else "") + (f", line {self.line}" if self.line else "")
+        place = (f" in {self.kernel}" if self.kernel else "") + (f", {self._site}" if self.line else "")
         quote = f"\n    {self.source.strip()}" if self.source else ""
         return f"{self.kind}{place}:{quote}\n{self.message}"
 

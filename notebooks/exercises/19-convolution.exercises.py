@@ -11,8 +11,9 @@ PICTURES = [(6, 9), (1, 1), (1, 40), (35, 1), (32, 32), (37, 70), (70, 135)]
 FILTER_BYTES = 1024  # in the last case, any smaller array holds weights, and any larger one pixels
 WIDE = 15
 EDGES = (
-    "Look at where the wrong pixels lie. Along the picture's edges, a missing neighbour is not counting as 0. Along "
-    "the seams between blocks, the halo is at fault. Everywhere, the window is shifted, or i and j are swapped."
+    "Look at where the wrong pixels lie. If they are along the picture's edges, a missing neighbour is not counting "
+    "as 0. If they are along the seams between blocks, the halo is at fault. If they are everywhere, the window is "
+    "shifted, or the filter's rows and columns are swapped."
 )
 
 
@@ -58,11 +59,13 @@ five_by_five = partial(
     filtered,
     terms=lambda *shape: 25,
     in_parallel=True,
-    when_wrong=EDGES,
+    when_wrong=f"{EDGES} In the tile, a thread's window starts at its own index, with no RADIUS taken off.",
     when_found={
         "uninitialized": "Is every slot of the tile filled? That includes the halo's four corners, the slots that lie "
         "outside the picture, and those that a thread with no output of its own should load.",
         "race": "The whole tile must be full before any thread reads its window.",
+        "out-of-bounds": "In C++, write a guard as 0 <= r && r < rows: the chained 0 <= r < rows compiles, and is "
+        "nearly always true. In the tile, a thread's window starts at the thread's own index.",
     },
     real_size=(2048, 2048),
 )
@@ -76,8 +79,8 @@ EXERCISES = {
         filtered,
         terms=lambda rows, cols, width: width**2,
         in_parallel=True,
-        when_wrong="Look at where the wrong pixels lie. Along an edge, a missing neighbour is not counting as 0. "
-        "Everywhere, the window is shifted, or i and j are swapped.",
+        when_wrong="Look at where the wrong pixels lie. If they are along an edge, a missing neighbour is not "
+        "counting as 0. If they are everywhere, the window is shifted, or the filter's rows and columns are swapped.",
         hints=[
             "Start from the kernel called smooth. It needs a second loop, and two indices in place of one.",
             "The radius is weights.shape[0] // 2, and weights[i, j] belongs to the pixel in row row + i - radius "
@@ -122,11 +125,11 @@ EXERCISES = {
         "of the first?",
         when_found={
             "race": "A pass must not write to the array that it reads, and the second cannot start until every "
-            "block has finished the first. Use a scratch array, and two launches."
+            "block has finished the first. Use a spare array, and two launches."
         },
         hints=[
             "Each pass is the kernel called smooth, run on every row or on every column of a picture.",
-            "The first pass writes to a scratch array, such as gpulab.empty(picture.shape). A second launch reads "
+            "The first pass writes to a spare array, such as gpulab.empty(picture.shape). A second launch reads "
             "that, and writes to out.",
             "In the first pass, across[j] belongs to the pixel in column col + j - radius of the thread's own row. "
             "In the second, down[i] belongs to row row + i - radius of its own column.",

@@ -134,12 +134,13 @@ EXERCISES = {
         when_wrong="Does every pixel get counted, and does every block send in all 256 bins, even with few pixels?",
         when_found={
             "uninitialized": "Shared memory starts as garbage, so a block must clear all of its bins.",
-            "race": "Counting must wait until the bins are clear, and sending them in must wait until it is over. "
-            "Both kinds of addition need an atomic.",
+            "race": "Adding to a shared bin needs an atomic, and so does adding a bin to out. And there must be a "
+            "barrier "
+            "both before the counting and after it.",
         },
         budgets=[
             Budget(
-                "the atomics on one address of global memory, after each warp's first",
+                "the queue of atomics at one address of global memory",
                 "Count into a private copy of the bins, and add that to out once.",
                 at_most=PIXELS / 16,
                 measure=longest_queue,
@@ -246,7 +247,8 @@ EXERCISES = {
             "There are three steps: mark, scan the marks, and write. The marks and their scan each need an int32 "
             "array as long as x.",
             "Only a thread whose element is positive writes. In the diagram, compare its scan with its place.",
-            "Its place is its inclusive scan minus 1. Call out.fill(0) before that launch, for the rest of out.",
+            "Its place is its exclusive scan, which is its inclusive scan minus 1. Call out.fill(0) before that "
+            "launch, for the rest of out.",
         ],
     ),
 }

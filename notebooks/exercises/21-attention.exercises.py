@@ -30,10 +30,13 @@ def scores(rng: Generator, rows: int, cols: int) -> list[np.ndarray]:
 
 
 def tokens(rng: Generator, m: int, n: int) -> list[np.ndarray]:
-    """From query 4 on, one query in four has very large scores, and one in four has very negative ones."""
+    """From query 4 on, one query in four has very large scores, and one in four has very negative ones.
+
+    For a third one in four, the first key scores far more than any later one, so a peak that falls again overflows.
+    """
     q, k, v = values(rng, m, WIDTH) / 4, values(rng, n, WIDTH), values(rng, n, WIDTH)
-    k[:, -1] = 1
-    q[4::4, -1], q[5::4, -1] = FAR, -FAR
+    k[:, -1], k[:, -2] = 1, np.arange(n) == 0
+    q[4::4, -1], q[5::4, -1], q[6::4, -2] = FAR, -FAR, FAR
     return [q, k, v]
 
 
@@ -43,6 +46,13 @@ def causal(q: np.ndarray, k: np.ndarray, v: np.ndarray) -> np.ndarray:
 
 def largest_array_written(outcome: Outcome) -> float:
     return max((size for run in outcome.runs for (_, size), nbytes in run.stored.items() if nbytes), default=0)
+
+
+def loads_of_each_key(outcome: Outcome) -> float:
+    loaded = defaultdict[int, float](float)
+    for _, access in outcome.accesses("global", "read"):
+        loaded[access.base + access.start] += access.slots.size * access.width
+    return max(loaded.values()) / (4 * WIDTH * QUERIES * KEYS)
 
 
 def needless_readers(outcome: Outcome) -> float:
@@ -68,8 +78,8 @@ NO_SCORES = Budget(
     measure=largest_array_written,
 )
 BAD_EXP = (
-    "Or a thread computed NaN. Some rows of scores are near 900 and some near -900, so exp needs the row's own peak "
-    "subtracted, and a peak must start lower than any score."
+    "Some rows of scores are near 900 and some near -900, so exp needs the row's own peak "
+    "subtracted, and a peak must start lower than any score. It may rise, and must never fall again."
 )
 softmax_exercise = partial(
     ArrayExercise,
@@ -81,12 +91,13 @@ softmax_exercise = partial(
     terms=lambda rows, cols: cols + 16,
     large=[(2, 13_001)],  # too long for shared memory
     in_parallel=True,
+    when_found={"barrier-divergence": "Call warp_max and warp_sum after the loop, where every lane joins in."},
     real_size=(8192, 2048),
 )
 
 EXERCISES = {
     "stable-softmax": softmax_exercise(
-        when_nan=BAD_EXP,
+        when_computed_nan=BAD_EXP,
         when_wrong="Does each lane use the peak and the total of the whole row, and not those of its own share?",
         budgets=[
             COALESCED,
@@ -105,7 +116,7 @@ EXERCISES = {
         ],
     ),
     "online-softmax": softmax_exercise(
-        when_nan=BAD_EXP + " Minus infinity minus itself is NaN too: what does a lane with no scores compute?",
+        when_computed_nan=BAD_EXP + " Minus infinity minus itself is NaN too: what does a lane with no scores compute?",
         when_wrong="A total must shrink whenever its peak rises: in the loop, and again when the lanes combine theirs.",
         budgets=[
             COALESCED,
@@ -130,7 +141,7 @@ EXERCISES = {
         lambda q, k, v: softmax(q @ k.T) @ v,
         terms=lambda m, n: n + WIDTH,
         in_parallel=True,
-        when_nan=BAD_EXP,
+        when_computed_nan=BAD_EXP,
         when_wrong="When the peak rises, do the total and the blend both shrink? Is the blend divided by the total?",
         budgets=[
             Budget(
@@ -139,6 +150,12 @@ EXERCISES = {
                 at_most=2 * WIDTH * WIDTH * QUERIES * KEYS,  # just what the scores would cost in that way
             ),
             NO_SCORES._replace(at_most=0.9 * 4 * QUERIES * KEYS),
+            Budget(
+                "the times that a key is loaded for each query",
+                "Go through the keys just once, and shrink the total and the blend when the peak rises.",
+                at_most=1.5,
+                measure=loads_of_each_key,
+            ),
         ],
         hints=[
             "Loop over the keys. Each lane multiplies its own column of the query and of the key, and warp_sum "
@@ -158,9 +175,10 @@ EXERCISES = {
         causal,
         terms=lambda n: n + WIDTH,
         in_parallel=True,
-        when_nan=BAD_EXP + " A query must see its own key, or the first query has no scores at all.",
+        when_computed_nan=BAD_EXP + " A query must see its own key, or the first query has no scores at all.",
         when_wrong="Does the mask compare places in the whole text, and not in the tile? Does the loop reach the tile "
-        "on the diagonal? When the peak rises, do the total and the blend both shrink?",
+        "on the diagonal? When the peak rises, do the total and the blend both shrink? Does weights hold plain "
+        "terms, so that you divide just once, after the last phase?",
         when_found={"race": "A phase needs a barrier wherever it goes from writing a tile to reading it, or back."},
         budgets=[
             NO_SCORES._replace(at_most=0.9 * 4 * TOKENS**2 / 2),
@@ -171,7 +189,8 @@ EXERCISES = {
             ),
             Budget(
                 "the percentage of blocks that load the last key needlessly",
-                "End the loop when all the keys that remain come after the block's last query.",
+                "Blocks are loading keys that none of their queries may see. End the loop when all the keys that "
+                "remain come after the block's last query.",
                 at_most=40,
                 measure=needless_readers,
             ),
@@ -181,8 +200,9 @@ EXERCISES = {
             "A thread keeps a peak, a total and a blend from phase to phase.",
             "In the phase that begins at start, this thread's key is start + tx, and it counts if that is at most "
             "query. All threads of a block must make the same number of turns, so end the loop by top, not by query.",
-            "A phase is: fill tile_k and tile_v; barrier; the masked score; the new peak, from warp_max; shrink the "
-            "total and the blend; store the term in weights and add the warp's terms to the total; barrier; add to "
+            "A phase is: fill tile_k and tile_v; barrier; the masked score; the new peak, which is the larger of "
+            "the old one and warp_max(score); shrink the total and the blend; store the term in weights and add the "
+            "warp's terms to the total; barrier; add to "
             "the blend; barrier. Divide by the total after the last phase.",
         ],
         real_size=(8192,),

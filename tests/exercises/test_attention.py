@@ -170,10 +170,7 @@ SOUND = {
         "the peak shared at each step": PEAK_SHARED_AT_EACH_STEP,
     },
     "fused-attention": {
-        "the peak first, and the scores again": warp_a_query(
-            f"for (int j = 0; j < n; ++j) r.peak = fmaxf(r.peak, {SCORE});"
-            f"for (int j = 0; j < n; ++j) r.take({SCORE}), {BLEND};"
-        ),
+        "from the last key back": edited("range(k.shape[0])", "range(k.shape[0] - 1, -1, -1)"),
         "a lane for each key": warp_a_query(
             f"""for (int start = 0; start < n; start += 32) {{
                 float s = start + t < n ? dot(q + b * 32, k + (start + t) * 32) : 0;
@@ -203,6 +200,10 @@ LAZY = {
     },
     "fused-attention": {
         "Keep the scores out": stored_scores("n"),
+        "the keys just once": warp_a_query(
+            f"for (int j = 0; j < n; ++j) r.peak = fmaxf(r.peak, {SCORE});"
+            f"for (int j = 0; j < n; ++j) r.take({SCORE}), {BLEND};"
+        ),
         "the same scores for itself": warp_a_query(
             f"for (int j = 0; j < n; ++j) r.take(dot(q + b * 32, k + j * 32)), {BLEND};"
         ),
@@ -235,6 +236,16 @@ WRONG = [
     ("fused-attention", "divided by the total", "blend / total", "blend"),
     ("fused-attention", "start lower than any score", "float32(-math.inf)", "float32(0)"),
     ("fused-attention", "out-of-bounds", "range(k.shape[0])", "range(q.shape[0] + 2)"),
+    ("fused-attention", "never fall again", "new_peak = max(peak, score)", "new_peak = score"),
+    ("causal-attention", "never fall again", "fmaxf(peak, warp_max(score))", "warp_max(score)"),
+    ("causal-attention", "plain terms", "weights[ty][tx] = term;", "weights[ty][tx] = term / total;"),
+    (
+        "stable-softmax",
+        "no thread wrote",
+        "for col in range(lane, cols, 32):\n        out",
+        "for col in range(lane, cols, 64):\n        out",
+    ),
+    ("online-softmax", "of warp_max", "new_peak = max(peak, score)", "new_peak = warp_max(max(peak, score))"),
     ("causal-attention", "or back", f"{SYNC}\n    }}", "}"),
     ("causal-attention", "must see its own key", "tx > query", "tx >= query"),
     ("causal-attention", "not in the tile", "start + tx > query", "tx > ty"),

@@ -186,7 +186,7 @@ WRONG = [
         "r < rows and c < cols",
     ),
     ("filter-picture", "out-of-bounds", "0 <= c < cols", "0 <= c"),
-    ("filter-picture", "i and j are swapped", "weights[i, j]", "weights[j, i]"),
+    ("filter-picture", "rows and columns are swapped", "weights[i, j]", "weights[j, i]"),
     ("filter-picture", "width = 5", "width = weights.shape[0]", "width = 3"),
     ("halo-filter", "four corners", "range(tx, HALOED, TILE)", "range(tx, TILE, TILE)"),
     ("halo-filter", "must be full", "cuda.syncthreads()", ""),
@@ -195,7 +195,7 @@ WRONG = [
     ("constant-filter", "has not filled", 'constant_kernel.variable("WEIGHTS").set(weights)', ""),
     ("constant-filter", "not counting as 0", "0 <= c && c < cols", "0 <= r * cols + c && r * cols + c < rows * cols"),
     ("constant-filter", "no __constant__ or __device__ variable named W", '("WEIGHTS")', '("W")'),
-    ("separable-filter", "Use a scratch array", "gpulab.empty((rows, cols))", "out"),
+    ("separable-filter", "Use a spare array", "gpulab.empty((rows, cols))", "out"),
     ("separable-filter", "results of the first", "(between, down, out)", "(picture, down, out)"),
     ("separable-filter", "across run along a row", "picture, down, across, out):", "picture, across, down, out):"),
 ]

@@ -239,8 +239,8 @@ LAZY = {
 # (exercise, what the verdict must say, then old and new texts in turn)
 WRONG = [
     ("private-histogram", "must clear all of its bins", "own[bin] = 0;", ""),
-    ("private-histogram", "must wait until it is over", CPP_SYNC, ""),
-    ("private-histogram", "need an atomic", "atomicAdd(&out[bin], own[bin])", "out[bin] += own[bin]"),
+    ("private-histogram", "before the counting and after it", CPP_SYNC, ""),
+    ("private-histogram", "needs an atomic", "atomicAdd(&out[bin], own[bin])", "out[bin] += own[bin]"),
     ("private-histogram", "n = 270000", "i += gridDim.x * blockDim.x", "i = n"),
     ("block-scan", "and not its own", "totals[warp - 1]", "totals[warp]"),
     ("block-scan", "only after a barrier", SYNC, ""),

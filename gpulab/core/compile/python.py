@@ -63,7 +63,10 @@ class PythonKernel(Code):
         lines = linecache.getlines(file)
         if file not in self._offsets:
             self._offsets[file] = lines_above("".join(lines)) or 0
-        return Site(line + self._offsets[file], lines[line - 1].rstrip() if line <= len(lines) else "", file)
+        callees = (function.__code__ for function in self._with_callees()) if file != own else ()
+        above = [(c.co_firstlineno, c.co_name) for c in callees if c.co_filename == file and c.co_firstlineno <= line]
+        text = lines[line - 1].rstrip() if line <= len(lines) else ""
+        return Site(line + self._offsets[file], text, file, max(above, default=(0, ""))[1])
 
     @cached_property
     def stub_line(self) -> int | None:

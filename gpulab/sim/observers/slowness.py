@@ -21,7 +21,7 @@ def advice(code: list[Instruction], counters: Counters, has_float64_array: bool)
                     site,
                     f"A warp's {way} of {region.label.name} here touches {sectors / requests:.0f} sectors "
                     f"where {needed / requests:.0f} would do. Neighbouring threads use addresses far apart: "
-                    "let x run along a row.",
+                    "if you can, let them use neighbouring elements. In a matrix, let x run along a row.",
                 )
             requests, conflicts = tally[f"shared_{way}_requests"], tally[f"shared_{way}_conflicts"]
             if requests >= ENOUGH_REQUESTS and conflicts >= requests:
