@@ -48,7 +48,7 @@ def misses(pace, tile, measured):
 
 
 print(gpulab.device().name)
-for tile in [*tiles.PLAIN, *tiles.BY_WARPS, *tiles.HOPPER_HALVES, *tiles.HOPPER_FLOATS]:
+for tile in [*tiles.PLAIN, *tiles.LARGEST, *tiles.BY_WARPS, *tiles.HOPPER_HALVES, *tiles.HOPPER_FLOATS]:
     fit = least_squares(misses, tile[-3:], bounds=(0, np.inf), args=(tile, list(timings(tile))))
     (crowded, alone, ends), error = fit.x, np.median(abs(fit.fun))
     print(f"{tile.method} {tile.rows}×{tile.columns}: {crowded:.0f}, {alone:.0f}, {ends:.1f} (median miss {error:.0%})")

@@ -1,5 +1,5 @@
-// Adds up the layers that a split of K has left, in an order that is the same on every run. A thread
-// takes four elements. Where the layers are many, the rows of a block share them.
+// Adds up the layers that a split of K has left, in an order that is the same on every run. A
+// thread takes four elements. Where the layers are many, the rows of a block share them.
 #include "fours.cuh"
 
 constexpr int THREADS = 256;

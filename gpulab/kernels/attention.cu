@@ -1,8 +1,8 @@
 // Causal attention, fused: out = softmax(q k^T / sqrt(WIDTH)) v, where no query sees a later key.
 // Each array is heads by n by WIDTH floats. Launch THREADS threads for each tile of each head.
 constexpr int WIDTH = 64;
-constexpr int QUERIES = 64, KEYS = 32;  // a block keeps one tile of queries, and tiles of keys pass by
-constexpr int TEAM = 8, ROWS = 4;       // a team of neighbouring lanes shares the work of ROWS queries
+constexpr int QUERIES = 64, KEYS = 32;  // a block keeps one tile of queries as the keys pass by
+constexpr int TEAM = 8, ROWS = 4;       // a team of neighbouring lanes shares ROWS queries
 constexpr int TEAMS = QUERIES / ROWS, THREADS = TEAMS * TEAM;
 constexpr int FOURS = WIDTH / 4;        // a float4 is four floats that move in one instruction
 constexpr int MY_KEYS = KEYS / TEAM, MY_FOURS = FOURS / TEAM;
@@ -23,7 +23,10 @@ __device__ float plus_dot(float sum, float4 a, float4 b)
 }
 
 __device__ float4 operator*(float s, float4 a) { return {s * a.x, s * a.y, s * a.z, s * a.w}; }
-__device__ void operator+=(float4& a, float4 b) { a = {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
+__device__ void operator+=(float4& a, float4 b)
+{
+    a = {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+}
 
 __global__ void __launch_bounds__(THREADS)
 attention(const float4* q, const float4* k, const float4* v, float4* out, int heads, int n)
@@ -32,7 +35,7 @@ attention(const float4* q, const float4* k, const float4* v, float4* out, int he
     __shared__ __align__(16) float weights[QUERIES][KEYS + TEAM];  // padded too
     int team = threadIdx.x / TEAM, member = threadIdx.x % TEAM;
 
-    // The last queries see the most keys. They start first, so that no long block is left for the end.
+    // The last queries see the most keys. They start first, so no long block is left for the end.
     int head = blockIdx.x % heads, top = (gridDim.x - 1 - blockIdx.x) / heads * QUERIES;
     size_t offset = size_t(head) * n * FOURS;
     fill(tile_q, QUERIES, q + offset, top, n);
@@ -70,7 +73,7 @@ attention(const float4* q, const float4* k, const float4* v, float4* out, int he
             for (int gap = TEAM / 2; gap > 0; gap /= 2)
                 new_peak = fmaxf(new_peak, __shfl_xor_sync(WHOLE_WARP, new_peak, gap));
 
-            float shrink = expf(peak[r] - new_peak);  // every query sees key 0, so new_peak is finite
+            float shrink = expf(peak[r] - new_peak);  // new_peak is finite: all queries see key 0
             peak[r] = new_peak;
             total[r] *= shrink;
             for (int c = 0; c < MY_FOURS; ++c) blend[r][c] = shrink * blend[r][c];
@@ -101,7 +104,8 @@ attention(const float4* q, const float4* k, const float4* v, float4* out, int he
     }
 }
 
-static_assert(QUERIES % ROWS == 0 && KEYS % TEAM == 0 && FOURS % TEAM == 0, "patches must be equal");
+static_assert(QUERIES % ROWS == 0 && KEYS % TEAM == 0 && FOURS % TEAM == 0,
+              "patches must be equal");
 static_assert(32 % TEAM == 0 && THREADS % 32 == 0, "a team shuffles within one whole warp");
 static_assert(QUERIES * FOURS % THREADS == 0 && KEYS * FOURS % THREADS == 0,
               "the threads must share each tile evenly");

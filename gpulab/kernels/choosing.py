@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 from ..core import card_named, launcher
 from . import tiles
 from .plans import Matrices
-from .rungs import HOPPER, RUNGS, Rung, parts_used, rung
+from .rungs import HOPPER, MAX_CONSTANT, RUNGS, Rung, parts_used, rung
 from .tiles import Tile
 
 SIMULATED_SMS = 132  # the simulator has no SMs, and chooses as for an H100's
@@ -24,6 +24,7 @@ LAUNCH_NS = 2000  # what a further launch adds
 BYTES_PER_NS = 25  # what each SM moves, of layers and of padded copies
 MOST_WAVES = 8  # with more, the last one hardly matters, so K is not split to make more
 GUARDED = 1.15  # what narrow loads do to a step's time
+THIN, SHORT_SUM = 8, 128  # a C with so few rows or columns is added up in parts of so many terms
 SPLITTING = ("small", "hopper_small", "split")  # the rungs that can split K. The first is then splitk
 
 
@@ -60,15 +61,22 @@ def reckon(tile: Tile, parts: int, matrices: Matrices, sms: int) -> Candidate:
         cost *= GUARDED
     if parts > 1:
         cost += _pass_over(2 * 4 * parts * m * n, sms)
-    cost += sum(_pass_over(2 * 2 * size, sms) for size in _padded_copies(tile, matrices))
+    cost += sum(_pass_over(2 * matrices.dtype.itemsize * size, sms) for size in _padded_copies(tile, matrices))
     return Candidate(tile, parts, blocks, waves, steps, cost)
 
 
 def candidates(tile: Tile, matrices: Matrices, sms: int) -> list[Candidate]:
     """With K whole, and split into as many parts as just fill one wave, two waves, and so on."""
     count, most_waves = _tiles_in_c(tile, matrices.m, matrices.n), MOST_WAVES * (tile.method in SPLITTING)
-    splits = {parts_used(matrices.k, tile.step, max(waves * sms // count, 1)) for waves in range(most_waves + 1)}
+    wanted = (max(waves * sms // count, _fewest_parts(tile, matrices)) for waves in range(most_waves + 1))
+    splits = {parts_used(matrices.k, tile.step, min(parts, MAX_CONSTANT)) for parts in wanted}
     return [reckon(tile, parts, matrices, sms) for parts in sorted(splits)]
+
+
+def _fewest_parts(tile: Tile, matrices: Matrices) -> int:
+    """A library adds up a thin product as a tree, which rounds less. Short parts match that, at little cost."""
+    is_thin = tile.method == "small" and matrices.dtype == np.float32 and min(matrices.m, matrices.n) <= THIN
+    return _round_up(matrices.k, SHORT_SUM) if is_thin else 1
 
 
 def _pass_over(nbytes: int, sms: int) -> float:
@@ -80,17 +88,17 @@ def _has_wide_rows(matrices: Matrices) -> bool:
 
 
 def _padded_copies(tile: Tile, matrices: Matrices) -> list[int]:
-    """The sizes of the matrices that a float16 rung must copy, because their rows are not whole eights."""
+    """The sizes of the matrices that a rung must copy, because their rows do not suit its wide loads."""
     (m, n, k), needs = matrices[:3], RUNGS[tile.method]
     ragged_n, ragged_k, ragged_c = n % needs.multiple, k % needs.multiple, not needs.guards_c and n % needs.multiple
     return [size for size, is_ragged in ((m * k, ragged_k), (k * n, ragged_n), (m * n, ragged_c)) if is_ragged]
 
 
-def _tiles(method: str, dtype: np.dtype, card: Card) -> list[Tile]:
+def _tiles(method: str, matrices: Matrices, card: Card) -> list[Tile]:
     if method == "split":
         return tiles.HOPPER_FLOATS
-    if dtype == np.float32:
-        return tiles.PLAIN
+    if matrices.dtype == np.float32:
+        return [*tiles.PLAIN, *([] if min(matrices.m, matrices.n) <= THIN else tiles.LARGEST)]
     for family in (tiles.HOPPER_HALVES, tiles.BY_WARPS):
         if usable := [tile for tile in family if card.can_run(RUNGS[tile.method].oldest_card)]:
             return usable + tiles.PLAIN  # which can still win, since they need no padding and can split K
@@ -128,7 +136,7 @@ class Choice:
 
 def _choice(method: str, matrices: Matrices, card: Card) -> Choice:
     cost: Any = operator.attrgetter("cost")
-    usable = _tiles(method, matrices.dtype, card)
+    usable = _tiles(method, matrices, card)
     best = sorted((min(candidates(tile, matrices, card.sms), key=cost) for tile in usable), key=cost)
     return Choice(as_rung(best[0], matrices), best, card.sms)
 

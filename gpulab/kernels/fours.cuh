@@ -6,7 +6,8 @@
 template <class T> struct alignas(4 * sizeof(T)) Four { T values[4]; };
 
 // `room` is how many such values the matrix has before its edge, and may be 0 or less.
-template <bool WIDE, class T> __device__ Four<T> four_or_zeros(const T* first, int room, int gap = 1)
+template <bool WIDE, class T>
+__device__ Four<T> four_or_zeros(const T* first, int room, int gap = 1)
 {
     Four<T> four = {};
     if (WIDE && room > 0) four = *reinterpret_cast<const Four<T>*>(first);

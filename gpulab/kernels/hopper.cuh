@@ -111,7 +111,8 @@ __device__ unsigned long long describe(const half* first)
 #define SIXTY THIRTY TEN(3) TEN(4) TEN(5)
 #define NINETY SIXTY TEN(6) TEN(7) TEN(8)
 #define T4(i) "+f"(total[i]), "+f"(total[i + 1]), "+f"(total[i + 2]), "+f"(total[i + 3])
-#define T32(i) T4(i), T4(i + 4), T4(i + 8), T4(i + 12), T4(i + 16), T4(i + 20), T4(i + 24), T4(i + 28)
+#define T16(i) T4(i), T4(i + 4), T4(i + 8), T4(i + 12)
+#define T32(i) T16(i), T16(i + 16)
 
 // The last four numbers: negate neither operand; A's rows run along K, and B's do not.
 #define WGMMA(WIDTH, TOTALS, A_AND_B, KEEP, ...) \
@@ -133,7 +134,8 @@ __device__ void multiply(float (&total)[32 * SQUARES], Square& a, Square (&b)[SQ
         if constexpr (SQUARES == 2)
             WGMMA(128, SIXTY "%60,%61,%62,%63", "%64,%65", "%66", T32(0), T32(32));
         if constexpr (SQUARES == 3)
-            WGMMA(192, NINETY "%90,%91,%92,%93,%94,%95", "%96,%97", "%98", T32(0), T32(32), T32(64));
+            WGMMA(192, NINETY "%90,%91,%92,%93,%94,%95", "%96,%97", "%98",
+                  T32(0), T32(32), T32(64));
         if constexpr (SQUARES == 4)
             WGMMA(256, NINETY TEN(9) TEN(10) TEN(11) "%120,%121,%122,%123,%124,%125,%126,%127",
                   "%128,%129", "%130", T32(0), T32(32), T32(64), T32(96));

@@ -5,7 +5,7 @@
 #include "parts.cuh"
 #include "totals.cuh"
 
-constexpr int PARTS = 1;                     // the layers that the host launches, if K has the steps
+constexpr int PARTS = 1;                     // the layers that the host launches, at most
 constexpr int CONSUMERS = 2, B_SQUARES = 2;  // the tile's height and width, in squares
 constexpr int STAGES = 6, CLUSTER = 1, BAND = 8;
 constexpr int BM = CONSUMERS * SIDE, BN = B_SQUARES * SIDE, THREADS = CONSUMERS * 128 + 32;

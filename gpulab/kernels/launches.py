@@ -15,7 +15,8 @@ HALF, FLOAT, INT = map(np.dtype, (np.float16, np.float32, np.int32))
 C_TYPES = {"float32": "float", "float16": "half"}
 SHARED_BYTES_PER_SM, RESERVED_BYTES = 228 * 1024, 1024  # on Hopper; the second is for each block
 CUTTERS, ADDERS = 1024, 256  # the threads in a block of halves.cu, and of add_parts.cu
-TUNE = {"adders": 4, "strip": 0, "each": 16}
+VALUES_A_CUTTER, PARTS_AN_ADDER = 16, 4  # about as many as each of their threads should take
+WIDE_STRIP, NARROW_STRIP = 8, 4  # the fours across a strip of B that one block cuts
 
 
 class Job(NamedTuple):
@@ -94,9 +95,8 @@ def in_halves(built: Built, job: Job) -> Product:
 def cutting(job: Job) -> Callable[[Any, Any], tuple[Any, Any]]:
     """It returns the halves of both matrices; and for each part, the powers of A's rows and then of B's columns."""
     m, n, k, parts, _ = job
-    # The threads that stand along a row of A take about 16 values each. B's strips are narrow until there are enough.
-    a_across = min(1 << (k // parts // TUNE["each"]).bit_length(), CUTTERS)
-    b_across = TUNE["strip"] or (8 if n * parts >= 4096 else 4)
+    a_across = min(1 << (k // parts // VALUES_A_CUTTER).bit_length(), CUTTERS)
+    b_across = WIDE_STRIP if n * parts >= 4096 else NARROW_STRIP  # narrow ones make more blocks
     blocks = -(-m * a_across // CUTTERS) + -(-n // (4 * b_across))
     launch = instance("halves", f"cut_both<{int(n % 4 == k % 4 == 0)}>")[(blocks, 1, parts), CUTTERS]
     count, allocate = 2 * (m * padded(k) + k * padded(n)), backend().allocate
@@ -111,7 +111,7 @@ def cutting(job: Job) -> Callable[[Any, Any], tuple[Any, Any]]:
 
 def _adding_layers(fill_layers: Product, job: Job) -> Product:
     size, parts, allocate = job.m * job.n, job.parts, backend().allocate
-    rows = min(1 << ((parts - 1) // TUNE["adders"]).bit_length(), 32)
+    rows = min(1 << ((parts - 1) // PARTS_AN_ADDER).bit_length(), 32)
     add = instance("add_parts", f"add_parts<{C_TYPES[job.dtype.name]}, {int(size % 4 == 0)}>")
     launch = add[-(-size * rows // (4 * ADDERS)), (ADDERS // rows, rows)]
 

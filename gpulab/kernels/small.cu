@@ -4,7 +4,6 @@ constexpr int BM = 64, BN = 32, BK = 16;  // a block's tile of C, and its step a
 constexpr int TM = 4, TN = 4;             // a thread's outputs
 constexpr bool WIDE = 0;  // 1 loads 16 bytes at once, and needs N and K to be multiples of 4
 constexpr bool HALF = 0;  // 1 takes float16 matrices, and still multiplies in float32
-constexpr int A_MODE = 1;
 #include "tile.cuh"
 
 __global__ void __launch_bounds__(THREADS)

@@ -43,9 +43,9 @@ split(const __grid_constant__ Maps maps, const int* powers, float* c, int m, int
                 ring.release(step);
             }
             for (int j = 0; j < TOTALS; ++j) total[j] += small[j] / 2048;
-            const int* row_powers = powers + size_t(blockIdx.z) * (m + n);
+            const int *of_rows = powers + size_t(blockIdx.z) * (m + n), *of_cols = of_rows + m;
             float* my_layer = c + size_t(blockIdx.z) * m * n;
-            store_scaled(my_layer, top + group * SIDE, left, m, n, total, row_powers, row_powers + m);
+            store_scaled(my_layer, top + group * SIDE, left, m, n, total, of_rows, of_cols);
         });
     } else {
         if (CONSUMERS == 2) shrink_to<40>();

@@ -5,7 +5,6 @@ constexpr int PARTS = 8;                  // the layers that the host launches, 
 constexpr int BM = 64, BN = 64, BK = 16;  // a block's tile of C, and its step along K
 constexpr int TM = 8, TN = 4;             // a thread's outputs
 constexpr bool WIDE = 0, HALF = 0;        // as in small.cu
-constexpr int A_MODE = 1;
 #include "tile.cuh"
 #include "parts.cuh"
 

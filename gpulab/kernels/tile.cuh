@@ -8,7 +8,7 @@ constexpr int THREADS = BM * BN / (TM * TN);
 constexpr int A_LOADS = BM * BK / (4 * THREADS), B_LOADS = BK * BN / (4 * THREADS);
 
 // How far a thread's total[r][s] lies below its first output, and how far to the right.
-__device__ int down(int r) { return A_MODE == 2 ? 4 * r : r / 4 * 16 + r % 4; }
+__device__ int down(int r) { return r / 4 * 16 + r % 4; }
 __device__ int across(int s) { return s / 4 * 32 + s % 4; }
 
 // The column of the matrix that a four of tile_b starts with. A narrow four has gaps.
@@ -22,11 +22,11 @@ template <class In, class Out>
 __device__ void multiply_tile(const In* a, const In* b, Out* c, int m, int n, int k,
                               int begin, int end)
 {
-    __shared__ __align__(16) float tile_a[2][BK][BM + 4], tile_b[2][BK][BN], rows_a[2][BM][BK + 4];
+    __shared__ __align__(16) float tile_a[2][BK][BM + 4], tile_b[2][BK][BN];
     int top = blockIdx.y * BM, left = blockIdx.x * BN;
     int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     // The corner (y, x) of this thread's first square. A warp's lanes are 4 rows of 8.
-    int warp_row = warp / WARPS_ACROSS, lane_row = lane / 8, y = warp_row * WM + lane_row * (A_MODE == 2 ? 1 : 4);
+    int warp_row = warp / WARPS_ACROSS, lane_row = lane / 8, y = warp_row * WM + lane_row * 4;
     int warp_col = warp % WARPS_ACROSS, lane_col = lane % 8, x = warp_col * WN + lane_col * 4;
 
     unsigned first = 4 * threadIdx.x;  // the first element of each tile that this thread loads
@@ -36,7 +36,7 @@ __device__ void multiply_tile(const In* a, const In* b, Out* c, int m, int n, in
     int b_row = first / BN, b_col = first % BN, b_gap = BK / B_LOADS;
 
     Four<In> next_a[A_LOADS], next_b[B_LOADS];
-    __align__(16) float total[TM][TN] = {}, from_a[2][TM], from_b[2][TN], along[2][TM][4];
+    __align__(16) float total[TM][TN] = {}, from_a[2][TM], from_b[2][TN];
 
     auto room_from = [&](int col) { return WIDE ? n - col : (n - col + GAP - 1) / GAP; };
     auto fetch = [&](int start) {  // global memory to registers
@@ -53,17 +53,18 @@ __device__ void multiply_tile(const In* a, const In* b, Out* c, int m, int n, in
         for (int j = 0; j < A_LOADS; ++j) {
             int row = a_row + j * a_gap;
             float4 v = as_floats(next_a[j]);
-            if (!WIDE) { four(tile_a[buffer][a_col][row]) = v; continue; }
-            if (A_MODE == 2) { four(rows_a[buffer][row][a_col]) = v; continue; }
-            tile_a[buffer][a_col][row] = v.x, tile_a[buffer][a_col + 1][row] = v.y;
-            tile_a[buffer][a_col + 2][row] = v.z, tile_a[buffer][a_col + 3][row] = v.w;
+            if (WIDE) {
+                tile_a[buffer][a_col][row] = v.x, tile_a[buffer][a_col + 1][row] = v.y;
+                tile_a[buffer][a_col + 2][row] = v.z, tile_a[buffer][a_col + 3][row] = v.w;
+            } else {
+                four(tile_a[buffer][a_col][row]) = v;
+            }
         }
         for (int j = 0; j < B_LOADS; ++j)
             four(tile_b[buffer][b_row + j * b_gap][b_col]) = as_floats(next_b[j]);
     };
     auto read = [&](int buffer, int i) {  // shared memory to the operands of one outer product
-        if (A_MODE == 2) { if (i % 4 == 0) for (int r = 0; r < TM; ++r) four(along[i / 4 % 2][r][0]) = four(rows_a[buffer][y + down(r)][i]); }
-        else for (int r = 0; r < TM; r += 4)
+        for (int r = 0; r < TM; r += 4)
             four(from_a[i % 2][r]) = four(tile_a[buffer][i][y + down(r)]);
         for (int s = 0; s < TN; s += 4)
             four(from_b[i % 2][s]) = four(tile_b[buffer][i][x + across(s)]);
@@ -85,7 +86,7 @@ __device__ void multiply_tile(const In* a, const In* b, Out* c, int m, int n, in
             read(buffer, (i + 1) % BK);
             for (int s = 0; s < TN; ++s)
                 for (int r = 0; r < TM; ++r)
-                    total[r][s] += (A_MODE == 2 ? along[i / 4 % 2][r][i % 4] : from_a[i % 2][r]) * from_b[i % 2][s];
+                    total[r][s] += from_a[i % 2][r] * from_b[i % 2][s];
         }
     }
     #pragma unroll

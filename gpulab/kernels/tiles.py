@@ -34,6 +34,9 @@ PLAIN = [
     _plain(64, 32, 16, 4, 4, 260, 360, 2),
     _plain(32, 32, 16, 4, 4, 150, 330, 2),
 ]
+LARGEST = [
+    Tile("pipelined", 128, 128, 8, {}, 655, 800, 4),
+]
 BY_WARPS = [
     _by_warps("mma", 128, 128, 64, 64, 620, 750, 3),
     _by_warps("mma", 64, 64, 32, 32, 230, 300, 3),
@@ -41,6 +44,7 @@ BY_WARPS = [
     _by_warps("wmma", 64, 64, 32, 32, 330, 800, 2),
 ]
 HOPPER_HALVES = [
+    Tile("hopper", 128, 256, 64, {"CLUSTER": 2}, 650, 650, 3),
     _in_squares("hopper_small", 128, 256, 4, 2, 660, 660, 3),
     _in_squares("hopper_small", 128, 128, 6, 1, 360, 360, 3),
     _in_squares("hopper_small", 64, 64, 12, 1, 170, 170, 4),

@@ -11,7 +11,8 @@ template <int SQUARES, class Use> __device__ void for_my_pairs(const float* tota
 }
 
 // A pair leaves in one store, unless the rows have an odd length, and so may start between pairs.
-template <class T> __device__ void store_pair(T* c, int row, int col, int m, int n, float x, float y)
+template <class T>
+__device__ void store_pair(T* c, int row, int col, int m, int n, float x, float y)
 {
     struct alignas(2 * sizeof(T)) Pair { T x, y; };
     bool is_inside = row < m && col < n, is_aligned = n % 2 == 0;

@@ -17,7 +17,7 @@ from gpulab.kernels.plans import Matrices
 from gpulab.kernels.rungs import HOPPER, RUNGS
 
 each_type = pytest.mark.parametrize("dtype", [np.float32, np.float16])
-TILES = [*tiles.PLAIN, *tiles.BY_WARPS, *tiles.HOPPER_HALVES, *tiles.HOPPER_FLOATS]
+TILES = [*tiles.PLAIN, *tiles.LARGEST, *tiles.BY_WARPS, *tiles.HOPPER_HALVES, *tiles.HOPPER_FLOATS]
 
 
 def shapes(count, largest, most_work):
