@@ -109,6 +109,8 @@ def describe(error: BaseException) -> str:
         return str(error)
     if isinstance(error, NotImplementedError):
         return f"{traceback.extract_tb(error.__traceback__)[-1].name} still has its `raise NotImplementedError()`."
+    if isinstance(error, RecursionError):
+        return "RecursionError: it goes on calling itself. It needs a case in which it stops without another call."
     package = Path(__file__).parents[1]
     frames = [
         frame for frame in traceback.extract_tb(error.__traceback__) if package not in Path(frame.filename).parents

@@ -36,14 +36,16 @@ convolution(const float* __restrict__ picture, float* __restrict__ out, int rows
         fetched[turn] = pixel_or_zero(picture, top + y - RADIUS, left + x - RADIUS, rows, cols);
     }
     #pragma unroll
-    for (int turn = 0; turn < LOADS; ++turn)
-        if (int slot = turn * THREADS + thread; slot < SLOTS) tile[slot] = fetched[turn];
+    for (int turn = 0; turn < LOADS; ++turn) {
+        int slot = turn * THREADS + thread;
+        if (slot < SLOTS) tile[slot] = fetched[turn];
+    }
     __syncthreads();
 
     // The window slides down the strip, so each output needs only one new row from shared memory.
     // Unrolling keeps the window in registers, and moving its rows up then costs nothing.
     int strip_top = threadIdx.y * STRIP, col = left + threadIdx.x;
-    float window[WIDTH][WIDTH] = {};
+    float window[WIDTH][WIDTH] = {};  // all zeros
     #pragma unroll
     for (int newest = 0; newest < STRIP + 2 * RADIUS; ++newest) {
         for (int j = 0; j < WIDTH; ++j) {

@@ -5,7 +5,7 @@ constexpr int WARPS = THREADS / 32, ROW = 4 * 32, TILE = WARPS * ROWS * ROW;
 constexpr unsigned ALL_LANES = 0xffffffff;
 
 // A tile's word has a status in its upper half and a sum in its lower half. One store writes both,
-// so nobody can see a new status beside an old sum, and no fence is needed.
+// so nobody can see a new status beside an old sum.
 using Word = unsigned long long;
 enum Status { NOTHING_YET, OWN_SUM, SUM_SO_FAR };
 
@@ -28,9 +28,9 @@ __device__ int look_back(volatile Word* words, int tile, int lane)
     int before = 0;
     for (int watched = tile - 1 - lane;; watched -= 32) {
         Word word = word_of(watched < 0 ? SUM_SO_FAR : NOTHING_YET, 0);
-        while (word >> 32 == NOTHING_YET) word = words[watched];
+        while ((word >> 32) == NOTHING_YET) word = words[watched];
 
-        unsigned complete_lanes = __ballot_sync(ALL_LANES, word >> 32 == SUM_SO_FAR);
+        unsigned complete_lanes = __ballot_sync(ALL_LANES, (word >> 32) == SUM_SO_FAR);
         int last_needed = complete_lanes ? __ffs(complete_lanes) - 1 : 31;
         before += from_lane(scan_warp(int(word), lane), last_needed);
         if (complete_lanes) return before;

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from ..sim import WARP, Value
+from ..sim import WARP, Value, behind
 from .canvas import BLUE, DARK, GREEN, ORANGE, PALE, PINK, RED, WHITE, Picture, write
 from .origin_steps import Launch, Step, counted, givers, grouped, indices
 
@@ -101,7 +101,8 @@ class _Tree:
         """Lines from threads in the latest row, to places in the next."""
         y = len(self.captions)
         self.top = min(self.top, y - 0.3) if given else self.top
-        waits = {(self._column(giver), self.rows.get(source, y)) for giver, _ in given for source in giver.sources}
+        used = behind((giver for giver, _ in given), passes=lambda value: value.kind not in ("read", "shuffle"))
+        waits = {(self._column(value), self.rows[value]) for value in used if value in self.rows}
         self._lines([((x, row), (x, y)) for x, row in sorted(waits) if row < y], GREY)
         self._lines([((self._column(giver), y), (place, y + drop)) for giver, place in given], colour)
         self._dots([giver for giver, _ in given if giver.is_constant], PINK, "s")

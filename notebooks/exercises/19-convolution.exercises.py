@@ -59,13 +59,13 @@ five_by_five = partial(
     filtered,
     terms=lambda *shape: 25,
     in_parallel=True,
-    when_wrong=f"{EDGES} In the tile, a thread's window starts at its own index, with no RADIUS taken off.",
+    when_wrong=f"{EDGES} Filling the tile takes RADIUS off each index, and reading a window from it does not.",
     when_found={
         "uninitialized": "Is every slot of the tile filled? That includes the halo's four corners, the slots that lie "
         "outside the picture, and those that a thread with no output of its own should load.",
         "race": "The whole tile must be full before any thread reads its window.",
         "out-of-bounds": "In C++, write a guard as 0 <= r && r < rows: the chained 0 <= r < rows compiles, and is "
-        "nearly always true. In the tile, a thread's window starts at the thread's own index.",
+        "nearly always true.",
     },
     real_size=(2048, 2048),
 )

@@ -204,8 +204,8 @@ EXERCISES = {
         [(300,), (1,), (256,), (257,), (1024,), (MANY_TILES,)],
         integers,
         np.cumsum,
-        when_wrong="A tile must add the totals of all the tiles before it, and not its own. If only the largest size "
-        "fails, there are more totals than fit in one tile.",
+        when_wrong="A tile must add the totals of all the tiles before it, and not its own. If n is over 65,536, "
+        "the smaller sizes have passed, and there are now more totals than fit in one tile.",
         when_found={
             "out-of-bounds": "The last tile may be short, and the first has no tile before it.",
             "race": "Blocks run in any order. What one block writes, another may read only in a later launch.",

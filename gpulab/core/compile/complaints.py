@@ -14,7 +14,7 @@ NUMBA_ADVICE = {
     r"(shared|local)\.array": "Write cuda.shared.array(shape, float32), with sizes that are plain numbers or names "
     "defined outside the kernel. Even TILE + 1 must be worked out there.",
     r"etitem\(array\(.*?\), (Dim3|float|.*Tuple.*(float|Dim3))": "An index must be a whole number. Is a .x missing, "
-    "or a / meant to be //?",
+    "or a / meant to be //? Or was it read from an array of floats, which is what gpulab.empty makes by default?",
     r"etitem\(array\(.*?\), (Uni)?Tuple": "Does the array have as many dimensions as this line gives it indices?",
     r"etitem\((float|int)": "This indexes a single number, not an array. Are the arguments in the right order?",
     r"xor\(.*float": "In Python, ^ is not a power. Write x * x, or x ** 2.",
