@@ -48,7 +48,7 @@ def shrinking() -> None:
         for place, term in enumerate(terms):
             sheet.box(left + 2 * place, 8.4 - 5 * term, 1.9, 5 * term, SKY if place < 3 else ORANGE)
             sheet.text(left + 2 * place + 0.95, 7.9 - 5 * term, f"{term:.2f}", 9)
-            sheet.text(left + 2 * place + 0.95, 9, f"score = {scores[place]}", 8)
+            sheet.text(left + 2 * place + 0.95, 9, f"score\nof {scores[place]}", 8)
         sheet.text(left + 4, 10.5, f"total = {terms.sum():.2f}", 11)
     for left in (8, 18):
         sheet.arrow((left, 5.5), (left + 2, 5.5))

@@ -125,7 +125,11 @@ class Choice:
     _sms: int
 
     def __repr__(self) -> str:
-        lines = [f"{self.rung}, for {self._sms} SMs", "", "     tile  parts  blocks  waves last wave  steps  cost"]
+        lines = [
+            f"{self.rung}, for {self._sms} SMs",
+            "",
+            "     tile  parts  blocks  waves last wave  steps  cost  rung",
+        ]
         for tile, parts, blocks, waves, steps, cost in self._best_of_each:
             last, size = (blocks - (waves - 1) * self._sms) / self._sms, f"{tile.rows}×{tile.columns}"
             share = cost / self._best_of_each[0].cost

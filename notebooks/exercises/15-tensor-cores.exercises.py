@@ -31,7 +31,7 @@ def dealt(a: np.ndarray) -> np.ndarray:
 
 NUMBERED = 100 * np.arange(16)[:, None] + np.arange(64)
 HOW_TO_READ = (
-    "The indices are out[fragment][register][lane][half], and in tile 1 an element holds 100 times its row plus its "
+    "The indices are out[fragment][register][lane][half], and in case 1 an element holds 100 times its row plus its "
     "column."
 )
 TILE_BYTES = 16 * 64 * 2
@@ -42,9 +42,9 @@ FROM_THE_TILE = [
 dealing = partial(
     ArrayExercise,
     call="f(a, out)",
-    sizes="tile",
+    sizes="case",
     shapes=[(1,), (2,)],
-    inputs=lambda rng, tile: [(NUMBERED if tile == 1 else values(rng, 16, 64)).astype(np.float16)],
+    inputs=lambda rng, case: [(NUMBERED if case == 1 else values(rng, 16, 64)).astype(np.float16)],
     reference=dealt,
     oldest_card=(8, 0),
     when_nan="Does every lane call keep for each of the four fragments?",
@@ -132,7 +132,8 @@ EXERCISES = {
         when_found={
             "out-of-bounds": "A row has 8 pieces, and the tile 16 rows. Can rows 8 to 15 send a piece past the end?",
             "misaligned": "Move whole pieces: the place of an element within its piece must not change.",
-            "race": "Is there a barrier after the filling, and does every element have a place of its own?",
+            "race": "Is there a barrier after the filling, and does every element have a place of its own? Put "
+            "brackets round a ^, since + and * are worked out first.",
             "uninitialized": "Do the filling and the loads both go through place, with a barrier between them?",
         },
         when_wrong=f"{HOW_TO_READ} Do the filling and the loads both go through place, and does a piece keep its 8 "

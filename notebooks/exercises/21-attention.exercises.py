@@ -116,7 +116,7 @@ EXERCISES = {
         ],
     ),
     "online-softmax": softmax_exercise(
-        when_computed_nan=BAD_EXP + " Minus infinity minus itself is NaN too: what does a lane with no scores compute?",
+        when_computed_nan="Minus infinity minus itself is NaN: what does a lane with no scores compute? " + BAD_EXP,
         when_wrong="A total must shrink whenever its peak rises: in the loop, and again when the lanes combine theirs.",
         budgets=[
             COALESCED,
@@ -142,7 +142,8 @@ EXERCISES = {
         terms=lambda m, n: n + WIDTH,
         in_parallel=True,
         when_computed_nan=BAD_EXP,
-        when_wrong="When the peak rises, do the total and the blend both shrink? Is the blend divided by the total?",
+        when_wrong="Is each score the sum over all 32 lanes? Every lane then holds the whole total already. When the "
+        "peak rises, do the total and the blend both shrink? Is the blend divided by the total?",
         budgets=[
             Budget(
                 "flops",
@@ -175,7 +176,8 @@ EXERCISES = {
         causal,
         terms=lambda n: n + WIDTH,
         in_parallel=True,
-        when_computed_nan=BAD_EXP + " A query must see its own key, or the first query has no scores at all.",
+        when_computed_nan="A query must see its own key, or the first query has no scores at all. So does the loop "
+        "reach the tile on the diagonal, and does the mask let that key through? " + BAD_EXP,
         when_wrong="Does the mask compare places in the whole text, and not in the tile? Does the loop reach the tile "
         "on the diagonal? When the peak rises, do the total and the blend both shrink? Does weights hold plain "
         "terms, so that you divide just once, after the last phase?",

@@ -117,6 +117,8 @@ class CppModule:
 
     def locate(self, file: str, line: int) -> Site | None:
         ours = file.endswith(FILE_NAME) and line <= len(self.lines)
+        while ours and line > 1 and self.lines[line - 1].lstrip().startswith((":", '"')):
+            line -= 1  # the compiler names the last line of a long asm statement, and the first says what it is
         return Site(line, self.lines[line - 1]) if ours else None
 
 
