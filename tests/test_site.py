@@ -92,7 +92,7 @@ def cells_and_formulae_are_drawn(pages: Pages) -> None:
     assert {"__global__", "def"} <= tokens(6, "[class^=k]")
     assert "echo" in tokens(12, ".nb")
     assert pages[page_of(LESSONS[5])].select("math mfrac")
-    assert pages[page_of(LESSONS[6])].select('.cell_output > img[alt^="Behind out"]')
+    assert pages[page_of(LESSONS[6])].select('.cell_output > img[alt^="Where out"]')
 
 
 def predictions_are_folded_and_tables_scroll(pages: Pages) -> None:

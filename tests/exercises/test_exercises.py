@@ -168,7 +168,7 @@ WRONG = [
     ("index-of-largest", "win a tie", "abs(x[i]) > best", "x[i] > best"),
     ("cublas-diagonal", "length of a row", "cols + 1", "cols"),
     ("cublas-diagonal", "rows = 3, cols = 5", "cols + 1", "rows + 1"),
-    ("cublas-project", "a result that cuBLAS returns", "cublas.sdot(on_device, n, x, 1, u, 1, dot)", RETURNED),
+    ("cublas-project", "have cuBLAS return a result", "cublas.sdot(on_device, n, x, 1, u, 1, dot)", RETURNED),
     ("cublas-project", "a handle in POINTER_MODE_DEVICE", "sscal(on_device", "sscal(handle"),
     ("cublas-project", "changed its input u", SCALE_LAST, SCALE_FIRST),
     ("cublas-matvec", "a has 15 elements", "cols, rows, 1.0", "rows, cols, 1.0"),

@@ -56,15 +56,16 @@ class PythonKernel(Code):
         return found
 
     def _locate(self, file: str, line: int) -> Site | None:
-        own = self.function.__code__.co_filename
-        file = own if Path(file).name == Path(own).name else file
+        own, codes = self.function.__code__.co_filename, [function.__code__ for function in self._with_callees()]
+        file = next((code.co_filename for code in codes if Path(code.co_filename).name == Path(file).name), file)
         if file != own and (not file or is_numbas(file)):
             return None
         lines = linecache.getlines(file)
         if file not in self._offsets:
             self._offsets[file] = lines_above("".join(lines)) or 0
-        callees = (function.__code__ for function in self._with_callees()) if file != own else ()
-        above = [(c.co_firstlineno, c.co_name) for c in callees if c.co_filename == file and c.co_firstlineno <= line]
+        above = [
+            (c.co_firstlineno, c.co_name) for c in codes if c.co_filename == file != own and c.co_firstlineno <= line
+        ]
         text = lines[line - 1].rstrip() if line <= len(lines) else ""
         return Site(line + self._offsets[file], text, file, max(above, default=(0, ""))[1])
 
