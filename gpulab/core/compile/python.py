@@ -63,9 +63,8 @@ class PythonKernel(Code):
         lines = linecache.getlines(file)
         if file not in self._offsets:
             self._offsets[file] = lines_above("".join(lines)) or 0
-        above = [
-            (c.co_firstlineno, c.co_name) for c in codes if c.co_filename == file != own and c.co_firstlineno <= line
-        ]
+        callees = [code for code in codes if code.co_filename == file != own]
+        above = [(code.co_firstlineno, code.co_name) for code in callees if code.co_firstlineno <= line]
         text = lines[line - 1].rstrip() if line <= len(lines) else ""
         return Site(line + self._offsets[file], text, file, max(above, default=(0, ""))[1])
 
