@@ -1,6 +1,7 @@
 """Faulty kernels get one finding of the right kind on the line marked `here`; correct ones get none."""
 
 import inspect
+import linecache
 from functools import cache
 
 import numpy as np
@@ -412,3 +413,30 @@ def fills_with_padding(a, out, count, n):
 def test_a_store_that_two_branches_share_is_not_blamed_on_the_padding():
     line = inspect.getsourcelines(fills_with_padding)[1] + 3
     assert f"on line {line}," in faults(trace_of(fills_with_padding))[0].message
+
+
+def test_a_finding_in_another_cells_device_function_names_that_function():
+    names = {"cuda": cuda}
+    cells = {
+        "helper-cell.py": "@cuda.jit(device=True)\ndef ninth(x):\n    return x[9]\n",
+        "kernel-cell.py": "def calling(x):\n    x[0] = ninth(x)\n",
+    }
+    for file, source in cells.items():
+        linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+        exec(compile(source, file, "exec"), names)
+    with gpulab.trace() as trace:
+        gpulab.kernel(names["calling"])[1, 1](np.zeros(4))
+    assert str(trace.findings[0]).startswith("out-of-bounds in calling, line 3 of ninth:\n    return x[9]")
+
+
+def test_a_finding_in_a_long_asm_statement_quotes_its_first_line():
+    kernel = gpulab.kernel(
+        """__global__ void k(float* x) { float v;
+        asm volatile("ld.global.f32 %0, [%1];"
+                     : "=f"(v)
+                     : "l"(x + 9));
+        x[0] = v; }"""
+    )
+    with gpulab.trace() as trace:
+        kernel[1, 1](np.zeros(4, np.float32))
+    assert (trace.findings[0].line, trace.findings[0].source.split()[0]) == (2, "asm")
