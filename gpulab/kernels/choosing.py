@@ -5,6 +5,7 @@ step for each stretch of K. Small tiles and a split of K make more blocks, so th
 fuller, but small tiles have a worse pace, and a split leaves layers to add up.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,11 +21,12 @@ from .rungs import HOPPER, MAX_CONSTANT, RUNGS, Rung, parts_used, rung
 from .tiles import Tile
 
 SIMULATED_SMS = 132  # the simulator has no SMs, and chooses as for an H100's
-LAUNCH_NS = 2000  # what a further launch adds
-BYTES_PER_NS = 25  # what each SM moves, of layers and of padded copies
+LAUNCH_NS = 2500  # what a further launch adds
+# The bytes that each SM moves in a nanosecond: tiles from L2, layers, and copies of whole matrices.
+TILE_RATE, LAYER_RATE, COPY_RATE = 95, 45, 16
+LINE_BYTES, ASTRIDE = 128, 1.6  # rows that are not whole lines of the cache take this much more of its time
+GUARDED = 1.06  # what narrow loads do to a step's time
 MOST_WAVES = 8  # with more, the last one hardly matters, so K is not split to make more
-GUARDED = 1.15  # what narrow loads do to a step's time
-THIN, SHORT_SUM = 8, 128  # a C with so few rows or columns is added up in parts of so many terms
 SPLITTING = ("small", "hopper_small", "split")  # the rungs that can split K. The first is then splitk
 
 
@@ -56,12 +58,14 @@ def reckon(tile: Tile, parts: int, matrices: Matrices, sms: int) -> Candidate:
     m, n, k = matrices[:3]
     blocks = _tiles_in_c(tile, m, n) * parts
     waves, steps = _round_up(blocks, sms), _round_up(k, tile.step * parts)
-    cost = (steps + tile.ends) * max(waves * tile.crowded, tile.alone)
+    working, loading = max(waves * tile.crowded, tile.alone), blocks * _bytes_a_step(tile, matrices) / (sms * TILE_RATE)
+    cost = steps * math.hypot(working, loading) + tile.ends * working  # the two overlap, but not perfectly
     if tile.method == "small" and not _has_wide_rows(matrices):
         cost *= GUARDED
     if parts > 1:
-        cost += _pass_over(2 * 4 * parts * m * n, sms)
-    cost += sum(_pass_over(2 * matrices.dtype.itemsize * size, sms) for size in _padded_copies(tile, matrices))
+        cost += LAUNCH_NS + 2 * 4 * parts * m * n / (sms * LAYER_RATE)
+    for size in _copies(tile, parts, matrices):
+        cost += LAUNCH_NS + 2 * matrices.dtype.itemsize * size / (sms * COPY_RATE)
     return Candidate(tile, parts, blocks, waves, steps, cost)
 
 
@@ -74,31 +78,43 @@ def candidates(tile: Tile, matrices: Matrices, sms: int) -> list[Candidate]:
 
 
 def _fewest_parts(tile: Tile, matrices: Matrices) -> int:
-    """A library adds up a thin product as a tree, which rounds less. Short parts match that, at little cost."""
-    is_thin = tile.method == "small" and matrices.dtype == np.float32 and min(matrices.m, matrices.n) <= THIN
-    return _round_up(matrices.k, SHORT_SUM) if is_thin else 1
+    """Short sums round less. cuBLAS splits K where C is thin or small, so we must too, to be as accurate."""
+    m, n, k = matrices[:3]
+    if tile.method not in ("small", "pipelined") or matrices.dtype != np.float32 or m * n >= 2**22:
+        return 1
+    return _round_up(k, min(max(64 * min(m, n), 256), 2048))
 
 
-def _pass_over(nbytes: int, sms: int) -> float:
-    return LAUNCH_NS + nbytes / (sms * BYTES_PER_NS)
+def _bytes_a_step(tile: Tile, matrices: Matrices) -> float:
+    """What a block loads. The blocks of a cluster share their loads of B."""
+    m, n, k, dtype = matrices[:4]
+    of_a, of_b = min(tile.rows, m), min(tile.columns, n) / tile.constants.get("CLUSTER", 1)
+    # Copies are made of whole lines.
+    is_copied = [tile.method == "split" or length % RUNGS[tile.method].multiple for length in (k, n)]
+    of_a *= ASTRIDE if k * dtype.itemsize % LINE_BYTES and not is_copied[0] else 1
+    of_b *= ASTRIDE if n * dtype.itemsize % LINE_BYTES and not is_copied[1] else 1
+    return (of_a + of_b) * tile.step * dtype.itemsize
 
 
 def _has_wide_rows(matrices: Matrices) -> bool:
     return matrices.n % 4 == matrices.k % 4 == 0 and all(matrices.aligned)
 
 
-def _padded_copies(tile: Tile, matrices: Matrices) -> list[int]:
-    """The sizes of the matrices that a rung must copy, because their rows do not suit its wide loads."""
+def _copies(tile: Tile, parts: int, matrices: Matrices) -> list[int]:
+    """The size of each copy that a rung needs: to cut floats into halves, or to pad rows for its wide loads."""
     (m, n, k), needs = matrices[:3], RUNGS[tile.method]
-    ragged_n, ragged_k, ragged_c = n % needs.multiple, k % needs.multiple, not needs.guards_c and n % needs.multiple
-    return [size for size, is_ragged in ((m * k, ragged_k), (k * n, ragged_n), (m * n, ragged_c)) if is_ragged]
+    if tile.method == "split":
+        return [m * k + k * n]
+    ragged_n, ragged_k = n % needs.multiple, k % needs.multiple
+    wanted = ragged_k, ragged_n or (ragged_k and not needs.takes_maps), ragged_n and parts == 1
+    return [size for size, is_wanted in zip((m * k, k * n, m * n), wanted, strict=True) if is_wanted]
 
 
 def _tiles(method: str, matrices: Matrices, card: Card) -> list[Tile]:
     if method == "split":
         return tiles.HOPPER_FLOATS
     if matrices.dtype == np.float32:
-        return [*tiles.PLAIN, *([] if min(matrices.m, matrices.n) <= THIN else tiles.LARGEST)]
+        return tiles.PLAIN + [tile for tile in tiles.LARGEST if _fewest_parts(tile, matrices) == 1]
     for family in (tiles.HOPPER_HALVES, tiles.BY_WARPS):
         if usable := [tile for tile in family if card.can_run(RUNGS[tile.method].oldest_card)]:
             return usable + tiles.PLAIN  # which can still win, since they need no padding and can split K

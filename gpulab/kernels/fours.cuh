@@ -5,12 +5,20 @@
 
 template <class T> struct alignas(4 * sizeof(T)) Four { T values[4]; };
 
+// The compiler would copy a struct of halves one by one, so it is shown them as integers.
+template <class T> __device__ void copy_whole(Four<T>& to, const Four<T>& from)
+{
+    if constexpr (sizeof(T) == 2)
+        reinterpret_cast<uint2&>(to) = reinterpret_cast<const uint2&>(from);
+    else to = from;
+}
+
 // `room` is how many such values the matrix has before its edge, and may be 0 or less.
 template <bool WIDE, class T>
 __device__ Four<T> four_or_zeros(const T* first, int room, int gap = 1)
 {
     Four<T> four = {};
-    if (WIDE && room > 0) four = *reinterpret_cast<const Four<T>*>(first);
+    if (WIDE && room > 0) copy_whole(four, *reinterpret_cast<const Four<T>*>(first));
     for (int j = 0; j < 4; ++j)
         if (!WIDE && j < room) four.values[j] = first[j * gap];
     return four;
@@ -21,7 +29,7 @@ __device__ void store_four(T* first, int room, int gap, const float* values)
 {
     // Adding 0 makes a copy for the wide store, as in pipelined.cu.
     Four<T> four = {T(values[0] + 0), T(values[1] + 0), T(values[2] + 0), T(values[3] + 0)};
-    if (WIDE && room > 0) *reinterpret_cast<Four<T>*>(first) = four;
+    if (WIDE && room > 0) copy_whole(*reinterpret_cast<Four<T>*>(first), four);
     for (int j = 0; j < 4; ++j)
         if (!WIDE && j < room) first[j * gap] = four.values[j];
 }

@@ -9,8 +9,8 @@ constexpr int THREADS = 1024;
 // x / 2^power is from 2^14 to 2^15. The exponent's field holds 127 more than the exponent.
 __device__ int power_of(float x) { return (__float_as_int(x) >> 23 & 255) - 127 - 14; }
 
-// TMA wants the rows of the halves to be whole eights.
-__device__ int padded(int cols) { return (cols + 7) / 8 * 8; }
+// The length of a row of halves. TMA needs whole eights, and is fastest with whole lines of 64.
+__device__ int padded(int cols) { return cols < 64 ? (cols + 7) / 8 * 8 : (cols + 63) / 64 * 64; }
 
 __device__ void cut_four(Four<float> x, const int* powers, half& first_high, half& first_low)
 {
@@ -20,8 +20,9 @@ __device__ void cut_four(Four<float> x, const int* powers, half& first_high, hal
         high.values[j] = scaled;
         low.values[j] = (scaled - float(high.values[j])) * 2048;
     }
-    reinterpret_cast<Four<half>&>(first_high) = high;
-    reinterpret_cast<Four<half>&>(first_low) = low;
+    // The compiler splits a plain store of these in two, and leaves __stcg whole.
+    __stcg(reinterpret_cast<uint2*>(&first_high), reinterpret_cast<uint2&>(high));
+    __stcg(reinterpret_cast<uint2*>(&first_low), reinterpret_cast<uint2&>(low));
 }
 
 // A block cuts a few rows, or else a strip of columns, and its threads stand `across` wide. Each
@@ -37,7 +38,7 @@ __device__ void cut(const float* __restrict__ matrix, int rows, int cols, half* 
     Stretch mine = my_stretch(BY_ROW ? cols : rows, 64);
     int first = mine.begin + (BY_ROW ? 4 * x : y), gap = BY_ROW ? 4 * across : down;
     int end = line < lines ? mine.end : 0;
-    auto place = [&](int i, int width) { return BY_ROW ? line * width + i : i * width + line; };
+    auto place = [&](int i, size_t width) { return BY_ROW ? line * width + i : i * width + line; };
     auto load = [&](int i) {
         return four_or_zeros<WIDE>(&matrix[place(i, cols)], cols - (BY_ROW ? i : line));
     };

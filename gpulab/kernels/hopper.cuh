@@ -49,9 +49,11 @@ struct Barrier {
     }
 };
 
+// It makes new barriers visible to the cluster. It orders no other memory, which would take longer.
 __device__ void sync_cluster()
 {
-    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+    asm volatile("fence.mbarrier_init.release.cluster;"
+                 "barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
 
 __device__ void sync_warpgroup()  // barrier 0 is __syncthreads

@@ -15,7 +15,7 @@ constexpr int SHARED_BYTES = sizeof(Shared);
 
 __global__ void __launch_bounds__(THREADS) __cluster_dims__(CLUSTER)
 hopper_small(const __grid_constant__ Map a, const __grid_constant__ Map b,
-             const __grid_constant__ Map c_map, void* c, int m, int n, int k)
+             const __grid_constant__ Map c_map, void* layers, int m, int n, int k)
 {
     extern __shared__ Shared shared[];
     auto& ring = shared[0].ring;
@@ -38,9 +38,8 @@ hopper_small(const __grid_constant__ Map a, const __grid_constant__ Map b,
             finish(total);
             ring.release(step - 1);
             int my_top = top + group * SIDE;
-            float* my_layer = static_cast<float*>(c) + size_t(blockIdx.z) * m * n;
+            float* my_layer = static_cast<float*>(layers) + size_t(blockIdx.z) * m * n;
             if (gridDim.z > 1) store_totals(my_layer, my_top, left, m, n, total);
-            else if (n % 8 > 0) store_totals(static_cast<half*>(c), my_top, left, m, n, total);
             else send_totals(c_map, my_top, left, total, shared[0].outgoing[group]);
         });
         finish_stores<0>();

@@ -73,10 +73,10 @@ def with_maps(built: Built, job: Job) -> Product:
 
 def persistently(built: Built, job: Job) -> Product:
     m, n, k, parts, _ = job
-    launch, sends_totals = built.for_each_sm(m, n, parts), parts == 1 and n == padded(n)
+    launch = built.for_each_sm(m, n, parts)
 
     def product(a: Any, b: Any, c: Any) -> None:
-        launch(map_of(a), map_of(b), map_of(c if sends_totals else b), c, m, n, k)  # the third may go unused
+        launch(map_of(a), map_of(b), map_of(c if parts == 1 else b), c, m, n, k)  # layers need no map
 
     return _adding_layers(product, job) if parts > 1 else product
 

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 SIDE = 64  # as in hopper.cuh
-ROW_MULTIPLE = 8  # halves, since each row must start at a multiple of 16 bytes
 MAP_BYTES = 128
 
 
-def padded(size: int, multiple: int = ROW_MULTIPLE) -> int:
-    return -(-size // multiple) * multiple
+def padded(columns: int) -> int:
+    """The length to give a row of halves, as in halves.cu. TMA needs whole eights, and is fastest with whole lines."""
+    multiple = 8 if columns < SIDE else SIDE
+    return -(-columns // multiple) * multiple
 
 
 def map_of(matrix: Any) -> np.void:
-    return _map(matrix.data.ptr, *matrix.shape)
+    return _map(matrix.data.ptr, *matrix.shape, matrix.shape[1])
 
 
 @lru_cache(1024)
@@ -24,13 +25,13 @@ def maps_of_halves(address: int, m: int, n: int, k: int) -> np.void:
     """Of A's high and low halves, and then B's, which lie one after the other as halves.cu leaves them."""
     maps = b""
     for rows, columns in ((m, k), (m, k), (k, n), (k, n)):
-        maps += _map(address, rows, columns).tobytes()
+        maps += _map(address, rows, columns, padded(columns)).tobytes()
         address += 2 * rows * padded(columns)
     return np.void(maps)
 
 
 @lru_cache(4096)  # a map holds nothing but these numbers, so it never goes stale
-def _map(address: int, rows: int, columns: int) -> np.void:
+def _map(address: int, rows: int, columns: int, row_length: int) -> np.void:
     import cupy
     from cuda.bindings import driver
 
@@ -40,7 +41,7 @@ def _map(address: int, rows: int, columns: int) -> np.void:
         2,
         address,
         [driver.cuuint64_t(columns), driver.cuuint64_t(rows)],
-        [driver.cuuint64_t(2 * padded(columns))],
+        [driver.cuuint64_t(2 * row_length)],
         [driver.cuuint32_t(SIDE)] * 2,
         [driver.cuuint32_t(1)] * 2,
         driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,

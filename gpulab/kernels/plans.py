@@ -50,14 +50,14 @@ def by_cublas(matrices: Matrices) -> Product:
 def by_rung(chosen: Rung, matrices: Matrices) -> Product:
     chosen._require_card()
     (m, n, k), needs = matrices[:3], chosen._needs
-    wide_n, wide_k, dtype = padded(n, needs.multiple), padded(k, needs.multiple), np.dtype(needs.dtype)
+    wide_n, wide_k, dtype = needs.row_length(n), needs.row_length(k), np.dtype(needs.dtype)
     if wide_n * wide_k > MAX_INDEX:
         raise ValueError(f"b has {k * n:,} elements, and {chosen} takes at most {MAX_INDEX:,}, padding included.")
-    given = (m, k), (k, n), (m, n)
-    if not needs.guards_c:
-        n, k = wide_n, wide_k
+    given, parts = ((m, k), (k, n), (m, n)), chosen._parts_for(k)
+    # The kernel's own N and K. Layers are written with guards, so a split of K needs no padded C.
+    n, k = n if needs.takes_maps and parts > 1 else wide_n, k if needs.takes_maps else wide_k
     shapes = (m, wide_k), (k, wide_n), (m, n)
-    product = _in_bands(chosen, Job(m, n, k, chosen._parts_for(k), dtype))
+    product = _in_bands(chosen, Job(m, n, k, parts, dtype))
     if chosen._for_hopper and not matrices.are_held:
         product = partial(_staged, product, chosen._method)
     are_suited = [

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core import CppKernel, CppModule, Kernel, Resources, Unavailable, launcher
 from .launches import Built, Job, Product, in_halves, in_layers, persistently, plainly, with_maps
-from .maps import SIDE
+from .maps import SIDE, padded
 from .sources import Source, text_of
 
 MAX_CONSTANT = 1024  # larger tiles fit no card, and would keep the compiler busy for minutes
@@ -27,7 +27,16 @@ class Needs(NamedTuple):
     oldest_card: tuple[int, int] = (5, 0)
     launch: str = "THREADS, 1, BN, BM, 0"  # the numbers of a `Built`, in C++
     prepare: Callable[[Built, Job], Product] = plainly
-    guards_c: bool = False  # if so, the multiple is asked of the rows of A and B alone
+
+    @property
+    def takes_maps(self) -> bool:
+        """Whether TMA reads the matrices themselves. It gives zeros past their edges, so B needs no rows of padding."""
+        return self.prepare in (with_maps, persistently)
+
+    def row_length(self, columns: int) -> int:
+        if columns % self.multiple == 0:
+            return columns
+        return padded(columns) if self.takes_maps else -(-columns // self.multiple) * self.multiple
 
     @property
     def aligned(self) -> bool:
@@ -56,7 +65,7 @@ RUNGS = {
     "split": Needs(np.float32, 1, HOPPER, f"{_DYNAMIC}, CLUSTER", in_halves),
     "small": Needs(),
     "splitk": Needs(prepare=in_layers),
-    "hopper_small": Needs(np.float16, 8, HOPPER, f"{_DYNAMIC}, CLUSTER", persistently, guards_c=True),
+    "hopper_small": Needs(np.float16, 8, HOPPER, f"{_DYNAMIC}, CLUSTER", persistently),
 }
 
 

@@ -10,13 +10,16 @@ template <int SQUARES, class Use> __device__ void for_my_pairs(const float* tota
         use(16 * warp + lane / 4 + j % 4 * 4, j / 4 * 8 + lane % 4 * 2, total[j], total[j + 1]);
 }
 
-// A pair leaves in one store, unless the rows have an odd length, and so may start between pairs.
-template <class T>
-__device__ void store_pair(T* c, int row, int col, int m, int n, float x, float y)
+__device__ void store_pair(half* c, int row, int col, int m, int n, float x, float y)
 {
-    struct alignas(2 * sizeof(T)) Pair { T x, y; };
+    if (row < m && col < n) reinterpret_cast<half2&>(c[row * n + col]) = __floats2half2_rn(x, y);
+}
+
+// Rows of floats are not padded. If their length is odd, every second one starts between pairs.
+__device__ void store_pair(float* c, int row, int col, int m, int n, float x, float y)
+{
     bool is_inside = row < m && col < n, is_aligned = n % 2 == 0;
-    if (is_inside && is_aligned) reinterpret_cast<Pair&>(c[row * n + col]) = {T(x), T(y)};
+    if (is_inside && is_aligned) reinterpret_cast<float2&>(c[row * n + col]) = {x, y};
     if (is_inside && !is_aligned) c[row * n + col] = x;
     if (is_inside && !is_aligned && col + 1 < n) c[row * n + col + 1] = y;
 }

@@ -14,6 +14,7 @@ from gpulab.core.backends.gpu import Gpu
 from gpulab.core.devices import SIMULATED_DEVICE
 from gpulab.kernels import launches as _launches
 from gpulab.kernels.bench import measure, plan
+from gpulab.kernels.maps import padded
 from gpulab.kernels.rungs import OTHER_SOURCES
 from gpulab.kernels.sources import text_of
 
@@ -124,7 +125,7 @@ def test_halves_keep_23_bits_from_the_smallest_floats_to_the_largest(side, m, n,
     a[1:2] = b[1:2] = 0
     a, b = a.astype(np.float32), b.T.astype(np.float32)
     halves, powers = (array.get() for array in _launches.cutting(_launches.Job(m, n, k, parts, a.dtype))(a, b))
-    of_a, of_b = np.split(halves, [2 * m * -(-k // 8) * 8])
+    of_a, of_b = np.split(halves, [2 * m * padded(k)])
     powers = powers[np.arange(k) // (64 * -(-k // (64 * parts)))]  # for each place along K
     for x, (high, low), power in (
         (a, of_a.reshape(2, m, -1)[..., :k], powers[:, :m].T),
