@@ -68,6 +68,11 @@ def test_recording_needs_a_gpu():
         record_all(lessons())
 
 
+def test_a_saved_label_stays_beside_what_it_names():
+    [cell] = [cell for cell in cells(lessons()[21], "code") if cell.id == "l21-fused-estimate"]
+    assert [output.get("text") for output in cell.outputs] == ["three steps\n", None, "fused\n", None]
+
+
 def fences(path):
     return [code for cell in cells(path, "markdown") for code in re.findall(r"(?s)```\w+\n(.*?)```", cell.source)]
 

@@ -34,10 +34,13 @@ def record_all(paths: list[Path]) -> None:
 
 def _record(path: Path, card: str) -> None:
     notebook = nbformat.read(path, as_version=4)
-    client = NotebookClient(notebook, timeout=CELL_SECONDS, record_timing=False, coalesce_streams=True)
+    client = NotebookClient(notebook, timeout=CELL_SECONDS, record_timing=False)
     client.execute(
         cwd=path.parent, env=os.environ | {"GPULAB_BACKEND": "gpu", "GPULAB_STRICT": "1", "TQDM_DISABLE": "1"}
     )
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs = _joined(cell.outputs)
     printed = "".join(output.get("text", "") for cell in notebook.cells for output in cell.get("outputs", ()))
     if skipped := re.search(rf"({re.escape(NOT_RUN)}|\S+: not checked).*", printed):
         raise ValueError(skipped[0])
@@ -49,6 +52,17 @@ def _record(path: Path, card: str) -> None:
         file = course_folder() / f"recordings/{path.stem}.json" if ours else path.with_suffix(".recordings.json")
         recordings.save(file, card, date, {cell.source: without_label(cell.outputs, card) for cell in cells})
     nbformat.write(notebook, path)
+
+
+def _joined(outputs: list[Any]) -> list[Any]:
+    """Text arrives in pieces. nbclient would join all of a cell's, and so move a label away from its picture."""
+    joined: list[Any] = []
+    for output in outputs:
+        if joined and output.output_type == "stream" and joined[-1].get("name") == output.name:
+            joined[-1].text += output.text
+        else:
+            joined.append(output)
+    return joined
 
 
 def without_label(outputs: list[Any], card: str) -> list[dict[str, Any]]:
