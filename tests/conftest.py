@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from contextlib import nullcontext
@@ -12,6 +13,7 @@ from gpulab.programs import toolkit
 from gpulab.sim import launch, sampling
 
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+gc.set_threshold(100_000, 20, 20)  # compilers make millions of objects, and searching them took a fifth of the time
 
 
 def pytest_runtest_setup(item):

@@ -265,6 +265,7 @@ def test_an_interrupt_stops_the_engine_and_leaves_it_usable(monkeypatch, extra):
         kernel[N // 256, 256](np.ones(N, np.float32), out, N)
     for thread in set(threading.enumerate()) - before:
         if "Pool" in thread.name:
+            assert thread._started.wait(60)  # the interrupt may have come while it was being started
             thread.join(60)
             assert not thread.is_alive()
     assert traced("out[i] = 3;")[1].min() == 3
