@@ -28,33 +28,36 @@ def _in_squares(method: str, rows: int, columns: int, stages: int, cluster: int,
 
 
 PLAIN = [
-    _plain(128, 128, 8, 16, 8, 705, 547, 0.0),
-    _plain(128, 64, 8, 8, 8, 370, 461, 0.0),
-    _plain(128, 32, 16, 8, 4, 466, 730, 0.0),
-    _plain(64, 64, 8, 8, 8, 183, 413, 0.0),
-    _plain(16, 128, 32, 4, 4, 607, 873, 0.0),
+    _plain(128, 128, 8, 16, 8, 738, 738, 0.0),
+    _plain(128, 64, 8, 8, 8, 374, 446, 0.0),
+    _plain(128, 32, 16, 8, 4, 457, 676, 0.0),
+    _plain(64, 64, 8, 8, 8, 192, 364, 0.0),
+    _plain(16, 128, 32, 4, 4, 578, 780, 0.0),
+    _plain(32, 32, 32, 4, 4, 313, 313, 0.0),
 ]
 LARGEST = [
-    Tile("pipelined", 128, 128, 8, {}, 674, 774, 2.2),
+    Tile("pipelined", 128, 128, 8, {}, 675, 782, 0.7),
 ]
 BY_WARPS = [
-    _by_warps("mma", 128, 128, 64, 64, 589, 644, 5.3),
-    _by_warps("mma", 64, 128, 32, 64, 379, 425, 4.3),
-    _by_warps("mma", 64, 64, 32, 32, 249, 297, 3.1),
-    _by_warps("wmma", 128, 128, 64, 64, 864, 1085, 1.9),
-    _by_warps("wmma", 64, 64, 32, 32, 374, 588, 1.0),
+    _by_warps("mma", 128, 128, 64, 64, 505, 505, 5.8),
+    _by_warps("mma", 64, 128, 32, 64, 275, 365, 4.6),
+    _by_warps("mma", 64, 64, 32, 32, 179, 256, 3.6),
+    _by_warps("wmma", 128, 128, 64, 64, 756, 984, 2.0),
+    _by_warps("wmma", 64, 64, 32, 32, 309, 534, 1.1),
 ]
 HOPPER_HALVES = [
-    _in_squares("hopper_small", 192, 192, 3, 1, 789, 460, 2.1),
-    Tile("hopper", 128, 256, 64, {"CLUSTER": 2}, 628, 129, 3.9),
-    _in_squares("hopper_small", 128, 192, 4, 1, 539, 344, 2.1),
-    _in_squares("hopper_small", 128, 128, 6, 1, 449, 347, 1.8),
-    _in_squares("hopper_small", 64, 128, 4, 1, 322, 294, 1.1),
-    _in_squares("hopper_small", 64, 64, 5, 1, 213, 201, 0.9),
+    _in_squares("hopper_small", 192, 192, 3, 1, 633, 633, 2.7),
+    Tile("hopper", 128, 256, 64, {"CLUSTER": 2}, 555, 555, 2.5),
+    _in_squares("hopper_small", 192, 128, 4, 1, 376, 376, 3.2),
+    _in_squares("hopper_small", 128, 192, 4, 1, 375, 375, 3.1),
+    _in_squares("hopper_small", 128, 128, 6, 2, 296, 296, 3.0),
+    _in_squares("hopper_small", 64, 128, 4, 1, 158, 158, 1.5),
+    _in_squares("hopper_small", 64, 128, 8, 2, 169, 169, 3.0),
+    _in_squares("hopper_small", 64, 64, 5, 1, 68, 120, 1.2),
 ]
 HOPPER_FLOATS = [
-    _in_squares("split", 128, 128, 3, 2, 1734, 2253, 3.0),
-    _in_squares("split", 128, 128, 3, 1, 1861, 2347, 2.3),
-    _in_squares("split", 128, 64, 4, 1, 1369, 924, 3.3),
-    _in_squares("split", 64, 64, 3, 1, 1068, 267, 2.3),
+    _in_squares("split", 128, 128, 3, 2, 674, 730, 4.5),
+    _in_squares("split", 128, 128, 3, 1, 591, 684, 4.8),
+    _in_squares("split", 128, 64, 4, 1, 218, 346, 7.4),
+    _in_squares("split", 64, 64, 3, 1, 134, 319, 5.5),
 ]
