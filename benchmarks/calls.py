@@ -9,6 +9,7 @@ from numba import cuda
 
 import gpulab
 from gpulab import cublas
+from gpulab.cublas import library
 
 IN_A_ROW = 50  # too few to fill the GPU's queue, which would make the host wait
 in_cpp = gpulab.kernel(gpulab.source("naive"))
@@ -40,6 +41,9 @@ calls = {
         handle, cublas.OP_N, cublas.OP_N, 256, 256, 256, 1.0, a, 256, b, 256, 0.0, c, 256
     ),
 }
+one, addresses = np.ones(1, np.float32), [array.data.ptr for array in (a, b, c)]
+bare = handle._native, 0, 0, 256, 256, 256, one.ctypes.data, addresses[0], 256, addresses[1], 256
+calls["cublasSgemm itself, with no checks"] = partial(library, "sgemm", *bare, one.ctypes.data, addresses[2], 256)
 print(gpulab.device().name)
 for name, call in calls.items():
     print(f"{name}: {microseconds(call):.1f} µs")

@@ -49,7 +49,9 @@ def misses(pace, tile, measured):
 
 print(gpulab.device().name)
 for tile in [*tiles.PLAIN, *tiles.LARGEST, *tiles.BY_WARPS, *tiles.HOPPER_HALVES, *tiles.HOPPER_FLOATS]:
-    fit = least_squares(misses, tile[-3:], bounds=(0, np.inf), args=(tile, list(timings(tile))))
+    fit = least_squares(
+        misses, (tile.crowded, 1.2 * tile.alone, 1), bounds=(0, np.inf), args=(tile, list(timings(tile)))
+    )
     (crowded, alone, ends), error = fit.x, np.median(abs(fit.fun))
     alone = max(alone, crowded)  # a smaller one has no effect, so the fit leaves it anywhere
     print(f"{tile.method} {tile.rows}×{tile.columns}: {crowded:.0f}, {alone:.0f}, {ends:.1f} (median miss {error:.0%})")

@@ -35,7 +35,7 @@ class Kernel:
     def __call__(self, *arguments: Any) -> None:
         raise KernelError([Finding("launch", None, HOW_TO_LAUNCH.format(self.name), kernel=self.name)])
 
-    def __getitem__(self, configuration: Any) -> Callable[..., None]:
+    def __getitem__(self, configuration: Any) -> "_Configured":
         if not isinstance(configuration, tuple) or not 2 <= len(configuration) <= 4:
             self()
         return _Configured(self, *configuration)
@@ -74,15 +74,26 @@ class _Configured:
     def __init__(self, kernel: Kernel, grid: Any, block: Any, stream: Any = 0, shared_bytes: Any = 0) -> None:
         self.kernel, self.grid, self.block, self.stream, self.shared_bytes = kernel, grid, block, stream, shared_bytes
         self._form = repr((grid, block, shared_bytes)), type(stream)  # as text, since 16.0 equals 16 and is refused
+        self._shortcut: Callable[[Any, Any], bool] | None = None
 
     def __repr__(self) -> str:
         return f"<{self.kernel.name}, ready to launch: call it with its arguments in parentheses>"
+
+    def for_one_form(self) -> Callable[..., None]:
+        """For a caller who stays on one backend and one thread, and always passes arguments of the same form."""
+
+        def launch(*arguments: Any) -> None:
+            if not (self._shortcut and self._shortcut(arguments, self.stream)):
+                self(*arguments)
+
+        return launch
 
     def __call__(self, *arguments: Any, **named: Any) -> None:
         kernel, code, chosen = self.kernel, self.kernel._code, launcher()
         if shortcuts := chosen.shortcuts:
             key = kernel, kernel._allowed_shared, self._form, shortcuts.form_of(arguments)
             if (shortcut := shortcuts.find(key)) and not named and shortcut(arguments, self.stream):
+                self._shortcut = shortcut
                 return
         if line := code.stub_line:
             raise NotSolved(f"{code.name} still has its placeholder on line {line}.")

@@ -1,5 +1,6 @@
 // Adds up the layers that a split of K has left, in an order that is the same on every run. A
 // thread takes four elements. Where the layers are many, the rows of a block share them.
+#include "early.cuh"
 #include "fours.cuh"
 
 constexpr int THREADS = 256;
@@ -14,6 +15,7 @@ __global__ void __launch_bounds__(THREADS) add_parts(const float* layers, T* c, 
     auto add = [&](Four<float> four) {
         for (int j = 0; j < 4; ++j) total.values[j] += four.values[j];
     };
+    await_earlier_launch();
     if (room > 0) {
         #pragma unroll 4  // so that four loads are under way together
         for (int part = threadIdx.y; part < parts; part += blockDim.y)

@@ -58,7 +58,8 @@ def reckon(tile: Tile, parts: int, matrices: Matrices, sms: int) -> Candidate:
     m, n, k = matrices[:3]
     blocks = _tiles_in_c(tile, m, n) * parts
     waves, steps = _round_up(blocks, sms), _round_up(k, tile.step * parts)
-    working, loading = max(waves * tile.crowded, tile.alone), blocks * _bytes_a_step(tile, matrices) / (sms * TILE_RATE)
+    turns = waves + waves % 2 if tile.runs_in_pairs and waves > 1 else waves
+    working, loading = max(turns * tile.crowded, tile.alone), blocks * _bytes_a_step(tile, matrices) / (sms * TILE_RATE)
     cost = steps * math.hypot(working, loading) + tile.ends * working  # the two overlap, but not perfectly
     if tile.method == "small" and not _has_wide_rows(matrices):
         cost *= GUARDED
@@ -71,8 +72,10 @@ def reckon(tile: Tile, parts: int, matrices: Matrices, sms: int) -> Candidate:
 
 def candidates(tile: Tile, matrices: Matrices, sms: int) -> list[Candidate]:
     """With K whole, and split into as many parts as just fill one wave, two waves, and so on."""
-    count, most_waves = _tiles_in_c(tile, matrices.m, matrices.n), MOST_WAVES * (tile.method in SPLITTING)
-    wanted = (max(waves * sms // count, _fewest_parts(tile, matrices)) for waves in range(most_waves + 1))
+    if tile.method not in SPLITTING:
+        return [reckon(tile, 1, matrices, sms)]
+    count = _tiles_in_c(tile, matrices.m, matrices.n)
+    wanted = (max(waves * sms // count, _fewest_parts(tile, matrices)) for waves in range(MOST_WAVES + 1))
     splits = {parts_used(matrices.k, tile.step, min(parts, MAX_CONSTANT)) for parts in wanted}
     return [reckon(tile, parts, matrices, sms) for parts in sorted(splits)]
 

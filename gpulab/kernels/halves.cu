@@ -1,6 +1,7 @@
 // Writes each float as (high + low / 2048) * 2^power, for the rung split. A row of A, or a column
 // of B, shares one power, which brings its largest value just under the top of a half's range.
 // Where K is split, each part has powers of its own.
+#include "early.cuh"
 #include "fours.cuh"
 #include "parts.cuh"
 
@@ -77,6 +78,7 @@ cut_both(const float* a, const float* b, half* halves, int* powers, int m, int n
     half* b_halves = halves + 2 * size_t(m) * padded(k);
     int *row_powers = powers + size_t(blockIdx.z) * (m + n), *col_powers = row_powers + m;
     int block = blockIdx.x, strips = (n - 1) / (4 * b_across) + 1;
+    admit_next_launch();
     if (block < strips) cut<false, WIDE>(b, k, n, b_halves, col_powers, block, b_across, shared);
     else cut<true, WIDE>(a, m, k, halves, row_powers, block - strips, a_across, shared);
 }

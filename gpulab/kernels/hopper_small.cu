@@ -2,6 +2,7 @@
 // from 64 by 64 up, and with a layer of the grid for each part of K, as in splitk.cu.
 #include "ring.cuh"
 #include "bands.cuh"
+#include "early.cuh"
 #include "parts.cuh"
 #include "totals.cuh"
 
@@ -24,6 +25,7 @@ hopper_small(const __grid_constant__ Map a, const __grid_constant__ Map b,
     unsigned step = 0;
     if (threadIdx.x == CONSUMERS * 128) prefetch(a), prefetch(b), prefetch(c_map);
     ring.init();
+    admit_next_launch();
 
     if (group < CONSUMERS) {
         float total[32 * B_SQUARES] = {};

@@ -38,10 +38,10 @@ class Built(NamedTuple):
     shared: int  # dynamic, in bytes
     cluster: int = 1
 
-    def for_each_tile(self, m: int, n: int, parts: int = 1) -> Callable[..., None]:
+    def for_each_tile(self, m: int, n: int, parts: int = 1) -> Any:
         return self.kernel[(-(-n // self.columns), -(-m // self.rows), parts), (self.x, self.y), 0, self.shared]
 
-    def for_each_sm(self, m: int, n: int, parts: int = 1) -> Callable[..., None]:
+    def for_each_sm(self, m: int, n: int, parts: int = 1) -> Any:
         tiles = -(-n // self.columns) * -(-m // (self.rows * self.cluster))
         blocks_at_once = (device().sm_count or 0) * max(SHARED_BYTES_PER_SM // (self.shared + RESERVED_BYTES), 1)
         waves = -(-tiles // max(blocks_at_once // self.cluster // parts, 1))
@@ -57,7 +57,7 @@ def instance(source: str, name: str) -> Kernel:
 
 def plainly(built: Built, job: Job) -> Product:
     m, n, k = job[:3]
-    launch = built.for_each_tile(m, n, job.parts)
+    launch = built.for_each_tile(m, n, job.parts).for_one_form()
     return lambda a, b, c: launch(a, b, c, m, n, k)
 
 
@@ -67,13 +67,13 @@ def in_layers(built: Built, job: Job) -> Product:
 
 def with_maps(built: Built, job: Job) -> Product:
     m, n, k = job[:3]
-    launch = built.for_each_tile(m, n)
+    launch = built.for_each_tile(m, n).for_one_form()
     return lambda a, b, c: launch(map_of(a), map_of(b), c, m, n, k)
 
 
 def persistently(built: Built, job: Job) -> Product:
     m, n, k, parts, _ = job
-    launch = built.for_each_sm(m, n, parts)
+    launch = built.for_each_sm(m, n, parts).for_one_form()
 
     def product(a: Any, b: Any, c: Any) -> None:
         launch(map_of(a), map_of(b), map_of(c if parts == 1 else b), c, m, n, k)  # layers need no map
@@ -83,7 +83,7 @@ def persistently(built: Built, job: Job) -> Product:
 
 def in_halves(built: Built, job: Job) -> Product:
     m, n, k, parts, _ = job
-    cut, launch = cutting(job), built.for_each_sm(m, n, parts)
+    cut, launch = cutting(job), built.for_each_sm(m, n, parts).for_one_form()
 
     def product(a: Any, b: Any, c: Any) -> None:
         halves, powers = cut(a, b)
@@ -98,7 +98,7 @@ def cutting(job: Job) -> Callable[[Any, Any], tuple[Any, Any]]:
     a_across = min(1 << (k // parts // VALUES_A_CUTTER).bit_length(), CUTTERS)
     b_across = WIDE_STRIP if n * parts >= 4096 else NARROW_STRIP  # narrow ones make more blocks
     blocks = -(-m * a_across // CUTTERS) + -(-n // (4 * b_across))
-    launch = instance("halves", f"cut_both<{int(n % 4 == k % 4 == 0)}>")[(blocks, 1, parts), CUTTERS]
+    launch = instance("halves", f"cut_both<{int(n % 4 == k % 4 == 0)}>")[(blocks, 1, parts), CUTTERS].for_one_form()
     count, allocate = 2 * (m * padded(k) + k * padded(n)), backend().allocate
 
     def cut(a: Any, b: Any) -> tuple[Any, Any]:
@@ -113,7 +113,7 @@ def _adding_layers(fill_layers: Product, job: Job) -> Product:
     size, parts, allocate = job.m * job.n, job.parts, backend().allocate
     rows = min(1 << ((parts - 1) // PARTS_AN_ADDER).bit_length(), 32)
     add = instance("add_parts", f"add_parts<{C_TYPES[job.dtype.name]}, {int(size % 4 == 0)}>")
-    launch = add[-(-size * rows // (4 * ADDERS)), (ADDERS // rows, rows)]
+    launch = add[-(-size * rows // (4 * ADDERS)), (ADDERS // rows, rows)].for_one_form()
 
     def product(a: Any, b: Any, c: Any) -> None:
         fill_layers(a, b, layers := allocate((parts, size), FLOAT))

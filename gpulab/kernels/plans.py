@@ -110,7 +110,7 @@ def _resizing(old: tuple[int, int], old_type: np.dtype, new: tuple[int, int], ne
     """What copies a matrix into one of another shape or type."""
     resize = instance("resize", f"resize<{C_TYPES[old_type.name]}, {C_TYPES[new_type.name]}>")
     band = min(MAX_INDEX // max(old[1], new[1]), max(old[0], new[0]))
-    launch, size = resize[-(-min(band, new[0]) * new[1] // 1024), 256], new[0] * new[1]
+    launch, size = resize[-(-min(band, new[0]) * new[1] // 1024), 256].for_one_form(), new[0] * new[1]
 
     def copy_bands(source: Any, target: Any) -> None:
         for top in range(0, new[0], band):

@@ -17,7 +17,7 @@ MAX_CONSTANT = 1024  # larger tiles fit no card, and would keep the compiler bus
 HOPPER = (9, 0)  # later cards have other instructions in place of wgmma
 OTHER_SOURCES = (
     *("add", "sum", "convolution", "scan", "attention", "halves", "add_parts"),
-    *("hopper.cuh", "ring.cuh", "bands.cuh", "totals.cuh", "tile.cuh", "fours.cuh", "parts.cuh"),
+    *("hopper.cuh", "ring.cuh", "bands.cuh", "totals.cuh", "tile.cuh", "fours.cuh", "parts.cuh", "early.cuh"),
 )
 
 

@@ -1,6 +1,6 @@
 // out[i] = x[0] + ... + x[i], in one pass. Launch a block for each TILE elements. The arrays start
 // at multiples of 16 bytes. The board has a word for each tile and one more, all 0 at the launch.
-constexpr int THREADS = 256, ROWS = 8;  // a thread takes four integers from each of its warp's ROWS
+constexpr int THREADS = 128, ROWS = 16;  // a thread takes four integers of each of its warp's ROWS
 constexpr int WARPS = THREADS / 32, ROW = 4 * 32, TILE = WARPS * ROWS * ROW;
 constexpr unsigned ALL_LANES = 0xffffffff;
 

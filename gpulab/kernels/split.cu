@@ -2,6 +2,7 @@
 // a power for each row of A and each column of B. The ring, bands and clusters are as in hopper.
 #include "ring.cuh"
 #include "bands.cuh"
+#include "early.cuh"
 #include "parts.cuh"
 #include "totals.cuh"
 
@@ -25,6 +26,8 @@ split(const __grid_constant__ Maps maps, const int* powers, float* c, int m, int
     unsigned step = 0;
     if (threadIdx.x < 4) prefetch((&maps.a_high)[threadIdx.x]);
     ring.init();
+    await_earlier_launch();  // which cuts the halves
+    admit_next_launch();
 
     if (group < CONSUMERS) {
         if (CONSUMERS == 2) grow_to<232>();  // three sets of totals need the producer's registers

@@ -13,6 +13,11 @@ class Tile(NamedTuple):
     alone: float  # the nanoseconds that a step takes when nothing fills them
     ends: float  # what starting and storing a tile cost, counted in steps
 
+    @property
+    def runs_in_pairs(self) -> bool:
+        """Whether an odd block costs an SM as much as two: just two fit, or a block has just two warps."""
+        return self.method in ("small", "pipelined") and (self.rows, self.columns) in ((128, 128), (64, 64), (32, 32))
+
 
 def _plain(rows: int, columns: int, step: int, tm: int, tn: int, *pace: float) -> Tile:
     return Tile("small", rows, columns, step, {"BM": rows, "BN": columns, "BK": step, "TM": tm, "TN": tn}, *pace)
@@ -28,31 +33,32 @@ def _in_squares(method: str, rows: int, columns: int, stages: int, cluster: int,
 
 
 PLAIN = [
-    _plain(128, 128, 8, 16, 8, 738, 738, 0.0),
+    _plain(128, 128, 8, 16, 8, 693, 808, 0.0),
     _plain(128, 64, 8, 8, 8, 374, 446, 0.0),
+    _plain(64, 128, 16, 8, 8, 746, 873, 0.0),
     _plain(128, 32, 16, 8, 4, 457, 676, 0.0),
-    _plain(64, 64, 8, 8, 8, 192, 364, 0.0),
+    _plain(64, 64, 8, 8, 8, 183, 407, 0.0),
+    _plain(32, 64, 16, 4, 4, 269, 437, 0.0),
     _plain(16, 128, 32, 4, 4, 578, 780, 0.0),
-    _plain(32, 32, 32, 4, 4, 313, 313, 0.0),
+    _plain(32, 32, 32, 4, 4, 297, 525, 0.0),
 ]
 LARGEST = [
-    Tile("pipelined", 128, 128, 8, {}, 675, 782, 0.7),
+    Tile("pipelined", 128, 128, 8, {}, 655, 785, 0.6),
 ]
 BY_WARPS = [
-    _by_warps("mma", 128, 128, 64, 64, 505, 505, 5.8),
+    _by_warps("mma", 128, 128, 64, 64, 477, 553, 5.4),
     _by_warps("mma", 64, 128, 32, 64, 275, 365, 4.6),
     _by_warps("mma", 64, 64, 32, 32, 179, 256, 3.6),
     _by_warps("wmma", 128, 128, 64, 64, 756, 984, 2.0),
     _by_warps("wmma", 64, 64, 32, 32, 309, 534, 1.1),
 ]
 HOPPER_HALVES = [
-    _in_squares("hopper_small", 192, 192, 3, 1, 633, 633, 2.7),
+    _in_squares("hopper_small", 192, 192, 3, 1, 623, 641, 2.7),
     Tile("hopper", 128, 256, 64, {"CLUSTER": 2}, 555, 555, 2.5),
-    _in_squares("hopper_small", 192, 128, 4, 1, 376, 376, 3.2),
-    _in_squares("hopper_small", 128, 192, 4, 1, 375, 375, 3.1),
-    _in_squares("hopper_small", 128, 128, 6, 2, 296, 296, 3.0),
-    _in_squares("hopper_small", 64, 128, 4, 1, 158, 158, 1.5),
-    _in_squares("hopper_small", 64, 128, 8, 2, 169, 169, 3.0),
+    _in_squares("hopper_small", 192, 128, 4, 1, 351, 389, 3.2),
+    _in_squares("hopper_small", 128, 128, 6, 2, 282, 308, 2.9),
+    _in_squares("hopper_small", 64, 128, 4, 1, 141, 161, 1.8),
+    _in_squares("hopper_small", 64, 128, 8, 2, 159, 178, 3.1),
     _in_squares("hopper_small", 64, 64, 5, 1, 68, 120, 1.2),
 ]
 HOPPER_FLOATS = [

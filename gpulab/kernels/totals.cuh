@@ -2,7 +2,7 @@
 
 // Calls use(row, col, total[j], total[j + 1]) for this thread's pairs of neighbours. Each warp has
 // 16 rows, laid out as mma.sync's are.
-template <int SQUARES, class Use> __device__ void for_my_pairs(const float* total, Use use)
+template <int SQUARES, class Float, class Use> __device__ void for_my_pairs(Float* total, Use use)
 {
     int warp = threadIdx.x / 32 % 4, lane = threadIdx.x % 32;
     #pragma unroll
@@ -15,22 +15,25 @@ __device__ void store_pair(half* c, int row, int col, int m, int n, float x, flo
     if (row < m && col < n) reinterpret_cast<half2&>(c[row * n + col]) = __floats2half2_rn(x, y);
 }
 
-// Rows of floats are not padded. If their length is odd, every second one starts between pairs.
 __device__ void store_pair(float* c, int row, int col, int m, int n, float x, float y)
 {
-    bool is_inside = row < m && col < n, is_aligned = n % 2 == 0;
-    if (is_inside && is_aligned) reinterpret_cast<float2&>(c[row * n + col]) = {x, y};
-    if (is_inside && !is_aligned) c[row * n + col] = x;
-    if (is_inside && !is_aligned && col + 1 < n) c[row * n + col + 1] = y;
+    if (row < m && col < n) reinterpret_cast<float2&>(c[row * n + col]) = {x, y};
 }
 
 // Every thread stores its own totals, rounded to the type of C.
 template <class T, int COUNT>
 __device__ void store_totals(T* c, int top, int left, int m, int n, const float (&total)[COUNT])
 {
-    for_my_pairs<COUNT / 32>(total, [&](int row, int col, float x, float y) {
-        store_pair(c, top + row, left + col, m, n, x, y);
-    });
+    if (sizeof(T) == 2 || n % 2 == 0)
+        for_my_pairs<COUNT / 32>(total, [&](int row, int col, float x, float y) {
+            store_pair(c, top + row, left + col, m, n, x, y);
+        });
+    else  // rows of floats are not padded, so every second one of these starts between pairs
+        for_my_pairs<COUNT / 32>(total, [&](int row, int col, float x, float y) {
+            row += top, col += left;
+            if (row < m && col < n) c[row * n + col] = x;
+            if (row < m && col + 1 < n) c[row * n + col + 1] = y;
+        });
 }
 
 // The totals leave by TMA, through two squares in turn. Nobody waits for them to arrive.
@@ -56,18 +59,25 @@ __device__ void send_totals(const Map& c, int top, int left, const float (&total
     }
 }
 
+// 2 to a power, as two factors, since the powers of a row and a column may add up past a float's.
+__device__ float2 two_to(int power)
+{
+    int first = power >> 1, second = power - first;
+    return {__int_as_float((first + 127) << 23), __int_as_float((second + 127) << 23)};
+}
+
 // Every thread stores its own totals, each times 2 to the powers of its row and its column.
 template <int COUNT>
-__device__ void store_scaled(float* c, int top, int left, int m, int n, const float (&total)[COUNT],
+__device__ void store_scaled(float* c, int top, int left, int m, int n, float (&total)[COUNT],
                              const int* row_powers, const int* col_powers)
 {
-    for_my_pairs<COUNT / 32>(total, [&](int row, int col, float x, float y) {
-        row += top;
-        col += left;
-        // Outside the guards, so that all the loads are under way together.
-        int power = __ldg(&row_powers[min(row, m - 1)]);
-        x = ldexpf(x, power + __ldg(&col_powers[min(col, n - 1)]));
-        y = ldexpf(y, power + __ldg(&col_powers[min(col + 1, n - 1)]));
-        store_pair(c, row, col, m, n, x, y);
+    // All are scaled before any is stored, so that the loads are under way together.
+    for_my_pairs<COUNT / 32>(total, [&](int row, int col, float& x, float& y) {
+        float2 of_row = two_to(row_powers[min(top + row, m - 1)]);
+        float2 of_x = two_to(col_powers[min(left + col, n - 1)]);
+        float2 of_y = two_to(col_powers[min(left + col + 1, n - 1)]);
+        x = x * (of_row.x * of_x.x) * (of_row.y * of_x.y);
+        y = y * (of_row.x * of_y.x) * (of_row.y * of_y.y);
     });
+    store_totals(c, top, left, m, n, total);
 }

@@ -21,7 +21,9 @@ class PackedLaunch:
         from cupy.cuda import driver, get_current_stream
 
         self._launch, self._current_stream = driver.launchKernel, get_current_stream
-        self._sizes = native.function, *geometry.grid, *geometry.block, geometry.shared_bytes
+        self._sizes: tuple[int, ...] = native.function, *geometry.grid, *geometry.block, geometry.shared_bytes
+        if native.starts_early:
+            self._launch, self._sizes = _early_launcher(native.function, geometry), ()
         data: list[bytes] = []
         # For each argument that a shortcut must write anew: its position, its place in the bytes, and how.
         self._slots: list[tuple[int, int, Callable[..., None], Callable[[Any], Any] | None]] = []
@@ -50,6 +52,28 @@ class PackedLaunch:
             return False
         self._launch(*self._sizes, queue, self._parameters, 0)
         return True
+
+
+def _early_launcher(function: int, geometry: Geometry) -> Callable[[int, int, int], None]:
+    """CUDA calls this a programmatic dependent launch. CuPy has none."""
+    from cuda.bindings import driver
+
+    early, config, handle = driver.CUlaunchAttribute(), driver.CUlaunchConfig(), driver.CUfunction(function)
+    early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    early.value.programmaticStreamSerializationAllowed = 1
+    config.gridDimX, config.gridDimY, config.gridDimZ = geometry.grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = geometry.block
+    config.sharedMemBytes, config.attrs, config.numAttrs = geometry.shared_bytes, [early], 1
+    latest_stream = 0
+
+    def launch(stream: int, parameters: int, extra: int) -> None:
+        nonlocal latest_stream
+        if stream != latest_stream:
+            config.hStream = latest_stream = stream
+        if status := driver.cuLaunchKernelEx(config, handle, parameters, extra)[0]:
+            raise RuntimeError(f"The driver refused a launch: {status.name}.")
+
+    return launch
 
 
 def _writer(value: Any) -> tuple[Callable[..., None], Callable[[Any], Any] | None]:

@@ -31,6 +31,7 @@ class Native(NamedTuple):
     static_shared_bytes: int
     max_threads: int
     prints: bool
+    starts_early: bool = False  # because it waits for the launch before it by itself
     # For a kernel that needs more than the driver's launch. Its arguments are the geometry and a CuPy stream.
     own_launch: Callable[[Geometry, Any], None] | None = None
 

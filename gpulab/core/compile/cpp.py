@@ -195,7 +195,8 @@ class CppKernel(Code):
             self._native = function, *(driver.funcGetAttribute(attribute, function.ptr) for attribute in wanted)
         function, shared, threads = self._native
         parameters = {name: [_pieces(name, value)] for name, value in values.items()}
-        return Native(function.ptr, parameters, shared, threads, "printf" in self.module.code)
+        starts_early = (card.compute_capability or (0,))[0] >= 9 and "await_earlier_launch()" in self.module.code
+        return Native(function.ptr, parameters, shared, threads, "printf" in self.module.code, starts_early)
 
     def resources(self, capability: tuple[int, int]) -> Resources:
         report = self.module.assembled(capability, report=True).warnings

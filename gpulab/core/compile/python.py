@@ -164,7 +164,7 @@ class PythonKernel(Code):
             queue = cuda.external_stream(stream.ptr) if stream.ptr else 0
             self._dispatcher[geometry.grid, geometry.block, queue, geometry.shared_bytes](*arguments)
 
-        return Native(function, parameters, shared, threads, prints, None if function else by_numba)
+        return Native(function, parameters, shared, threads, prints, False, None if function else by_numba)
 
     def _compile_for_gpu(self, types: tuple[Any, ...], card: Device) -> tuple[int, int, int, bool]:
         """The driver's handle is 0 if Numba must launch the kernel, which takes several times as long."""

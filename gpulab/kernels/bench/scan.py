@@ -10,7 +10,7 @@ from ...core import empty, kernel
 from ..rungs import source
 
 SHAPE = (2**28,)
-THREADS, TILE = 256, 8192  # as in scan.cu
+THREADS, TILE = 128, 8192  # as in scan.cu
 Call = Callable[[], object]
 
 
