@@ -41,7 +41,7 @@ class Candidate(NamedTuple):
     blocks: int
     waves: int
     steps: int  # of each block
-    cost: float  # in nanoseconds of an H100, without what all the candidates have in common
+    cost: float  # in nanoseconds of an H200, without what all the candidates have in common
 
 
 def _round_up(count: int, size: int) -> int:

@@ -1,4 +1,4 @@
-"""The tiles that `choose` picks from, each with its pace on an H100. `python benchmarks/tiles.py` measures those."""
+"""The tiles that `choose` picks from, each with its pace on an H200. benchmarks/tiles.py fits those to times."""
 
 from typing import NamedTuple
 

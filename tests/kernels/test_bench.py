@@ -1,4 +1,4 @@
-"""`gpulab bench`. The saved run in docs/ is also the sample of format version 1."""
+"""`gpulab bench`."""
 
 import json
 import re
