@@ -91,12 +91,13 @@ def _fewest_parts(tile: Tile, matrices: Matrices) -> int:
 def _bytes_a_step(tile: Tile, matrices: Matrices) -> float:
     """What a block loads. The blocks of a cluster share their loads of B."""
     m, n, k, dtype = matrices[:4]
+
+    def waste(row_length: int) -> float:
+        is_copied = tile.method == "split" or row_length % RUNGS[tile.method].multiple  # into whole lines
+        return ASTRIDE if row_length * dtype.itemsize % LINE_BYTES and not is_copied else 1
+
     of_a, of_b = min(tile.rows, m), min(tile.columns, n) / tile.constants.get("CLUSTER", 1)
-    # Copies are made of whole lines.
-    is_copied = [tile.method == "split" or length % RUNGS[tile.method].multiple for length in (k, n)]
-    of_a *= ASTRIDE if k * dtype.itemsize % LINE_BYTES and not is_copied[0] else 1
-    of_b *= ASTRIDE if n * dtype.itemsize % LINE_BYTES and not is_copied[1] else 1
-    return (of_a + of_b) * tile.step * dtype.itemsize
+    return (of_a * waste(k) + of_b * waste(n)) * tile.step * dtype.itemsize
 
 
 def _has_wide_rows(matrices: Matrices) -> bool:

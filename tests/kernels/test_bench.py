@@ -143,7 +143,7 @@ def test_the_workloads_are_held_against_their_own_baselines(bench, tmp_path):
 
 def test_the_docs_hold_the_saved_run():
     runs, page = list(map(report.load, SAVED.parent.glob("*.json"))), (DOCS / "ladder.md").read_text()
-    tables = page.partition("## Measurements")[2].partition("### What the profiler shows")[0]
+    tables = page.partition("## Measurements")[2].partition("### The cost of a call")[0]
     rows = [line for line in tables.splitlines() if line.startswith("|")]
     assert len(rows) > len(gpulab.METHODS)
     assert set(rows) <= {line for run in runs for line in command._as_text(run).splitlines()}

@@ -193,4 +193,9 @@ def add_launch(a: Any, b: Any, out: Any) -> Call:
 
 def sum_launch(x: Any, total: Any) -> Call:
     launch = kernel(source("sum"))[-(-x.size // 8192), 256]
-    return lambda: (total.fill(0), launch(x, total, x.size))
+
+    def call() -> None:
+        total.fill(0)
+        launch(x, total, x.size)
+
+    return call

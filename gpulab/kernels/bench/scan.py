@@ -18,7 +18,12 @@ def launch(x: Any, out: Any) -> Call:
     """Each call clears the board again, so that is part of its time."""
     tiles = -(-x.size // TILE)
     scan, board = kernel(source("scan"))[tiles, THREADS], empty(tiles + 1, np.uint64)
-    return lambda: (board.fill(0), scan(x, out, board, x.size))
+
+    def call() -> None:
+        board.fill(0)
+        scan(x, out, board, x.size)
+
+    return call
 
 
 def on_gpu(shape: tuple[int, ...]) -> tuple[Call, Call, Any, Any, Any]:
