@@ -105,7 +105,7 @@ def giveaways_are_folded(pages: Pages) -> None:
     for lesson, giveaway in [(8, "def my_kernel"), (11, "void our_amax"), (14, "four_or_zeros")]:
         assert giveaway in pages[page_of(LESSONS[lesson])].select_one("details.giveaway:not([open])").text
     folded = pages[page_of(LESSONS[15])].select("details:not([open]) > .highlight-cpp")
-    assert any("lane % 16" in excerpt.text for excerpt in folded)
+    assert any("swizzled_col" in excerpt.text for excerpt in folded)
 
 
 def search_gives_no_solution_away(site: Path, page) -> None:
