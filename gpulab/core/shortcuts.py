@@ -13,12 +13,12 @@ class Shortcuts(threading.local):
     """One thread's. No other shares their buffers, and a new thread's first launch gives it a context."""
 
     def __init__(self, array_type: Any) -> None:
-        self._array_type, self._known = array_type, dict[Hashable, Callable[..., Any]]()
+        self.array_type, self._known = array_type, dict[Hashable, Callable[..., Any]]()
         self.find = self._known.get
 
     def form_of(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         """All that the checks look at, other than addresses and the values of numbers."""
-        array, record = self._array_type, np.void
+        array, record = self.array_type, np.void
         return tuple(
             [
                 (a.dtype, a.shape, a.strides) if isinstance(a, array) else a.dtype if type(a) is record else type(a)

@@ -42,6 +42,7 @@ class Handle:
         self._stream: Any = 0
         self._modes: dict[str, int] = {}
         self._native: int | None = None
+        self._native_stream = 0
         if backend().has_libcublas:
             self._create()
 
@@ -57,9 +58,13 @@ class Handle:
         if self._native is None:  # it was made while a check ran on the simulator
             self._create()
         # Work goes where kernels and CuPy put theirs, so that it stays in order with them.
-        if (stream := (self._stream or _cupy_streams()()).ptr) != library("get_stream", self._native):
-            library("set_stream", self._native, stream)
+        if (stream := (self._stream or _cupy_streams()()).ptr) != self._native_stream:
+            self._use_stream(stream)
         library(name, self._native, *arguments)
+
+    def _use_stream(self, stream: int) -> None:
+        library("set_stream", self._native, stream)
+        self._native_stream = stream
 
     def close(self) -> None:
         if self._native is not None:
@@ -98,7 +103,7 @@ def set_stream(handle: Handle, stream: Any) -> None:
     """Queue the handle's later work in a CuPy stream. With 0, it goes to whichever stream is current."""
     opened(handle)._stream = stream = as_stream(stream)
     if handle._native is not None:
-        library("set_stream", handle._native, stream and stream.ptr)
+        handle._use_stream(stream and stream.ptr)
 
 
 def get_stream(handle: Handle) -> Any:

@@ -19,7 +19,7 @@ from .constants import (
 )
 from .contract import Call, CublasError, Layout, Operand, integer, short
 from .handle import Handle, as_stream, handle_with, library, opened
-from .shortcut import FACTORS, NUMBERS, CallShortcut, numbers_of
+from .shortcut import FACTORS, NUMBERS, CallShortcut, form_of
 
 Host = Callable[[Call], None]
 ROUTINES: dict[str, Callable[..., Any]] = {}
@@ -70,7 +70,7 @@ def _public(described: "_Routine", order: list[str]) -> Callable[..., Any]:
             arguments = bound.args
         key, handle = None, arguments[0]
         if type(handle) is Handle and handle._open and (shortcuts := backend().shortcuts):
-            key = described.name, handle._modes.get("pointer_mode"), shortcuts.form_of(arguments), numbers_of(arguments)
+            key = described.name, handle._modes.get("pointer_mode"), form_of(arguments, shortcuts.array_type)
             if (shortcut := shortcuts.find(key)) and (outcome := shortcut(handle, arguments[1:])):
                 return outcome[0]
         return described.run(dict(zip(order, arguments, strict=True)), key)

@@ -14,8 +14,20 @@ FACTORS = (float, np.float16, np.float32, np.float64)  # the types of alpha and 
 NUMBERS = (int, complex, np.number)  # of any other, the value is part of the call's form
 
 
-def numbers_of(arguments: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple([a for a in arguments if type(a) is int or (isinstance(a, NUMBERS) and type(a) not in FACTORS)])
+def form_of(arguments: Sequence[Any], array: type[Any]) -> tuple[Any, ...]:
+    """All that the contract looks at, other than addresses and factors. It is one pass, since every call pays for it."""
+    return tuple(
+        [
+            a
+            if (kind := type(a)) is int
+            else kind
+            if kind in FACTORS
+            else (a.dtype, a.shape, a.strides)
+            if isinstance(a, array)
+            else (kind, a if isinstance(a, NUMBERS) else None)
+            for a in arguments
+        ]
+    )
 
 
 class CallShortcut:

@@ -25,12 +25,12 @@ LAUNCH_NS = 2500  # what a further launch adds
 # The bytes that each SM moves in a nanosecond: tiles from L2, layers, and copies of whole matrices.
 TILE_RATE, LAYER_RATE, COPY_RATE = 95, 45, 16
 LINE_BYTES, ASTRIDE = 128, 1.6  # rows that are not whole lines of the cache take this much more of its time
-GUARDED = 1.06  # what narrow loads do to a step's time
+GUARDED = {"small": 1.06, "split_small": 1.3}  # what narrow loads do to a step's time
 MOST_WAVES = 8  # with more, the last one hardly matters, so K is not split to make more
-SPLITTING = ("small", "hopper_small", "split")  # the rungs that can split K. The first is then splitk
+SPLITTING = ("small", "hopper_small", "split", "split_small")  # the rungs that can split K. The first is then splitk
 
 
-class Card(NamedTuple):
+class Abilities(NamedTuple):
     sms: int
     can_run: Callable[[tuple[int, int]], bool]
 
@@ -61,11 +61,11 @@ def reckon(tile: Tile, parts: int, matrices: Matrices, sms: int) -> Candidate:
     turns = waves + waves % 2 if tile.runs_in_pairs and waves > 1 else waves
     working, loading = max(turns * tile.crowded, tile.alone), blocks * _bytes_a_step(tile, matrices) / (sms * TILE_RATE)
     cost = steps * math.hypot(working, loading) + tile.ends * working  # the two overlap, but not perfectly
-    if tile.method == "small" and not _has_wide_rows(matrices):
-        cost *= GUARDED
+    if not _has_wide_rows(matrices):
+        cost *= GUARDED.get(tile.method, 1)
     if parts > 1:
         cost += LAUNCH_NS + 2 * 4 * parts * m * n / (sms * LAYER_RATE)
-    for size in _copies(tile, parts, matrices):
+    for size in _copies(tile, matrices):
         cost += LAUNCH_NS + 2 * matrices.dtype.itemsize * size / (sms * COPY_RATE)
     return Candidate(tile, parts, blocks, waves, steps, cost)
 
@@ -104,17 +104,17 @@ def _has_wide_rows(matrices: Matrices) -> bool:
     return matrices.n % 4 == matrices.k % 4 == 0 and all(matrices.aligned)
 
 
-def _copies(tile: Tile, parts: int, matrices: Matrices) -> list[int]:
-    """The size of each copy that a rung needs: to cut floats into halves, or to pad rows for its wide loads."""
+def _copies(tile: Tile, matrices: Matrices) -> list[int]:
+    """The elements that each further launch copies: to cut floats into halves, or to pad rows for wide loads."""
     (m, n, k), needs = matrices[:3], RUNGS[tile.method]
     if tile.method == "split":
         return [m * k + k * n]
-    ragged_n, ragged_k = n % needs.multiple, k % needs.multiple
-    wanted = ragged_k, ragged_n or (ragged_k and not needs.takes_maps), ragged_n and parts == 1
-    return [size for size, is_wanted in zip((m * k, k * n, m * n), wanted, strict=True) if is_wanted]
+    ragged_n, ragged_k = n % needs.multiple > 0, k % needs.multiple > 0
+    inputs = m * k * ragged_k + k * n * (ragged_n or (ragged_k and not needs.takes_maps))
+    return [size for size in (inputs, m * n * (ragged_n and not needs.guards_c)) if size]
 
 
-def _tiles(method: str, matrices: Matrices, card: Card) -> list[Tile]:
+def _tiles(method: str, matrices: Matrices, card: Abilities) -> list[Tile]:
     if method == "split":
         return tiles.HOPPER_FLOATS
     if matrices.dtype == np.float32:
@@ -127,13 +127,15 @@ def _tiles(method: str, matrices: Matrices, card: Card) -> list[Tile]:
 
 def as_rung(chosen: Candidate, matrices: Matrices) -> Rung:
     method, constants = chosen.tile.method, chosen.tile.constants
-    if method == "small":
-        method, constants = "splitk" if chosen.parts > 1 else "small", constants | _switches(matrices)
-    return rung(method, **constants, **({"PARTS": chosen.parts} if chosen.parts > 1 else {}))
+    if chosen.parts > 1:
+        method = "splitk" if method == "small" else method
+    return rung(method, **constants, **_switches(method, matrices), **({"PARTS": chosen.parts} if chosen.parts > 1 else {}))
 
 
-def _switches(matrices: Matrices) -> dict[str, int]:
-    return {name: 1 for name, on in (("WIDE", _has_wide_rows(matrices)), ("HALF", matrices.dtype == np.float16)) if on}
+def _switches(method: str, matrices: Matrices) -> dict[str, int]:
+    """Those of a rung's constants that just follow from the matrices."""
+    switches = {"WIDE": _has_wide_rows(matrices), "HALF": matrices.dtype == np.float16}
+    return {name: 1 for name, is_on in switches.items() if is_on and name in rung(method).constants}
 
 
 @dataclass(frozen=True, repr=False)
@@ -158,19 +160,19 @@ class Choice:
         return "\n".join(lines)
 
 
-def _choice(method: str, matrices: Matrices, card: Card) -> Choice:
+def _choice(method: str, matrices: Matrices, card: Abilities) -> Choice:
     cost: Any = operator.attrgetter("cost")
     usable = _tiles(method, matrices, card)
     best = sorted((min(candidates(tile, matrices, card.sms), key=cost) for tile in usable), key=cost)
     return Choice(as_rung(best[0], matrices), best, card.sms)
 
 
-def _card(name: str | None) -> Card:
+def _card(name: str | None) -> Abilities:
     if name is None:
         runner = launcher()
-        return Card(runner.device.sm_count or SIMULATED_SMS, lambda oldest: runner.can_run(oldest, oldest != HOPPER))
+        return Abilities(runner.device.sm_count or SIMULATED_SMS, lambda oldest: runner.can_run(oldest, oldest != HOPPER))
     row = card_named(name)
-    return Card(row.sms, lambda oldest: row.capability == HOPPER if oldest == HOPPER else row.capability >= oldest)
+    return Abilities(row.sms, lambda oldest: row.capability == HOPPER if oldest == HOPPER else row.capability >= oldest)
 
 
 def choose(m: int, n: int, k: int, dtype: DTypeLike = np.float32, *, card: str | None = None) -> Choice:
@@ -188,6 +190,6 @@ def rung_for(method: str, matrices: Matrices) -> Rung:
     """The rung that a method's name stands for, with these matrices."""
     if method in ("auto", "split"):
         return _choice(method, matrices, _card(None)).rung
-    if method in ("small", "splitk"):
-        return rung(method, **_switches(matrices))
-    return rung("cutlass_half" if method == "cutlass" and matrices.dtype == np.float16 else method)
+    if method == "cutlass" and matrices.dtype == np.float16:
+        return rung("cutlass_half")
+    return rung(method, **_switches(method, matrices))

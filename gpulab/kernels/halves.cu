@@ -2,29 +2,13 @@
 // of B, shares one power, which brings its largest value just under the top of a half's range.
 // Where K is split, each part has powers of its own.
 #include "early.cuh"
-#include "fours.cuh"
+#include "halves.cuh"
 #include "parts.cuh"
 
 constexpr int THREADS = 1024;
 
-// x / 2^power is from 2^14 to 2^15. The exponent's field holds 127 more than the exponent.
-__device__ int power_of(float x) { return (__float_as_int(x) >> 23 & 255) - 127 - 14; }
-
 // The length of a row of halves. TMA needs whole eights, and is fastest with whole lines of 64.
 __device__ int padded(int cols) { return cols < 64 ? (cols + 7) / 8 * 8 : (cols + 63) / 64 * 64; }
-
-__device__ void cut_four(Four<float> x, const int* powers, half& first_high, half& first_low)
-{
-    Four<half> high, low;
-    for (int j = 0; j < 4; ++j) {
-        float scaled = ldexpf(x.values[j], -powers[j]);
-        high.values[j] = scaled;
-        low.values[j] = (scaled - float(high.values[j])) * 2048;
-    }
-    // The compiler splits a plain store of these in two, and leaves __stcg whole.
-    __stcg(reinterpret_cast<uint2*>(&first_high), reinterpret_cast<uint2&>(high));
-    __stcg(reinterpret_cast<uint2*>(&first_low), reinterpret_cast<uint2&>(low));
-}
 
 // A block cuts a few rows, or else a strip of columns, and its threads stand `across` wide. Each
 // thread goes along K in fours, to find the largest value of its row or of its four columns. It
@@ -45,7 +29,7 @@ __device__ void cut(const float* __restrict__ matrix, int rows, int cols, half* 
     };
     int* my_powers = &shared_powers[BY_ROW ? y : 4 * x];
 
-    shared_powers[threadIdx.x] = power_of(0);
+    shared_powers[threadIdx.x] = LEAST_POWER;
     __syncthreads();
     float most[MY_LINES] = {};
     int i = first;
@@ -64,8 +48,12 @@ __device__ void cut(const float* __restrict__ matrix, int rows, int cols, half* 
         if (first == mine.begin && line + j < lines) powers[line + j] = power[j];
     half* low = high + size_t(rows) * padded(cols);  // the low halves follow the high ones
     #pragma unroll 4
-    for (i -= gap; i >= first; i -= gap)
-        cut_four(load(i), power, high[place(i, padded(cols))], low[place(i, padded(cols))]);
+    for (i -= gap; i >= first; i -= gap) {
+        Halves halves = cut_four(load(i), power);
+        // The compiler splits a plain store of these in two, and leaves __stcg whole.
+        __stcg(reinterpret_cast<uint2*>(&high[place(i, padded(cols))]), halves.high);
+        __stcg(reinterpret_cast<uint2*>(&low[place(i, padded(cols))]), halves.low);
+    }
 }
 
 // One launch cuts both matrices. B's strips are the longer jobs, so they start first.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core import Kernel, backend, device, kernel
-from .maps import map_of, maps_of_halves, padded
+from .maps import SIDE, map_of, maps_of_halves, padded
 from .sources import text_of
 
 Product = Callable[[Any, Any, Any], None]  # takes A, B and C
@@ -65,6 +65,10 @@ def in_layers(built: Built, job: Job) -> Product:
     return _adding_layers(plainly(built, job), job)
 
 
+def in_layers_if_split(built: Built, job: Job) -> Product:
+    return (in_layers if job.parts > 1 else plainly)(built, job)
+
+
 def with_maps(built: Built, job: Job) -> Product:
     m, n, k = job[:3]
     launch = built.for_each_tile(m, n).for_one_form()
@@ -72,11 +76,20 @@ def with_maps(built: Built, job: Job) -> Product:
 
 
 def persistently(built: Built, job: Job) -> Product:
+    m, n, k = job[:3]
+    launch = built.for_each_sm(m, n).for_one_form()
+    return lambda a, b, c: launch(map_of(a), map_of(b), map_of(c), c, m, n, k)
+
+
+def in_small_tiles(built: Built, job: Job) -> Product:
     m, n, k, parts, _ = job
     launch = built.for_each_sm(m, n, parts).for_one_form()
+    a_box, b_box = (min(m, SIDE), SIDE), (SIDE, min(padded(n), SIDE))
+    c_has_a_map = parts == 1 and n % 8 == 0  # otherwise the threads store it, and any map will do
 
     def product(a: Any, b: Any, c: Any) -> None:
-        launch(map_of(a), map_of(b), map_of(c if parts == 1 else b), c, m, n, k)  # layers need no map
+        of_b = map_of(b, b_box)
+        launch(map_of(a, a_box), of_b, map_of(c) if c_has_a_map else of_b, c, m, n, k)
 
     return _adding_layers(product, job) if parts > 1 else product
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 SIDE = 64  # as in hopper.cuh
+SQUARE = SIDE, SIDE
 MAP_BYTES = 128
 
 
@@ -16,8 +17,9 @@ def padded(columns: int) -> int:
     return -(-columns // multiple) * multiple
 
 
-def map_of(matrix: Any) -> np.void:
-    return _map(matrix.data.ptr, *matrix.shape, matrix.shape[1])
+def map_of(matrix: Any, box: tuple[int, int] = SQUARE) -> np.void:
+    """`box` is the rows and columns that one copy moves."""
+    return _map(matrix.data.ptr, *matrix.shape, matrix.shape[1], box)
 
 
 @lru_cache(1024)
@@ -31,7 +33,7 @@ def maps_of_halves(address: int, m: int, n: int, k: int) -> np.void:
 
 
 @lru_cache(4096)  # a map holds nothing but these numbers, so it never goes stale
-def _map(address: int, rows: int, columns: int, row_length: int) -> np.void:
+def _map(address: int, rows: int, columns: int, row_length: int, box: tuple[int, int] = SQUARE) -> np.void:
     import cupy
     from cuda.bindings import driver
 
@@ -42,7 +44,7 @@ def _map(address: int, rows: int, columns: int, row_length: int) -> np.void:
         address,
         [driver.cuuint64_t(columns), driver.cuuint64_t(rows)],
         [driver.cuuint64_t(2 * row_length)],
-        [driver.cuuint32_t(SIDE)] * 2,
+        [driver.cuuint32_t(side) for side in reversed(box)],
         [driver.cuuint32_t(1)] * 2,
         driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import cublas
-from ..core import LIMITS, KernelError, Refused, backend, launcher
+from ..core import LIMITS, KernelError, Refused, launcher
 from ..sim import Finding
-from .launches import C_TYPES, Job, Product, instance
+from .copies import Copy, with_copied_inputs, with_copied_result
+from .launches import Job, Product
 from .maps import padded
 from .rungs import Rung
 
@@ -54,31 +55,18 @@ def by_rung(chosen: Rung, matrices: Matrices) -> Product:
     if wide_n * wide_k > MAX_INDEX:
         raise ValueError(f"b has {k * n:,} elements, and {chosen} takes at most {MAX_INDEX:,}, padding included.")
     given, parts = ((m, k), (k, n), (m, n)), chosen._parts_for(k)
-    # The kernel's own N and K. Layers are written with guards, so a split of K needs no padded C.
-    n, k = n if needs.takes_maps and parts > 1 else wide_n, k if needs.takes_maps else wide_k
+    n, k = n if needs.guards_c else wide_n, k if needs.takes_maps else wide_k  # as the kernel sees them
     shapes = (m, wide_k), (k, wide_n), (m, n)
     product = _in_bands(chosen, Job(m, n, k, parts, dtype))
     if chosen._for_hopper and not matrices.are_held:
         product = partial(_staged, product, chosen._method)
-    are_suited = [
-        (shape, dtype) == (old_shape, matrices.dtype) and (is_aligned or not needs.aligned)
-        for shape, old_shape, is_aligned in zip(shapes, given, matrices.aligned, strict=True)
-    ]
-    if all(are_suited):
-        return product
-    copy_a, copy_b = (_resizing(given[i], matrices.dtype, shapes[i], dtype) for i in (0, 1))
-    copy_c, allocate = _resizing(shapes[2], dtype, given[2], matrices.dtype), backend().allocate
-
-    def with_copies(a: Any, b: Any, c: Any) -> None:
-        if not are_suited[0]:
-            copy_a(a, a := allocate(shapes[0], dtype))
-        if not are_suited[1]:
-            copy_b(b, b := allocate(shapes[1], dtype))
-        product(a, b, new_c := c if are_suited[2] else allocate(shapes[2], dtype))
-        if new_c is not c:
-            copy_c(new_c, c)
-
-    return with_copies
+    copy_a, copy_b, copy_c = (
+        Copy(old, new) if (new, dtype) != (old, matrices.dtype) or (needs.aligned and not is_aligned) else None
+        for old, new, is_aligned in zip(given, shapes, matrices.aligned, strict=True)
+    )
+    if copy_c:
+        product = with_copied_result(product, copy_c, matrices.dtype, dtype)
+    return with_copied_inputs(product, copy_a, copy_b, matrices.dtype, dtype) if copy_a or copy_b else product
 
 
 def _in_bands(chosen: Rung, job: Job) -> Product:
@@ -104,19 +92,3 @@ def _staged(product: Product, name: str, a: Any, b: Any, c: Any) -> None:
             product(*placed.values())
     except Refused as refusal:
         raise KernelError([Finding(refusal.kind, None, str(refusal), kernel=name)]) from None
-
-
-def _resizing(old: tuple[int, int], old_type: np.dtype, new: tuple[int, int], new_type: np.dtype) -> Any:
-    """What copies a matrix into one of another shape or type."""
-    resize = instance("resize", f"resize<{C_TYPES[old_type.name]}, {C_TYPES[new_type.name]}>")
-    band = min(MAX_INDEX // max(old[1], new[1]), max(old[0], new[0]))
-    launch, size = resize[-(-min(band, new[0]) * new[1] // 1024), 256].for_one_form(), new[0] * new[1]
-
-    def copy_bands(source: Any, target: Any) -> None:
-        for top in range(0, new[0], band):
-            part, copy = source[top : top + band], target[top : top + band]
-            launch(part, copy, *part.shape, new[1], copy.size)
-
-    if band < max(old[0], new[0]):
-        return copy_bands
-    return lambda source, target: launch(source, target, *old, new[1], size)

@@ -16,11 +16,12 @@ template <class Stage, int STAGES, int CLUSTER = 1, int CONSUMERS = 2> struct Ri
         if (CLUSTER > 1) sync_cluster();
         else __syncthreads();
     }
-    template <class Loads> __device__ void fill(unsigned step, Loads start_loads)
+    template <class Loads>
+    __device__ void fill(unsigned step, Loads start_loads, int bytes = sizeof(Stage))
     {
         unsigned stage = step % STAGES, round = step / STAGES;
         if (round > 0) empty[stage].wait(round - 1);
-        full[stage].arrive_expecting(sizeof(Stage));
+        full[stage].arrive_expecting(bytes);
         start_loads(stages[stage], full[stage]);
     }
     __device__ Stage& take(unsigned step)

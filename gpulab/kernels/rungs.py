@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core import CppKernel, CppModule, Kernel, Resources, Unavailable, launcher
-from .launches import Built, Job, Product, in_halves, in_layers, persistently, plainly, with_maps
+from .launches import Built, Job, Product, in_halves, in_layers, in_layers_if_split, in_small_tiles, persistently, plainly, with_maps
 from .maps import SIDE, padded
 from .sources import Source, text_of
 
@@ -18,6 +18,7 @@ HOPPER = (9, 0)  # later cards have other instructions in place of wgmma
 OTHER_SOURCES = (
     *("add", "sum", "convolution", "scan", "attention", "halves", "add_parts"),
     *("hopper.cuh", "ring.cuh", "bands.cuh", "totals.cuh", "tile.cuh", "fours.cuh", "parts.cuh", "early.cuh"),
+    *("halves.cuh", "strips.cuh", "trays.cuh"),
 )
 
 
@@ -31,7 +32,12 @@ class Needs(NamedTuple):
     @property
     def takes_maps(self) -> bool:
         """Whether TMA reads the matrices themselves. It gives zeros past their edges, so B needs no rows of padding."""
-        return self.prepare in (with_maps, persistently)
+        return self.prepare in (with_maps, persistently, in_small_tiles)
+
+    @property
+    def guards_c(self) -> bool:
+        """Whether it can store rows of any length, even where A and B must be padded."""
+        return self.prepare is in_small_tiles
 
     def row_length(self, columns: int) -> int:
         if columns % self.multiple == 0:
@@ -41,7 +47,7 @@ class Needs(NamedTuple):
     @property
     def aligned(self) -> bool:
         """Whether each matrix must start at a multiple of 16 bytes."""
-        return self.multiple > 1 or self.prepare in (in_halves, in_layers)
+        return self.multiple > 1 or self.prepare in (in_halves, in_layers, in_layers_if_split)
 
 
 _DYNAMIC = "THREADS, 1, BN, BM, SHARED_BYTES"
@@ -65,7 +71,8 @@ RUNGS = {
     "split": Needs(np.float32, 1, HOPPER, f"{_DYNAMIC}, CLUSTER", in_halves),
     "small": Needs(),
     "splitk": Needs(prepare=in_layers),
-    "hopper_small": Needs(np.float16, 8, HOPPER, f"{_DYNAMIC}, CLUSTER", persistently),
+    "hopper_small": Needs(np.float16, 8, HOPPER, f"{_DYNAMIC}, CLUSTER", in_small_tiles),
+    "split_small": Needs(np.float32, 1, HOPPER, _DYNAMIC, in_layers_if_split),
 }
 
 

@@ -3,8 +3,10 @@
 #include "ring.cuh"
 #include "bands.cuh"
 #include "early.cuh"
+#include "halves.cuh"
 #include "parts.cuh"
 #include "totals.cuh"
+#include "trays.cuh"
 
 constexpr int STAGES = 3, CLUSTER = 2, BAND = 8;
 constexpr bool SUM_INSIDE = 0;  // 1 leaves the whole sum to the tensor cores, to show what it costs
@@ -12,7 +14,7 @@ constexpr bool SUM_INSIDE = 0;  // 1 leaves the whole sum to the tensor cores, t
 constexpr int CONSUMERS = 2, B_SQUARES = 2, PARTS = 1;
 constexpr int BM = CONSUMERS * SIDE, BN = B_SQUARES * SIDE, THREADS = (CONSUMERS + 1) * 128;
 struct Stage { Square a_high[CONSUMERS], a_low[CONSUMERS], b_high[B_SQUARES], b_low[B_SQUARES]; };
-using Shared = Ring<Stage, STAGES, CLUSTER, CONSUMERS>;
+struct Shared { Ring<Stage, STAGES, CLUSTER, CONSUMERS> ring; Square outgoing[CONSUMERS]; };
 constexpr int SHARED_BYTES = sizeof(Shared), TOTALS = 32 * B_SQUARES;
 struct Maps { Map a_high, a_low, b_high, b_low; };
 
@@ -20,7 +22,7 @@ __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER)
 split(const __grid_constant__ Maps maps, const int* powers, float* c, int m, int n, int k)
 {
     extern __shared__ Shared shared[];
-    auto& ring = shared[0];
+    auto& ring = shared[0].ring;
     int group = warpgroup();
     Stretch mine = my_stretch(k, SIDE);  // all of K, unless it is split: see lesson 18
     unsigned step = 0;
@@ -46,9 +48,15 @@ split(const __grid_constant__ Maps maps, const int* powers, float* c, int m, int
                 ring.release(step);
             }
             for (int j = 0; j < TOTALS; ++j) total[j] += small[j] / 2048;
+            int my_top = top + group * SIDE;
             const int *of_rows = powers + size_t(blockIdx.z) * (m + n), *of_cols = of_rows + m;
+            for_my_pairs<B_SQUARES>(total, [&](int row, int col, float& x, float& y) {
+                int of_row = of_rows[min(my_top + row, m - 1)];
+                x = unscaled(x, of_row, of_cols[min(left + col, n - 1)]);
+                y = unscaled(y, of_row, of_cols[min(left + col + 1, n - 1)]);
+            });
             float* my_layer = c + size_t(blockIdx.z) * m * n;
-            store_scaled(my_layer, top + group * SIDE, left, m, n, total, of_rows, of_cols);
+            store_by_rows(my_layer, my_top, left, m, n, total, shared[0].outgoing[group]);
         });
     } else {
         if (CONSUMERS == 2) shrink_to<40>();

@@ -75,11 +75,15 @@ class Gpu(Backend):
             if shared > card.shared_bytes_per_block:
                 limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 driver.funcSetAttribute(native.function, limit, card.shared_bytes_opt_in - native.static_shared_bytes)
-            packed = PackedLaunch(native, geometry, launch.values, placed)
-            start = partial(native.own_launch, geometry) if native.own_launch else packed.start
+            start: Callable[[Any], None]
+            if native.own_launch:
+                packed, start = None, partial(native.own_launch, geometry)
+            else:
+                packed = PackedLaunch(native, geometry, launch.values, placed)
+                start = packed.start
             if not native.prints:
                 start(stream)
-                return None if native.own_launch else packed
+                return packed
             from wurlitzer import pipes
 
             # The driver prints to the C library's stdout, which a notebook does not show, at the next wait.
