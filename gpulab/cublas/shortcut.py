@@ -15,7 +15,7 @@ NUMBERS = (int, complex, np.number)  # of any other, the value is part of the ca
 
 
 def form_of(arguments: Sequence[Any], array: type[Any]) -> tuple[Any, ...]:
-    """All that the contract looks at, other than addresses and factors. It is one pass, since every call pays for it."""
+    """All that the contract looks at, other than addresses and factors. Every call pays for this one pass."""
     return tuple(
         [
             a

@@ -21,11 +21,11 @@ from .rungs import HOPPER, MAX_CONSTANT, RUNGS, Rung, parts_used, rung
 from .tiles import Tile
 
 SIMULATED_SMS = 132  # the simulator has no SMs, and chooses as for an H100's
-LAUNCH_NS = 2500  # what a further launch adds
+COPYING_NS, ADDING_NS = 2500, 1400  # what a further launch adds. The one that adds layers starts early
 # The bytes that each SM moves in a nanosecond: tiles from L2, layers, and copies of whole matrices.
 TILE_RATE, LAYER_RATE, COPY_RATE = 95, 45, 16
 LINE_BYTES, ASTRIDE = 128, 1.6  # rows that are not whole lines of the cache take this much more of its time
-GUARDED = {"small": 1.06, "split_small": 1.3}  # what narrow loads do to a step's time
+GUARDED = {"small": 1.06, "split": 1.15, "split_small": 1.45}  # what narrow loads and stores do to the time
 MOST_WAVES = 8  # with more, the last one hardly matters, so K is not split to make more
 SPLITTING = ("small", "hopper_small", "split", "split_small")  # the rungs that can split K. The first is then splitk
 
@@ -64,9 +64,9 @@ def reckon(tile: Tile, parts: int, matrices: Matrices, sms: int) -> Candidate:
     if not _has_wide_rows(matrices):
         cost *= GUARDED.get(tile.method, 1)
     if parts > 1:
-        cost += LAUNCH_NS + 2 * 4 * parts * m * n / (sms * LAYER_RATE)
+        cost += ADDING_NS + 2 * 4 * parts * m * n / (sms * LAYER_RATE)
     for size in _copies(tile, matrices):
-        cost += LAUNCH_NS + 2 * matrices.dtype.itemsize * size / (sms * COPY_RATE)
+        cost += COPYING_NS + 2 * matrices.dtype.itemsize * size / (sms * COPY_RATE)
     return Candidate(tile, parts, blocks, waves, steps, cost)
 
 
@@ -128,8 +128,8 @@ def _tiles(method: str, matrices: Matrices, card: Abilities) -> list[Tile]:
 def as_rung(chosen: Candidate, matrices: Matrices) -> Rung:
     method, constants = chosen.tile.method, chosen.tile.constants
     if chosen.parts > 1:
-        method = "splitk" if method == "small" else method
-    return rung(method, **constants, **_switches(method, matrices), **({"PARTS": chosen.parts} if chosen.parts > 1 else {}))
+        method, constants = "splitk" if method == "small" else method, constants | {"PARTS": chosen.parts}
+    return rung(method, **constants, **_switches(method, matrices))
 
 
 def _switches(method: str, matrices: Matrices) -> dict[str, int]:
@@ -170,7 +170,9 @@ def _choice(method: str, matrices: Matrices, card: Abilities) -> Choice:
 def _card(name: str | None) -> Abilities:
     if name is None:
         runner = launcher()
-        return Abilities(runner.device.sm_count or SIMULATED_SMS, lambda oldest: runner.can_run(oldest, oldest != HOPPER))
+        return Abilities(
+            runner.device.sm_count or SIMULATED_SMS, lambda oldest: runner.can_run(oldest, oldest != HOPPER)
+        )
     row = card_named(name)
     return Abilities(row.sms, lambda oldest: row.capability == HOPPER if oldest == HOPPER else row.capability >= oldest)
 

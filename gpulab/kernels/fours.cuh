@@ -1,6 +1,7 @@
 // Moves four values between a matrix and registers, with no padded copy. If every row starts at a
 // multiple of four values, they are neighbours, and move in one wide access. If not, they move one
 // by one, and lie `gap` apart so that neighbouring threads can take neighbouring values.
+#pragma once
 #include <cuda_fp16.h>
 
 template <class T> struct alignas(4 * sizeof(T)) Four { T values[4]; };

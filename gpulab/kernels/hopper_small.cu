@@ -35,6 +35,7 @@ hopper_small(const __grid_constant__ Map a, const __grid_constant__ Map b,
     unsigned step = 0;
     if (threadIdx.x == CONSUMERS * 128) prefetch(a), prefetch(b), prefetch(c_map);
     ring.init();
+    await_earlier_launch();  // which may be padding A or B
     admit_next_launch();
 
     // Where all of C is thinner than a square, the maps ask for just a part of each square.

@@ -1,5 +1,6 @@
 // Copies matrices into others of another size and type: cut off, or padded with zeros.
 #include <cuda_fp16.h>
+#include "early.cuh"
 
 constexpr int THREADS = 256, EACH = 8;  // one element a thread would leave the memory half idle
 
@@ -29,6 +30,7 @@ __global__ void resize(const From* a, To* new_a, const From* b, To* new_b,
 {
     constexpr size_t SHARE = THREADS * EACH;
     size_t i = blockIdx.x * SHARE + threadIdx.x, b_start = (new_a_size + SHARE - 1) / SHARE * SHARE;
+    admit_next_launch();
     if (i < b_start) copy(a, a_rows, a_cols, new_a, new_a_size, new_a_cols, i);
     else copy(b, b_rows, b_cols, new_b, new_b_size, new_b_cols, i - b_start);
 }

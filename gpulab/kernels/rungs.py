@@ -9,7 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core import CppKernel, CppModule, Kernel, Resources, Unavailable, launcher
-from .launches import Built, Job, Product, in_halves, in_layers, in_layers_if_split, in_small_tiles, persistently, plainly, with_maps
+from .launches import (
+    Built,
+    Job,
+    Product,
+    in_halves,
+    in_layers,
+    in_layers_if_split,
+    in_small_tiles,
+    persistently,
+    plainly,
+    with_maps,
+)
 from .maps import SIDE, padded
 from .sources import Source, text_of
 

@@ -16,6 +16,7 @@ constexpr int MY_B_SQUARES = B_SQUARES / CONSUMERS, TOTALS = 32 * B_SQUARES;
 struct Shared { Cut<CONSUMERS> a; Cut<B_SQUARES> b; };
 constexpr int SHARED_BYTES = sizeof(Shared);
 
+// Three blocks of the small tile fit in an SM, so some can cut while another multiplies.
 __global__ void __launch_bounds__(THREADS, B_SQUARES == 1 ? 3 : 1)
 split_small(const float* __restrict__ a, const float* __restrict__ b, float* c, int m, int n, int k)
 {

@@ -20,7 +20,10 @@ template <bool BY_ROW> struct Strip {
     int place = BY_ROW ? lane % 8 : lane / 4;  // among the 8 lanes that share those lines
 
     // Where fours[i] lies in the square. These places keep the stores free of bank conflicts.
-    __device__ int row(int i) { return BY_ROW ? first_line + i / 2 : i / 2 * 16 + 2 * place + i % 2; }
+    __device__ int row(int i)
+    {
+        return BY_ROW ? first_line + i / 2 : i / 2 * 16 + 2 * place + i % 2;
+    }
     __device__ int col(int i) { return BY_ROW ? i % 2 * 32 + 4 * place : first_line; }
     __device__ int line(int i, int j) { return BY_ROW ? i / 2 : j; }  // of fours[i].values[j]
 
@@ -37,7 +40,7 @@ template <bool BY_ROW> struct Strip {
             for (int i = 0; i < 8; ++i) load(i, top + row(i) < rows ? cols - left - col(i) : 0);
     }
 
-    // Returns whether one of the warp's lines needed a higher power, which is rare after a few steps.
+    // Returns whether one of the warp's lines needed a higher power, which soon becomes rare.
     template <int SQUARES> __device__ bool cut_into(Cut<SQUARES>& cut, int square)
     {
         float most[4] = {};

@@ -53,17 +53,21 @@ BY_WARPS = [
     _by_warps("wmma", 64, 64, 32, 32, 309, 534, 1.1),
 ]
 HOPPER_HALVES = [
-    _in_squares("hopper_small", 192, 192, 3, 1, 623, 641, 2.7),
-    Tile("hopper", 128, 256, 64, {"CLUSTER": 2}, 555, 555, 2.5),
-    _in_squares("hopper_small", 192, 128, 4, 1, 351, 389, 3.2),
-    _in_squares("hopper_small", 128, 128, 6, 2, 282, 308, 2.9),
-    _in_squares("hopper_small", 64, 128, 4, 1, 141, 161, 1.8),
-    _in_squares("hopper_small", 64, 128, 8, 2, 159, 178, 3.1),
-    _in_squares("hopper_small", 64, 64, 5, 1, 68, 120, 1.2),
+    _in_squares("hopper_small", 192, 192, 3, 1, 608, 636, 3.1),
+    Tile("hopper", 128, 256, 64, {"CLUSTER": 2}, 547, 554, 2.6),
+    _in_squares("hopper_small", 192, 128, 4, 1, 318, 374, 4.0),
+    _in_squares("hopper_small", 128, 192, 4, 1, 328, 374, 3.9),
+    _in_squares("hopper_small", 128, 128, 6, 1, 217, 275, 4.2),
+    _in_squares("hopper_small", 128, 128, 4, 2, 251, 275, 3.7),
+    _in_squares("hopper_small", 128, 64, 8, 1, 89, 141, 6.0),
+    _in_squares("hopper_small", 64, 128, 8, 2, 147, 170, 4.7),
+    _in_squares("hopper_small", 64, 64, 5, 1, 62, 127, 3.5),
 ]
 HOPPER_FLOATS = [
-    _in_squares("split", 128, 128, 3, 2, 674, 730, 4.5),
-    _in_squares("split", 128, 128, 3, 1, 591, 684, 4.8),
-    _in_squares("split", 128, 64, 4, 1, 218, 346, 7.4),
-    _in_squares("split", 64, 64, 3, 1, 134, 319, 5.5),
+    _in_squares("split", 128, 128, 3, 2, 651, 651, 3.6),
+    _in_squares("split", 128, 128, 3, 1, 554, 588, 4.0),
+    _in_squares("split", 128, 64, 4, 1, 188, 244, 6.2),
+    _in_squares("split", 64, 64, 3, 1, 175, 175, 5.6),
+    Tile("split_small", 128, 128, 64, {"CONSUMERS": 2, "B_SQUARES": 2}, 2593, 2593, 0.5),
+    Tile("split_small", 64, 64, 64, {"CONSUMERS": 1, "B_SQUARES": 1}, 809, 1262, 0.3),
 ]

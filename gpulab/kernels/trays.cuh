@@ -1,6 +1,7 @@
 // Stores a warpgroup's totals in a C whose rows have any length. Its threads hold scattered pairs,
 // which would make for short pieces of many rows. So each warp lays 32 columns at a time on a tray
 // in shared memory, and stores them row by row. Include this after hopper.cuh.
+#include "fours.cuh"
 
 struct Tray {
     float values[16][32];
@@ -23,12 +24,13 @@ __device__ void store_by_rows(T* c, int top, int left, int m, int n, const float
             reinterpret_cast<float2&>(tray.at(lane / 4 + j % 4 * 4, j / 4 * 8 + lane % 4 * 2)) =
                 {total[first + j], total[first + j + 1]};
         __syncwarp();
-        if (sizeof(T) == 4 && n % 4 == 0) {
+        if (n % 4 == 0) {
             #pragma unroll UNROLL
-            for (int i = 0; i < 16; i += 4)
-                if (int row = i + lane / 8, col = lane % 8 * 4; row < rows && col < cols)
-                    reinterpret_cast<float4&>(c[row * n + col]) =
-                        reinterpret_cast<float4&>(tray.at(row, col));
+            for (int i = 0; i < 16; i += 4) {
+                int row = i + lane / 8, col = lane % 8 * 4;
+                auto four = reinterpret_cast<Four<float>&>(tray.at(row, col));
+                store_four<true>(&c[row * n + col], row < rows ? cols - col : 0, 1, four.values);
+            }
         } else {
             #pragma unroll UNROLL
             for (int row = 0; row < 16; ++row)

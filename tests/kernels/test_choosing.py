@@ -105,6 +105,16 @@ def test_the_choice_follows_the_shape_and_the_card():
     assert (constants(640, 320, 480)["WIDE"], constants(640, 321, 480)["WIDE"]) == (1, 0)
 
 
+@pytest.mark.parametrize(
+    ("shape", "method"),
+    [((4096,) * 3, "split"), ((2000, 900, 700), "split"), ((8, 5000, 5000), "split_small"), ((99,) * 3, "split_small")],
+)
+def test_split_cuts_in_advance_just_where_each_value_has_many_uses(shape, method):
+    with using(Gpu(card(HOPPER))):
+        chosen = choosing.rung_for("split", Matrices(*shape, np.dtype(np.float32), (True,) * 3, True))
+    assert chosen._method == method
+
+
 def test_an_estimate_chooses_for_its_own_card():
     a, b = gpulab.zeros((16, 4096)), gpulab.zeros((4096, 16))
 

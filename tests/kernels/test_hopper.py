@@ -20,6 +20,10 @@ from gpulab.kernels.sources import text_of
 
 METHODS = ["wgmma", "tma", "specialised", "hopper", "split", "hopper_small", "split_small"]
 each_method = pytest.mark.parametrize("method", METHODS)
+# As a method, "split" leaves small products to split_small. As a rung it does not.
+SPLITS = [gpulab.rung("split"), gpulab.rung("split_small")]
+each_split = pytest.mark.parametrize("method", SPLITS, ids=str)
+each_way = pytest.mark.parametrize("method", [*METHODS, SPLITS[0]], ids=repr)
 
 
 def on_hopper(test):
@@ -134,14 +138,69 @@ def test_halves_keep_23_bits_from_the_smallest_floats_to_the_largest(side, m, n,
         np.testing.assert_allclose(np.ldexp(high.astype(float) + low.astype(float) / 2048, power), x, rtol=2.0**-23)
 
 
+STRIPS = """#include "hopper.cuh"
+#include "strips.cuh"
+__global__ void two_steps(const float* x, int rows, int cols, float* rebuilt, float* shrinks) {
+    __shared__ Cut<1> cut;
+    Strip<BY_ROW> strip;
+    cut.init();
+    for (int start = 0; start < 128; start += 64) {
+        __syncthreads();
+        strip.fetch<0>(x, cols, BY_ROW ? 0 : start, BY_ROW ? start : 0, rows, cols);
+        strip.cut_into(cut, 0);
+    }
+    __syncthreads();
+    for (int row = threadIdx.x / 64, col = threadIdx.x % 64; row < 64; row += 2) {
+        float value = float(cut.high->at(row, col)) + float(cut.low->at(row, col)) / 2048;
+        rebuilt[row * 64 + col] = unscaled(value, cut.powers[BY_ROW ? row : col], 0);
+    }
+    if (threadIdx.x < 64) shrinks[threadIdx.x] = cut.shrinks[threadIdx.x];
+}"""
+
+
+@pytest.mark.parametrize("by_row", [0, 1])
+def test_a_strip_is_cut_by_the_largest_value_so_far_with_no_race_or_bank_conflict(by_row):
+    rng = np.random.default_rng(0)
+    lines = rng.uniform(1, 2, (61, 125)) * 2.0 ** rng.integers(-100, 100, (61, 1))
+    growth = 2.0 ** rng.integers(-9, 9, 61)
+    lines[:, 64:] *= growth[:, None]
+    lines = lines.astype(np.float32)
+    x, rebuilt, shrinks = lines if by_row else lines.T.copy(), np.ones((64, 64), "f4"), np.zeros(64, "f4")
+    with gpulab.trace() as trace:
+        gpulab.kernel(STRIPS.replace("BY_ROW", str(by_row)))[1, 128](x, *x.shape, rebuilt, shrinks)
+    np.testing.assert_allclose(rebuilt if by_row else rebuilt.T, np.pad(lines[:, 64:], (0, 3)), rtol=2.0**-22)
+    assert np.array_equal(shrinks[:61], np.minimum(1 / growth, 1))
+    assert not [finding for finding in trace.findings if finding.is_fault]
+    assert trace.counters["shared_store_conflicts"] == trace.counters["shared_load_conflicts"] == 0
+
+
+@pytest.mark.parametrize(("c_type", "dtype"), [("float", "f4"), ("half", "f2")])
+@pytest.mark.parametrize(("m", "n"), [(64, 64), (50, 44), (3, 37)])
+def test_trays_store_each_total_in_its_place_and_nothing_past_the_edge(c_type, dtype, m, n):
+    store = gpulab.kernel(f"""#include "hopper.cuh"
+        #include "totals.cuh"
+        #include "trays.cuh"
+        __global__ void stores({c_type}* c, int m, int n) {{
+            __shared__ Square spare;
+            float total[32];
+            for_my_pairs<1>(total, [](int row, int col, float& x, float& y) {{ x = 7 * row + col, y = x + 1; }});
+            store_by_rows(c, 0, 0, m, n, total, spare); }}""")
+    c = np.zeros((m, n), dtype)
+    with gpulab.trace() as trace:
+        store[1, 128](c, m, n)
+    assert np.array_equal(c, 7 * np.arange(m)[:, None] + np.arange(n))
+    assert not [finding for finding in trace.findings if finding.is_fault]
+    assert trace.counters["shared_store_conflicts"] == trace.counters["shared_load_conflicts"] == 0
+
+
 @on_hopper
-@each_method
+@each_way
 @pytest.mark.parametrize(
     "shape",
     [
         *[(1, 1, 1), (17, 33, 47), (1, 270, 5), (270, 1, 3), (2, 3, 300), (0, 3, 2), (3, 0, 2), (2, 3, 0)],
         *[(1025, 1023, 517), (4352, 4, 4), (3, 5000, 9), (5, 7, 30_001), (512, 768, 1024), (9_000_000, 2, 3)],
-        *[(2, 3_000_001, 3), (4097, 4500, 193)],
+        *[(2, 3_000_001, 3), (4097, 4500, 193), (16, 200, 130), (200, 8, 130), (136, 264, 70), (130, 132, 9)],
     ],
 )
 def test_any_shape(method, shape):
@@ -150,7 +209,7 @@ def test_any_shape(method, shape):
 
 
 @on_hopper
-@each_method
+@each_way
 def test_views_and_arrays_that_start_anywhere(method):
     a, b = matrices(5, 8, 16, method)
     shifted = [gpulab.to_device(np.append(x.flat[0], x))[1:].reshape(x.shape) for x in (a, b)]
@@ -179,6 +238,8 @@ def test_views_and_arrays_that_start_anywhere(method):
         ("split", {"CONSUMERS": 1, "B_SQUARES": 1, "CLUSTER": 1, "PARTS": 4}),
         ("hopper_small", {"CONSUMERS": 1, "B_SQUARES": 3, "STAGES": 2}),
         ("hopper_small", {"CLUSTER": 2, "PARTS": 2}),
+        ("split_small", {"CONSUMERS": 2, "B_SQUARES": 2, "WIDE": 1}),
+        ("split_small", {"B_SQUARES": 2, "PARTS": 3}),
     ],
 )
 def test_other_constants(method, constants):
@@ -187,7 +248,7 @@ def test_other_constants(method, constants):
 
 
 @on_hopper
-@each_method
+@each_way
 def test_a_new_thread_and_another_stream(method):
     import cupy
 
@@ -221,27 +282,39 @@ def test_many_calls_agree_to_the_bit(method):
     [(1, 1), (1e15, 1e15), (1e-15, 1e-15), (1e15, 1e-15), (1e-15, 1), (5e37, 1e-37), (1e-40, 1e30)],
 )
 @pytest.mark.parametrize("signs", [np.positive, np.abs])
-def test_split_is_as_accurate_as_sgemm_at_any_scale(scale_a, scale_b, signs):
+@each_split
+def test_split_is_as_accurate_as_sgemm_at_any_scale(method, scale_a, scale_b, signs):
     """On a cube. Where C is smaller, cuBLAS may add up K in pieces too, and can then be the more accurate."""
     a, b = map(signs, matrices(4096, 4096, 4096))
     a, b = a * np.float32(scale_a), b * np.float32(scale_b)
-    assert error(a, b, "split") <= min(3e-7, error(a, b, "cublas"))
+    assert error(a, b, method) <= min(3e-7, error(a, b, "cublas"))
 
 
 @on_hopper
-def test_split_scales_each_row_and_column_for_itself():
+@each_split
+def test_split_scales_each_row_and_column_for_itself(method):
     a, b = matrices(200, 300, 500)
     rows, columns = np.geomspace(1e-15, 1e15, 200, dtype="f4")[:, None], np.geomspace(1e15, 1e-15, 300, dtype="f4")
     a, b = a * rows, b * columns
-    got, exact = (product / rows / columns for product in (gpulab.matmul(a, b, "split"), a.astype(float) @ b))
+    got, exact = (product / rows / columns for product in (gpulab.matmul(a, b, method), a.astype(float) @ b))
     assert gpulab.compare(got, exact).relative_error < 3e-7
 
 
 @on_hopper
-def test_in_split_an_infinity_or_a_nan_spoils_its_own_row_or_column_alone():
+@each_split
+@pytest.mark.parametrize(("of_a", "of_b"), [(1e30, 1), (1, 1e30), (1e15, 1e15), (1e-30, 1), (1e7, 1e-7), (4, 4)])
+def test_split_follows_values_that_grow_or_fade_along_k(method, of_a, of_b):
+    a, b = matrices(100, 70, 1000)
+    a, b = a * np.geomspace(1, of_a, 1000, dtype="f4"), b * np.geomspace(1, of_b, 1000, dtype="f4")[:, None]
+    assert error(a, b, method) < 3e-7
+
+
+@on_hopper
+@each_split
+def test_in_split_an_infinity_or_a_nan_spoils_its_own_row_or_column_alone(method):
     a, b = matrices(20, 30, 40)
     a[1, 2], b[3, 4], a[5] = np.inf, np.nan, 0
-    got, (rows, columns) = gpulab.matmul(a, b, "split"), np.indices((20, 30))
+    got, (rows, columns) = gpulab.matmul(a, b, method), np.indices((20, 30))
     assert np.array_equal(np.isnan(got), (rows == 1) | (columns == 4))
     assert is_product(np.delete(np.delete(got, 1, 0), 4, 1), np.delete(a, 1, 0), np.delete(b, 4, 1))
 
@@ -256,4 +329,9 @@ def test_bench_finds_them_right_even_on_the_shortest_sums():
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
 def test_the_sanitizer_finds_nothing(tool):
     shapes = [(137, 135, 400), (300, 1, 3), (1, 1, 1), (72, 136, 4100)]
-    assert_the_sanitizer_finds_nothing(tool, METHODS, shapes, timeout=90)
+    others = [
+        ("split", {"PARTS": 2}),
+        ("split_small", {"CONSUMERS": 2, "B_SQUARES": 2, "PARTS": 2}),
+        ("hopper_small", {"CLUSTER": 2, "PARTS": 2}),
+    ]
+    assert_the_sanitizer_finds_nothing(tool, [*METHODS, *others], shapes, timeout=90)

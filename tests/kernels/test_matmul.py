@@ -90,6 +90,22 @@ def test_a_product_too_tall_for_one_grid(side, method, monkeypatch):
     assert is_product(gpulab.matmul(a, b, method), a, b)
 
 
+@pytest.mark.parametrize(
+    ("shape", "launches"),
+    [
+        ((70, 64, 40), "wide"),
+        ((70, 64, 41), "resize wide"),
+        ((700, 3, 5), "resize wide resize"),
+        ((9, 301, 40), "resize wide resize"),
+    ],
+)
+def test_one_launch_pads_both_inputs(shape, launches):
+    a, b = matrices(*shape)
+    with gpulab.trace() as trace:
+        assert is_product(gpulab.matmul(a, b, "wide"), a, b)
+    assert [run.kernel.split("<")[0] for run in trace._runs] == launches.split()
+
+
 @pytest.mark.parametrize("method", PORTABLE)
 def test_the_rungs_have_no_faults(method):
     a, b = matrices(137, 135, 200, method)
@@ -124,12 +140,14 @@ def test_an_old_card_is_refused_and_can_simulate(method, card, needed):
 
 
 def assert_the_sanitizer_finds_nothing(tool, methods, shapes, timeout=None, dtype="f4"):
+    """A method is a name, or a rung's name and constants."""
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer")
     script = (
         "import cupy, gpulab, numpy as np\n"
         "cupy.cuda.set_allocator(None)\n"  # a pool would hide overruns
         f"for method in {methods}:\n"
+        "    method = method if isinstance(method, str) else gpulab.rung(method[0], **method[1])\n"
         f"    for m, n, k in {shapes}:\n"
         f"        gpulab.matmul(np.ones((m, k), '{dtype}'), np.ones((k, n), '{dtype}'), method)"
     )
