@@ -163,7 +163,11 @@ class ArrayExercise:
         if faults or wrong is not None:
             parts = [f"{case}:", *map(str, faults[:3])]
             parts += [str(finding) for finding in self._findings(outcome) if finding.kind == "suspect"][:1]
-            parts += [self.when_found[fault.kind] for fault in faults[:1] if fault.kind in self.when_found]
+            parts += [
+                f"In this exercise, look here first. {self.when_found[f.kind]}"
+                for f in faults[:1]
+                if f.kind in self.when_found
+            ]
             parts += [] if wrong is None else [str(wrong) if faults else self._wrong_values(wrong, got)]
             parts += ["It printed:\n" + "\n".join(printed.getvalue().splitlines()[:10])] if printed.tell() else []
             mistake = f"Finding: {faults[0].kind}" if faults else f"Wrong values. {case}"

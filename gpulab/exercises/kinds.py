@@ -84,6 +84,7 @@ class ValueExercise:
     cases: Callable[[Generator], Sequence[tuple[Any, ...]]]
     reference: Callable[..., Any]
     hints: Sequence[str] = ()
+    when_wrong: str = ""  # the likeliest cause of a wrong value
 
     def judge(self, answer: Answer, rng: Generator) -> tuple[str, list[Finding]]:
         with exercises_own("cases or its reference"):
@@ -96,7 +97,7 @@ class ValueExercise:
                 got = answer(*named.values())
             if complaint := self.complaint(got, expected):
                 mistake = f"Wrong value. {case if self._is_fixed(named) else 'With random inputs'}"
-                raise Failed(f"{case}, {complaint}", mistake=mistake)
+                raise Failed(f"{case}, {complaint}\n{self.when_wrong}".strip(), mistake=mistake)
         return f"Right in {len(cases)} case{'s' * (len(cases) != 1)}.", []
 
     def _is_fixed(self, named: dict[str, Any]) -> bool:

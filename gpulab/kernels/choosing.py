@@ -21,10 +21,11 @@ from .rungs import HOPPER, MAX_CONSTANT, RUNGS, Rung, parts_used, rung
 from .tiles import Tile
 
 SIMULATED_SMS = 132  # the simulator has no SMs, and chooses as for an H100's
-COPYING_NS, ADDING_NS = 2500, 1400  # what a further launch adds. The one that adds layers starts early
+LAUNCH_NS, EARLY_LAUNCH_NS = 2500, 1400  # what a further launch adds, and one that starts early (see early.cuh)
 # The bytes that each SM moves in a nanosecond: tiles from L2, layers, and copies of whole matrices.
 TILE_RATE, LAYER_RATE, COPY_RATE = 95, 45, 16
 LINE_BYTES, ASTRIDE = 128, 1.6  # rows that are not whole lines of the cache take this much more of its time
+L2_BYTES, MEMORY_NS = 32e6, 1400  # a larger matrix comes from memory, and a load from there takes this long
 GUARDED = {"small": 1.06, "split": 1.15, "split_small": 1.45}  # what narrow loads and stores do to the time
 MOST_WAVES = 8  # with more, the last one hardly matters, so K is not split to make more
 SPLITTING = ("small", "hopper_small", "split", "split_small")  # the rungs that can split K. The first is then splitk
@@ -41,7 +42,12 @@ class Candidate(NamedTuple):
     blocks: int
     waves: int
     steps: int  # of each block
-    cost: float  # in nanoseconds of an H200, without what all the candidates have in common
+    step_ns: float  # what the busiest SM takes for one step of all its blocks, on an H200
+    other_ns: float  # the ends of its tiles and further launches, without the one launch that all candidates need
+
+    @property
+    def cost(self) -> float:
+        return self.steps * self.step_ns + self.other_ns
 
 
 def _round_up(count: int, size: int) -> int:
@@ -60,14 +66,15 @@ def reckon(tile: Tile, parts: int, matrices: Matrices, sms: int) -> Candidate:
     waves, steps = _round_up(blocks, sms), _round_up(k, tile.step * parts)
     turns = waves + waves % 2 if tile.runs_in_pairs and waves > 1 else waves
     working, loading = max(turns * tile.crowded, tile.alone), blocks * _bytes_a_step(tile, matrices) / (sms * TILE_RATE)
-    cost = steps * math.hypot(working, loading) + tile.ends * working  # the two overlap, but not perfectly
-    if not _has_wide_rows(matrices):
-        cost *= GUARDED.get(tile.method, 1)
+    step = max(math.hypot(working, loading), _wait_for_memory(tile, matrices))  # work and loads overlap, imperfectly
+    narrow = 1 if _has_wide_rows(matrices) else GUARDED.get(tile.method, 1)
+    other = narrow * tile.ends * working
     if parts > 1:
-        cost += ADDING_NS + 2 * 4 * parts * m * n / (sms * LAYER_RATE)
+        other += EARLY_LAUNCH_NS + 2 * 4 * parts * m * n / (sms * LAYER_RATE)
     for size in _copies(tile, matrices):
-        cost += COPYING_NS + 2 * matrices.dtype.itemsize * size / (sms * COPY_RATE)
-    return Candidate(tile, parts, blocks, waves, steps, cost)
+        other += EARLY_LAUNCH_NS if tile.method == "hopper_small" else LAUNCH_NS
+        other += 2 * matrices.dtype.itemsize * size / (sms * COPY_RATE)
+    return Candidate(tile, parts, blocks, waves, steps, narrow * step, other)
 
 
 def candidates(tile: Tile, matrices: Matrices, sms: int) -> list[Candidate]:
@@ -98,6 +105,12 @@ def _bytes_a_step(tile: Tile, matrices: Matrices) -> float:
 
     of_a, of_b = min(tile.rows, m), min(tile.columns, n) / tile.constants.get("CLUSTER", 1)
     return (of_a * waste(k) + of_b * waste(n)) * tile.step * dtype.itemsize
+
+
+def _wait_for_memory(tile: Tile, matrices: Matrices) -> float:
+    """The least that a step takes, in a kernel that loads just one step ahead."""
+    m, n, k, dtype = matrices[:4]
+    return MEMORY_NS if tile.method in ("small", "pipelined") and max(m, n) * k * dtype.itemsize > L2_BYTES else 0
 
 
 def _has_wide_rows(matrices: Matrices) -> bool:
@@ -149,14 +162,18 @@ class Choice:
     def __repr__(self) -> str:
         lines = [
             f"{self.rung}, for {self._sms} SMs",
+            "The times are the rule's estimates in µs, from paces that were measured on an H200.",
             "",
-            "     tile  parts  blocks  waves last wave  steps  cost  rung",
+            "     tile  step  parts  blocks  waves  last wave     steps × each + other  =   cost  rung",
         ]
-        for tile, parts, blocks, waves, steps, cost in self._best_of_each:
+        for each in self._best_of_each:
+            tile, parts, blocks, waves, steps, step_ns, other_ns = each
             last, size = (blocks - (waves - 1) * self._sms) / self._sms, f"{tile.rows}×{tile.columns}"
-            share = cost / self._best_of_each[0].cost
-            lines.append(f"{size:>9} {parts:6} {blocks:7} {waves:6} {last:4.0%} full {steps:6} {share:5.2f}  ")
-            lines[-1] += "splitk" if tile.method == "small" and parts > 1 else tile.method
+            lines.append(
+                f"{size:>9} {tile.step:5} {parts:6} {blocks:7} {waves:6} {last:5.0%} full {steps:9} "
+                f"{step_ns / 1000:6.2f} {other_ns / 1000:7.1f} {each.cost / 1000:9.1f}  "
+                + ("splitk" if tile.method == "small" and parts > 1 else tile.method)
+            )
         return "\n".join(lines)
 
 

@@ -1,5 +1,5 @@
 // Small tiles and a split of K, on Hopper's tensor cores. This is hopper.cu with a choice of tile,
-// from 64 by 64 up, and with a layer of the grid for each part of K, as in splitk.cu.
+// from 64 by 64 up, and with a layer of results for each part of K, as in splitk.cu.
 #include "ring.cuh"
 #include "bands.cuh"
 #include "early.cuh"
@@ -7,7 +7,7 @@
 #include "totals.cuh"
 #include "trays.cuh"
 
-constexpr int PARTS = 1;                     // the layers that the host launches, at most
+constexpr int PARTS = 1;                     // the parts that the host launches, at most
 constexpr int CONSUMERS = 2, B_SQUARES = 2;  // the tile's height and width, in squares
 constexpr int STAGES = 6, CLUSTER = 1, BAND = 8;
 constexpr int BM = CONSUMERS * SIDE, BN = B_SQUARES * SIDE, THREADS = CONSUMERS * 128 + 32;

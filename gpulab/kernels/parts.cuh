@@ -1,4 +1,4 @@
-// The stretch of K that falls to this block, when the grid's layers share K between them. Each part
+// The stretch of K that falls to this block, whose part of K is number blockIdx.z. Each part
 // is a whole number of steps, and the last may be shorter than the others.
 struct Stretch { int begin, end; };
 

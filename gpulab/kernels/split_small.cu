@@ -8,7 +8,7 @@
 #include "totals.cuh"
 #include "trays.cuh"
 
-constexpr int PARTS = 1;                     // the layers that the host launches, at most
+constexpr int PARTS = 1;                     // the parts that the host launches, at most
 constexpr int CONSUMERS = 1, B_SQUARES = 1;  // the tile's height and width, in squares
 constexpr bool WIDE = 0;                     // as in small.cu
 constexpr int BM = CONSUMERS * SIDE, BN = B_SQUARES * SIDE, THREADS = CONSUMERS * 128;

@@ -1,7 +1,7 @@
 // Splitting K. Where C has too few tiles however small they are, several blocks share each tile.
-// The grid has a layer for each part of K, and each layer writes a whole C of its own. add_parts.cu
+// blockIdx.z picks the part of K, and each part writes a layer: a whole C of its own. add_parts.cu
 // then adds those in order. Atomics would save that launch, and round differently on every run.
-constexpr int PARTS = 8;                  // the layers that the host launches, if K has the steps
+constexpr int PARTS = 8;                  // the parts that the host launches, if K has the steps
 constexpr int BM = 64, BN = 64, BK = 16;  // a block's tile of C, and its step along K
 constexpr int TM = 8, TN = 4;             // a thread's outputs
 constexpr bool WIDE = 0, HALF = 0;        // as in small.cu

@@ -2,18 +2,21 @@
 // this one chooses BM, BN, BK, TM, TN and WIDE.
 #include "fours.cuh"
 
-constexpr int WM = 4 * TM, WN = 8 * TN;  // a warp's tile
+// A warp's lanes stand in 4 rows of 8, unless the block's tile is too thin for that.
+constexpr int LANES_ACROSS = BN < 8 * TN ? BN / TN : BM < 4 * TM ? 32 * TM / BM : 8;
+constexpr int LANES_DOWN = 32 / LANES_ACROSS;
+constexpr int WM = LANES_DOWN * TM, WN = LANES_ACROSS * TN;  // a warp's tile
 constexpr int WARPS_ACROSS = BN / WN;
 constexpr int THREADS = BM * BN / (TM * TN);
 constexpr int A_LOADS = BM * BK / (4 * THREADS), B_LOADS = BK * BN / (4 * THREADS);
 
 // How far a thread's total[r][s] lies below its first output, and how far to the right.
-__device__ int down(int r) { return r / 4 * 16 + r % 4; }
-__device__ int across(int s) { return s / 4 * 32 + s % 4; }
+__device__ int down(int r) { return r / 4 * 4 * LANES_DOWN + r % 4; }
+__device__ int across(int s) { return s / 4 * 4 * LANES_ACROSS + s % 4; }
 
 // The column of the matrix that a four of tile_b starts with. A narrow four has gaps.
-constexpr int GAP = 8;
-__device__ int column_of(int place) { return WIDE ? place : place / 32 * 32 + place % 32 / 4; }
+constexpr int GAP = LANES_ACROSS, SPAN = 4 * GAP;
+__device__ int column_of(int place) { return WIDE ? place : place / SPAN * SPAN + place % SPAN / 4; }
 
 __device__ float4& four(float& first) { return reinterpret_cast<float4&>(first); }
 
@@ -25,9 +28,10 @@ __device__ void multiply_tile(const In* a, const In* b, Out* c, int m, int n, in
     __shared__ __align__(16) float tile_a[2][BK][BM + 4], tile_b[2][BK][BN];
     int top = blockIdx.y * BM, left = blockIdx.x * BN;
     int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    // The corner (y, x) of this thread's first square. A warp's lanes are 4 rows of 8.
-    int warp_row = warp / WARPS_ACROSS, lane_row = lane / 8, y = warp_row * WM + lane_row * 4;
-    int warp_col = warp % WARPS_ACROSS, lane_col = lane % 8, x = warp_col * WN + lane_col * 4;
+    // The corner (y, x) of this thread's first square.
+    int warp_row = warp / WARPS_ACROSS, lane_row = lane / LANES_ACROSS;
+    int warp_col = warp % WARPS_ACROSS, lane_col = lane % LANES_ACROSS;
+    int y = warp_row * WM + lane_row * 4, x = warp_col * WN + lane_col * 4;
 
     unsigned first = 4 * threadIdx.x;  // the first element of each tile that this thread loads
     // A wide four of A runs along a row. A narrow one runs down a column, which suits tile_a.
@@ -99,7 +103,8 @@ __device__ void multiply_tile(const In* a, const In* b, Out* c, int m, int n, in
 }
 
 static_assert(TM % 4 == 0 && TN % 4 == 0 && BK % 4 == 0, "values move in fours");
-static_assert(BM % WM == 0 && BN % WN == 0, "a block's tile must be made of whole warp tiles");
+static_assert(BM % WM == 0 && BN % WN == 0 && LANES_DOWN * LANES_ACROSS == 32,
+              "a block's tile must be made of whole warp tiles");
 static_assert(BM * BK % (4 * THREADS) == 0 && BK * BN % (4 * THREADS) == 0 &&
               THREADS % BK == 0 && 4 * THREADS % BN == 0,
               "the threads must share each tile evenly");

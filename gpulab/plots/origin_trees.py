@@ -130,18 +130,20 @@ class _Tree:
         start, stop = min(cells) // length * length, (max(cells) // length + 1) * length
         if len(index := indices(step)) > 1:
             name += f"[{', '.join(map(str, index[:-1, 0]))}, :]" if stop - start == length else " (row after row)"
-        size = max(stop - start, min(self.threads, 32))  # a short array stands in the middle, and keeps its shape
-        left, band = 0.5 - (stop - start) / size / 2, (y - STRIP, 2 * STRIP)
-        bars = [(left + (i - start) / size, max(1 / size, 0.004 * (len(cells) < 9))) for i in cells]
+        size = max(stop - start, min(self.threads, 32))  # a short array keeps its shape, and starts under thread 0
+        band = y - STRIP, 2 * STRIP
+        bars = [((i - start) / size, max(1 / size, 0.004 * (len(cells) < 9))) for i in cells]
         colours = [PALE, *cells.values()]
-        self.axes.broken_barh([(left, 1 - 2 * left), *bars], band, facecolors=colours, antialiased=False, zorder=3)
+        self.axes.broken_barh(
+            [(0, (stop - start) / size), *bars], band, facecolors=colours, antialiased=False, zorder=3
+        )
         self.colours.update(colours)
         if size <= 128:
-            self.axes.vlines(left + np.arange(stop - start) / size, y - STRIP, y + STRIP, WHITE, lw=0.6, zorder=3)
+            self.axes.vlines(np.arange(stop - start) / size, y - STRIP, y + STRIP, WHITE, lw=0.6, zorder=3)
         low, high = min(cells) - start, max(cells) - start
         span = f"element {low}" if low == high else f"{low} to {high}"
         write(self.axes, 1.015, y, span if high - low < len(cells) else counted(len(cells), "element"), ha="left")
-        return name, {value: left + (value.elements[0] - start + 0.5) / size for value in step}
+        return name, {value: (value.elements[0] - start + 0.5) / size for value in step}
 
     def _frame(self, top: float, bottom: float) -> None:
         axes, geometry = self.axes, self.launch.flow.geometry

@@ -74,16 +74,18 @@ def _line_style(number: int, label: str, results: Iterable[Timed]) -> dict[str, 
 def timings(results: Mapping[str, Timed], title: str = "Time") -> Picture:
     """A bar for each time. A line covers the middle half of a measurement's times, and an estimate is hatched."""
     picture, axes = _chart(title, results.values(), 0.38 * len(results) + 1.1)
+    are_short = not any(result.seconds >= 1e-3 for result in results.values())
+    scale, unit = (1e6, "microseconds") if are_short else (1e3, "milliseconds")
     for row, result in enumerate(results.values()):
         text, high = duration(_figure(result, result.seconds)), 0
         if result.flops or result.nbytes:
             text += f", {speed(_figure(result, _rate(result)[0]), _rate(result)[1])}"
         if isinstance(result, Timing):
-            low, high = np.percentile(result.times, [25, 75]) * 1e3
+            low, high = np.percentile(result.times, [25, 75]) * scale
             axes.hlines(row, low, high, DARK, zorder=2)
-        _bar(axes, row, result, result.seconds * 1e3, text, end=high)
+        _bar(axes, row, result, result.seconds * scale, text, end=high)
     has_estimates = any(isinstance(result, Estimate) for result in results.values())
-    _name_rows(axes, results, "milliseconds (shorter is better)", 2.2 if has_estimates else 1.45)
+    _name_rows(axes, results, f"{unit} (shorter is better)", 2.2 if has_estimates else 1.45)
     return picture.shown()
 
 
@@ -107,8 +109,10 @@ def against_cublas(results: Mapping[str, tuple[Timed, Timed]], title: str = "Spe
     picture, axes = _chart(title, (time for pair in results.values() for time in pair), 0.27 * len(results) + 1.5)
     ratios = [cublas.seconds / own.seconds for own, cublas in results.values()]
     for row, ((own, _), ratio) in enumerate(zip(results.values(), ratios, strict=True)):
-        _bar(axes, row, own, ratio, f"{ratio:.2f}×, in {duration(_figure(own, own.seconds))}")
+        _bar(axes, row, own, ratio, f"{ratio:.{2 if ratio >= 0.1 else 3}f}×, in {duration(_figure(own, own.seconds))}")
     axes.axvline(1, color=ORANGE, zorder=0)
+    for label in axes.texts:  # or the line would run through them
+        label.set_bbox({"facecolor": WHITE, "edgecolor": "none", "pad": 0})
     mean = float(np.exp(np.log(ratios).mean()))
     _name_rows(axes, results, f"cuBLAS's time over this one's (longer is better). Geometric mean: {mean:.2f}", 1.45)
     return picture.shown()

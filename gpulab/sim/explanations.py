@@ -72,14 +72,16 @@ def off_row(who: str, place: str, index: int, size: int) -> str:
 def _overrun(region: Region | None) -> str:
     if region is None or region.space == "global":
         return "A guard is probably missing, or compares with the wrong size."
-    return "The array is probably too small for the block, or this index is meant for another array."
+    return (
+        "Indices start at 0, so is this one too high by 1? Or is the array too small for the block, or the wrong one?"
+    )
 
 
 def misaligned(who: str, kind: str, region: Region, offset: int, width: int) -> str:
     return _sentence(
         f"{who} {VERBS[kind]} {width} bytes at once from {region.label.element(offset, min(width, 4))}, whose "
-        f"address is {(region.start + offset) % width} past a multiple of {width}. A pointer was probably cast "
-        "to a wider type at an offset, or in a row, that is not a multiple of that type's size."
+        f"address is {(region.start + offset) % width} past a multiple of {width}. A wide access, such as one "
+        "through a pointer that was cast to float4, must start at a multiple of its size, in every row."
     )
 
 

@@ -64,6 +64,8 @@ EXERCISES = {
     ),
     "tiled-matmul": product_of_any_shape(
         budgets=TILED,
+        when_wrong="Does the load of a test just a's edges, and the load of b just b's? A thread outside out still "
+        "loads for the others.",
         hints=[
             "Every thread takes part in every load and every barrier, even one outside the matrix. "
             "So guard the loads and the last store, and do not return early.",

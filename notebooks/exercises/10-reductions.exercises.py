@@ -38,6 +38,7 @@ def with_ties(rng: Generator, n: int, ties: int) -> list[np.ndarray]:
 EXERCISES = {
     "atomic-asum": asum(
         budgets=[IN_PARALLEL, Budget("global_atomics", "Add to out[0] with an atomic.", at_least=1)],
+        when_found=dict.fromkeys(("race", "uninitialized"), "Set out to 0 before the launch, with out.fill(0)."),
         hints=[
             "cuda.atomic.add(out, 0, value) adds to out[0], and abs() works in a kernel.",
             "out starts as garbage. Call out.fill(0) in the host function, before the launch.",
@@ -54,7 +55,11 @@ EXERCISES = {
             Budget("the values exchanged through shared memory", "Sum each block in shared memory.", at_least=1),
             Budget("absent_at_barriers", "Every thread must reach every barrier: keep it out of the if.", at_most=0),
             TREE,
-            Budget("the gaps between the lanes that read shared memory", "Keep the working threads side by side.", 0),
+            Budget(
+                "the gaps between the lanes that read shared memory",
+                "Idle lanes lie between your working ones. Let threads 0 to gap - 1 do the adding.",
+                0,
+            ),
             Budget("shared_load_conflicts", "Keep the working threads, and their words, side by side.", at_most=0),
         ],
         hints=[
@@ -73,6 +78,7 @@ EXERCISES = {
             Budget("the words stored in shared memory for each warp", "Shuffles need no shared memory.", at_most=8),
             TREE,
         ],
+        when_wrong="Does lane 0 of every warp add its sum, and not just thread 0 of the block?",
         hints=[
             "No thread may return early: one past the end joins in with the value 0.",
             "For gap = 16, 8, 4, 2, 1: value += __shfl_down_sync(0xffffffff, value, gap).",

@@ -58,9 +58,14 @@ EXERCISES = {
     ),
     "wide-matmul": in_whole_tiles(
         budgets=WIDE,
-        when_found={"out-of-bounds": "A's tile is now tile_a[i][row], with i below BK and row below BM."},
+        when_found={
+            "out-of-bounds": "A's tile is now tile_a[i][row], with i below BK and row below BM.",
+            "misaligned": "A four must start at an index that is a multiple of 4, counted from the start of its array.",
+        },
         when_wrong="Is A's tile both written and read as tile_a[i][row], and does each loop over fours step by 4?",
         hints=[
+            "Number a tile's fours row by row, and give four number t to thread t. Its row is a quotient of t, and "
+            "its place in the row is a remainder. Remember that each four is 4 columns wide.",
             "A row of A's tile holds 2 fours, so thread t takes row t / 2, from column t % 2 * 4. "
             "A row of B's holds 32.",
             "With v loaded from (row, i) of A's tile, v.x goes to tile_a[i][row], v.y to tile_a[i + 1][row], "
@@ -74,6 +79,8 @@ EXERCISES = {
         when_found={"uninitialized": "A tile holds 256 fours. Does each of the 128 threads load two of them?"},
         when_wrong="Do the reads from the tiles and the stores to c agree on where total[r][s] belongs?",
         hints=[
+            "Item number e of a grid with w items across is in row e / w and column e % w. Use that once for the "
+            "warp, and once for the lane. How many outputs high and wide is an item each time?",
             "The warps form 2 rows of 2, each 64 by 64. The lanes form 4 rows of 8, each 4 by 4. "
             "So y = warp / 2 * 64 + lane / 8 * 4, and x is built from the remainders.",
             "total[r][s] belongs to row y + r / 4 * 16 + r % 4, and column x + s / 4 * 32 + s % 4. "
@@ -93,7 +100,8 @@ EXERCISES = {
             ),
         ],
         when_found={
-            "race": "A step must stash into the buffer that it is not reading, and end with the barrier.",
+            "race": "A step must stash into the buffer that it is not reading, and end with the barrier. "
+            "The stash before the loop needs a barrier after it too.",
             "out-of-bounds": "The last step has no next step to fetch.",
         },
         when_wrong="Does each step read the buffer that the step before it filled, and fetch from start + BK?",

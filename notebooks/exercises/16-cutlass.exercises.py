@@ -22,6 +22,7 @@ EXERCISES = {
             32 * block[0] * block[1] // (warp[0] * warp[1]),
             stages * (block[0] + block[1]) * block[2] * itemsize,
         ),
+        when_wrong="The threads come from the warps. The bytes come from the block's tiles of A and B, without C.",
         hints=[
             "How many warp tiles cover the block's tile? Each needs 32 threads.",
             "A stage holds a BM by BK tile of A, and a BK by BN tile of B. C stays in registers.",
@@ -53,6 +54,7 @@ EXERCISES = {
         shapes=[(3, 8, 8), (40, 152, 24), (150, 264, 104)],
         budgets=[on_tensor_cores(150, 264, 104)],
         oldest_card=(8, 0),
+        when_found={"launch": "The tile is fixed at 128 by 128, so it is the step that decides the shared memory."},
         hints=[
             "Only the type Gemm changes: two element types, the two arch names, and all three shapes.",
             "The shapes are 128, 128, 32 for the threadblock; 64, 64, 32 for the warp; and 16, 8, 16.",

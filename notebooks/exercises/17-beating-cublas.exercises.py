@@ -57,7 +57,8 @@ class Cutting(ValueExercise):
             if not isinstance(part, np.ndarray) or part.dtype != np.float16:
                 return f"{name} must be an array of float16. Round it with .astype(np.float16)."
             if not np.array_equal(part, right):
-                return f"{name} is {part.tolist()}, expected {right.tolist()}."
+                advice = " Do you multiply by 2048 before you round, and not after?" * (name == "low")
+                return f"{name} is {part.tolist()}, expected {right.tolist()}." + advice
         return ""
 
 

@@ -29,6 +29,7 @@ EXERCISES = {
             *((*sizes, 128, 64, 132) for sizes in rng.integers(1, 4000, (3, 2)).tolist()),
         ],
         busy_share,
+        when_wrong="Print your counts of blocks and of waves. Is each a whole number, rounded up?",
         hints=[
             "Count the blocks, and then the waves. Both round up: a tile that overhangs C takes as long as any other, "
             "and so does a wave that is nearly empty.",
@@ -57,7 +58,7 @@ EXERCISES = {
         budgets=[
             Budget(
                 "the percentage of K that one block covers",
-                "Give each layer of the grid a stretch of K of its own, in four parts or more.",
+                "Let blockIdx.z pick a stretch of K, in four parts or more.",
                 at_most=26,
             ),
             # One count for each block, to find the last to finish, is a sound way to save the second launch.

@@ -115,6 +115,19 @@ def test_split_cuts_in_advance_just_where_each_value_has_many_uses(shape, method
     assert chosen._method == method
 
 
+@pytest.mark.parametrize(("shape", "side"), [((5000, 3, 5000), "BN"), ((3, 5000, 5000), "BM")])
+def test_a_thin_c_gets_a_thin_tile(shape, side):
+    assert gpulab.choose(*shape, card="H100").rung.constants[side] <= 16
+
+
+def test_the_table_shows_how_each_cost_adds_up():
+    rows = [line.split() for line in str(gpulab.choose(640, 320, 480, card="H100")).splitlines()[4:]]
+    assert len(rows) == len(tiles.PLAIN) + len(tiles.LARGEST)
+    for _, step, parts, _, _, _, _, steps, each, other, cost, _ in rows:
+        assert int(steps) == math.ceil(480 / int(step) / int(parts))
+        assert float(cost) == pytest.approx(int(steps) * float(each) + float(other), abs=0.1 + 0.005 * int(steps))
+
+
 def test_an_estimate_chooses_for_its_own_card():
     a, b = gpulab.zeros((16, 4096)), gpulab.zeros((4096, 16))
 
@@ -140,7 +153,7 @@ def test_each_tile_is_as_the_table_says_and_right_whole_or_split(tile):
     needs = RUNGS[tile.method]
     a, b = inputs(70, 72, 200, needs.dtype)
     for parts in (1, 3) if tile.method in choosing.SPLITTING and gpulab.device().is_gpu else (1,):
-        candidate = choosing.Candidate(tile, parts, 0, 0, 0, 0)
+        candidate = choosing.Candidate(tile, parts, 0, 0, 0, 0, 0)
         rung = choosing.as_rung(candidate, Matrices(70, 72, 200, a.dtype, (True,) * 3, True))
         assert (rung._compiled.rows, rung._compiled.columns) == (tile.rows, tile.columns)
         used = rung.resources((9, 0))

@@ -22,6 +22,8 @@ NUMBA_ADVICE = {
     r"expected 3, got|cuda\.atomic|stubs\.atomic": "An atomic takes the array, the index and the value: "
     "cuda.atomic.add(out, 0, value).",
     r"name '(threadIdx|blockIdx|blockDim|gridDim|syncthreads|grid)'": "In Python, write cuda. in front of it.",
+    r"Untyped global name .*<class 'function'>": "A kernel cannot call a plain Python function. Write its lines out "
+    "here, or mark it with @cuda.jit(device=True).",
     r"format|Format|str\)|unicode": 'A kernel has no f-strings. Write print("text", value).',
     r"Dim3": "Is a .x or a .y missing?",
     r"void return type": "A kernel returns nothing. Store the result in an array.",
@@ -40,8 +42,10 @@ CPP_ADVICE = {
     "&a[row * k + col], and the arguments in the order of the lesson's example.",
     r"two warp-level GEMM operations|iteration must be an even number": "A step must hold an even number of "
     "instructions along K. Make the K of the threadblock and warp shapes a multiple of twice the instruction's.",
-    r"^cutlass/": "CUTLASS cannot build this type. Is the threadblock shape made of whole warp shapes with the same K, "
-    "and the warp shape of whole instruction shapes that the arch has?",
+    r"Padding must be divisible": "CUTLASS cannot lay such tiles out in shared memory. Try a step of 8.",
+    r"^cutlass/": "CUTLASS cannot build the type Gemm, so look for the mistake there. Is the threadblock shape made of "
+    "whole warp shapes with the same K, and the warp shape of whole instruction shapes? And does the arch have that "
+    "instruction for the types of A and B? The instruction 16, 8, 16 takes half_t.",
     r"cub::Device|\bDevice[A-Z]\w+::": "CUB's Device algorithms are host code. Use its Block and Warp ones here.",
     r"preprocessing directive": "In C++, a comment starts with //.",
     r"\bcuda\.\w": "In C++, leave out cuda. and write the index in full: blockIdx.x * blockDim.x + threadIdx.x.",
