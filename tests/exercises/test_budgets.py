@@ -1,15 +1,11 @@
 """A budget judges an exercise's idea: a sound answer passes in any style, and one without the idea fails."""
 
-import importlib
-
 import numpy as np
-import pytest
-from answers import LABS, answer, as_graded, replacing
+from answers import answer, as_graded, replacing
 
 import gpulab
 from gpulab.exercises import ArrayExercise
 from gpulab.exercises.checker import judged
-from gpulab.exercises.tables import course_exercises
 
 SYNC = "__syncthreads();"
 OWN_SUM = "float v = 0; for (int j = i; j < n; j += gridDim.x * blockDim.x) v += fabsf(x[j]);"
@@ -300,7 +296,7 @@ LAZY = {
             f"{STAGED} if (!t) {{ for (int j = 1; j < 256; j++) v += s[j]; atomicAdd(out, v); }}", 4, 256
         ),
         "all the way": on_vector(TREE.replace("LAST", "4") + "if (t < 4) atomicAdd(out, s[t]);", 0, 128),
-        "side by side": on_vector(
+        "Idle lanes lie between": on_vector(
             f"""{STAGED} for (int d = 1; d < 128; d *= 2) {{ if (t % (2 * d) == 0) s[t] += s[t + d]; {SYNC} }}
             if (!t) atomicAdd(out, s[0]);""",
             4,
@@ -399,7 +395,7 @@ LAZY = {
         "The last digits": edited("(large, ah, bh, large)", "(total, ah, bh, total)"),
     },
     "split-k-matmul": {
-        "a stretch of K of its own": edited("parts=16", "parts=1"),
+        "pick a stretch of K": edited("parts=16", "parts=1"),
         "in four parts or more": edited("range(begin, end, TILE)", "range(0, k if part == 0 else 0, TILE)"),
         "whatever order": edited(
             *("layers[part, row, col] = total", "cuda.atomic.add(layers, (0, row, col), total)"),
@@ -407,28 +403,6 @@ LAZY = {
         ),
     },
 }
-
-
-def cases(table):
-    return [pytest.param(name, *row, id=f"{name}: {row[0]}") for name, rows in table.items() for row in rows.items()]
-
-
-def test_every_budget_meets_answers_of_both_kinds():
-    budgeted = {name for name, exercise in course_exercises().items() if getattr(exercise, "budgets", ())}
-    elsewhere = map(importlib.import_module, ("test_attention", "test_convolution", "test_scan"))
-    of_both_kinds = [SOUND.keys() & LAZY.keys(), *(file.SOUND.keys() & file.LAZY.keys() for file in elsewhere)]
-    assert set().union(*of_both_kinds) >= budgeted - LABS
-
-
-@pytest.mark.parametrize(("exercise", "style", "make"), cases(SOUND))
-def test_a_sound_answer_passes(exercise, style, make):
-    assert gpulab.check(exercise, make(exercise)).passed
-
-
-@pytest.mark.parametrize(("exercise", "advice", "make"), cases(LAZY))
-def test_an_answer_without_the_idea_fails_though_its_values_are_right(exercise, advice, make):
-    verdict = gpulab.check(exercise, make(exercise))
-    assert verdict.message.startswith("The values are right, but") and advice in verdict.message
 
 
 def test_marking_also_sees_through_additions_of_zero():

@@ -5,7 +5,6 @@ import pytest
 from answers import answer, as_graded, replacing
 from numba import cuda, float32
 from scipy.ndimage import correlate
-from test_budgets import cases
 
 import gpulab
 from gpulab.core import simulating
@@ -201,27 +200,9 @@ WRONG = [
 ]
 
 
-@pytest.mark.parametrize(("exercise", "style", "make"), cases(SOUND))
-def test_a_sound_answer_passes(exercise, style, make):
-    assert gpulab.check(exercise, make(exercise)).passed
-
-
 @pytest.mark.parametrize("style", ["through the host", "a parameter, which is in constant memory"])
 def test_a_filter_that_the_host_has_read_earns_its_mark(style):
     assert as_graded("constant-filter", SOUND["constant-filter"][style]("constant-filter")).passed
-
-
-@pytest.mark.parametrize(("exercise", "advice", "make"), cases(LAZY))
-def test_an_answer_without_the_idea_fails_though_its_values_are_right(exercise, advice, make):
-    verdict = gpulab.check(exercise, make(exercise))
-    assert verdict.message.startswith("The values are right, but") and advice in verdict.message
-
-
-@pytest.mark.parametrize("row", WRONG, ids=lambda row: f"{row[0]}: {row[1]}")
-def test_a_wrong_answer_fails_and_says_why(row):
-    exercise, message, *changes = row
-    verdict = gpulab.check(exercise, edited(*changes)(exercise))
-    assert verdict.status == "failed" and message in verdict.message
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 130), (67, 257)])

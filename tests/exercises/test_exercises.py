@@ -154,7 +154,7 @@ WRONG = [
     ),
     (
         "tree-asum",
-        "side by side",
+        "Idle lanes lie between",
         FOLD,
         "gap = 1\n    while gap < 128:\n        if t % (2 * gap) == 0:",
         "gap //= 2",

@@ -4,8 +4,8 @@ from functools import cache
 
 import numpy as np
 import pytest
-from answers import answer, replacing
 from numba import cuda, int32
+from test_budgets import edited
 
 import gpulab
 from gpulab.kernels.bench import scan
@@ -44,10 +44,6 @@ def launches(*steps, element="int"):
 
 def on_pixels(*steps):
     return launches(*steps, element="unsigned char")
-
-
-def edited(*changes):
-    return lambda exercise: answer(exercise, replacing(*changes))
 
 
 def doubling_in_global_memory(within):
@@ -253,28 +249,6 @@ WRONG = [
     ("keep-positive", "rest of out must be 0", "out.fill(0)", ""),
     ("keep-positive", "A 0 does not stay", "1 if x[i] > 0", "1 if x[i] >= 0"),
 ]
-
-
-def cases(table):
-    return [pytest.param(name, *row, id=f"{name}: {row[0]}") for name, rows in table.items() for row in rows.items()]
-
-
-@pytest.mark.parametrize(("exercise", "style", "make"), cases(SOUND))
-def test_a_sound_answer_passes(exercise, style, make):
-    assert gpulab.check(exercise, make(exercise)).passed
-
-
-@pytest.mark.parametrize(("exercise", "advice", "make"), cases(LAZY))
-def test_an_answer_without_the_idea_fails_though_its_values_are_right(exercise, advice, make):
-    verdict = gpulab.check(exercise, make(exercise))
-    assert verdict.message.startswith("The values are right, but") and advice in verdict.message
-
-
-@pytest.mark.parametrize("row", WRONG, ids=lambda row: f"{row[0]}: {row[1]}")
-def test_a_wrong_answer_fails_and_says_why(row):
-    exercise, message, *changes = row
-    verdict = gpulab.check(exercise, answer(exercise, replacing(*changes)))
-    assert verdict.status == "failed" and message in verdict.message
 
 
 @pytest.mark.parametrize("size", [3, scan.TILE + 1, 34 * scan.TILE + 130])

@@ -220,7 +220,9 @@ def test_a_slip_gets_a_next_step_and_a_check_never_passes_the_old_code(run, cell
 def test_stop_names_the_kernel_and_its_line(run, blocks):
     run("%%cuda\n__global__ void spin(float* x) {\nfloat v = 0;\nwhile (v >= 0) v = v * x[0] + 1;\nx[1] = v; }")
     stop = "import os, threading; threading.Timer(1.5, os.kill, (os.getpid(), 2)).start()"
-    shown = run(f"{stop}\nwhile True: spin[{blocks}, 32](np.full(2, 0, np.float32))")
+    # On a quick machine, the simulator may give the kernel up by itself before the stop comes.
+    launch = f"try: spin[{blocks}, 32](np.full(2, 0, np.float32))\n  except gpulab.KernelError: pass"
+    shown = run(f"{stop}\nwhile True:\n  {launch}")
     assert shown.startswith("Stopped the kernel spin, on line 4:") and shown.count("\n") < 4
 
 

@@ -45,7 +45,7 @@ class Gpu(Backend):
     def allocate(self, shape: Any, dtype: np.dtype) -> Any:
         import cupy
 
-        return cupy.empty(shape, dtype)
+        return cupy.ndarray(shape, dtype)
 
     def empty(self, shape: Any, dtype: np.dtype) -> Any:
         fill_with_garbage(array := self.allocate(shape, dtype))
