@@ -23,7 +23,7 @@ EMPTY_LAUNCH_NS = 4500  # what two events measure around a kernel that does noth
 def shapes():
     rng = np.random.default_rng(0)
     while True:
-        shape = (np.exp(rng.uniform(np.log(64), np.log(8192), 3)) // 8 * 8).astype(int).tolist()
+        shape = (np.exp(rng.uniform(np.log(8), np.log(8192), 3)) // 8 * 8).astype(int).tolist()
         if 1e7 < math.prod(shape) < 3e10:
             yield shape
 

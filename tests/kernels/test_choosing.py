@@ -174,6 +174,7 @@ def test_any_number_of_parts_covers_k_once(side, parts):
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
 def test_the_sanitizer_finds_nothing(tool, dtype):
     cases = [(1, 1, 1), (137, 135, 200), (40, 72, 9000), (65, 63, 5001), (520, 520, 136), (1100, 1030, 200)]
+    cases += [(3000, 3, 700), (3000, 12, 700), (3, 3001, 700)]  # for the thin tiles
     assert_the_sanitizer_finds_nothing(tool, ["auto"], cases, timeout=120, dtype=dtype)
 
 
