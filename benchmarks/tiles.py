@@ -31,6 +31,7 @@ def shapes():
 def timings(tile):
     dtype = np.dtype(RUNGS[tile.method].dtype)
     for _, (m, n, k) in zip(range(SHAPES), shapes(), strict=False):
+        n = 1 if tile in tiles.FOR_VECTORS else n
         a, b, out = (cp.random.randn(*shape, dtype=cp.float32).astype(dtype) for shape in ((m, k), (k, n), (m, n)))
         matrices = Matrices(m, n, k, dtype, (True,) * 3, True)
         for candidate in sorted(choosing.candidates(tile, matrices, SMS), key=lambda each: each.cost)[:2]:
@@ -48,7 +49,7 @@ def misses(pace, tile, measured):
 
 
 print(gpulab.device().name)
-for tile in [*tiles.PLAIN, *tiles.LARGEST, *tiles.BY_WARPS, *tiles.HOPPER_HALVES, *tiles.HOPPER_FLOATS]:
+for tile in tiles.ALL:
     fit = least_squares(
         misses, (tile.crowded, 1.2 * tile.alone, 1), bounds=(0, np.inf), args=(tile, list(timings(tile)))
     )

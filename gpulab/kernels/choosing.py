@@ -28,7 +28,9 @@ LINE_BYTES, ASTRIDE = 128, 1.6  # rows that are not whole lines of the cache tak
 L2_BYTES, MEMORY_NS = 32e6, 1400  # a larger matrix comes from memory, and a load from there takes this long
 GUARDED = {"small": 1.06, "split": 1.15, "split_small": 1.45}  # what narrow loads and stores do to the time
 MOST_WAVES = 8  # with more, the last one hardly matters, so K is not split to make more
-SPLITTING = ("small", "hopper_small", "split", "split_small")  # the rungs that can split K. The first is then splitk
+SPLITTING = ("small", "matvec", "hopper_small", "split", "split_small")  # these can split K. The first is then splitk
+# matvec has two launches, and 32 lanes on each row. It takes a matrix this large, with rows this long, to repay those.
+MATVEC_ELEMENTS, MATVEC_K = 2**20, 256
 
 
 class Abilities(NamedTuple):
@@ -90,6 +92,8 @@ def candidates(tile: Tile, matrices: Matrices, sms: int) -> list[Candidate]:
 def _fewest_parts(tile: Tile, matrices: Matrices) -> int:
     """Short sums round less. cuBLAS splits K where C is thin or small, so we must too, to be as accurate."""
     m, n, k = matrices[:3]
+    if tile.method == "matvec":
+        return _round_up(k, 32 * 256)  # its lanes split each part again
     if tile.method not in ("small", "pipelined") or matrices.dtype != np.float32 or m * n >= 2**22:
         return 1
     return _round_up(k, min(max(64 * min(m, n), 256), 2048))
@@ -130,6 +134,8 @@ def _copies(tile: Tile, matrices: Matrices) -> list[int]:
 def _tiles(method: str, matrices: Matrices, card: Abilities) -> list[Tile]:
     if method == "split":
         return tiles.HOPPER_FLOATS
+    if matrices.n == 1 and matrices.m * matrices.k >= MATVEC_ELEMENTS and matrices.k >= MATVEC_K:
+        return tiles.FOR_VECTORS
     if matrices.dtype == np.float32:
         return tiles.PLAIN + [tile for tile in tiles.LARGEST if _fewest_parts(tile, matrices) == 1]
     for family in (tiles.HOPPER_HALVES, tiles.BY_WARPS):

@@ -84,6 +84,7 @@ RUNGS = {
     "splitk": Needs(prepare=in_layers),
     "hopper_small": Needs(np.float16, 8, HOPPER, f"{_DYNAMIC}, CLUSTER", in_small_tiles),
     "split_small": Needs(np.float32, 1, HOPPER, _DYNAMIC, in_layers_if_split),
+    "matvec": Needs(prepare=in_layers),
 }
 
 

@@ -47,6 +47,9 @@ PLAIN = [
 LARGEST = [
     Tile("pipelined", 128, 128, 8, {}, 655, 785, 0.6),
 ]
+FOR_VECTORS = [
+    Tile("matvec", 16, 1, 64, {"PARTS": 1}, 120, 900, 0.5),
+]
 BY_WARPS = [
     _by_warps("mma", 128, 128, 64, 64, 477, 553, 5.4),
     _by_warps("mma", 64, 128, 32, 64, 275, 365, 4.6),
@@ -73,3 +76,4 @@ HOPPER_FLOATS = [
     Tile("split_small", 128, 128, 64, {"CONSUMERS": 2, "B_SQUARES": 2}, 2593, 2593, 0.5),
     Tile("split_small", 64, 64, 64, {"CONSUMERS": 1, "B_SQUARES": 1}, 809, 1262, 0.3),
 ]
+ALL = [*PLAIN, *LARGEST, *FOR_VECTORS, *BY_WARPS, *HOPPER_HALVES, *HOPPER_FLOATS]

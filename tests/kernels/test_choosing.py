@@ -17,7 +17,6 @@ from gpulab.kernels.plans import Matrices
 from gpulab.kernels.rungs import HOPPER, RUNGS
 
 each_type = pytest.mark.parametrize("dtype", [np.float32, np.float16])
-TILES = [*tiles.PLAIN, *tiles.LARGEST, *tiles.BY_WARPS, *tiles.HOPPER_HALVES, *tiles.HOPPER_FLOATS]
 
 
 def shapes(count, largest, most_work):
@@ -68,7 +67,8 @@ def test_split_is_right_on_random_shapes():
 @pytest.mark.gpu
 def test_in_float32_the_error_is_within_three_times_that_of_cublas():
     """A few results would make the ratio a matter of luck."""
-    for shape in (s for s in [*SUITES["everyday"], *shapes(150, 20_000, 2e10)] if s[0] * s[1] >= 100):
+    vectors = [(4096, 1, 4096), (101, 1, 300_001), (20_000, 1, 9001), (50_000, 1, 300)]
+    for shape in (s for s in [*SUITES["everyday"], *vectors, *shapes(150, 20_000, 2e10)] if s[0] * s[1] >= 100):
         a, b = map(gpulab.to_device, inputs(*shape, np.float32))
         exact = a.astype(float) @ b.astype(float)
         ours, theirs = (float(((gpulab.matmul(a, b, method) - exact) ** 2).sum()) for method in ("auto", "cublas"))
@@ -80,7 +80,7 @@ def test_in_float32_it_uses_no_tensor_cores_and_keeps_infinities(side):
     a[1, 2] = np.inf
     assert np.array_equal(np.isposinf(gpulab.matmul(a, b, "auto")), np.indices((20, 30))[0] == 1)
     assert {method_of(gpulab.choose(*shape, card="H100")) for shape in shapes(200, 50_000, 1e13)} <= {
-        *("small", "splitk", "pipelined")
+        *("small", "splitk", "pipelined", "matvec")
     }
 
 
@@ -120,6 +120,16 @@ def test_a_thin_c_gets_a_thin_tile(shape, side):
     assert gpulab.choose(*shape, card="H100").rung.constants[side] <= 16
 
 
+@each_type
+def test_a_large_matrix_times_a_vector_is_read_once_along_its_rows(dtype):
+    a, b = inputs(1001, 1, 1051, dtype)
+    with gpulab.trace() as trace:
+        assert is_product(gpulab.matmul(a, b, "auto"), a, b)
+    assert [run.kernel.split("<")[0] for run in trace._runs] == ["matvec", "add_parts"]
+    assert not [finding for finding in trace.findings if finding.is_fault]
+    assert trace.counters["global_load_bytes"] < 1.5 * a.nbytes
+
+
 def test_the_table_shows_how_each_cost_adds_up():
     rows = [line.split() for line in str(gpulab.choose(640, 320, 480, card="H100")).splitlines()[4:]]
     assert len(rows) == len(tiles.PLAIN) + len(tiles.LARGEST)
@@ -148,7 +158,7 @@ def test_ragged_and_shifted_matrices_need_no_copy():
     assert [run.kernel for run in trace._runs] == ["small", "small"]
 
 
-@pytest.mark.parametrize("tile", TILES, ids=lambda tile: f"{tile.method} {tile.rows}x{tile.columns}")
+@pytest.mark.parametrize("tile", tiles.ALL, ids=lambda tile: f"{tile.method} {tile.rows}x{tile.columns}")
 def test_each_tile_is_as_the_table_says_and_right_whole_or_split(tile):
     needs = RUNGS[tile.method]
     a, b = inputs(70, 72, 200, needs.dtype)
@@ -174,7 +184,7 @@ def test_any_number_of_parts_covers_k_once(side, parts):
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
 def test_the_sanitizer_finds_nothing(tool, dtype):
     cases = [(1, 1, 1), (137, 135, 200), (40, 72, 9000), (65, 63, 5001), (520, 520, 136), (1100, 1030, 200)]
-    cases += [(3000, 3, 700), (3000, 12, 700), (3, 3001, 700)]  # for the thin tiles
+    cases += [(3000, 3, 700), (3000, 12, 700), (3, 3001, 700), (1501, 1, 703)]  # for the thin tiles
     assert_the_sanitizer_finds_nothing(tool, ["auto"], cases, timeout=120, dtype=dtype)
 
 

@@ -112,6 +112,7 @@ def test_the_rungs_have_no_faults(method):
     with gpulab.trace() as trace:
         assert is_product(gpulab.matmul(a, b, method), a, b)
     may_be_slow = method in ("outer", "wide", "wmma", "cutlass", "cutlass_half")  # what the next rung mends
+    may_be_slow |= method == "matvec"  # which is not made for many columns
     assert [finding for finding in trace.findings if finding.is_fault or not may_be_slow] == []
     assert trace.counters["tensor_flops" if a.dtype == np.float16 else "flops"] >= 2 * 137 * 135 * 200
 

@@ -66,8 +66,9 @@ def plan(sizes: Sequence[str], shapes: Sequence[str], methods: Sequence[str], re
     others = [_shape(shape, 3, "a shape as MxNxK, such as 4352x4x4") for shape in _items(shapes)]
     if not cubes + others:
         raise UserError("No size or shape was given.")
-    # cuBLAS is timed beside each product anyway. The workloads have sizes of their own, so other sizes leave them out.
-    left_out = ("cublas", *(WORKLOADS if sizes or shapes else ()))
+    # cuBLAS is timed beside each product anyway, and matvec is for a single column.
+    # The workloads have sizes of their own, so other sizes leave them out.
+    left_out = ("cublas", "matvec", *(WORKLOADS if sizes or shapes else ()))
     chosen = _methods(methods) or [method for method in CHOICES if method not in left_out]
     return Plan(list(dict.fromkeys(cubes + others)), chosen, repeats, memory_size)
 
