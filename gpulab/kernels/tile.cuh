@@ -16,7 +16,10 @@ __device__ int across(int s) { return s / 4 * 4 * LANES_ACROSS + s % 4; }
 
 // The column of the matrix that a four of tile_b starts with. A narrow four has gaps.
 constexpr int GAP = LANES_ACROSS, SPAN = 4 * GAP;
-__device__ int column_of(int place) { return WIDE ? place : place / SPAN * SPAN + place % SPAN / 4; }
+__device__ int column_of(int place)
+{
+    return WIDE ? place : place / SPAN * SPAN + place % SPAN / 4;
+}
 
 __device__ float4& four(float& first) { return reinterpret_cast<float4&>(first); }
 
