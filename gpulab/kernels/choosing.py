@@ -51,6 +51,10 @@ class Candidate(NamedTuple):
     def cost(self) -> float:
         return self.steps * self.step_ns + self.other_ns
 
+    @property
+    def method(self) -> str:
+        return "splitk" if self.tile.method == "small" and self.parts > 1 else self.tile.method
+
 
 def _round_up(count: int, size: int) -> int:
     return -(-count // size)
@@ -126,9 +130,9 @@ def _copies(tile: Tile, matrices: Matrices) -> list[int]:
     (m, n, k), needs = matrices[:3], RUNGS[tile.method]
     if tile.method == "split":
         return [m * k + k * n]
-    ragged_n, ragged_k = n % needs.multiple > 0, k % needs.multiple > 0
-    inputs = m * k * ragged_k + k * n * (ragged_n or (ragged_k and not needs.takes_maps))
-    return [size for size in (inputs, m * n * (ragged_n and not needs.guards_c)) if size]
+    given = (m, k), (k, n), (m, n)
+    a, b, c = (math.prod(old) if new != old else 0 for old, new in zip(given, needs.shapes(m, n, k), strict=True))
+    return [size for size in (a + b, c) if size]
 
 
 def _tiles(method: str, matrices: Matrices, card: Abilities) -> list[Tile]:
@@ -145,10 +149,8 @@ def _tiles(method: str, matrices: Matrices, card: Abilities) -> list[Tile]:
 
 
 def as_rung(chosen: Candidate, matrices: Matrices) -> Rung:
-    method, constants = chosen.tile.method, chosen.tile.constants
-    if chosen.parts > 1:
-        method, constants = "splitk" if method == "small" else method, constants | {"PARTS": chosen.parts}
-    return rung(method, **constants, **_switches(method, matrices))
+    constants = chosen.tile.constants | ({"PARTS": chosen.parts} if chosen.parts > 1 else {})
+    return rung(chosen.method, **constants, **_switches(chosen.method, matrices))
 
 
 def _switches(method: str, matrices: Matrices) -> dict[str, int]:
@@ -177,8 +179,7 @@ class Choice:
             last, size = (blocks - (waves - 1) * self._sms) / self._sms, f"{tile.rows}×{tile.columns}"
             lines.append(
                 f"{size:>9} {tile.step:5} {parts:6} {blocks:7} {waves:6} {last:5.0%} full {steps:9} "
-                f"{step_ns / 1000:6.2f} {other_ns / 1000:7.1f} {each.cost / 1000:9.1f}  "
-                + ("splitk" if tile.method == "small" and parts > 1 else tile.method)
+                f"{step_ns / 1000:6.2f} {other_ns / 1000:7.1f} {each.cost / 1000:9.1f}  {each.method}"
             )
         return "\n".join(lines)
 

@@ -51,13 +51,11 @@ def by_cublas(matrices: Matrices) -> Product:
 def by_rung(chosen: Rung, matrices: Matrices) -> Product:
     chosen._require_card()
     (m, n, k), needs = matrices[:3], chosen._needs
-    wide_n, wide_k, dtype = needs.row_length(n), needs.row_length(k), np.dtype(needs.dtype)
-    if wide_n * wide_k > MAX_INDEX:
+    given, shapes, dtype = ((m, k), (k, n), (m, n)), needs.shapes(m, n, k), np.dtype(needs.dtype)
+    if needs.row_length(n) * needs.row_length(k) > MAX_INDEX:
         raise ValueError(f"b has {k * n:,} elements, and {chosen} takes at most {MAX_INDEX:,}, padding included.")
-    given, parts = ((m, k), (k, n), (m, n)), chosen._parts_for(k)
-    n, k = n if needs.guards_c else wide_n, k if needs.takes_maps else wide_k  # as the kernel sees them
-    shapes = (m, wide_k), (k, wide_n), (m, n)
-    product = _in_bands(chosen, Job(m, n, k, parts, dtype))
+    _, (kernels_k, _), (_, kernels_n) = shapes
+    product = _in_bands(chosen, Job(m, kernels_n, kernels_k, chosen._parts_for(k), dtype))
     if chosen._for_hopper and not matrices.are_held:
         product = partial(_staged, product, chosen._method)
     copy_a, copy_b, copy_c = (

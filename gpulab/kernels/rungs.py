@@ -55,6 +55,11 @@ class Needs(NamedTuple):
             return columns
         return padded(columns) if self.takes_maps else -(-columns // self.multiple) * self.multiple
 
+    def shapes(self, m: int, n: int, k: int) -> tuple[tuple[int, int], ...]:
+        """Of A, B and C, with the padding that the kernel needs."""
+        wide_n, wide_k = self.row_length(n), self.row_length(k)
+        return (m, wide_k), (k if self.takes_maps else wide_k, wide_n), (m, n if self.guards_c else wide_n)
+
     @property
     def aligned(self) -> bool:
         """Whether each matrix must start at a multiple of 16 bytes."""
