@@ -48,7 +48,8 @@ def test_a_rung_assembles_to_wgmma_with_no_spill_and_no_warning(method):
     assert "wgmma" in {step.op for function in module.ptx.functions.values() for step in function.body}
     assert not re.search(r"warning|C75\d\d", module.assembled((9, 0), report=True).warnings)  # C75..: lost speed
     assert rung.resources().local_bytes == 0
-    assert 32 * 1024 < rung.resources().shared_bytes <= 227 * 1024
+    least = 32 if method == "split_small" else 48  # it has one stage, where the others have a ring
+    assert least * 1024 < rung.resources().shared_bytes <= 227 * 1024
     headers = [text_of(name) for name in OTHER_SOURCES if name.endswith(".cuh")]
     assert set(re.findall(r"#include <(.*)>", "".join([rung.source, *headers]))) == {"cuda_fp16.h"}
     assert method in gpulab.METHODS
