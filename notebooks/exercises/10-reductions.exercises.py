@@ -38,7 +38,10 @@ def with_ties(rng: Generator, n: int, ties: int) -> list[np.ndarray]:
 EXERCISES = {
     "atomic-asum": asum(
         budgets=[IN_PARALLEL, Budget("global_atomics", "Add to out[0] with an atomic.", at_least=1)],
-        when_found=dict.fromkeys(("race", "uninitialized"), "Set out to 0 before the launch, with out.fill(0)."),
+        when_found={
+            "race": "Threads may touch out[0] only through an atomic. To clear it, call out.fill(0) before the launch.",
+            "uninitialized": "Set out to 0 before the launch, with out.fill(0).",
+        },
         hints=[
             "cuda.atomic.add(out, 0, value) adds to out[0], and abs() works in a kernel.",
             "out starts as garbage. Call out.fill(0) in the host function, before the launch.",

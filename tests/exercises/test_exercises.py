@@ -139,6 +139,7 @@ WRONG = [
     ("atomic-asum", "uninitialized", "out.fill(0)", "pass"),
     ("atomic-asum", "race", "cuda.atomic.add(out, 0, abs(x[i]))", "out[0] += abs(x[i])"),
     ("atomic-asum", "is wrong", "abs(x[i])", "x[i]"),
+    ("atomic-asum", "only through an atomic", "cuda.atomic.add(out, 0, abs(x[i]))", "out[0] += abs(x[i])"),
     ("tree-asum", "race", f"{SYNC}\n        gap //= 2", "gap //= 2"),
     ("tree-asum", "out of the if", f"{SYNC}\n        gap //= 2", f"    {SYNC}\n        gap //= 2"),
     ("tree-asum", "is wrong", "gap > 0", "gap > 1"),
