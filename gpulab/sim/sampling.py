@@ -67,7 +67,7 @@ class Sample:
         self.run.skips_turns = self.run.scrutiny != "none" and not self._interpret_blocks()
         self.run.output.clear()  # the engine prints it again
         engine.compute(progress, self._follow if self.run.skips_turns else None)
-        for block, flags in engine.unwritten_reads:
+        for block, flags in engine.unwritten_reads.values():
             self._look_at_unwritten_read(block, flags)
         engine.forget_flags()
 

@@ -342,3 +342,38 @@ def test_a_warp_that_trusts_volatile_is_reported_and_gets_the_sum_that_a_gpu_usu
         kernel[2**16, 64](total)
     assert t.samples and total[0] == 2**22
     assert "__syncwarp()" in t.findings[0].message
+
+
+# What a thread does with the value that its atomic found, which depends on the order of the blocks.
+ATOMICS = [
+    "atomicExch(&state[key], i + 1)",
+    "atomicAdd(&state[key], 1)",
+    "atomicCAS(&state[key], 0, i + 1)",
+    "atomicMax(&state[key], i)",
+]
+USES = ["if (!found) a[i] = 1;", "if (found) b[i] = found;", "(found & 1 ? a : b)[i] = key;", "b[found % n] = i;"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_number_of_cores_gives_the_bits_of_one(engine_alone, monkeypatch, seed):
+    rng, n = np.random.default_rng(seed), 2**16
+    k = gpulab.kernel(f"""__global__ void k(const int* keys, int* state, int* a, int* b, int n) {{
+        int i = blockIdx.x * 256 + threadIdx.x, key = keys[i], found = {ATOMICS[seed % len(ATOMICS)]};
+        {" ".join(rng.choice(USES, 2, replace=False))}
+    }}""")
+    keys, outcomes = rng.integers(rng.choice([100, n // 4]), size=n, dtype=np.int32), []
+
+    def last_first(self, shares):
+        for share in reversed(shares):
+            list(share.slices())
+
+    engine_alone()
+    monkeypatch.setattr(engine, "BRIEF", 0)
+    for cores, is_backwards in ((1, False), (2, False), (5, False), (5, True)):
+        monkeypatch.setattr(engine, "_cores", lambda cores=cores: cores)
+        if is_backwards:  # an order that the cores may happen on, and here surely do
+            monkeypatch.setattr(engine.Engine, "_in_other_threads", last_first)
+        state, a, b = gpulab.zeros(n, np.int32), gpulab.zeros(n, np.int32), gpulab.empty(n, np.int32)
+        k[n // 256, 256](keys, state, a, b, n)
+        outcomes.append([array.get().tobytes() for array in (state, a, b)] + [np.copy(b._allocation.written).tobytes()])
+    assert all(outcome == outcomes[0] for outcome in outcomes)

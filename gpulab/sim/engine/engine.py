@@ -25,7 +25,7 @@ from .translation import Translation
 from .windows import Windows
 
 MOST_CORES, SHARES_A_CORE = 16, 8
-MAX_BACKUP_BYTES = 2**27  # of the arrays that a kernel both reads and writes. With more, it runs on one core
+MAX_BACKUP_BYTES = 2**27  # of the arrays that may have to be put back. With more, a kernel runs on one core
 LOOK_EVERY = 0.02  # seconds
 BRIEF = 3 * 10**7  # instructions
 MOST_UNWRITTEN_READS = 4
@@ -66,7 +66,8 @@ class Engine:
         self._launch = Launch(*_compiled(program, self._windows), self._windows, space, run)
         self._done: list[Share] = []
         self.has_finished = False
-        self.unwritten_reads: list[tuple[int, Array]] = []  # a block, and the flags of the bytes that it read
+        # By the instruction's check: the first block to make one, and the flags of the bytes that it read.
+        self.unwritten_reads: dict[int, tuple[int, Array]] = {}
 
     @property
     def visits(self) -> Array:
@@ -127,9 +128,9 @@ class Engine:
 
     def _accept(self, share: Share) -> None:
         self._done.append(share)
-        for block, address, size in (read for frame in share.frames for read in frame.report()):
+        for block, check, address, size in sorted(read for frame in share.frames for read in frame.report()):
             if len(self.unwritten_reads) < MOST_UNWRITTEN_READS:
-                self.unwritten_reads.append((block, self._launch.space.flags_at(address, size)))
+                self.unwritten_reads.setdefault(check, (block, self._launch.space.flags_at(address, size)))
         if share.failure:
             raise share.failure
 
@@ -143,14 +144,17 @@ class Engine:
 
     def _on_all_cores(self, blocks: range) -> bool:
         """Returns whether that could be done."""
-        updated = [array for b in self._windows.updated for array in (b.data, b.written) if array is not None]
+        # Blocks that read each other's results out of turn may store anywhere. Any others store just what the
+        # run on one core will store again.
+        at_risk = filter(None, self._windows.written if self._windows.reads_its_writes else ())
+        arrays = [array for buffer in at_risk for array in (buffer.data, buffer.written) if array is not None]
         shares = self._shares(blocks)
-        if min(_cores(), len(shares)) < 2 or sum(array.size for array in updated) > MAX_BACKUP_BYTES:
+        if min(_cores(), len(shares)) < 2 or sum(array.size for array in arrays) > MAX_BACKUP_BYTES:
             return False
-        backup = [array.copy() for array in updated]
+        backup = [array.copy() for array in arrays]
         self._in_other_threads(shares)
         if _meet(shares):
-            for array, before in zip(updated, backup, strict=True):
+            for array, before in zip(arrays, backup, strict=True):
                 array[:] = before
             return False
         for share in shares:

@@ -179,13 +179,13 @@ class Frame:
     def has_failed(self) -> bool:
         return bool(self["fault"] or self["is_stuck"])
 
-    def report(self) -> list[tuple[int, int, int]]:
-        """Raises Fatal if it has failed. Returns the block, address and size of some reads of unwritten memory."""
+    def report(self) -> list[tuple[int, int, int, int]]:
+        """Raises Fatal if it has failed. Returns the block, check, address and size of some unwritten reads."""
         unwritten, checks = [], self.launch.translation.thread.checks
         for name in self._named(Report):
             after_block, thread, a, b = self.field(name).tolist()
             if after_block and checks[name.number] is unwritten_read:
-                unwritten.append((after_block - 1, a, b))
+                unwritten.append((after_block - 1, name.number, a, b))
             elif after_block:
                 checks[name.number](self._machine(after_block - 1, thread), a, b)
         if self["is_stuck"]:

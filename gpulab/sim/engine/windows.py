@@ -44,7 +44,7 @@ class Windows:
         )
         atomics = (Window.of(request) for request in requests if request.kind not in ("read", "write"))
         read |= {region.buffer for window in atomics for region in self.regions[window]}
-        self.updated = [buffer for buffer in self.written & read if buffer]  # those whose old contents matter
+        self.reads_its_writes = any(self.written & read)  # so that what a block does may depend on the others
         self.shapes = {window: self._shape(regions, space) for window, regions in self.regions.items()}
 
     def _shape(self, regions: list[Region], space: AddressSpace) -> Shape:
