@@ -31,11 +31,11 @@ from .heap import (
 )
 from .instructions import holders
 from .launch import reach, simulate
-from .layout import Storage, allocate_variables
+from .layout import Storage, allocate_variables, initialise_variables
 from .observers import BANKS, COUNTERS, SECTOR, bank_conflicts
 from .program import Program
 from .provenance import MAX_KEPT_BYTES, MAX_KEPT_LAUNCHES, Flow, Home, Replay, Value, behind
-from .ptx import IndexNote, Module, Pointers, Variable, parse, source_name
+from .ptx import ExceptionNote, IndexNote, Module, Pointers, Variable, parse, source_name
 from .regions import Argument, Label, Parameter
 from .run import Access, Footprint, Run, Shuffle
 from .sampling import rehearse
@@ -59,6 +59,7 @@ __all__ = [
     "Allocation",
     "Argument",
     "Card",
+    "ExceptionNote",
     "Finding",
     "Flow",
     "Footprint",
@@ -97,6 +98,7 @@ __all__ = [
     "fill_step",
     "fill_with_garbage",
     "holders",
+    "initialise_variables",
     "parse",
     "product_step",
     "reach",

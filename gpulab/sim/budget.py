@@ -31,6 +31,7 @@ class Work:
         self.stretches, self.limit, self.progress, self.is_trial = stretches, limit, progress, is_trial
         self.seen: set[int] = set()  # the stretches that have run
         self.done = self.finished = 0
+        self.of_threads = 0  # the part of `done` that is the kernel's own, and not the interpreter's
         # Past this, it is plain that the whole would take too long. It grows as blocks start.
         self.allowance = limit / 20 if is_trial else 0.0
 
@@ -47,7 +48,8 @@ class Budget:
         """Returns a thread that has used up its budget, if there is one."""
         work, stretch = self.work, self.work.stretches[pc]
         work.seen.add(pc)
-        work.done += stretch.cost * ISSUE_WORK + stretch.thread_work * slots.size
+        work.of_threads += (of_threads := stretch.thread_work * slots.size)
+        work.done += stretch.cost * ISSUE_WORK + of_threads
         self._spent[... if slots.size == self.batch.size else slots] += stretch.cost
         self.issued += stretch.cost
         if self.issued % PROGRESS_EVERY < stretch.cost:

@@ -78,6 +78,7 @@ class _Launch:
         finally:
             if self.counters and engine.has_finished:
                 self.counters.true_visits = engine.visits
+        run.thread_work = engine.visits @ np.array([stretch.thread_work for stretch in program.stretches], float)
         program.known_large.add(case)
 
     def _watchers(self, weights: dict[int, float] | None = None) -> list[Observer]:
@@ -96,6 +97,7 @@ class _Launch:
             interpret(self.program, machine, blocks, work)
         finally:
             self.run.work += work.done
+        self.run.thread_work = work.of_threads
         machine.unwritten.finish()
 
     def _is_small(self, limit: float) -> bool:

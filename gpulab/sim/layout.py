@@ -49,17 +49,25 @@ def allocate_variables(variables: list[Variable], storage: Storage, heap: Heap) 
     """Returns the allocations of these variables, whether they were in `storage` or have now been added."""
     with heap.lock:
         new = {v.name: heap.allocate((v.size or 0,), np.dtype(np.uint8)) for v in variables if v.name not in storage}
-        everything = storage | new
-
-        def number(value: Any) -> Any:
-            if not isinstance(value, str):
-                return value
-            symbol, _, offset = value.partition("+")
-            return (everything[symbol].address if symbol in everything else 0) + int(offset or "0")
-
-        for variable in (v for v in variables if v.name in new):
-            as_bytes = {value: constant(number(value), variable.dtype).tobytes() for value in set(variable.values)}
-            data = np.frombuffer(b"".join(map(as_bytes.__getitem__, variable.values)), np.uint8)[: variable.size]
-            new[variable.name].data[: data.size], new[variable.name].written = data, None
+        initialise_variables((v for v in variables if v.name in new), storage | new)
         storage |= new  # last, so that an interrupt leaves no variable without its first values
     return {variable.name: storage[variable.name] for variable in variables}
+
+
+def initialise_variables(variables: Iterable[Variable], storage: Storage) -> list[Allocation]:
+    """Gives those that `storage` holds the values with which a program starts. Returns their allocations."""
+
+    def number(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        symbol, _, offset = value.partition("+")
+        return (storage[symbol].address if symbol in storage else 0) + int(offset or "0")
+
+    held = [(variable, storage[variable.name]) for variable in variables if variable.name in storage]
+    for variable, allocation in held:
+        as_bytes = {value: constant(number(value), variable.dtype).tobytes() for value in set(variable.values)}
+        data = np.frombuffer(b"".join(map(as_bytes.__getitem__, variable.values)), np.uint8)[: variable.size]
+        if allocation.data.any():  # fresh memory is zeros already, and a large array need not be paged in
+            allocation.data[:] = 0
+        allocation.data[: data.size], allocation.written = data, None
+    return [allocation for _, allocation in held]

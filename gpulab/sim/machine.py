@@ -1,6 +1,6 @@
 """Carries out a launch's accesses to memory, and tells the observers of each."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -69,7 +69,14 @@ class Machine:
                 for observer in self.observers:
                     observer.stored(target, index, (values, own_tags), changed)
 
-    def atomic(self, request: Request, addresses: Array, name: str, operands: Sequence[Array]) -> Array:
+    def atomic(
+        self,
+        request: Request,
+        addresses: Array,
+        name: str,
+        updates: Mapping[str, atomics.Operation],
+        operands: Sequence[Array],
+    ) -> Array:
         """The value that each thread found."""
         found = np.empty(self.batch.slots.size, request.dtype)
         for target in self._targets(request, addresses):
@@ -77,7 +84,8 @@ class Machine:
             columns = [np.broadcast_to(operand, found.shape)[target.chosen] for operand in operands]
             bits = target.buffer.view(np.dtype(f"u{request.dtype.itemsize}"))
             before = bits[target.elements]
-            found[target.chosen] = atomics.apply(name, target.buffer.view(request.dtype), target.elements, columns)
+            memory, update = target.buffer.view(request.dtype), updates.get(target.region.space)
+            found[target.chosen] = atomics.apply(name, update, memory, target.elements, columns)
             self._note_change(target, bits[target.elements] != before)
         return found
 

@@ -59,6 +59,7 @@ class Run:
     exact: bool = False  # whether the interpreter must run all of it, however large
     scrutiny: Literal["usual", "sample", "none"] = "usual"  # less saves time on a kernel that has been studied before
     work: float = 0  # the interpreter's, in the units of budget.py
+    thread_work: float = 0  # that of all its threads, in the same units, whichever part of the simulator ran them
     footprint: Footprint | None = None  # filled in if it is not None, as far as the interpreter saw
     lately: Sequence[int] = ()  # the stretches that ran last, for when the launch is interrupted
     is_traced: bool = False  # whether anyone will read its counters

@@ -1,14 +1,18 @@
 """The rows of constants, and `gpulab calibrate`."""
 
+import itertools
 import json
+import subprocess
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 import gpulab
 from gpulab.cli import app
-from gpulab.core import UserError, card_named, own_cards_folder, save_card, simulating
+from gpulab.core import UserError, card_named, cards_folder, own_cards_folder, save_card, simulating
+from gpulab.sim import Geometry, room_for
 
 
 @pytest.fixture(autouse=True)
@@ -62,3 +66,34 @@ def test_calibrate_writes_a_row_that_estimates_can_use():
     card, a, out = card_named("mine"), gpulab.zeros((64, 64)), gpulab.zeros((64, 64))
     assert (card.device, card.sms, card.is_measured) == (gpulab.device().name, gpulab.device().sm_count, True)
     assert "on a Mine (estimated)" in str(gpulab.estimate(lambda: gpulab.matmul(a, a, "tiled", out), card="Mine"))
+
+
+CALCULATOR = """#include <cstdio>
+#include <cuda_occupancy.h>
+int main() {
+    cudaOccDeviceProp card; cudaOccFuncAttributes kernel; cudaOccDeviceState state; cudaOccResult result;
+    int threads;
+    while (scanf("%d%d%d%zu%d%d%zu", &card.computeMajor, &card.computeMinor, &card.maxThreadsPerMultiprocessor,
+                 &card.sharedMemPerMultiprocessor, &threads, &kernel.numRegs, &kernel.sharedSizeBytes) == 7) {
+        card.maxThreadsPerBlock = kernel.maxThreadsPerBlock = 1024, card.warpSize = 32, card.numSms = 1;
+        card.regsPerBlock = card.regsPerMultiprocessor = 65536, card.sharedMemPerBlock = 49152;
+        card.reservedSharedMemPerBlock = card.computeMajor >= 8 ? 1024 : 0, kernel.numBlockBarriers = 1;
+        if (cudaOccMaxActiveBlocksPerMultiprocessor(&result, &card, &kernel, &state, threads, 0)) return 1;
+        printf("%d\\n", result.activeBlocksPerMultiprocessor);
+    }
+}"""
+
+
+def test_as_many_blocks_fit_on_an_sm_as_nvidias_calculator_says(tools, tmp_path):
+    build = ["g++", "-x", "c++", "-", f"-I{tools['CUDA_HOME']}/include", "-o", tmp_path / "calculator"]
+    subprocess.run(build, input=CALCULATOR, text=True, check=True)
+    cards = [card_named(json.loads(path.read_bytes())["name"]) for path in cards_folder().glob("*.json")]
+    cards.append(replace(card_named("GTX 1070"), capability=(6, 0)))
+    launches = np.random.default_rng(0).integers([1, 8, 0], [1025, 256, 49153], (2000, 3))
+    launches[::2] = launches[::2] // [6, 4, 3] + [1, 1, 0]
+    cases = list(itertools.product(cards, launches.tolist()))
+    lines = ((*card.capability, 32 * card.warps_per_sm, card.shared_bytes_per_sm, *launch) for card, launch in cases)
+    text = "\n".join(" ".join(map(str, line)) for line in lines)
+    theirs = subprocess.run([tmp_path / "calculator"], input=text, text=True, capture_output=True, check=True).stdout
+    ours = [room_for(card, Geometry((1, 1, 1), (n, 1, 1)), *needs).blocks for card, (n, *needs) in cases]
+    assert len(cards) > 6 and ours == list(map(int, theirs.split()))

@@ -68,6 +68,11 @@ class Card:
     def shared_bytes_per_block(self) -> int:
         return self.shared_bytes_per_sm - SHARED_KEPT_BACK * (self.capability >= (8, 0))
 
+    def shared_bytes_taken(self, wanted: int) -> int:
+        """By a block that asks for so many. They are handed out in whole pieces."""
+        piece = 128 if self.capability >= (8, 0) else 256
+        return -(-(wanted + self.shared_bytes_per_sm - self.shared_bytes_per_block) // piece) * piece
+
 
 class Room(NamedTuple):
     """On one SM."""
@@ -78,12 +83,18 @@ class Room(NamedTuple):
 
 
 def room_for(card: Card, geometry: Geometry, registers: int, shared_bytes: int) -> Room:
-    warps, shared = geometry.slots // WARP, shared_bytes + card.shared_bytes_per_sm - card.shared_bytes_per_block
+    """As NVIDIA's cuda_occupancy.h has it."""
+    warps, shared = geometry.slots // WARP, card.shared_bytes_taken(shared_bytes)
+    schedulers = 2 if card.capability == (6, 0) else SCHEDULERS
     warp_registers = -(-registers * WARP // REGISTER_PIECE) * REGISTER_PIECE
+
+    def by_registers(parts: int) -> int:
+        return REGISTERS_PER_SM // parts // warp_registers * parts // warps
+
     limits = {
         "warps": card.warps_per_sm // warps,
         "blocks": card.blocks_per_sm,
-        "registers": REGISTERS_PER_SM // SCHEDULERS // warp_registers * SCHEDULERS // warps,
+        "registers": by_registers(SCHEDULERS) and by_registers(schedulers),  # a P100 runs just what its family can
         "shared memory": card.shared_bytes_per_sm // max(shared, 1),
     }
     limit = min(limits, key=limits.__getitem__)

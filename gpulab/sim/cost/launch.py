@@ -45,7 +45,7 @@ class LaunchEstimate(Step):
 
 class Sampled(NamedTuple):
     estimate: LaunchEstimate
-    is_steered: bool  # whether other data might give another time
+    steering: set[Allocation]  # in which other data might give another time
     written: set[Allocation]  # by the launch, if it were run
 
 
@@ -66,9 +66,12 @@ def estimate_launch(
         survey = survey_of(program, run, space, setting.stale, setting.deadline)
         code = assembling.result(setting.deadline - time.monotonic() if setting.deadline < math.inf else None)
         estimate = _timed(run.kernel, survey, code, lines_of(program), program.shared_bytes(run.geometry), setting)
-        return Sampled(estimate, survey.is_steered, written | set(filter(None, map(heap.find, survey.written))))
+        steering, stored = (set(filter(None, map(heap.find, found))) for found in (survey.steering, survey.written))
+        if steering & stored:  # what it stores there may come from any array
+            steering |= space.reached_by(program.requests)
+        return Sampled(estimate, steering, written | stored)
     except Blind as blind:
-        return Sampled(LaunchEstimate(run.kernel, math.nan, str(blind)), True, written)
+        return Sampled(LaunchEstimate(run.kernel, math.nan, str(blind)), space.reached_by(program.requests), written)
     except Fatal as fault:
         run.start_again()
         run.report(fault.kind, fault.site, fault.message)

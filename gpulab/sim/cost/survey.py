@@ -94,7 +94,8 @@ class Survey:
     # The lanes and the offsets of a few warps, as bytes, and how often each such pattern came.
     patterns: defaultdict[Instance, dict[tuple[bytes, bytes], float]] = field(default_factory=lambda: defaultdict(dict))
     written: set[int] = field(default_factory=set)  # the addresses of such arrays
-    is_steered: bool = False  # whether data in global memory decides paths or addresses
+    steering: set[int] = field(default_factory=set)  # those of the arrays whose data decides paths or addresses
+    is_steered: bool = False  # whether any of those is in global memory, where each block has data of its own
 
     @property
     def warps(self) -> int:
@@ -155,6 +156,8 @@ class _Surveyor(Observer):
 
     def accessing(self, target: Target) -> None:
         request, region, slots = target.request, target.region, target.slots
+        if request.ptx_line in self.steering and request.kind != "write":
+            self.survey.steering.add(region.base)
         if not request.counted or (region.space == "const" and target.offsets.size == 1):
             return
         what = request.kind, region.space, region.label.name, request.width, request.dtype.kind == "f"

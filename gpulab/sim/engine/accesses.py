@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import atomics
 from ..findings import Fatal, Unsupported
 from ..heap import SHARED_SPACING, SPACING
 from ..instructions import PRED, SPACES, atomic_of, pick, request_of
@@ -160,11 +159,15 @@ class Memory:
 
     def atomic(self, instruction: Instruction) -> None:
         """A plain update will do: blocks that touch the same addresses never run on two cores."""
-        name, request, result, target, operands = atomic_of(self._decoder, instruction)
+        name, updates, request, result, target, operands = atomic_of(self._decoder, instruction)
         values = [self.thread.value(operand, request.dtype) for operand in operands]
         span = self.checked([(request, target.offset)], self.thread.base(target))
         [old] = span.load([target.offset], request.dtype, is_used=name != "exch")
-        new = np.where(old == values[0], values[1], old) if name == "cas" else atomics.UPDATES[name](old, *values)
+        if name == "cas":
+            new = np.where(old == values[0], values[1], old)
+        else:
+            is_shared = self.thread.base(target) < 2**32  # the optimiser drops the choice where both are alike
+            new = np.where(is_shared, updates["shared"](old, *values), updates["global"](old, *values))
         span.store([target.offset], [new])
         self.thread.write(result, old)
 

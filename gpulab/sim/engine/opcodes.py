@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from ..findings import Unsupported
-from ..instructions import COMPUTING, Step, check_indices, computation_of, form_of_barrier
+from ..instructions import COMPUTING, Step, check_indices, computation_in, form_of_barrier
 from ..machine import Machine
 from ..ptx import BARRIERS, IndexNote, Instruction, each
 from . import tensor, warps
@@ -84,7 +84,7 @@ class Opcodes:
             raise Lacks(f"the instruction `{instruction.name}`, which {instruction.site} needs") from None
 
     def _compute(self, instruction: Instruction) -> None:
-        function, results, operands = computation_of(instruction)
+        function, results, operands = computation_in(self.thread.program.decoder, instruction)
         values = each(function(*(self.thread.read(*operand) for operand in operands)))
         for (result, _), value in zip(results, values, strict=True):
             self.thread.write(result, value)

@@ -4,7 +4,7 @@ The compiled engine takes the meaning of each instruction from here too, so that
 """
 
 from .arithmetic import OPCODES as COMPUTING
-from .arithmetic import computation_of
+from .arithmetic import computation_in
 from .calls import MAX_PRINTED
 from .decoder import CheckedReader, Decoder, Step
 from .indices import check_indices
@@ -33,7 +33,7 @@ __all__ = [
     "Step",
     "atomic_of",
     "check_indices",
-    "computation_of",
+    "computation_in",
     "decode",
     "form_of_barrier",
     "fragment_of",

@@ -9,16 +9,16 @@ import numpy as np
 from .. import tags as unwritten
 from ..heap import Array
 from ..machine import Machine
-from ..ptx import CARRY, TYPES, Instruction, each
+from ..ptx import CARRY, TYPES, Instruction, each, written_and_read
 from ..tags import Tags
 from . import floats, integers, shorts
 from .decoder import Decoder, Step
-from .floats import Operation
 from .integers import pack, unpack
 from .operands import PRED, U32, pick, require, writer
+from .rounding import DIRECTED, Operation
 
 U16 = TYPES["u16"]
-ROUNDING = {"rn", "ftz", "sat", "relu", "approx", "full", "NaN", *floats.DIRECTED, *floats.TO_WHOLE}
+ROUNDING = {"rn", "ftz", "sat", "relu", "approx", "full", "NaN", *DIRECTED, *floats.TO_WHOLE}
 # These move or mask bits, so a result can be good in the bytes that came from good ones.
 BITWISE = {"mov", "cvt", "and", "or", "not", "shl", "shr", "shf", "prmt", "bfe", "bfi"}
 
@@ -62,7 +62,7 @@ class Computation(NamedTuple):
 
 
 def compute(decoder: Decoder, instruction: Instruction) -> Step:
-    computation = function, results, operands = computation_of(instruction)
+    computation = function, results, operands = computation_in(decoder, instruction)
     readers = [decoder.reader(*operand) for operand in operands]
     writers = [writer(*result) for result in results]
 
@@ -94,7 +94,12 @@ def _spread(instruction: Instruction, computation: Computation, values: list[Arr
     return [unwritten.computed(unwritten.first_of(tags))] * len(computation.results)
 
 
-def computation_of(instruction: Instruction) -> Computation:
+def computation_in(decoder: Decoder, instruction: Instruction) -> Computation:
+    """To give a NaN its proper bits takes time, which is saved where they cannot be seen."""
+    return computation_of(instruction, any(r in decoder.seen_as_bits for r in written_and_read(instruction)[0]))
+
+
+def computation_of(instruction: Instruction, shows_bits: bool = True) -> Computation:
     require(len(instruction.operands) > 1)
     if {"f16x2", "bf16x2"} & set(instruction.modifiers):
         return _on_pairs(instruction)
@@ -109,6 +114,11 @@ def computation_of(instruction: Instruction) -> Computation:
     def typed(function: Operation, gives: np.dtype, *takes: np.dtype) -> Computation:
         require(len(operands) == len(takes))
         return Computation(function, [(result, gives)], list(zip(operands, takes, strict=True)))
+
+    def of_floats(function: Operation, gives: np.dtype, *takes: np.dtype) -> Computation:
+        is_narrow = all(kind.kind == "f" and kind.itemsize < 8 for kind in (gives, *takes))
+        is_canonical = shows_bits and is_narrow and op != "copysign"
+        return typed(floats.with_one_nan(function) if is_canonical else function, gives, *takes)
 
     require(dtype != PRED or op in ("mov", "and", "or", "xor", "not"))
     if op == "mov" and isinstance(result, tuple):
@@ -136,11 +146,11 @@ def computation_of(instruction: Instruction) -> Computation:
         return typed(shorts.to_tf32, U32, dtype)
     if op == "cvt":
         require(set(words) <= ROUNDING and len(types) == 2 and types[0] != PRED)
-        return typed(floats.conversion(types[0], dtype, set(words)), types[0], dtype)
+        return of_floats(floats.conversion(types[0], dtype, set(words)), types[0], dtype)
     if dtype.kind == "f":
         require(set(words) <= ROUNDING)
         function, count = floats.operation("fma" if op == "mad" else op, dtype, set(words))
-        return typed(function, dtype, *[dtype] * count)
+        return of_floats(function, dtype, *[dtype] * count)
     if op in ("addc", "subc", "madc") or "cc" in words:
         function = pick(integers.CARRYING, ".".join([op[:3], *(w for w in words if w != "cc")]))
         require(len(operands) == 2 + op.startswith("mad"))
@@ -164,8 +174,12 @@ def _comparison(words: list[str], dtype: np.dtype) -> tuple[Operation, list[np.d
 def _in_bfloat16(instruction: Instruction) -> Computation:
     """Made from the instruction on float64, whose result is then rounded."""
     words = instruction.modifiers
-    mode = next((word for word in words if word in floats.DIRECTED), "rn")
-    modifiers = tuple("f64" if word == "bf16" else word for word in words if word not in floats.DIRECTED)
+    if words == ("f32", "bf16"):  # a shift, which leaves a NaN as it is
+        return Computation(
+            shorts.from_bfloat16, [(instruction.operands[0], TYPES["f32"])], [(instruction.take(2)[1], U16)]
+        )
+    mode = next((word for word in words if word in DIRECTED), "rn")
+    modifiers = tuple("f64" if word == "bf16" else word for word in words if word not in DIRECTED)
     wide = computation_of(replace(instruction, modifiers=modifiers))
     takes, gives = words[-1] == "bf16", instruction.op != "cvt" or words[-2:-1] == ("bf16",)
     require(not gives or wide.results[0][1] == np.float64)

@@ -10,7 +10,7 @@ from ..findings import Site, unsupported
 from ..heap import Array
 from ..machine import Machine
 from ..observers import SITE_BITS
-from ..ptx import Address, BasicBlock, Instruction, Pointers, Register, flops_before_use
+from ..ptx import Address, BasicBlock, Instruction, Pointers, Register, flops_before_use, seen_as_bits
 from ..requests import Request
 from ..tags import Word
 from .operands import S64, U32, Reader, reader, require
@@ -24,6 +24,7 @@ class Decoder:
         self, blocks: list[BasicBlock], addresses: Mapping[str, int], pointers: Pointers, flag_loads: set[Instruction]
     ) -> None:
         self.blocks, self.addresses, self.pointers, self.flag_loads = blocks, addresses, pointers, flag_loads
+        self.seen_as_bits = seen_as_bits([instruction for block in blocks for instruction in block.code])
         self.requests: list[Request] = []
         self._sites: dict[Site, int] = {}
 

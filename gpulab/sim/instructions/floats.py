@@ -4,98 +4,19 @@ These functions, and those on integers, serve both engines: the interpreter call
 engine on values that write down what is done to them. So they work element by element, and index nothing.
 """
 
-import math
-from collections.abc import Callable
-from fractions import Fraction
-from typing import Any
-
 import numpy as np
 
 from ..heap import Array
-from .operands import pick
+from .operands import pick, require
+from .rounding import AS_FMA, DIRECTED, LACK, Operation, directed, fma, narrow
 
-Operation = Callable[..., Any]
-DIRECTED = {"rz", "rm", "rp"}
 TO_WHOLE: dict[str, Operation] = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
-SMALLEST_EXACT_PRODUCT = 2.0**-960  # below it, what a float64 product loses is too small for a float64
-BELOW_HALF_A_FLOAT32 = 2**28 - 1  # the bits of a float64 that lie below half of a float32's last place
-
-
-def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
-    total = a + b
-    part = total - a
-    return total, (a - (total - part)) + (b - part)
-
-
-def _halves(a: Array) -> tuple[Array, Array]:
-    scaled = a * (2.0**27 + 1)
-    high = scaled - (scaled - a)
-    return high, a - high
-
-
-def _two_product(a: Array, b: Array) -> tuple[Array, Array]:
-    product, (a1, a2), (b1, b2) = a * b, _halves(a), _halves(b)
-    return product, ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2
-
-
-def _sum_to_odd(a: Array, b: Array) -> Array:
-    """An inexact sum gets an odd last bit. A later, coarser rounding then gives what one rounding would have."""
-    total, lost = _two_sum(a, b)
-    must_move = np.isfinite(total) & (lost != 0) & (total.view(np.int64) % 2 == 0)
-    return np.where(must_move, np.nextafter(total, np.copysign(np.inf, lost)), total)
-
-
-def _fma64(a: Array, b: Array, c: Array) -> tuple[Array, Array]:
-    """a * b + c and what rounding lost, where no part overflows or is too small to be held exactly."""
-    product, tail = _two_product(a, b)
-    total, lost = _two_sum(product, c)
-    lost = _sum_to_odd(lost, tail)
-    result = np.where(np.isfinite(lost) & (lost != 0), total + lost, total)
-    return result, (total - result) + lost
-
-
-def _fma_in_fractions(a: float, b: float, c: float) -> float:
-    if not math.isfinite(c):
-        return c
-    exact = Fraction(a) * Fraction(b) + Fraction(c)
-    try:
-        return float(exact)
-    except OverflowError:
-        return math.inf if exact > 0 else -math.inf
-
-
-def fma(a: Any, b: Any, c: Any) -> Array:
-    """With one rounding."""
-    if not type(a) is type(b) is type(c) is np.ndarray:  # the engine has an instruction for this
-        return next(x for x in (a, b, c) if not isinstance(x, np.ndarray)).fused(a, b, c)
-    if a.dtype == np.float64:
-        a, b, c = np.broadcast_arrays(a, b, c)
-        result, lost = _fma64(a, b, c)
-        at_an_end = ~np.isfinite(lost) | (np.abs(a * b) < SMALLEST_EXACT_PRODUCT)
-        if at_an_end.any():
-            hard = at_an_end & np.isfinite(a) & np.isfinite(b) & (a != 0) & (b != 0)
-            result[hard] = list(map(_fma_in_fractions, a[hard].tolist(), b[hard].tolist(), c[hard].tolist()))
-        return result
-    product = np.multiply(a, b, dtype=np.float64)  # which is exact
-    total = product + c
-    result = total.astype(a.dtype)
-    # Rounding twice goes wrong only if the first lands halfway between two of the second's numbers.
-    if np.count_nonzero(inexact := total != result):
-        tails = total.view(np.int64) & BELOW_HALF_A_FLOAT32
-        if np.count_nonzero(tails) < tails.size and np.count_nonzero(hard := inexact & (tails == 0)):
-            product, c = (np.broadcast_to(x, total.shape)[hard] for x in (product, c))
-            result[hard] = _sum_to_odd(product, c.astype(np.float64))
-    return result
+LARGEST_QUICK_DIVISOR = 2.0**126  # div.approx multiplies by a reciprocal, and takes a smaller one for 0
 
 
 def _in_float64(function: Operation) -> Operation:
     """Libraries differ in the last place, but hardly ever once that is rounded away."""
     return lambda a: function(a.astype(np.float64)).astype(a.dtype)
-
-
-def _with_room(x: Array) -> Array:
-    """In a type that shows which way a result was rounded."""
-    return x.astype(np.longdouble if x.itemsize == 8 else np.float64)
 
 
 def _zeros_in_order(function: Operation, signs: Operation) -> Operation:
@@ -108,44 +29,33 @@ def _zeros_in_order(function: Operation, signs: Operation) -> Operation:
     return ordered
 
 
-def _nudge(nearest: Array, lost: Array, mode: str) -> Array:
-    """Turn a result rounded to nearest into one rounded in a direction."""
-    down = (lost < 0) & (mode == "rm" or (mode == "rz" and nearest > 0))
-    up = (lost > 0) & (mode == "rp" or (mode == "rz" and nearest < 0))
-    return np.nextafter(nearest, np.where(down, -np.inf, np.where(up, np.inf, nearest)).astype(nearest.dtype))
-
-
-def narrow(exact: Array, dtype: np.dtype, mode: str) -> Array:
-    nearest = exact.astype(dtype)
-    return _nudge(nearest, exact - nearest, mode)
-
-
-AS_FMA: dict[str, Operation] = {
-    "add": lambda a, b: (a, np.ones(1), b),
-    "sub": lambda a, b: (a, np.ones(1), -b),
-    "mul": lambda a, b: (a, b, -np.zeros(1)),
-    "fma": lambda a, b, c: (a, b, c),
-}
-
-
-def _directed(op: str, function: Operation, dtype: np.dtype, mode: str) -> Operation:
-    def rounded(*operands: Array) -> Array:
-        if op not in AS_FMA:
-            return narrow(function(*map(_with_room, operands)), dtype, mode)
-        a, b, c = AS_FMA[op](*(x.astype(np.float64) for x in operands))
-        wide, lost = _fma64(a, b, c) if dtype == np.float64 else _two_sum(a * b, c)
-        nearest = wide.astype(dtype)
-        return _nudge(nearest, (wide - nearest) + lost, mode)
-
-    return rounded
-
-
 def flush(x: Array) -> Array:
-    """Subnormal float32 values become zero."""
-    return np.where(np.abs(x) < np.finfo(np.float32).tiny, x * 0, x) if x.dtype == np.float32 else x
+    """Subnormal values become zero."""
+    return np.where(np.abs(x) < np.finfo(x.dtype).tiny, x * 0, x) if x.dtype.kind == "f" else x
 
 
-def with_modifiers(function: Operation, modifiers: set[str]) -> Operation:
+def _flushed_before_rounding(function: Operation) -> Operation:
+    """A product or a quotient just under the smallest normal number is flushed too, though it would round up to it."""
+
+    def flushed(a: Array, b: Array, *addend: Array) -> Array:
+        result, doubled = function(a, b, *addend), function(2 * a, b, *(2 * c for c in addend))
+        return np.where(np.abs(doubled) < 2 * np.finfo(result.dtype).tiny, result * 0, result)
+
+    return flushed
+
+
+def with_one_nan(function: Operation) -> Operation:
+    """In float32 and float16, every NaN that a GPU computes has the same bits: all but the sign are set."""
+
+    def canonical(*operands: Array) -> Array:
+        result = function(*operands)
+        bits = result.view(f"i{result.itemsize}")
+        return np.where(np.isnan(result), np.iinfo(bits.dtype).max, bits).view(result.dtype)
+
+    return canonical
+
+
+def with_modifiers(function: Operation, modifiers: set[str], flush: Operation = flush) -> Operation:
     if not modifiers & {"ftz", "sat", "relu"}:
         return function
 
@@ -156,6 +66,10 @@ def with_modifiers(function: Operation, modifiers: set[str]) -> Operation:
         return np.where(result > 0, np.fmin(result, 1), 0) if "sat" in modifiers else np.where(result <= 0, 0, result)
 
     return modified
+
+
+def _divide_quickly(a: Array, b: Array) -> Array:
+    return a / np.where(np.abs(b) > LARGEST_QUICK_DIVISOR, b * np.inf, b)
 
 
 # name: (function, operands)
@@ -186,19 +100,24 @@ def operation(op: str, dtype: np.dtype, modifiers: set[str]) -> tuple[Operation,
     function, operands = pick(OPERATIONS, op)
     if "NaN" in modifiers:
         function = pick(KEEPING_NAN, op)
+    if op == "div" and "approx" in modifiers:
+        function = _divide_quickly
     for mode in modifiers & DIRECTED:
-        function = _directed(op, function, dtype, mode)
+        require(op in AS_FMA or op in LACK)
+        function = directed(op, function, dtype, mode)
+    if "ftz" in modifiers and op in ("mul", "fma", "div"):
+        function = _flushed_before_rounding(function)
     return with_modifiers(function, modifiers), operands
 
 
 def conversion(to: np.dtype, source: np.dtype, modifiers: set[str]) -> Operation:
     whole = [TO_WHOLE[mode] for mode in modifiers & TO_WHOLE.keys()]
-    directed = list(modifiers & DIRECTED)
+    modes = list(modifiers & DIRECTED)
 
     def convert(x: Array) -> Array:
         x = whole[0](x) if whole else x
         if to.kind == "f":
-            return narrow(x if source.kind == "f" else _with_room(x), to, directed[0]) if directed else x.astype(to)
+            return narrow(x, to, modes[0]) if modes else x.astype(to)
         limits = np.iinfo(to)
         if source.kind == "f":
             x = x.astype(np.float64)
@@ -209,4 +128,4 @@ def conversion(to: np.dtype, source: np.dtype, modifiers: set[str]) -> Operation
             x = np.minimum(np.maximum(x, max(limits.min, np.iinfo(source).min)), min(limits.max, np.iinfo(source).max))
         return x.astype(to)
 
-    return with_modifiers(convert, modifiers)
+    return with_modifiers(convert, modifiers, lambda x: flush(x) if x.dtype == np.float32 else x)

@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from ..heap import Array
-from .floats import Operation
+from .rounding import Operation
 
 
 def bits(a: Array) -> int:
@@ -88,8 +88,13 @@ def _reverse(a: Array) -> Array:
     return result.view(a.dtype)
 
 
+def _place(a: Array, number: Array) -> Array:
+    """A field's start or length. Only the instructions on 32 bits ignore all but its lowest byte."""
+    return number & 255 if bits(a) == 32 else number
+
+
 def _extract(a: Array, start: Array, length: Array) -> Array:
-    start, length = start & 255, length & 255
+    start, length = _place(a, start), _place(a, length)
     mask = _ones(a, length)
     field = (a >> _amount(a, start)) & mask
     negative = (a.dtype.kind == "i") & (length > 0) & ((field >> _amount(a, length - 1)) & 1 == 1)
@@ -97,8 +102,8 @@ def _extract(a: Array, start: Array, length: Array) -> Array:
 
 
 def _insert(field: Array, a: Array, start: Array, length: Array) -> Array:
-    shift = _amount(a, start & 255)
-    mask = _ones(a, length & 255) << shift
+    shift = _amount(a, _place(a, start))
+    mask = _ones(a, _place(a, length)) << shift
     return (a & ~mask) | ((field << shift) & mask)
 
 

@@ -9,8 +9,10 @@ from ..heap import base_of
 from ..machine import Machine
 from ..ptx import TYPES, Address, Instruction, each
 from ..requests import Request
+from . import floats
 from .decoder import Decoder, Step
 from .operands import PRED, S64, pick, require, writer
+from .rounding import Operation
 
 SPACES = {"global": "global", "shared": "shared", "local": "local", "const": "const", "param": None}
 ATOMIC_ORDERS = {"relaxed", "acquire", "release", "acq_rel"}
@@ -73,10 +75,18 @@ def store(decoder: Decoder, instruction: Instruction) -> Step:
 
 class Atomic(NamedTuple):
     name: str
+    updates: dict[str, Operation]  # in global memory, and in shared
     request: Request
     result: Any
     target: Address
     operands: list[Any]
+
+
+def _update(name: str, dtype: np.dtype, space: str) -> Operation:
+    if dtype.kind != "f" or dtype == np.float64:
+        return atomics.UPDATES[name]
+    flushes = space == "global" and dtype == np.float32
+    return floats.with_one_nan(floats.with_modifiers(np.add, {"ftz"} if flushes else set()))
 
 
 def atomic_of(decoder: Decoder, instruction: Instruction) -> Atomic:
@@ -88,17 +98,18 @@ def atomic_of(decoder: Decoder, instruction: Instruction) -> Atomic:
     result, (target, *operands) = given[0] if has_result else "_", given[has_result:]
     request = request_of(decoder, instruction, target, "swap" if name == "cas" else "atomic", words)
     require(request.length == 1 and (request.dtype.kind != "f" or name == "add"))
-    return Atomic(name, request, result, target, operands)
+    updates = {space: _update(name, request.dtype, space) for space in ("global", "shared") if name != "cas"}
+    return Atomic(name, updates, request, result, target, operands)
 
 
 def atomic(decoder: Decoder, instruction: Instruction) -> Step:
-    (name, request, result, target, operands), site = atomic_of(decoder, instruction), instruction.site
+    (name, updates, request, result, target, operands), site = atomic_of(decoder, instruction), instruction.site
     address, write, release = decoder.address(target, site), writer(result, request.dtype), _release(instruction)
     readers = [decoder.checked_reader(operand, request.dtype, site, "stores") for operand in operands]
 
     def step(machine: Machine) -> None:
         release(machine)
-        found = machine.atomic(request, address(machine), name, [read(machine) for read in readers])
+        found = machine.atomic(request, address(machine), name, updates, [read(machine) for read in readers])
         write(machine.batch, found, machine.batch.active, None)
 
     return step

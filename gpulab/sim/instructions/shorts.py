@@ -3,11 +3,11 @@
 import numpy as np
 
 from ..heap import Array
-from .floats import narrow
+from .rounding import narrow
 
 DROPPED_BY_BFLOAT16, DROPPED_BY_TF32 = 16, 13
 TF32_BITS = np.uint32(2**32 - 2**DROPPED_BY_TF32)
-BFLOAT16_NAN, TF32_NAN = 0x7FFF, 0x7FFFE000
+BFLOAT16_NAN = 0x7FFF
 
 
 def from_bfloat16(bits: Array) -> Array:
@@ -28,4 +28,5 @@ def to_bfloat16(exact: Array, mode: str) -> Array:
 
 def to_tf32(x: Array) -> Array:
     """To the nearest, and a tie away from zero."""
-    return np.where(np.isnan(x), TF32_NAN, x.view(np.uint32) + 2 ** (DROPPED_BY_TF32 - 1) & TF32_BITS)
+    bits = x.view(np.uint32)
+    return np.where(np.isnan(x), bits, bits + 2 ** (DROPPED_BY_TF32 - 1)) & TF32_BITS

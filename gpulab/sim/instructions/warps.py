@@ -7,7 +7,7 @@ import numpy as np
 from ..bitfields import Field
 from ..geometry import WARP
 from ..heap import Array
-from .floats import Operation
+from .rounding import Operation
 
 LANE = np.arange(WARP)
 CLAMP, SEGMENT_MASK = Field(0, 5), Field(8, 5)  # of a shuffle's third operand

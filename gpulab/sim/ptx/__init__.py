@@ -4,10 +4,10 @@ from .flops import flops_before_use, flops_of, shape_of
 from .flow import BasicBlock, basic_blocks, live_registers, loops, search
 from .linker import Linker, Locate
 from .names import source_name
-from .notes import IndexNote
+from .notes import ExceptionNote, IndexNote
 from .parser import parse
 from .pointers import FROM_MEMORY, Pointers, Source, Sources
-from .slices import addresses, behind, conditions
+from .slices import addresses, behind, conditions, seen_as_bits
 from .syntax import (
     BARRIERS,
     CARRY,
@@ -37,6 +37,7 @@ __all__ = [
     "WARP_WIDE",
     "Address",
     "BasicBlock",
+    "ExceptionNote",
     "IndexNote",
     "Instruction",
     "Linker",
@@ -62,6 +63,7 @@ __all__ = [
     "parse",
     "registers_in",
     "search",
+    "seen_as_bits",
     "shape_of",
     "source_name",
     "symbols_in",

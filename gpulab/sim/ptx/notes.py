@@ -1,7 +1,7 @@
-"""Notes of an index into one axis of an array.
+"""Notes of what PTX does not show: an index into one axis of an array, and an exception.
 
-`a[0, 12]` on 4 columns has the address of `a[3, 0]`, so an address alone cannot show the fault. gpulab has the
-compilers leave a comment in the PTX at such an index, and the simulator runs that comment as an instruction.
+`a[0, 12]` on 4 columns has the address of `a[3, 0]`, and Numba compiles `raise` to a plain return. So gpulab has the
+compilers leave a comment in the PTX at such places, and the simulator runs that comment as an instruction.
 """
 
 from typing import NamedTuple
@@ -34,3 +34,26 @@ class IndexNote(NamedTuple):
     @property
     def place(self) -> str:
         return f"axis {self.axis} of {self.array}" if self.dimensions > 1 else self.array
+
+
+class ExceptionNote(NamedTuple):
+    name: str  # of its class
+    text: str
+
+    def as_comment(self) -> str:
+        return f"// gpulab trap.raise.x{self.name.encode().hex()}.x{self.text.encode().hex()};"
+
+    @classmethod
+    def of(cls, instruction: Instruction) -> "ExceptionNote":
+        return cls(*(bytes.fromhex(part[1:]).decode() for part in instruction.modifiers[1:]))
+
+    @property
+    def kind(self) -> str:
+        """Of its finding."""
+        return "assert" if self.name == "AssertionError" else "exception"
+
+    @property
+    def words(self) -> str:
+        """What its thread does."""
+        what = "fails this assertion" if self.kind == "assert" else f"raises {self.name}"
+        return f"{what}: {self.text}" if self.text else f"{what}."

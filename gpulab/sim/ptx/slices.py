@@ -6,6 +6,9 @@ from typing import Any
 
 from .syntax import Address, Instruction, Register, registers_in, written_and_read
 
+# On float32 and float16, these treat every NaN alike.
+ON_VALUES = {"add", "sub", "mul", "fma", "mad", "div", "rcp", "sqrt", "rsqrt", "ex2", "lg2", "min", "max", "setp"}
+
 
 def conditions(code: Iterable[Instruction]) -> list[Register]:
     """The registers that decide its branches."""
@@ -21,7 +24,7 @@ def behind(code: list[Instruction], registers: Iterable[Register]) -> set[Instru
     """The instructions whose results can reach these registers, directly or through memory that is not global."""
     makers: defaultdict[Any, list[Instruction]] = defaultdict(list)
     for instruction in code:
-        for place in _memory(instruction) if instruction.op == "st" else written_and_read(instruction)[0]:
+        for place in _memory(instruction) if instruction.op in ("st", "cp") else written_and_read(instruction)[0]:
             makers[place].append(instruction)
     found: set[Instruction] = set()
     pending: list[Any] = list(registers)
@@ -32,7 +35,20 @@ def behind(code: list[Instruction], registers: Iterable[Register]) -> set[Instru
     return found
 
 
+def seen_as_bits(code: list[Instruction]) -> set[Register]:
+    """The registers whose very bits may show, as they do when stored, and not just the numbers that they stand for."""
+    passing = [i for i in code if i.op in ("mov", "selp")]
+    showing = (i for i in code if i.op not in ("mov", "selp") and not (i.op in ON_VALUES and _is_narrow_float(i)))
+    seen = {register for instruction in showing for register in written_and_read(instruction)[1]}
+    seen.update(r for i in passing if any(isinstance(o, tuple) for o in i.operands) for r in written_and_read(i)[1])
+    return seen.union(*(written_and_read(instruction)[1] for instruction in behind(passing, seen)))
+
+
+def _is_narrow_float(instruction: Instruction) -> bool:
+    return instruction.modifiers[-1:] in (("f32",), ("f16",))
+
+
 def _memory(instruction: Instruction) -> list[str]:
     if "param" in instruction.modifiers:
         return [operand.base for operand in instruction.operands if isinstance(operand, Address)]
-    return [] if "global" in instruction.modifiers else ["shared or local"]
+    return [] if "global" in instruction.modifiers and instruction.op != "cp" else ["shared or local"]
