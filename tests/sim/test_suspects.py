@@ -99,3 +99,25 @@ def test_a_check_heeds_no_allowance():
         __shared__ float s[64]; int t = threadIdx.x, i = blockIdx.x * 64 + t; s[t] = x[i]; out[i] = s[63 - t];
     }""").allow("race", "uninitialized")
     assert "race" in gpulab.check("reverse-groups", lambda x, out: kernel[x.size // 64, 64](x, out)).message
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'printf("a // b");',
+        'printf("/*");',
+        """printf("%c", '"'); // "\n""",
+        'printf(R"x(" // )x");',
+        "out[0] = 1'000; /* ' */",
+        "/* // */ out/**/[0] = 1;",
+    ],
+)
+def test_text_that_looks_like_a_comment_hides_no_index(line):
+    source = f"""__global__ void k(float* out) {{
+        __shared__ float t[4][4];
+        for (int i = 0; i < 16; i++) t[i / 4][i % 4] = 1;
+        if (out[0] < 0) {{ {line} }} out[0] = t[0][threadIdx.x + 5]; /* the end */
+    }}"""
+    with gpulab.trace() as t:
+        gpulab.kernel(source)[1, 1](np.zeros(1, np.float32))
+    assert [finding.kind for finding in t.findings] == ["suspect"]

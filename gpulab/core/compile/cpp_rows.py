@@ -3,6 +3,7 @@
 import re
 
 from ...sim import IndexNote
+from .headers import bare_code
 
 # The compiler knows the row's length. Where the row is only a pointer, that is 0, and there is no note.
 HELPERS = r"""
@@ -17,7 +18,6 @@ template <class Row, int Note, int Spare> __device__ __forceinline__ long long g
 #line 1
 """
 NAME = re.compile(r"(?<![\w.\]>])(?:\w+(?:\.|->))*([A-Za-z_]\w*)\s*(?=\[)")
-TEXT = re.compile(r'"(?:\\.|[^"\\\n])*"')
 
 
 def _subscripts(code: str, position: int) -> list[tuple[int, int]]:
@@ -44,7 +44,7 @@ def _is_declaration(before: str, indices: list[str], is_first_mention: bool) -> 
 
 def with_row_notes(code: str) -> tuple[str, list[IndexNote]]:
     """`code` has no comments. Every line keeps its number."""
-    plain = TEXT.sub(lambda text: " " * len(text[0]), code)
+    plain = bare_code(code)
     notes, insertions, seen = list[IndexNote](), list[tuple[int, str]](), set[str]()
     for name in NAME.finditer(plain):
         chain, before = _subscripts(plain, name.end()), plain[: name.start()]

@@ -73,6 +73,16 @@ EMPTY = (
 )
 # CUTLASS calls std::sqrt on cards older than 5.3, and includes nothing for it.
 PRELUDE = "typedef unsigned int uint; typedef unsigned short ushort; namespace std { using ::size_t, ::sqrt; }"
+# Whichever starts first hides the others. A number is here because it may hold an apostrophe, as 1'000 does.
+LITERAL_OR_COMMENT = re.compile(
+    r"""(?P<comment> //(?:\\\n|[^\n])* | /\*.*?\*/ )
+    | (?P<number> \b\d\w*(?:'\w+)+ )
+    | \b(?:u8|[uUL])?R"(?P<delimiter>[^\s()\\]*)\(.*?\)(?P=delimiter)"
+    | "(?:\\.|[^"\\\n])*"
+    | '(?:\\.|[^'\\\n])*'
+    """,
+    re.DOTALL | re.VERBOSE,
+)
 
 
 @cache
@@ -85,12 +95,22 @@ def include_folders() -> list[str]:
 
 
 def without_comments(text: str) -> str:
-    return re.sub(r"(?s)//[^\n]*|/\*.*?\*/", lambda comment: "\n" * comment[0].count("\n"), text)
+    """Every line keeps its number."""
+    return LITERAL_OR_COMMENT.sub(lambda found: _blank(found[0]) if found["comment"] else found[0], text)
+
+
+def bare_code(text: str) -> str:
+    """With spaces in the place of comments, strings and characters, so that every position stays the same."""
+    return LITERAL_OR_COMMENT.sub(lambda found: found["number"] or _blank(found[0]), text)
+
+
+def _blank(text: str) -> str:
+    return re.sub(".", " ", text)
 
 
 def stand_ins(source: str) -> dict[str, str]:
     """Each header's text, for this source."""
-    code = without_comments(source)
+    code = bare_code(source)
     words, typedefs = set(re.findall(r"\w+", code)), "".join(f"typedef {c} {name};" for name, c in INTEGERS.items())
     # What the source makes for itself keeps its meaning. The rest it gets with no #include, as it would from nvcc.
     made = re.findall(r"#\s*define\s+(\w+)|\b(\w+)\s*=(?!=)|\btypedef\b[^;]*?(\w+)\s*;|\b(?:enum|struct)\s+(\w+)", code)

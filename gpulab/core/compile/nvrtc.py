@@ -8,7 +8,7 @@ from ..errors import CompileError
 from ..interrupts import uninterrupted
 from . import cutlass
 from .complaints import CPP_ADVICE, REACHED_FROM, advice, cpp_summary, unclosed_brace
-from .headers import ALWAYS, include_folders, stand_ins, without_comments
+from .headers import ALWAYS, bare_code, include_folders, stand_ins
 
 FILE_NAME = "gpulab_kernel.cu"
 
@@ -99,7 +99,7 @@ def _compile(source: str, options: list[str], expressions: Sequence[str]) -> Com
 
 
 def _error(log: str, status: Any, source: str) -> CompileError:
-    if 'At end of source: error: expected a "}"' in log and (line := unclosed_brace(without_comments(source))):
+    if 'At end of source: error: expected a "}"' in log and (line := unclosed_brace(bare_code(source))):
         quote = source.split("\n")[line - 1].strip()
         return CompileError(f"line {line}:\n  {quote}\nA closing brace is missing. It is probably this line's.", line)
     host = re.search(r"line (\d+): error: .*(?:host function|__host__ function).*\n(.*)", log)
