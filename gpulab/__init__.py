@@ -17,6 +17,7 @@ from .core import (
     zeros,
 )
 from .core import adapt_numba as _adapt_numba
+from .core import watch_numba_on_a_gpu as _watch_numba
 from .exercises import check, hint
 from .kernels import METHODS, choose, matmul, rung, source
 from .notebook import register as _register
@@ -49,3 +50,4 @@ __all__ = [
 
 _register()
 _when_imported(_adapt_numba, "numba.cuda")  # which is slow to import, and which many programs never do
+_when_imported(_watch_numba, "numba.cuda")

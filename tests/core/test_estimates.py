@@ -234,3 +234,25 @@ def test_a_loop_is_sampled_once_and_an_endless_one_is_stopped(monkeypatch):
 def test_a_wrong_call_is_explained(arguments, error, message):
     with pytest.raises(error, match=message):
         gpulab.estimate(*arguments)
+
+
+SPIN = """__constant__ int turns;
+__global__ void spin(float* x, const int* more) {
+    float v = x[threadIdx.x];
+    for (int j = 0; j < MOST; ++j) v = v * 0.5f + 1;
+    x[threadIdx.x] = v;
+}"""
+
+
+@pytest.mark.parametrize("most", ["turns", "*more"])
+def test_a_repeated_launch_is_estimated_again_when_what_decides_its_work_has_changed(side, most):
+    spin, x, more = gpulab.kernel(SPIN.replace("MOST", most)), gpulab.zeros(32), np.zeros(1, np.int32)
+
+    def launches():
+        for more[0] in (10, 10_000):
+            if most == "turns":
+                spin.variable("turns", np.int32).set(more)
+            spin[1, 32](x, more if most == "*more" else None)
+
+    light, heavy = gpulab.estimate(launches).launches
+    assert heavy.seconds > 5 * light.seconds

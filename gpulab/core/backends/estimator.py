@@ -93,7 +93,10 @@ class Estimator(Backend):
 
     def _made(self, make: Callable[[Any, np.dtype], Any], shape: Any, dtype: np.dtype) -> Any:
         with using(self.usual):
-            array = make(shape, dtype)
+            return self.take_as_new(make(shape, dtype))
+
+    def take_as_new(self, array: Any) -> Any:
+        """It was made during the estimate, so there is nothing in it to put back."""
         self._stale.pop(address(array), None)
         self._settled[address(array)] = None
         return array
@@ -189,9 +192,11 @@ class Estimator(Backend):
         places = [address(array) for array in arrays.values()]
         outlines = tuple((a.shape, at % 512, places.index(at)) for a, at in zip(arrays.values(), places, strict=True))
         case = program, launch.geometry, repr(simulated.parameters), outlines
-        exactly = case, tuple(places), self._changes
-        if not (known := self._known.get(case) or self._known.get(exactly)):
-            known = self._sample(launch, simulated)
+        if not (known := self._known.get(case)):
+            # No backend hears when the host changes its own arrays.
+            on_host = tuple(hash(array.tobytes()) for array in arrays.values() if not is_on_device(array))
+            exactly = case, tuple(places), self._changes, on_host
+            known = self._known.get(exactly) or self._sample(launch, simulated)
             self._known[exactly if known.is_steered else case] = known
         step = known.estimate.after_other_work(self.card) if self.steps else known.estimate
         copied_back = {name for name in arrays if not code.is_read_only(name)}
@@ -217,7 +222,7 @@ class Estimator(Backend):
             raise KernelError(run.findings)
         names = [name for name, array in placed.items() if array._allocation in sampled.written]
         others = sampled.written - {array._allocation for array in placed.values()}
-        return _Known(sampled.estimate, sampled.is_steered, names, list(map(SIMULATOR.whole, others)))
+        return _Known(sampled.estimate, bool(sampled.steering), names, list(map(SIMULATOR.whole, others)))
 
     def _is_stale(self, array: Any) -> bool:
         return address(whole_of(array)) in self._stale

@@ -131,9 +131,13 @@ class Simulator(Backend):
     # Launches
 
     def launch(self, launch: Launch) -> None:
+        self.carry_out(launch, Run(launch.code.name, launch.geometry))
+
+    def carry_out(self, launch: Launch, run: Run) -> None:
+        """Fills in `run`. Its findings go to the trace, or else its faults are raised."""
         trace = current_trace.get()
         allowed = frozenset() if trace and trace._judging else launch.allowed_findings
-        run = Run(launch.code.name, launch.geometry, log=[] if trace and trace._logs != "none" else None)
+        run.log = [] if trace and trace._logs != "none" else None
         run.is_traced, run.exact = trace is not None, trace is not None and trace._exact
         with self.heap.lock, self.staged(launch.arrays, launch.code.is_read_only) as placed:
             optimise = trace is None or trace._optimise

@@ -8,6 +8,8 @@ from .cutlass import cutlass_package
 from .headers import without_comments
 from .labels import cpp_label
 from .numba_driverless import adapt_numba, ignore_the_driver
+from .numba_exceptions import exception_behind
+from .numba_indices import is_numbas
 from .python import PythonKernel
 from .signature import names_in
 
@@ -26,7 +28,9 @@ __all__ = [
     "advice",
     "cpp_label",
     "cutlass_package",
+    "exception_behind",
     "ignore_the_driver",
+    "is_numbas",
     "kernel_names",
     "lines_above",
     "names_in",

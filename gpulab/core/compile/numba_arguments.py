@@ -16,16 +16,35 @@ WIDEST = {"b": 1, "i": 8, "u": 8, "f": 8, "c": 16}  # in bytes: a GPU has no lon
 
 
 def converted(names: Sequence[str], arguments: Sequence[Any], signatures: list[tuple[Any, ...]]) -> list[Any]:
-    """With `signatures`, the first that suits the arrays gives the numbers their types."""
-    values, refusals = list(map(_plain, names, arguments)), []
-    for signature in signatures:
+    """With `signatures`, the one that Numba would choose gives the numbers their types."""
+    values = list(map(_plain, names, arguments))
+    return list(map(_as_declared, names, values, _chosen(names, values, signatures))) if signatures else values
+
+
+def _chosen(names: Sequence[str], values: list[Any], signatures: list[tuple[Any, ...]]) -> tuple[Any, ...]:
+    from numba import types
+    from numba.cuda.descriptor import cuda_target
+
+    def spelt(kinds: Sequence[Any]) -> str:
+        return ", ".join(f"{name}: {kind}" for name, kind in zip(names, kinds, strict=False))
+
+    # A NumPy array counts in its own order, or else in C's, which its copy on the device has.
+    staged = [numba_type(value) for value in values]
+    own = [
+        kind.copy(layout="F") if isinstance(value, np.ndarray) and np.isfortran(value) else kind
+        for kind, value in zip(staged, values, strict=True)
+    ]
+    cases, resolve = [types.void(*signature) for signature in signatures], cuda_target.typing_context.resolve_overload
+    declared = "".join(f"\n    {spelt(signature)}" for signature in signatures)
+    for given in (own, staged):
         try:
-            return list(map(_as_declared, names, values, signature))
-        except Refused as refusal:
-            refusals.append(refusal)
-    if refusals:
-        raise refusals[0]
-    return values
+            if found := resolve("the kernel", cases, given, {}, allow_ambiguous=False):
+                return tuple(found.args)
+        except TypeError:
+            problem = f"Several of the kernel's signatures suit {spelt(given)} equally well, and Numba will not choose."
+            advice = "Give each number its type, as in np.float32(x)."
+            raise Refused("argument", f"{problem} {advice} It declares:{declared}") from None
+    raise Refused("argument", f"The kernel is given {spelt(own)}, and no signature suits that. It declares:{declared}")
 
 
 def _plain(name: str, value: Any) -> Any:
@@ -54,13 +73,13 @@ def _is_on_gpus(dtype: np.dtype) -> bool:
 
 
 def _as_declared(name: str, value: Any, declared: Any) -> Any:
-    if hasattr(declared, "ndim") or is_array(value):
-        given = numba_type(value)
-        if any(getattr(given, part, None) != getattr(declared, part, None) for part in ("dtype", "ndim")):
-            raise Refused("argument", f"The kernel's signature declares {name} as {declared}, but it is {given}.")
-    elif isinstance(value, np.generic) and str(declared) in np.sctypeDict:
-        return value.astype(str(declared))
-    return value
+    if isinstance(value, tuple):
+        return tuple(_as_declared(name, item, kind) for item, kind in zip(value, declared, strict=True))
+    if not isinstance(value, np.generic) or str(declared) not in np.sctypeDict:
+        return value
+    if value.dtype.kind == "f" and np.dtype(str(declared)).kind in "biu":
+        raise Refused("argument", f"The kernel's signature declares {name} as {declared}, but it is the float {value}.")
+    return value.astype(str(declared))
 
 
 def numba_type(value: Any) -> Any:

@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 from ..interrupts import uninterrupted
 from .code import SIMULATED_CAPABILITY
+from .numba_exceptions import noting_exceptions
 from .numba_indices import lower_with_notes
 
 _compiling: ContextVar[ExitStack | None] = ContextVar("compiling", default=None)
@@ -41,6 +42,7 @@ def for_the_simulator(notes: bool = True) -> Iterator[None]:
         if notes:
             usual = Lower.lower_inst
             changes.enter_context(patch.object(Lower, "lower_inst", lambda *both: lower_with_notes(usual, *both)))
+            changes.enter_context(noting_exceptions())
         yield
 
 

@@ -1,14 +1,19 @@
 """Has Numba leave a note of each index into an array, for the simulator to check against its own axis."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from ...sim import IndexNote
 
 
+@cache
 def is_numbas(file: str) -> bool:
-    return bool({"numba", "numba_cuda"} & set(Path(file).parts))
+    """By the packages' real folders, since a user's may have the same names, and may be reached by a link."""
+    folders = (Path(next(iter(import_module(name).__path__))) for name in ("numba", "numba.cuda"))
+    return any(Path(file).resolve().is_relative_to(folder.resolve()) for folder in folders)
 
 
 def lower_with_notes(lower_normally: Callable[[Any, Any], None], lowering: Any, statement: Any) -> None:

@@ -8,15 +8,15 @@ import re
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from functools import cache, cached_property
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from ...sim import Geometry, Heap, Program, Site, parse
 from ..array_kinds import is_array
 from ..devices import Device
-from ..errors import CompileError, Refused
+from ..errors import CompileError, KernelError, Refused
 from ..interrupts import uninterrupted
 from .cells import lines_above
 from .code import SIMULATED_CAPABILITY, Code, Native, Simulated
@@ -24,6 +24,7 @@ from .complaints import numba_places, numba_summary
 from .labels import python_labels
 from .numba_arguments import as_numba_array, converted, flattened, layout, numba_type
 from .numba_driverless import declared_signatures, for_the_simulator
+from .numba_exceptions import compile_watched, dividing_as_python, finding_of
 from .numba_indices import is_numbas
 from .nvrtc import compile_cpp
 
@@ -131,7 +132,7 @@ class PythonKernel(Code):
     def _ptx(self, values: dict[str, Any], optimise: bool, notes: bool) -> str:
         given = getattr(self._given, "targetoptions", {})
         options = {name: given[name] for name in ("fastmath", "launch_bounds") if given.get(name)}
-        with for_the_simulator(notes):
+        with for_the_simulator(notes), dividing_as_python() if given.get("debug") else nullcontext():
             # Unlike compile_ptx, this tells what must be linked in.
             from numba.cuda.compiler import _compile_pyfunc_with_fixup  # type: ignore[attr-defined]
 
@@ -145,10 +146,13 @@ class PythonKernel(Code):
 
     @cached_property
     def _dispatcher(self) -> Any:
+        """One of gpulab's own, with no signatures: the arguments have been converted, and staged in C's order."""
         from numba import cuda
 
         warnings.filterwarnings("ignore", ".*Grid size .* will likely result in GPU under-utilization")
-        return cuda.jit(self.function) if self._given is self.function else self._given
+        if self._given is self.function:
+            return cuda.jit(self.function)
+        return type(self._given)(self.function, targetoptions=dict(self._given.targetoptions))
 
     def for_gpu(self, values: dict[str, Any], placed: Mapping[str, Any], card: Device) -> Native:
         if (key := self._key(values.values())) not in self._natives:
@@ -162,42 +166,37 @@ class PythonKernel(Code):
 
             arguments = [as_numba_array(placed[name]) if name in placed else value for name, value in values.items()]
             queue = cuda.external_stream(stream.ptr) if stream.ptr else 0
-            self._dispatcher[geometry.grid, geometry.block, queue, geometry.shared_bytes](*arguments)
+            try:
+                self._dispatcher[geometry.grid, geometry.block, queue, geometry.shared_bytes](*arguments)
+            except Exception as error:
+                if finding := finding_of(error, self.name, self._locate, self.site):
+                    raise KernelError([finding]) from None
+                raise
 
         return Native(function, parameters, shared, threads, prints, False, None if function else by_numba)
 
     def _compile_for_gpu(self, types: tuple[Any, ...], card: Device) -> tuple[int, int, int, bool]:
         """The driver's handle is 0 if Numba must launch the kernel, which takes several times as long."""
-        dispatcher = self._dispatcher
+        steps = (step for function in self._with_callees() for step in dis.get_instructions(function))
         with self._short_errors(types):
-            compiled = _compiled(dispatcher, types)
+            compiled = _compiled(self._dispatcher, types, any(step.opname == "RAISE_VARARGS" for step in steps))
         prints = "vprintf" in compiled.inspect_asm(card.compute_capability)
-        is_plain = not (compiled.debug or compiled.cooperative or compiled.extensions) and _takes(compiled, types)
+        is_plain = not (compiled.debug or compiled.cooperative or compiled.extensions)
         function = int(compiled._codelibrary.get_cufunc().handle) if is_plain else 0
         return function, compiled.shared_mem_per_block, compiled.max_threads_per_block, prints
 
 
-def _takes(compiled: Any, types: tuple[Any, ...]) -> bool:
-    """Whether a kernel takes these types as they are. An array in C's order also suits one declared in any order."""
-    return all(
-        declared == given or (hasattr(given, "layout") and declared == given.copy(layout="A"))
-        for declared, given in zip(compiled.argument_types, types, strict=True)
-    )
-
-
-def _compiled(dispatcher: Any, types: tuple[Any, ...]) -> Any:
-    if not dispatcher._can_compile:
-        declared = list(dispatcher.overloads.values())
-        return next((compiled for compiled in declared if _takes(compiled, types)), declared[0])
+def _compiled(dispatcher: Any, types: tuple[Any, ...], may_raise: bool) -> Any:
+    build = partial(compile_watched, dispatcher) if may_raise else dispatcher.compile
     try:
-        return dispatcher.compile(types)
+        return build(types)
     except Exception as error:
         # Numba keeps helpers that it built with line numbers for the simulator. Link-time optimisation cannot join
         # those with its C++ for float16.
         if "Debug Info Version" not in str(error):
             raise
     dispatcher.targetoptions["lto"] = False
-    return dispatcher.compile(types)
+    return build(types)
 
 
 @cache

@@ -27,7 +27,7 @@ from . import blas
 from .garbage import Garbage
 from .queues import Event, Operation, Place, Queues, Stream, Touch
 from .repeats import Repeats
-from .times import Times
+from .times import Timed, Times
 
 # A kernel is studied as usual until the interpreter has done this much work on it. After that, only a few of its
 # launches are sampled. The engine checks the bounds of all.
@@ -43,16 +43,24 @@ class _Studied:
     footprints: dict[Hashable, Footprint] = field(default_factory=dict)
 
 
+def _users_trace() -> bool:
+    """Whether `gpulab.trace()` is collecting the findings."""
+    return (trace := current_trace.get()) is not None and not trace._judging
+
+
 class ProgramCard(Simulator):
     def __init__(self, heap: Heap, reports: Reports, here: Callable[[], Place], tick: Callable[[], None]) -> None:
         """`here` gives the place of the host's present call. `tick` is called often, and may raise to stop the work."""
         super().__init__(heap)
         self.reports, self.here, self.tick = reports, here, tick
-        self.queues, self.estimates = Queues(reports.add), Times(reports.say)
-        self.garbage, self.repeats = Garbage(reports.add), Repeats()
+        self.queues, self.garbage, self.repeats = Queues(self._report_race), Garbage(reports.add), Repeats()
+        self.estimates = Times(reports.say, self, self.repeats)
         self.pinned: WeakSet[Allocation] = WeakSet()  # those that are really the host's
         self.latest: Operation | None = None
         self._studied: dict[Program, _Studied] = {}
+
+    def _report_race(self, finding: Finding) -> None:
+        (self.refuse if _users_trace() else self.reports.add)(finding)  # the first hands it to the trace
 
     def _operation(self, what: str, stream: Stream | None) -> Operation:
         self.latest = Operation(what, self.here(), stream or self.queues.default)
@@ -93,9 +101,7 @@ class ProgramCard(Simulator):
             unit = step.name
             note("bytes_to_device" if to_device else "bytes_to_host", nbytes)
         if target:
-            self.repeats.changed(target[0])
-            if nbytes == target[0].data.size:
-                self.garbage.overwritten(target[0])
+            (self.overwritten if nbytes == target[0].data.size else self.repeats.changed)(target[0])
             self.garbage.spreads([source[0]] if source else [], [target[0]])
         elif source:
             self.garbage.reaches_the_host(source[0])
@@ -105,6 +111,11 @@ class ProgramCard(Simulator):
             unit,
             self.estimates.of_step(step),
         )
+
+    def overwritten(self, allocation: Allocation) -> None:
+        """All of it has new contents."""
+        self.repeats.changed(allocation)
+        self.garbage.overwritten(allocation)
 
     def discard(self, stream: Stream, allocation: Allocation) -> None:
         """To free memory in a stream is like writing all of it."""
@@ -140,14 +151,11 @@ class ProgramCard(Simulator):
             run, parameters = Run(launch.code.name, launch.geometry), parameters_of(simulated, placed)
             outlines = tuple((array.data.ptr, array.shape, array._values.strides) for array in placed.values())
             case = launch.geometry, repr(simulated.parameters), outlines
-            seconds = self._estimated(launch, run, case[1]) if self.estimates.is_wanted else 0
-            writable_by_the_host = (a._allocation for a in placed.values() if a._allocation in self.pinned)
-            for allocation in writable_by_the_host:
-                self.repeats.changed(allocation)
-            studied, (reads, writes) = (
-                self._studied.setdefault(program, _Studied()),
-                reach(program, run, parameters, self.heap),
-            )
+            for array in placed.values():
+                if array._allocation in self.pinned or array._owner is not self:  # others write those without telling
+                    self.repeats.changed(array._allocation)
+            studied = self._studied.setdefault(program, _Studied())
+            reads, writes = reach(program, run, parameters, self.heap)
 
             def work() -> bool:
                 self._choose_scrutiny(run, studied)
@@ -157,14 +165,24 @@ class ProgramCard(Simulator):
                     what = "runs into a trap" if stop.is_trap else "fails this assertion"
                     run.report("trap" if stop.is_trap else "assert", stop.site, f"{stop.who.capitalize()} {what}.")
                 studied.work += run.work + LAUNCH_WORK
-                if run.footprint:
-                    studied.footprints = dict(list(studied.footprints.items())[-MOST_FOOTPRINTS:]) | {
-                        case: run.footprint
-                    }
                 return not run.output and all(finding.kind in SURVIVABLE for finding in run.findings)
 
-            self.repeats.do((program, case), reads, writes, work)
-            self._pass_on(run, operation, reads, writes)
+            def do() -> None:
+                if not _users_trace():
+                    self.repeats.do((program, case), reads, writes, work)
+                    return self._pass_on(run, operation, reads, writes)
+                run.footprint = {}
+                for allocation in writes:
+                    self.repeats.changed(allocation)
+                self.carry_out(launch, run)
+
+            seconds = 0.0
+            if self.estimates.is_wanted:
+                seconds = self.estimates.of_launch(self._timed(launch, run, case[1], reads & writes), do)
+            else:
+                do()
+            if run.footprint:
+                studied.footprints = dict(list(studied.footprints.items())[-MOST_FOOTPRINTS:]) | {case: run.footprint}
             names = {array._allocation.address: f"its argument {name}" for name, array in reversed(placed.items())}
             touches = [
                 (allocation, Touch(kind, spans, names.get(address) or self._variable_name(program, address)))
@@ -173,11 +191,12 @@ class ProgramCard(Simulator):
             ]
             self.queues.submit(operation, touches, "SMs", seconds)
 
-    def _estimated(self, launch: Launch, run: Run, scalars: str) -> float:
-        simulated = launch.code.for_estimate(launch.values, self.heap)
-        outlines = tuple((array._start % 512, array.shape, array._values.strides) for array in launch.arrays.values())
+    def _timed(self, launch: Launch, run: Run, scalars: str, updated: set[Allocation]) -> Timed:
+        simulated, arrays = launch.code.for_estimate(launch.values, self.heap), launch.arrays.values()
+        places = tuple(array.data.ptr for array in arrays)
+        outlines = tuple((a.data.ptr % 512, a.shape, a._values.strides, places.index(a.data.ptr)) for a in arrays)
         parameters = parameters_of(simulated, launch.arrays)
-        return self.estimates.of_launch(simulated.program, run, parameters, (scalars, outlines), self.heap)
+        return Timed(simulated.program, run, parameters, (launch.geometry, scalars, outlines), places, updated)
 
     def _choose_scrutiny(self, run: Run, studied: _Studied) -> None:
         studied.launches += 1

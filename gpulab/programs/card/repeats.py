@@ -34,7 +34,7 @@ class Repeats:
     def changed(self, allocation: Allocation) -> None:
         self._tokens.pop(allocation, None)
 
-    def _tokens_of(self, allocations: Iterable[Allocation], by_content: bool) -> Tokens:
+    def tokens_of(self, allocations: Iterable[Allocation], by_content: bool) -> Tokens:
         for allocation in allocations:
             if allocation not in self._tokens or allocation.is_mapped:  # the host writes those without telling
                 self._tokens[allocation] = hashlib.sha256(allocation.data.data).digest() if by_content else object()
@@ -44,7 +44,7 @@ class Repeats:
         """`work` depends on nothing but `key` and `reads`. It returns whether it did nothing but write `writes`."""
         last, everything = self._done.get(key), reads | writes
         by_content = last is not None and sum(a.data.size for a in everything) < last.seconds * HASHED_A_SECOND
-        before = self._tokens_of(everything, by_content)
+        before = self.tokens_of(everything, by_content)
         if last and before == last.after and (last.before == last.after or not reads & writes):
             return
         if last and before == last.before and last.results:
@@ -62,7 +62,7 @@ class Repeats:
                 self.changed(allocation)
         if is_plain:
             seconds = time.monotonic() - start
-            self._done[key] = done = _Done(before, before | self._tokens_of(writes, by_content), seconds)
+            self._done[key] = done = _Done(before, before | self.tokens_of(writes, by_content), seconds)
             kept = sum(data.size for other in self._done.values() for data, _ in other.results.values())
             if last and before == last.before and kept + sum(a.data.size for a in writes) < MOST_KEPT_BYTES:
                 done.results = {

@@ -1,5 +1,7 @@
 """What Numba asks of a driver's context: memory, copies, streams and events."""
 
+import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -12,13 +14,14 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
+import wrapt.wrappers
 
-from ...core import PACKAGE, SIMULATOR, SimArray
+from ...core import PACKAGE, SIMULATOR, SimArray, host_bytes, is_numbas
 from ...sim import Allocation, Site, Spans
 from ..card import ATTRIBUTES, PROPERTIES, Event, Place, ProgramCard, Stream
 from ..reports import Reports
 
-NOT_THE_USERS = {"numba", "numba_cuda", "contextlib.py", "functools.py", "<frozen runpy>"}
+NOT_THE_USERS = {contextlib.__file__, functools.__file__, wrapt.wrappers.__file__, "<frozen runpy>"}
 
 
 class MemoryInfo(NamedTuple):
@@ -110,7 +113,7 @@ class Device:
 
 @cache
 def is_the_users(file: str) -> bool:
-    return not (Path(file).is_relative_to(PACKAGE) or NOT_THE_USERS & set(Path(file).parts))
+    return not (file in NOT_THE_USERS or Path(file).resolve().is_relative_to(PACKAGE) or is_numbas(file))
 
 
 def users_line() -> Place:
@@ -220,14 +223,19 @@ class Context:
 
     def _bytes(self, side: Any, size: int) -> tuple[tuple[Allocation, Spans] | None, np.ndarray]:
         if isinstance(side, np.ndarray | np.void):
-            flat = np.lib.stride_tricks.as_strided(
-                array := np.asarray(side), (size // array.itemsize,), (array.itemsize,)
-            )
-            return None, flat.view(np.uint8)
+            return None, host_bytes(side, size)
+        array = self.bytes_of(side, size)
+        return (array._allocation, Spans.of(array._start, array._start + size)), array._values
+
+    def bytes_of(self, side: Any, size: int) -> SimArray:
+        """The first bytes of one of Numba's device arrays, or of its memory."""
         memory = getattr(side, "gpu_data", side)
-        return (memory.allocation, Spans.of(memory.start, memory.start + size)), memory.allocation.data[memory.start :][
-            :size
-        ]
+        return SimArray(self.card, memory.allocation, memory.allocation.data[memory.start :][:size])
+
+    def lent(self, array: SimArray) -> SimArray:
+        """For an estimate, which may write it without the card's knowledge."""
+        self.card.repeats.changed(array._allocation)
+        return array
 
     def _is_pinned(self, array: Any) -> bool:
         address = array.ctypes.data

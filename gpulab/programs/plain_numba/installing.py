@@ -11,7 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from ...core import Kernel, KernelError, backend, ignore_the_driver, kernel, running_shell, using
+from ...core import (
+    Estimator,
+    KernelError,
+    SimArray,
+    backend,
+    exception_behind,
+    ignore_the_driver,
+    kernel_for,
+    placed_as_numba_does,
+    running_shell,
+    show_copies_to_estimates,
+    using,
+)
 from ...sim import Finding
 from ..reports import IN_NUMBA, Reports
 from .context import Context, users_line
@@ -67,6 +79,7 @@ def install(reports: Reports) -> Context:
     driver.driver.get_device = lambda devnum=0: _chosen(context, devnum).device
     driver.host_to_device = driver.device_to_device = context.copy
     driver.device_to_host = lambda dst, src, size, stream=0: context.copy(dst, src, size, stream)
+    show_copies_to_estimates(driver, Context, lambda memory, size: context.lent(context.bytes_of(memory, size)))
     cuda.gpus = devices.gpus = _Devices([context.device])
     cuda.is_available, cuda.synchronize, cuda.close = lambda: True, context.synchronize, context.synchronize
     cuda.event_elapsed_time = lambda evtstart, evtend: evtstart.elapsed_time(evtend)
@@ -97,26 +110,29 @@ def _for_all(function: Any, tasks: int, threads: int, stream: Any, shared_bytes:
 
 def _launch(context: Context, function: Any, configuration: tuple[Any, ...], *arguments: Any) -> None:
     card, (grid, block, stream, shared_bytes) = context.card, configuration
-    ours: Kernel = vars(function).get("_for_gpulab") or vars(function).setdefault("_for_gpulab", kernel(function))
-    card.latest, queue = None, context.stream(stream)
-    try:
-        with using(card):
-            ours[grid, block, queue, shared_bytes](*(_argument(context, argument) for argument in arguments))
-        failure = card.latest and card.latest.failure
-    except KernelError as refusal:
-        failure = Finding.at(users_line()(), refusal.findings[0].kind, refusal.findings[0].message, ours.name)
-    if card.latest and card.latest.output:  # at once, since a notebook has no end at which it could be lost
-        print(card.latest.output, end="")
-    card.queues.unseen.clear()
-    if failure:
-        card.reports.add(failure := card.reports.placed(failure, users_line()))
-        raise KernelError([failure]) from None
+    queue, ours = context.stream(stream), kernel_for(function)
+    with placed_as_numba_does(arguments, stream) as placed:
+        configured = ours[grid, block, queue.ptr and queue, shared_bytes]
+        values = [_argument(context, value) for value in placed]
+        if isinstance(backend(), Estimator):
+            return configured(*(context.lent(value) if isinstance(value, SimArray) else value for value in values))
+        card.latest = None
+        try:
+            with using(card):
+                configured(*values)
+            failure = card.latest and card.latest.failure
+        except KernelError as refusal:
+            failure = Finding.at(users_line()(), refusal.findings[0].kind, refusal.findings[0].message, ours.name)
+        if card.latest and card.latest.output:  # at once, since a notebook has no end at which it could be lost
+            print(card.latest.output, end="")
+        card.queues.unseen.clear()
+        if failure:
+            card.reports.add(failure := card.reports.placed(failure, users_line()))
+            is_debugged = function.targetoptions.get("debug")  # so that Numba would raise the kernel's own exception
+            raise (is_debugged and exception_behind(failure)) or KernelError([failure]) from None
 
 
 def _argument(context: Context, value: Any) -> Any:
-    from numba.cuda.args import ArgHint
-
-    value = value.value if isinstance(value, ArgHint) else value
     if isinstance(value, np.ndarray):
         return value.view(np.ndarray)
     return context.array_of(value) if getattr(value, "__cuda_ndarray__", False) else value
