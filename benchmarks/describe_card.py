@@ -1,12 +1,13 @@
 """Saves what this GPU answers to device queries, for `gpulab run`: python -m benchmarks.describe_card FILE"""
 
 import json
+import re
 import sys
 from pathlib import Path
 
 from cuda.bindings import runtime
 
-OF_THIS_MACHINE = ("uuid", "luid", "pci", "gpupci", "hostnuma", "devicenuma", "reserved")
+OF_THIS_MACHINE = re.compile(r"uuid|luid|pci|gpupci|hostnuma|devicenuma|reserved$", re.IGNORECASE)
 
 
 def described():
@@ -16,7 +17,7 @@ def described():
     answers = {attribute.name: runtime.cudaDeviceGetAttribute(attribute, 0) for attribute in runtime.cudaDeviceAttr}
     attributes = {name.removeprefix("cudaDevAttr"): value for name, (error, value) in answers.items() if not error}
     return {
-        kind: {name: value for name, value in found.items() if value and not name.lower().startswith(OF_THIS_MACHINE)}
+        kind: {name: value for name, value in found.items() if value and not OF_THIS_MACHINE.match(name)}
         for kind, found in (("properties", properties), ("attributes", attributes))
     }
 

@@ -3,11 +3,12 @@
 from typing import Any
 
 from ..card import PROPERTIES
-from .calls import Failure, Pointer, serves
+from .calls import Failure, Pointer, check_flags, serves
 from .memory import FREED_BY
 from .state import Runtime
 
 PITCH = 512
+ATTACH_GLOBAL, ATTACH_HOST, ATTACH_SINGLE = 1, 2, 4
 TYPES = {"pinned": 1, "registered": 1, "device": 2, "variable": 2, "managed": 3}  # cudaMemoryType
 
 
@@ -25,17 +26,20 @@ def allocate_on_device(runtime: Runtime, out: Pointer, size: int, stream: int = 
 
 @serves("cudaMallocManaged")
 def allocate_managed(runtime: Runtime, out: Pointer, size: int, flags: int) -> None:
+    if flags not in (ATTACH_GLOBAL, ATTACH_HOST):
+        raise Failure("cudaErrorInvalidValue", "Its flags must be cudaMemAttachGlobal or cudaMemAttachHost.")
     _allocate(runtime, "managed", out, size)
 
 
 @serves("cudaMallocHost", "cudaHostAlloc")
 def allocate_pinned(runtime: Runtime, out: Pointer, size: int, flags: int = 0) -> None:
+    check_flags(flags, 7)
     _allocate(runtime, "pinned", out, size)
 
 
 @serves("cudaMallocPitch")
 def allocate_rows(runtime: Runtime, out: Pointer, pitch_out: Pointer, width: int, height: int) -> None:
-    pitch_out.set(pitch := -(-width // PITCH) * PITCH)
+    pitch_out.set(pitch := -(-width // PITCH) * PITCH if height else 0)
     _allocate(runtime, "device", out, pitch * height)
 
 
@@ -71,8 +75,11 @@ def free(runtime: Runtime, address: int, stream: int | None = None) -> None:
 
 @serves("cudaHostRegister")
 def register(runtime: Runtime, address: int, size: int, flags: int) -> None:
-    if runtime.memory.registered_at(address) or runtime.memory.block_at(address):
-        raise Failure("cudaErrorHostMemoryAlreadyRegistered", "This memory is pinned already.")
+    check_flags(flags, 15)
+    if not size or runtime.memory.block_at(address):
+        raise Failure("cudaErrorInvalidValue", "It takes at least one byte of memory that CUDA did not allocate.")
+    if any(-size < address - host < block.size for host, block in runtime.memory.registered.items()):
+        raise Failure("cudaErrorHostMemoryAlreadyRegistered", "Some of this memory is pinned already.")
     runtime.memory.check_host(address, size, "The pointer", runtime.call.stack)
     runtime.memory.registered[address] = block = runtime.memory.allocate("registered", size)
     block.host = address
@@ -81,13 +88,15 @@ def register(runtime: Runtime, address: int, size: int, flags: int) -> None:
 @serves("cudaHostUnregister")
 def unregister(runtime: Runtime, address: int) -> None:
     if address not in runtime.memory.registered:
-        raise Failure("cudaErrorHostMemoryNotRegistered", "This pointer was not given to cudaHostRegister.", "free")
+        error = "cudaErrorInvalidValue" if runtime.memory.registered_at(address) else "cudaErrorHostMemoryNotRegistered"
+        raise Failure(error, "This pointer was not given to cudaHostRegister.", "free")
     runtime.wait()
     runtime.memory.free(runtime.memory.registered[address])
 
 
 @serves("cudaHostGetDevicePointer")
 def device_pointer(runtime: Runtime, out: Pointer, address: int, flags: int) -> None:
+    check_flags(flags, 0)
     block = runtime.memory.block_at(address)
     if not (runtime.memory.registered_at(address) or (block and block.allocation.is_mapped and not block.freed)):
         message = "Only memory from cudaHostAlloc or cudaHostRegister has a pointer on the device."
@@ -105,8 +114,9 @@ def describe_pointer(runtime: Runtime, out: Pointer, address: int) -> None:
 
 @serves("cudaMemGetInfo")
 def describe_memory(runtime: Runtime, free_out: Pointer, total_out: Pointer) -> None:
-    free_out.set(PROPERTIES["totalGlobalMem"] - runtime.memory.used)
-    total_out.set(PROPERTIES["totalGlobalMem"])
+    for out, used in ((free_out, runtime.memory.used), (total_out, 0)):
+        if out:
+            out.set(PROPERTIES["totalGlobalMem"] - used)
 
 
 @serves("cudaMemPrefetchAsync", "cudaMemPrefetchAsync_v2", "cudaMemAdvise", "cudaMemAdvise_v2")
@@ -120,4 +130,6 @@ def advise(runtime: Runtime, address: int, size: int, *_: Any) -> None:
 @serves("cudaStreamAttachMemAsync")
 def attach(runtime: Runtime, stream: int, address: int, size: int, flags: int) -> None:
     runtime.stream(stream)
+    if flags not in (ATTACH_GLOBAL, ATTACH_HOST, ATTACH_SINGLE):
+        raise Failure("cudaErrorInvalidValue", "Its flags must be one of the cudaMemAttach constants.")
     advise(runtime, address, size)

@@ -23,6 +23,8 @@ def _handle(runtime: Runtime, number: int) -> cublas.Handle:
 
 @serves("cublasCreate_v2")
 def create(runtime: Runtime, out: Pointer) -> None:
+    if runtime.sticky:
+        raise Failure("CUBLAS_STATUS_NOT_INITIALIZED", "An earlier kernel failed.")
     with using(runtime.card):
         out.set(runtime.new_handle(cublas.Handle()))
 

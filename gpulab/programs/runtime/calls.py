@@ -15,6 +15,12 @@ class Failure(Exception):
         self.error, self.kind = error, kind
 
 
+def check_flags(flags: int, known: int, what: str = "flags") -> None:
+    """`known` has every bit that may be set."""
+    if flags & ~known:
+        raise Failure("cudaErrorInvalidValue", f"{flags} is not a valid value for its {what}.")
+
+
 class CannotServe(Exception):
     """The program needs what the simulator lacks, and is stopped."""
 

@@ -31,7 +31,8 @@ class Side(NamedTuple):
 def _found(runtime: Runtime, side: Side, box: Box, what: str) -> tuple[Block, int] | None:
     if box[1] > 1 and side.pitch < box[2]:
         message = f"{what} has a pitch of {side.pitch:,}, and its rows are {box[2]:,} wide. Both count bytes."
-        raise Failure("cudaErrorInvalidPitchValue", message, "argument")
+        error = "cudaErrorInvalidValue" if "Memset" in runtime.call.name else "cudaErrorInvalidPitchValue"
+        raise Failure(error, message, "argument")
     if side.address in runtime.symbols:
         message = (
             f"{what} is a __device__ or __constant__ variable. The host reaches those by cudaMemcpyToSymbol, "
@@ -179,6 +180,8 @@ def copy_rows(
     kind: int,
     stream: int | None = None,
 ) -> None:
+    if height == 1 and width > min(to_pitch, pitch):
+        raise Failure("cudaErrorInvalidValue", "A pitch is smaller than the row. Both count bytes.", "argument")
     _copy(runtime, Side(to, to_pitch), Side(origin, pitch), (1, height, width), kind, stream)
 
 

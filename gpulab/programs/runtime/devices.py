@@ -1,19 +1,27 @@
 """The calls that ask about the device and about errors. There is one device."""
 
 import ctypes
-from functools import partial
 
+from ...sim import initialise_variables
 from ..card import ATTRIBUTES, PROPERTIES
-from .calls import Failure, Pointer, serves
-from .state import Runtime
+from .calls import Failure, Pointer, check_flags, serves
+from .settings import set_flags
+from .state import LOST, Runtime
 
-LIMITS = {0: 1024, 1: 8_650_752, 2: 2**23}  # of the stack, printf's buffer and the heap, as on an H100
+FLAGS_ARE_VALID = 1  # for cudaInitDevice
 
 
-@serves("cudaSetDevice", "cudaInitDevice")
-def choose(runtime: Runtime, device: int, *flags: int) -> None:
+@serves("cudaSetDevice")
+def choose(runtime: Runtime, device: int) -> None:
     if device:
         raise Failure("cudaErrorInvalidDevice", f"There is no device {device}. The simulator has one, numbered 0.")
+
+
+@serves("cudaInitDevice")
+def start(runtime: Runtime, device: int, device_flags: int, flags: int) -> None:
+    choose(runtime, device)
+    if flags & FLAGS_ARE_VALID:
+        set_flags(runtime, device_flags)
 
 
 @serves("cudaGetDeviceCount")
@@ -55,31 +63,9 @@ def can_reach(runtime: Runtime, out: Pointer, device: int, peer: int) -> None:
 
 @serves("cudaDeviceEnablePeerAccess")
 def reach(runtime: Runtime, peer: int, flags: int) -> None:
+    check_flags(flags, 0)
     choose(runtime, peer)
     raise Failure("cudaErrorPeerAccessUnsupported", "A device is not its own peer.")
-
-
-@serves("cudaDeviceSetLimit")
-def set_limit(runtime: Runtime, limit: int, value: int) -> None:
-    runtime.settings[limit] = value
-
-
-@serves("cudaDeviceGetLimit")
-def get_limit(runtime: Runtime, out: Pointer, limit: int) -> None:
-    out.set(runtime.settings.get(limit, LIMITS.get(limit, 0)))
-
-
-def _set(setting: str, runtime: Runtime, value: int) -> None:
-    runtime.settings[setting] = value
-
-
-def _get(setting: str, runtime: Runtime, out: Pointer) -> None:
-    out.set(runtime.settings.get(setting, 0))
-
-
-for _name in ("cuda{}DeviceFlags", "cudaDevice{}CacheConfig", "cudaDevice{}SharedMemConfig"):
-    serves(_name.format("Set"))(partial(_set, _name))
-    serves(_name.format("Get"))(partial(_get, _name))
 
 
 @serves("cudaProfilerStart", "cudaProfilerStop")
@@ -89,13 +75,16 @@ def no_profiler_is_attached(runtime: Runtime) -> None:
 
 @serves("cudaDeviceReset")
 def reset(runtime: Runtime) -> None:
+    """A kernel's attributes and the last error outlast it. After a kernel's fault, nothing brings the card back."""
     runtime.see(runtime.card.queues.wait())
-    variables = {allocation for module in runtime.modules.values() for allocation in module.storage.values()}
-    for block in list(runtime.memory.blocks.values()):
-        if not block.freed and block.allocation not in variables:
-            runtime.memory.free(block)
+    for block in runtime.allocated():
+        runtime.memory.free(block)
+    for module in (module for module in runtime.modules.values() if module.storage):
+        for allocation in initialise_variables(module.variables.values(), module.storage):
+            runtime.card.overwritten(allocation)
     runtime.handles.clear()
-    runtime.sticky, runtime.thread.last_error = None, "cudaSuccess"
+    runtime.settings.clear()
+    runtime.sticky = runtime.sticky and LOST
 
 
 @serves("cudaGetLastError", "cudaPeekAtLastError")

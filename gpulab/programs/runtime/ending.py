@@ -37,9 +37,7 @@ def _report_failed(runtime: Runtime, failed: Failed, status: int) -> None:
 
 
 def _report_leaks(runtime: Runtime) -> None:
-    variables = {allocation for module in runtime.modules.values() for allocation in module.storage.values()}
-    leaked = [b for b in runtime.memory.blocks.values() if not b.freed and b.allocation not in variables]
-    if leaked:
+    if leaked := runtime.allocated():
         total, others = sum(block.size for block in leaked), len(leaked) - 1
         message = (
             "This memory is never freed"

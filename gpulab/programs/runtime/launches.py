@@ -1,4 +1,4 @@
-"""The calls that register kernels and variables, launch kernels, and ask about them."""
+"""The calls that register kernels and variables, and that launch kernels."""
 
 import os
 from dataclasses import replace
@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from ...core import Launch, Refused, SimArray, Struct, geometry
-from ...sim import WARP, Finding, Geometry, allocate_variables, assemble, room_for
-from ..card import PROPERTIES
+from ...sim import Finding, allocate_variables
 from .calls import Failure, Pointer, as_python, serves
 from .memory import Block
 from .modules import BuiltKernel, Module, ptx_in
 from .state import Runtime
 
-MAX_DYNAMIC_SHARED = 8  # cudaFuncAttribute
 LOWEST_HOST_ADDRESS = 2**16
+NOT_LAUNCHED = "This calls a kernel like a plain function, so it does not run. Launch it with <<<grid, block>>>."
 
 
 @serves("__cudaRegisterFatBinary")
@@ -57,6 +56,11 @@ def push_configuration(runtime: Runtime, *configuration: Any) -> None:
 
 @serves("__cudaPopCallConfiguration")
 def pop_configuration(runtime: Runtime, *outs: Pointer) -> None:
+    if not runtime.thread.configurations:
+        caller = runtime.places.of(runtime.call.frames, other_than=runtime.here()())  # which is the kernel's line
+        runtime.thread.launch_place = lambda: caller
+        runtime.report("suspect", NOT_LAUNCHED)
+        raise Failure("cudaErrorMissingConfiguration", "It has no grid and no block.")
     *configuration, runtime.thread.launch_place = runtime.thread.configurations.pop()
     for out, value in zip(outs, configuration, strict=True):
         out.set(value)
@@ -67,16 +71,21 @@ def get_kernel(runtime: Runtime, out: Pointer, stub: int) -> None:
     out.set(stub)
 
 
-def _kernel(runtime: Runtime, stub: int) -> BuiltKernel:
+def kernel_at(runtime: Runtime, stub: int) -> BuiltKernel:
     if stub not in runtime.kernels:
-        raise Failure("cudaErrorInvalidDeviceFunction", "This is not the address of a __global__ function.", "argument")
+        is_new = stub and runtime.version >= 13000  # which takes any address for a kernel's handle
+        raise Failure(
+            "cudaErrorInvalidResourceHandle" if is_new else "cudaErrorInvalidDeviceFunction",
+            "This is not the address of a __global__ function.",
+            "argument",
+        )
     runtime.readable(runtime.kernels[stub].module)
     return runtime.kernels[stub]
 
 
 @serves("__cudaLaunchKernel", "cudaLaunchKernel")
 def launch(runtime: Runtime, stub: int, grid: Any, block: Any, arguments: int, shared: int, handle: int) -> None:
-    kernel, stream, memory = _kernel(runtime, stub), runtime.stream(handle), runtime.memory
+    kernel, stream, memory = kernel_at(runtime, stub), runtime.stream(handle), runtime.memory
     if runtime.is_doomed:
         return
     values, suspects, copied = dict[str, Struct](), list[str](), set[Block]()
@@ -87,7 +96,10 @@ def launch(runtime: Runtime, stub: int, grid: Any, block: Any, arguments: int, s
         runtime.process.read_into(registered.host, registered.allocation.data)
     try:
         shape = geometry((grid.x, grid.y, grid.z), (block.x, block.y, block.z), shared)
-        runtime.card.launch(Launch(kernel, shape, values, stream, kernel.allowed_shared))
+        if kernel.allowed_shared is not None and shared > kernel.allowed_shared:
+            asks = f"It asks for {shared:,} bytes of dynamic shared memory"
+            raise Refused("launch", f"{asks}, and cudaFuncSetAttribute has allowed {kernel.allowed_shared:,}.")
+        runtime.card.launch(Launch(kernel, shape, values, stream, kernel.allowed_shared or 0))
     except Refused as refusal:
         is_old = runtime.version < 13000 and "shared" not in str(refusal)
         raise Failure("cudaErrorInvalidConfiguration" if is_old else "cudaErrorInvalidValue", str(refusal)) from None
@@ -153,55 +165,3 @@ def _explained(runtime: Runtime, failure: Finding, suspects: list[str], values: 
                 failure, message=f"{start} Or the array is too small: it is {block}, of {block.size:,} bytes."
             )
     return failure
-
-
-def _blocks_on_an_sm(runtime: Runtime, kernel: BuiltKernel, threads: int, shared: int) -> int:
-    program, card = kernel.program, runtime.card.estimates.card
-    if not 0 < threads <= (program.max_threads or PROPERTIES["maxThreadsPerBlock"]):
-        return 0
-    shape = Geometry((1, 1, 1), (threads, 1, 1), shared)
-    return room_for(
-        card, shape, assemble(program.ptx, program.entry, card.capability).registers, program.shared_bytes(shape)
-    ).blocks
-
-
-@serves("cudaOccupancyMaxActiveBlocksPerMultiprocessor", "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags")
-def occupancy(runtime: Runtime, out: Pointer, stub: int, threads: int, shared: int, flags: int = 0) -> None:
-    out.set(_blocks_on_an_sm(runtime, _kernel(runtime, stub), threads, shared))
-
-
-@serves("cudaFuncGetAttributes")
-def describe_kernel(runtime: Runtime, out: Pointer, stub: int) -> None:
-    kernel, card = _kernel(runtime, stub), runtime.card.estimates.card
-    program, sizes = kernel.program, range(PROPERTIES["maxThreadsPerBlock"], 0, -WARP)
-    static = program.layout.bytes_in("shared")
-    out.set(
-        {
-            "sharedSizeBytes": static,
-            "constSizeBytes": program.layout.bytes_in("const"),
-            "localSizeBytes": sum(v.size or 0 for v in program.layout.variables if "local_depot" in v.name),
-            "maxThreadsPerBlock": next((size for size in sizes if _blocks_on_an_sm(runtime, kernel, size, 0)), 0),
-            "numRegs": assemble(program.ptx, program.entry, card.capability).registers,
-            "ptxVersion": kernel.module.target,
-            "binaryVersion": 10 * card.capability[0] + card.capability[1],
-            "maxDynamicSharedSizeBytes": kernel.allowed_shared or PROPERTIES["sharedMemPerBlock"] - static,
-            "preferredShmemCarveout": -1,
-        }
-    )
-
-
-@serves("cudaFuncSetAttribute")
-def set_attribute(runtime: Runtime, stub: int, attribute: int, value: int) -> None:
-    """The others are hints about speed."""
-    kernel = _kernel(runtime, stub)
-    if attribute == MAX_DYNAMIC_SHARED:
-        if value > (most := PROPERTIES["sharedMemPerBlockOptin"] - kernel.program.layout.bytes_in("shared")):
-            raise Failure(
-                "cudaErrorInvalidValue", f"This kernel can have at most {most:,} bytes of dynamic shared memory."
-            )
-        kernel.allowed_shared = value
-
-
-@serves("cudaFuncSetCacheConfig", "cudaFuncSetSharedMemConfig")
-def take_a_hint(runtime: Runtime, stub: int, hint: int) -> None:
-    _kernel(runtime, stub)

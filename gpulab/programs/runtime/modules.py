@@ -98,7 +98,9 @@ class BuiltKernel(Code):
     def __init__(self, module: Module, entry: str, heap: Heap) -> None:
         super().__init__(source_name(entry)[0] or entry, Site())
         self.module, self.entry, self._heap = module, entry, heap
-        self.allowed_shared = 0
+        # What the program has set for it.
+        self.allowed_shared: int | None = None
+        self.carveout, self.cache_config = -1, 0
 
     @cached_property
     def _parsed(self) -> Any:

@@ -50,10 +50,10 @@ class Places:
     def mapping_of(self, address: int) -> _Mapping | None:
         return next((mapping for mapping in self._mappings if mapping.start <= address < mapping.end), None)
 
-    def of(self, frames: tuple[int, ...]) -> Site:
+    def of(self, frames: tuple[int, ...], other_than: Site | None = None) -> Site:
         """The innermost line of the user's. Each frame is an address just after a call."""
         sites = (self.site(*place) for frame in frames for place in self._lines_at(frame - 1))
-        return next(filter(None, sites), Site())
+        return next((site for site in sites if site and site != other_than), other_than or Site())
 
     def size_of_variable(self, address: int) -> int | None:
         """If a global or static array of the program's starts at this very address."""

@@ -15,13 +15,13 @@ from ...cublas import CublasError
 from ...sim import Finding, SimulatorError
 from ..commands import TIMED_OUT, ended_with_children
 from ..reports import Reports, too_long
-from . import allocations, blas, copies, crashes, devices, ending, launches, streams  # noqa: F401 (they fill the table)
+from . import allocations, blas, copies, crashes, devices, ending, kernels, streams  # noqa: F401 (they fill the table)
 from .calls import SERVED, CannotServe, Failure, as_python
 from .executables import reads_the_hosts_clock, refuse_if_unfit
 from .places import Places
 from .process import BadAddress, Call, Ended, Process
 from .stand_ins import PER_THREAD, StandIns, stand_ins
-from .state import Failed, Runtime
+from .state import LOST, Failed, Runtime
 
 STOPPED = 1  # the exit status of a program that gpulab could not take further
 NOTICEABLE_SECONDS = 2e-3  # of the host's own work between two calls. Less is left off the card's clock, as noise
@@ -132,7 +132,7 @@ class _Server:
                 raise
             runtime.report("unsupported", f"{lack}\nSo gpulab stopped the program.")
             raise CannotServe from None
-        if call.name != "__cudaPopCallConfiguration":
+        if result or call.name != "__cudaPopCallConfiguration":
             runtime.thread.launch_place = None
         runtime.call = outer
         self.process.answer(result)
@@ -150,8 +150,8 @@ class _Server:
         try:
             if self.hook and self.hook(name):
                 return 0
-            if runtime.sticky and not IGNORE_STICKY.match(name):
-                raise Failure(runtime.sticky, "An earlier kernel failed.")
+            if not IGNORE_STICKY.match(name) and (name != "cudaSetDevice" or runtime.sticky == LOST):
+                runtime.check_card()
             packed = runtime.ffi.new(f"struct {name}_arguments*")
             runtime.ffi.memmove(packed, call.arguments, len(call.arguments))
             fields = [field for field, _ in runtime.ffi.typeof(packed).item.fields if field != "none"]

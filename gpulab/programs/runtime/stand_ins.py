@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ...core import Unavailable
 from ...sim import HEAP_START, MAPPED_END, MAPPED_START
 from ..commands import run
-from ..toolkit import cache_folder, published
+from ..toolkit import BUILD_BYTES, cache_folder, check_room, published, writing_the_cache
 
 FRAMES, BLOCKS = 24, 65521  # of a backtrace; and in the table of the host's blocks, which is best a prime
 CHANNEL = Path(__file__).with_name("channel.c")
@@ -57,6 +57,7 @@ class StandIns(NamedTuple):
         }
 
 
+@writing_the_cache()
 def stand_ins(variables: Mapping[str, str], served: Collection[str]) -> StandIns:
     home = Path(variables["CUDA_HOME"])
     found = {name: [*home.glob(f"lib64/lib{name}.so"), *home.glob(f"lib/*-gnu/lib{name}.so")] for name in LIBRARIES}
@@ -83,6 +84,7 @@ def _build(folder: Path, variables: Mapping[str, str], real: dict[str, Path], se
 
     def tool(*command: str) -> str:
         if (ran := run(command, folder, variables)).status:
+            check_room(ran.output, BUILD_BYTES)
             raise Unavailable(f"gpulab cannot build its stand-in for the CUDA runtime:\n{ran.output[-2000:]}")
         return ran.output
 

@@ -12,7 +12,7 @@ from ...sim import Finding, Heap
 from ..card import Event, Operation, Place, ProgramCard, Stream
 from ..reports import Reports
 from .calls import Failure
-from .memory import Memory
+from .memory import Block, Memory
 from .modules import BuiltKernel, Module
 from .places import Places
 from .process import Call, Process
@@ -25,6 +25,7 @@ STICKY = {
     "misaligned": "cudaErrorMisalignedAddress",
     "assert": "cudaErrorAssert",
 }
+LOST = "cudaErrorDevicesUnavailable"  # what any of those becomes after cudaDeviceReset
 NO_PTX = (
     "The program holds no PTX for this code that the simulator can read, and machine code needs its own card. Build it "
     'again with nvcc -arch=sm_80 -no-compress, and with no -code option. `eval "$(gpulab toolkit)"` adds -no-compress.'
@@ -43,7 +44,7 @@ class Failed:
 
     @property
     def is_launch(self) -> bool:
-        return self.name.startswith("__cudaLaunch")
+        return self.name.startswith(("__cudaLaunch", "__cudaPop"))
 
 
 @dataclass
@@ -125,6 +126,11 @@ class Runtime:
             return self.thread.stream
         return self.card.queues.default if handle in (0, LEGACY_STREAM) else self.find(handle, Stream)
 
+    def allocated(self) -> list[Block]:
+        """What the program has allocated and not freed."""
+        variables = {allocation for module in self.modules.values() for allocation in module.storage.values()}
+        return [block for block in self.memory.blocks.values() if not block.freed and block.allocation not in variables]
+
     def readable(self, module: Module) -> Module:
         if not module.text:
             raise Failure("cudaErrorNoKernelImageForDevice", NO_PTX, "launch")
@@ -135,11 +141,16 @@ class Runtime:
         """Whether a kernel has failed, though the host may not know it yet. The card then does no more."""
         return bool(self.sticky) or any(operation.failure for operation in self.card.queues.unseen)
 
+    def check_card(self) -> None:
+        """Raises the error of a kernel's fault that the host knows of."""
+        if self.sticky:
+            cure = " cudaDeviceReset does not mend that: the program must be started again." * (self.sticky == LOST)
+            raise Failure(self.sticky, f"An earlier kernel failed.{cure}")
+
     def wait(self, until: Stream | Event | None = None) -> None:
         """Raises the error of a kernel that has failed."""
         self.see(self.card.queues.wait(None if self.is_doomed else until))
-        if self.sticky:
-            raise Failure(self.sticky, "An earlier kernel failed.")
+        self.check_card()
 
     def see(self, operations: list[Operation]) -> None:
         for operation in operations:

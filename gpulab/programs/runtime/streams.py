@@ -1,14 +1,16 @@
 """The calls for streams, events and waiting."""
 
 from ..card import Event, Stream
-from .calls import Failure, Pointer, serves
+from .calls import Failure, Pointer, check_flags, serves
 from .state import Runtime
 
-NON_BLOCKING, DISABLE_TIMING, HIGHEST_PRIORITY = 1, 2, -5
+NON_BLOCKING, HIGHEST_PRIORITY = 1, -5  # of a stream
+BLOCKING_SYNC, DISABLE_TIMING, INTERPROCESS = 1, 2, 4  # of an event
 
 
 @serves("cudaStreamCreate", "cudaStreamCreateWithFlags", "cudaStreamCreateWithPriority")
 def create_stream(runtime: Runtime, out: Pointer, flags: int = 0, priority: int = 0) -> None:
+    check_flags(flags, NON_BLOCKING)
     stream = Stream(0, not flags & NON_BLOCKING, min(max(priority, HIGHEST_PRIORITY), 0))
     stream.ptr = runtime.new_handle(stream)
     out.set(stream.ptr)
@@ -53,14 +55,23 @@ def wait_for_stream(runtime: Runtime, handle: int) -> None:
     runtime.wait(runtime.stream(handle))
 
 
+def _check_not_for_a_graph(flags: int) -> None:
+    check_flags(flags, 1)
+    if flags:
+        raise Failure("cudaErrorIllegalState", "This flag is for a stream that is being captured into a graph.")
+
+
 @serves("cudaStreamWaitEvent")
 def hold_stream(runtime: Runtime, handle: int, event: int, flags: int) -> None:
+    _check_not_for_a_graph(flags)
     runtime.card.queues.hold(runtime.stream(handle), runtime.find(event, Event))
 
 
 @serves("cudaLaunchHostFunc")
 def call_host(runtime: Runtime, handle: int, function: int, *arguments: int) -> None:
     """It is called at once. It may tell the rest of the program, so the host counts as having waited."""
+    if not function:
+        raise Failure("cudaErrorInvalidValue", "The function to call is a null pointer.", "argument")
     runtime.wait(runtime.stream(handle))
     runtime.guard.update()
     runtime.process.call(function, *arguments)
@@ -68,11 +79,15 @@ def call_host(runtime: Runtime, handle: int, function: int, *arguments: int) -> 
 
 @serves("cudaStreamAddCallback")
 def call_back(runtime: Runtime, handle: int, function: int, data: int, flags: int) -> None:
+    check_flags(flags, 0)
     call_host(runtime, handle, function, handle, 0, data)
 
 
 @serves("cudaEventCreate", "cudaEventCreateWithFlags")
 def create_event(runtime: Runtime, out: Pointer, flags: int = 0) -> None:
+    check_flags(flags, BLOCKING_SYNC | DISABLE_TIMING | INTERPROCESS)
+    if flags & INTERPROCESS and not flags & DISABLE_TIMING:
+        raise Failure("cudaErrorInvalidValue", "cudaEventInterprocess needs cudaEventDisableTiming beside it.")
     out.set(runtime.new_handle(Event(not flags & DISABLE_TIMING)))
 
 
@@ -84,6 +99,7 @@ def destroy_event(runtime: Runtime, handle: int) -> None:
 
 @serves("cudaEventRecord", "cudaEventRecordWithFlags")
 def record_event(runtime: Runtime, handle: int, stream: int, flags: int = 0) -> None:
+    _check_not_for_a_graph(flags)
     runtime.card.record(runtime.find(handle, Event), runtime.stream(stream))
 
 
