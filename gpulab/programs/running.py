@@ -20,6 +20,7 @@ from .commands import MAX_OUTPUT, TIMED_OUT, Ran, ended_with_children
 from .reports import Reports, too_long
 from .runtime import Hook, simulate_program
 from .toolkit import environment
+from .watchdog import watched
 
 SOURCES = (".cu", ".cpp", ".cc", ".cxx", ".c", ".o", ".a")
 SIMULATED_CARD = "sm_80"  # whose instructions the simulator has
@@ -35,7 +36,10 @@ def run_program(given: Sequence[str], arguments: Sequence[str], seconds: float, 
     reports = Reports(reporting.IN_C)
     status, usual = None, signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        status = _run(list(given), list(arguments), seconds or math.inf, reports)
+        with watched() as call_off:
+            status = _run(list(given), list(arguments), seconds or math.inf, reports)
+            if not any(finding.kind in ("timeout", "unsupported") for finding in reports.findings):
+                call_off()
     except KeyboardInterrupt:
         reports.say("Interrupted. The program has been stopped.")
         status = INTERRUPTED

@@ -1,6 +1,7 @@
-"""`gpulab run`. A .txt beside a program is what it printed on an H200."""
+"""`gpulab run`. A .txt beside a program is what it printed on an H100 or an H200."""
 
 import json
+import math
 import os
 import re
 import signal
@@ -8,12 +9,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
 from gpulab.core import UserError, simulating
 from gpulab.programs import building, commands, run_program, toolkit
-from gpulab.programs.card import backend
+from gpulab.programs.card import backend, times
+from gpulab.programs.runtime import server
 
 DATA = Path(__file__).parents[1] / "data"
 PROGRAMS = DATA / "programs"
@@ -59,7 +62,7 @@ def test_a_program_prints_what_it_printed_on_a_gpu(run, side, path):
         status, output, found = run(source, "-lcublas", "--extended-lambda")
     assert output.out == path.read_text()
     assert found["status"] == 0
-    assert path.stem == "error_codes" or (status, found["findings"]) == (0, [])
+    assert path.stem in ("error_codes", "settings") or (status, found["findings"]) == (0, [])
 
 
 @pytest.mark.parametrize("name", MISTAKES)
@@ -117,6 +120,111 @@ def test_a_build_is_kept_until_a_header_changes(tools, hello, monkeypatch):
         (hello / "number.h").write_text(f"#define NUMBER {number}\n")
         building.build([str(hello / "hello.cu")], tools, "sm_80")
     assert len(built) == 2
+
+
+SIZED = """#include <stdio.h>
+#include <size.h>
+#if __has_include(<more.h>)
+#include <more.h>
+#else
+#define MORE 0
+#endif
+int main() { printf("%d\\n", SIZE + MORE); }
+"""
+
+
+def test_a_build_follows_system_headers_and_those_that_appear_ahead_of_them(run, tmp_path):
+    (tmp_path / "main.c").write_text(SIZED)
+    for folder in ("first", "second"):
+        (tmp_path / folder).mkdir()
+    for file, text, printed in [
+        ("second/size.h", "#define SIZE 1", "1"),
+        ("second/size.h", "#define SIZE 2", "2"),
+        ("first/size.h", "#define SIZE 3", "3"),
+        ("first/more.h", "#define MORE 10", "13"),
+    ]:
+        (tmp_path / file).write_text(text)
+        assert run("main.c", "-Ifirst", "-isystem", "second")[1].out.strip() == printed
+    (tmp_path / "first/size.h").unlink()
+    (tmp_path / "second/size.h").unlink()
+    with pytest.raises(building.DoesNotBuild):
+        run("main.c", "-Ifirst", "-isystem", "second")
+
+
+def test_a_header_that_is_saved_during_a_build_is_built_again(run, tmp_path, monkeypatch):
+    (tmp_path / "main.c").write_text(SIZED)
+    (tmp_path / "size.h").write_text("#define SIZE 1")
+    inputs = building._inputs
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            building, "_inputs", lambda *given: Path("size.h").write_text("#define SIZE 2") and inputs(*given)
+        )
+        assert run("main.c", "-I.")[1].out == "1\n"
+    assert run("main.c", "-I.")[1].out == "2\n"
+
+
+@pytest.mark.parametrize("failing", ["TemporaryDirectory", "_digests"])
+def test_a_full_cache_gets_one_line(run, tmp_path, monkeypatch, failing):
+    def write(*given, **named):
+        with open("/dev/full", "w") as file:
+            file.write("text")
+
+    (tmp_path / "main.c").write_text("int main() {}")
+    monkeypatch.setattr(building, failing, write)
+    with pytest.raises(UserError, match=r"^The disk that holds \S+ is full\.[^\n]*XDG_CACHE_HOME[^\n]*$"):
+        run("main.c")
+
+
+def test_a_kernel_that_is_called_like_a_function_is_found(run, tmp_path):
+    (tmp_path / "plain.cu").write_text(
+        "__global__ void mark() {}\ntemplate <class F> void once(F work) { work(); }\nint main() { once(mark); }"
+    )
+    with simulating():
+        status, output, found = run("plain.cu")
+    assert (status, places(found)) == (1, [("suspect", 2), ("unchecked", 2)])
+    assert "cudaErrorMissingConfiguration" in output.err
+
+
+def test_managed_memory_checks_its_flags_and_a_reset_restores_its_variables(run, tmp_path):
+    (tmp_path / "managed.cu").write_text("""#include <cstdio>
+    __managed__ int count = 5;
+    int main() { void* p; printf("%s ", cudaGetErrorName(cudaMallocManaged(&p, 64, 0)));
+        ++count; cudaDeviceReset(); cudaDeviceSynchronize(); printf("%d", count); }""")
+    with simulating():
+        assert run("managed.cu")[1].out == "cudaErrorInvalidValue 5"
+
+
+STEERED = """#include <cstdio>
+__constant__ int turns;
+__global__ void by_constant(float* x) { float v = x[threadIdx.x]; while (v < turns) v += 1; x[threadIdx.x + 32] = v; }
+__global__ void by_number(float* x, int n) { float v = x[threadIdx.x]; while (v < n) v += 1; x[threadIdx.x + 32] = v; }
+__global__ void counting_down(int* left) { for (volatile int* own = left; *own > 0;) *own -= 1; }
+template <class F> void timed(F launches) {
+    cudaEvent_t a, b; cudaEventCreate(&a); cudaEventCreate(&b);
+    cudaEventRecord(a); launches(); cudaEventRecord(b); cudaEventSynchronize(b);
+    float ms; cudaEventElapsedTime(&ms, a, b); printf("%f ", ms);
+}
+int main() {
+    float* x; int* left; cudaMalloc(&x, 256); cudaMemset(x, 0, 256); cudaMalloc(&left, 4);
+    for (int n : {10, 5000, 10}) { cudaMemcpyToSymbol(turns, &n, 4); timed([&] { by_constant<<<1, 32>>>(x); }); }
+    for (int last : {11, 5000, 11}) timed([&] { by_number<<<1, 32>>>(x, 10); by_number<<<1, 32>>>(x, last); });
+    for (int n : {10, 5000, 10}) {
+        cudaMemcpy(left, &n, 4, cudaMemcpyHostToDevice);
+        timed([&] { counting_down<<<1, 1>>>(left); });
+    }
+    int after; cudaMemcpy(&after, left, 4, cudaMemcpyDeviceToHost); cudaFree(x); cudaFree(left); return after;
+}"""
+
+
+@pytest.mark.parametrize("allowance", [times.MOST, 1])
+def test_a_launch_gets_the_time_of_its_own_work(run, tmp_path, monkeypatch, allowance):
+    (tmp_path / "steered.cu").write_text(STEERED)
+    monkeypatch.setattr(times, "MOST", allowance)
+    monkeypatch.setattr(server, "NOTICEABLE_SECONDS", math.inf)
+    with simulating():
+        status, output, _ = run("steered.cu")
+    light, heavy, again = np.array(output.out.split(), float).reshape(3, 3).T
+    assert status == 0 and (heavy > 4 * light).all() and (again == light).all()
 
 
 def test_separate_compilation_and_a_stream_for_each_thread(run, hello):
@@ -177,6 +285,18 @@ def test_stopping_gpulab_leaves_no_process(tools, tmp_path, number):
     assert number == signal.SIGKILL or (gpulab.returncode, "Interrupted" in errors) == (130, True)
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_stopping_gpulab_ends_a_script_and_all_that_it_started(tmp_path, number):
+    (tmp_path / "spin.py").write_text(
+        "import os, time\nos.system('setsid sleep 600 &')\nprint('ready', flush=True)\ntime.sleep(600)"
+    )
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+    with subprocess.Popen([*GPULAB, "spin.py"], cwd=tmp_path, **options) as gpulab:
+        assert gpulab.stdout.readline() == "ready\n"
+        gpulab.send_signal(number)
+        assert gpulab.communicate(timeout=120)[0] == ""  # which ends only when they have all let go of the pipe
+
+
 NUMBA = """import sys
 import numpy as np
 from numba import cuda
@@ -211,3 +331,21 @@ def test_one_call_does_the_same_for_a_notebook(tmp_path):
     )
     done = subprocess.run([sys.executable, "-m", "IPython", "cell.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.split()[-1].endswith("1.0")
+
+
+def test_a_finding_quotes_the_users_line_wherever_gpulab_and_the_script_lie(tmp_path):
+    (folder := tmp_path / "numba").mkdir()
+    (tmp_path / "link").symlink_to(Path(building.__file__).parents[2])
+    (folder / "mine.py").write_text(f"import gpulab; gpulab.simulate_numba()\n{NUMBA}shift[1, 2048](x)")
+    variables = os.environ | {"PYTHONPATH": str(tmp_path / "link"), "GPULAB_BACKEND": "sim"}
+    done = subprocess.run([sys.executable, "mine.py"], cwd=folder, env=variables, capture_output=True, text=True)
+    assert "gpulab: launch in shift, mine.py:9" in done.stderr
+
+
+def test_traces_and_estimates_see_plain_numba(side):
+    """In a process of its own, since `simulate_numba` lasts."""
+    variables = os.environ | {"GPULAB_BACKEND": "gpu" if side == "gpu" else "sim"}
+    done = subprocess.run(
+        [sys.executable, PROGRAMS / "watched_numba.py"], env=variables, capture_output=True, text=True
+    )
+    assert done.stdout == "all hold\n", done.stderr
