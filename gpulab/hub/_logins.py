@@ -4,14 +4,14 @@ import asyncio
 from pathlib import Path
 from typing import Any
 
-from jupyterhub.auth import Authenticator
 from oauthenticator.generic import GenericOAuthenticator
-from traitlets import Unicode
 from traitlets.config import Config
 
 from . import _settings as settings
 from ._accounts import HASHES, matches, read_hashes, user_name
 from ._errors import HubError
+from ._gate import configure_gate
+from ._logouts import RosterWatcher
 
 _OAUTH = {
     "client_id": "GPULAB_OAUTH_CLIENT_ID",
@@ -23,10 +23,8 @@ _OAUTH = {
 }
 
 
-class RosterAuthenticator(Authenticator):
+class RosterAuthenticator(RosterWatcher):
     """The file is read at each login, so that a late student needs no restart."""
-
-    hashes = Unicode().tag(config=True)
 
     def normalize_username(self, username: str) -> str:
         return user_name(username)
@@ -34,13 +32,16 @@ class RosterAuthenticator(Authenticator):
     async def authenticate(self, handler: Any, data: dict[str, str]) -> str | None:
         user = user_name(data.get("username", ""))
         stored = read_hashes(Path(self.hashes)).get(user)
-        return user if await asyncio.to_thread(matches, data.get("password", "").strip(), stored) else None
+        is_right = await asyncio.to_thread(matches, data.get("password", "").strip(), stored)
+        is_current = stored == read_hashes(Path(self.hashes)).get(user)  # a reset may have come during the wait
+        return user if is_right and is_current else None
 
 
-class CampusAuthenticator(GenericOAuthenticator):
+class CampusAuthenticator(RosterWatcher, GenericOAuthenticator):
     """The campus says who someone is, and the roster whether they are in the class."""
 
-    hashes = Unicode().tag(config=True)
+    def admits_unlisted(self, user: Any) -> bool:
+        return self.allow_all or super().admits_unlisted(user)
 
     async def check_allowed(self, username: str, auth_model: Any) -> bool:
         is_listed = bool(self.hashes) and username in read_hashes(Path(self.hashes))
@@ -51,6 +52,7 @@ def configure_logins(c: Config) -> None:
     hashes = Path(settings.text("GPULAB_LOGINS"), HASHES)
     has_roster = bool(settings.text("GPULAB_LOGINS")) and hashes.exists() and bool(read_hashes(hashes))
     c.Authenticator.admin_users = set(settings.words("GPULAB_ADMINS"))
+    configure_gate(c)
     if any(map(settings.text, _OAUTH.values())):
         _configure_oauth(c, str(hashes) if has_roster else "")
     elif has_roster:
@@ -67,7 +69,7 @@ def configure_logins(c: Config) -> None:
 def _configure_oauth(c: Config, hashes: str) -> None:
     if missing := [name for name in _OAUTH.values() if not settings.text(name)]:
         raise HubError(f"OAuth also needs {', '.join(missing)}.")
-    everyone = settings.text("GPULAB_OAUTH_EVERYONE").lower() in ("yes", "true", "1")
+    everyone = settings.is_yes("GPULAB_OAUTH_EVERYONE")
     if not (hashes or everyone):
         raise HubError(
             "OAuth needs to know who is in the class. Run `gpulab logins ROSTER.csv` and set GPULAB_LOGINS, "

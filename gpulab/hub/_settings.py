@@ -15,6 +15,10 @@ def words(name: str, default: str = "") -> list[str]:
     return text(name, default).replace(",", " ").split()
 
 
+def is_yes(name: str) -> bool:
+    return text(name).lower() in ("yes", "true", "1")
+
+
 def number(name: str, default: float, least: float, most: float = 1e6) -> float:
     try:
         if least <= (value := float(text(name, str(default)))) <= most:

@@ -1,9 +1,12 @@
 """A real hub on loopback, from the shipped configuration. Processes stand in for containers."""
 
 import csv
+import html
 import json
 import os
+import re
 import socket
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -34,13 +37,15 @@ class Processes(Seated, SimpleLocalProcessSpawner):
 load_subconfig("{shipped.name}", "{shipped.parent}")
 c.JupyterHub.spawner_class = Processes
 c.Processes.home_dir_template = "{folder}/homes/{{username}}"
-c.Processes.args = ["--allow-root"]
+# A student can make their server send any page. Here it sends those in pages/ to anyone.
+c.Processes.args = ["--allow-root", "--ServerApp.extra_static_paths={folder}/pages"]
 c.JupyterHub.bind_url = "http://127.0.0.1:{0}"
 c.JupyterHub.hub_bind_url = c.JupyterHub.hub_connect_url = "http://127.0.0.1:{1}"
 c.ConfigurableHTTPProxy.api_url = "http://127.0.0.1:{2}"
 c.ConfigurableHTTPProxy.command = ["configurable-http-proxy", "--proxy-timeout=600000"]  # for a busy machine
 """
 USERS = ["student-1", "学生-2", "l'étudiant.3"]  # no address: PyPI's proxy, unlike the image's, garbles an @
+ADMIN = "instructor"
 PATIENCE = 600  # seconds; only a hang comes near it
 
 
@@ -53,9 +58,14 @@ class Hub:
     def __init__(self, folder):
         self.folder, ports = folder, free_ports(3)
         self.url = f"http://127.0.0.1:{ports[0]}"
+        self.gate_port = ports[1]  # PyPI's proxy, unlike the image's, hides that a WebSocket has been closed
         (folder / "loopback.py").write_text(LOOPBACK.format(*ports, shipped=SHIPPED, folder=folder))
         # jsonschema does without this package, which takes seconds to import in each of a dozen processes.
         (folder / "rfc3987_syntax.py").write_text("raise ImportError")
+
+    def status(self, token, url):
+        """What a script that has only a token gets."""
+        return Browser(self, "").get(url, headers={"Authorization": f"token {token}"}).status_code
 
     def enrol(self, users, **options):
         """The passwords that this made."""
@@ -133,15 +143,27 @@ class Browser(requests.Session):
     def contents(self, path):
         return self.get(f"{self.server}/api/contents/{path}").json()["content"]
 
-    def run(self, cells):
-        """What the cells print in a new kernel. An exception in one fails the test."""
+    def is_logged_in(self):
+        return self.get(f"{self.hub.url}/hub/api/user").ok
+
+    def new_token(self):
+        return self.post(f"{self.hub.url}/hub/api/users/{quote(self.user)}/tokens", json={}).json()["token"]
+
+    @contextmanager
+    def kernel(self, port=None):
+        """The WebSocket of a new kernel."""
         kernel = self.post(f"{self.server}/api/kernels", json={"path": "course"}).json()["id"]
         url = f"{self.server}/api/kernels/{kernel}/channels"
         cookie = self.prepare_request(requests.Request("GET", url)).headers["Cookie"]
-        with socket.create_connection(("127.0.0.1", urlsplit(url).port), PATIENCE) as line:
+        with socket.create_connection(("127.0.0.1", port or urlsplit(url).port), PATIENCE) as line:
             channels = websocket.create_connection(url.replace("http", "ws", 1), cookie=cookie, socket=line)
             with closing(channels):
-                return "".join(text for cell in cells for text in execute(channels, cell))
+                yield channels
+
+    def run(self, cells):
+        """What the cells print in a new kernel. An exception in one fails the test."""
+        with self.kernel() as channels:
+            return "".join(text for cell in cells for text in execute(channels, cell))
 
 
 def execute(channels, code):
@@ -180,17 +202,17 @@ print("sum of squares", out.sum())
 SETTINGS = "import json, os; print(json.dumps(dict(os.environ)))"
 
 
-def test_a_class_at_work(tmp_path):
+def test_a_class_at_work(tmp_path, request):
     """One test, because xdist would start a hub for each."""
     hub = Hub(tmp_path)
-    passwords = hub.enrol(USERS[:2])
+    passwords = hub.enrol([*USERS[:2], ADMIN])
     kept = tmp_path / "homes" / USERS[0] / "course/20-own.ipynb"
     kept.parent.mkdir(parents=True)
     kept.write_text("last week's work")
     extra = own_lessons(tmp_path / "solved")
     settings = {"GPULAB_LESSONS": "1, 20", "GPULAB_EXTRA": str(extra), "GPULAB_GPU_IDS": "0"}
 
-    with hub.running(**settings, GPULAB_SEATS_PER_GPU="2"):
+    with hub.running(**settings, GPULAB_SEATS_PER_GPU="2", GPULAB_ADMINS=ADMIN):
         first, second, late = students = [Browser(hub, user) for user in USERS]
         assert first.log_in("") == first.log_in(passwords[second.user]) == 403
         assert late.log_in(passwords[first.user]) == 403
@@ -225,10 +247,140 @@ def test_a_class_at_work(tmp_path):
         lesson = f"{second.server}/files/course/20-own.ipynb"
         assert second.get(lesson).json()["cells"]
         assert first.get(lesson).status_code == first.get(f"{second.server}/lab").status_code == 403
-        script, token = Browser(hub, first.user), {"Authorization": f"token {kernels[0]['JUPYTERHUB_API_TOKEN']}"}
-        assert script.get(f"{second.server}/api/kernels", headers=token).status_code == 403
-        assert script.get(f"{first.server}/api/kernels", headers=token).status_code == 200
+        token = kernels[0]["JUPYTERHUB_API_TOKEN"]
+        assert [hub.status(token, f"{student.server}/api/kernels") for student in (first, second)] == [200, 403]
         assert urlsplit(Browser(hub, "nobody").get(lesson).url).path == "/hub/login"
+
+        (admin := Browser(hub, ADMIN)).log_in(passwords[ADMIN])
+        (tmp_path / "pages").mkdir()
+        (tmp_path / "pages/trap.html").write_text(TRAP)
+        check_that_a_page_reaches_its_owner_alone(hub, first, second, admin, passwords)
+        check_that_a_reset_and_a_removal_log_out(hub, second, late, admin)
+        assert first.contents("course")
+        check_that_a_page_cannot_act_as_an_admin(hub, first, passwords, request.getfixturevalue("page"))
+        check_that_a_reset_cuts_an_admin_off(hub, first, admin)
+
+
+TRAP = """<title>trap</title><script>
+const home = open("/hub/home");
+home.onload = async () => {
+    const request = {method: "PATCH", headers: {"X-XSRFToken": home.jhdata.xsrf_token}, body: '{"admin": true}'};
+    document.title = "answered " + (await fetch("/hub/api/users/student-1", request)).status;
+};
+</script>"""
+
+
+def check_that_a_page_reaches_its_owner_alone(hub, owner, classmate, admin, passwords):
+    trap, nobody = f"{owner.server}/static/trap.html", Browser(hub, "nobody")
+    assert (page := owner.get(trap)).text == TRAP and "Cookie" in page.headers["Vary"]
+    assert owner.get(trap, headers={"Service-Worker": "script"}).status_code == 403
+
+    links = [trap, f"{trap}?token={owner.new_token()}", trap.replace("/user/", "/hub/user/")]
+    links += [trap.replace("student-1", "student%2D1"), trap.replace("/user/", "/user%2F")]
+    links += [f"{classmate.server}/..%2Fstudent-1/static/trap.html", f"{hub.url}/hub/spawn/{owner.user}?next={trap}"]
+    links += [f"{hub.url}/hub/{page}?next={trap}" for page in ("login", f"enter/{ADMIN}", "visit")]
+    for browser in (admin, classmate, nobody):
+        assert [link for link in links if TRAP in browser.get(link).text] == []
+        assert browser.post(trap).status_code == 403
+
+    # Another site of the same domain can add cookies to the admin's own.
+    planted = "; ".join(f"{cookie.name}={cookie.value}" for cookie in (*admin.cookies, *owner.cookies))
+    assert admin.get(trap, headers={"Cookie": planted}).status_code == 403
+
+    # On a shared computer, the student logs out, or the admin logs in over them.
+    shared = Browser(hub, owner.user)
+    for leave in (lambda: shared.get(f"{hub.url}/hub/logout"), lambda: shared.log_in(passwords[ADMIN], typed=ADMIN)):
+        shared.log_in(passwords[owner.user])
+        assert shared.get(trap).text == TRAP
+        leave()
+        assert TRAP not in shared.get(trap).text
+
+
+def check_that_a_page_cannot_act_as_an_admin(hub, student, passwords, page):
+    page.goto(trap := f"{student.server}/static/trap.html")  # the student sent this link
+    page.fill("#username_input", ADMIN)
+    page.fill("#password_input", passwords[ADMIN])
+    page.click("#login_submit")
+    link = page.locator("#visit").evaluate("link => link.href")
+    assert page.goto(link).status == 403  # in the window where the admin is logged in
+
+    private = page.context.browser.new_page()
+    private.set_default_timeout(PATIENCE * 1000)
+    private.goto(link)
+    assert private.url == trap
+    private.wait_for_function("document.title.startsWith('answered')")
+    assert private.title() == "answered 403"
+    assert not student.get(f"{hub.url}/hub/api/user").json()["admin"]
+
+    private.goto(f"{student.server}/lab/tree/course/01-threads-and-blocks.ipynb")
+    private.get_by_text("| Idle").wait_for()  # so the kernel's WebSocket works too
+    private.goto(f"{hub.url}/hub/login")
+    private.fill("#username_input", ADMIN)
+    private.fill("#password_input", passwords[ADMIN])
+    private.click("#login_submit")
+    private.get_by_text("log in from another window").wait_for()
+
+
+def is_cut_off(channels):
+    try:
+        list(execute(channels, "pass"))
+    except (json.JSONDecodeError, websocket.WebSocketException, ConnectionError):  # a closing frame is no JSON
+        return True
+    return False
+
+
+def check_that_a_reset_and_a_removal_log_out(hub, reset, removed, admin):
+    """Whoever had the password has cookies, a token of their own, the server's OAuth token, and a kernel."""
+    students = (reset, removed)
+    tokens = [student.new_token() for student in students]
+    tokens += [re.search(r'"token": "(\w+)"', student.get(f"{student.server}/lab").text)[1] for student in students]
+    assert [hub.status(token, f"{hub.url}/hub/api/user") for token in tokens] == [200] * 4
+    with reset.kernel(hub.gate_port) as first, removed.kernel(hub.gate_port) as second:
+        assert not is_cut_off(first) and not is_cut_off(second)
+        password = hub.enrol([USERS[0], reset.user, ADMIN], reset=[reset.user], prune=True)[reset.user]
+        assert (again := Browser(hub, reset.user)).log_in(password) == 200
+        assert is_cut_off(first) and is_cut_off(second)
+    assert [hub.status(token, f"{hub.url}/hub/api/user") for token in tokens] == [403] * 4
+    for student in students:
+        assert not student.is_logged_in()
+        assert urlsplit(student.get(f"{student.server}/lab").url).path == "/hub/login"
+
+    users = f"{hub.url}/hub/api/users"
+    hub.wait_for(lambda: [user["name"] for user in admin.get(users).json() if user["servers"]] == USERS[:1])
+    assert again.is_logged_in()
+    assert all((hub.folder / "homes" / student.user / "course/20-own.ipynb").exists() for student in students)
+
+
+def check_that_a_reset_cuts_an_admin_off(hub, student, admin):
+    """The student's server goes on running, so it is the hub that must close the admin's WebSocket."""
+    visitor = Browser(hub, student.user)
+    visitor.get(
+        hub.url + html.unescape(re.search(r'id="visit" href="(.*?)"', admin.get(f"{student.server}/api").text)[1])
+    )
+    with visitor.kernel(hub.gate_port) as channels:
+        assert not is_cut_off(channels)
+        hub.enrol([student.user, ADMIN], reset=[ADMIN])
+        hub.wait_for(lambda: not admin.is_logged_in())
+        assert is_cut_off(channels)
+    assert visitor.get(f"{student.server}/api/kernels").status_code == 403
+    assert student.contents("course")
+
+
+def test_changes_made_while_the_hub_was_down_log_out_only_those_users(tmp_path):
+    hub = Hub(tmp_path)
+    passwords = hub.enrol(["kept", "reset", "kept-from-earlier", "removed-earlier"])
+    browsers = [Browser(hub, user) for user in passwords]
+    with hub.running():
+        assert all(browser.log_in(passwords[browser.user]) == 200 for browser in browsers)
+        tokens = [browser.new_token() for browser in browsers]
+    with closing(sqlite3.connect(tmp_path / "jupyterhub.sqlite")) as database, database:
+        database.execute("UPDATE users SET state = NULL WHERE name LIKE '%-earlier'")  # as release 0.1.0 left them
+    hub.enrol(list(passwords)[:3], reset=["reset"], prune=True)
+    with hub.running():
+        (tmp_path / "logins/hub/hashes.json").write_text("{")
+        hub.wait_for(lambda: "nobody is logged out" in hub.log)
+        assert [browser.is_logged_in() for browser in browsers] == [True, False, True, False]
+        assert [hub.status(token, f"{hub.url}/hub/api/user") for token in tokens] == [200, 403, 200, 403]
 
 
 def test_an_idle_server_is_stopped_and_its_seat_goes_to_the_next_student(tmp_path):
@@ -290,7 +442,14 @@ def test_oauth_admits_the_roster_and_not_the_rest_of_the_campus(tmp_path, campus
             assert browser.get(f"{hub.url}/hub/api/user").status_code == status
         browser = Browser(hub, *passwords)
         browser.log_in(passwords[browser.user])
-        assert browser.get(f"{hub.url}/hub/api/user").status_code == 403
+        assert not browser.is_logged_in()
+
+        campus.account = browser.user
+        for roster, options in [([campus.account], {"reset": [campus.account]}), (["another"], {"prune": True})]:
+            (browser := Browser(hub, campus.account)).get(f"{hub.url}/hub/oauth_login?next=/hub/home")
+            assert browser.is_logged_in() and "gpulab-pass" in browser.cookies
+            hub.enrol(roster, **options)
+            hub.wait_for(lambda browser=browser: not browser.is_logged_in())
 
 
 def test_the_hub_refuses_to_start_without_logins(tmp_path):
