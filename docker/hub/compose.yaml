@@ -21,6 +21,7 @@ services:
     cap_drop: [ALL]
     cap_add: [DAC_OVERRIDE] # to read the instructor's private folders
     security_opt: ["no-new-privileges:true"]
+    sysctls: {net.ipv4.ip_forward: 0} # the hub joins every student's network, and must not be a way out of one
     ports: ["${GPULAB_ADDRESS:-127.0.0.1}:${GPULAB_PORT:-8000}:8000"]
     volumes:
       - /var/run/docker.sock:/var/run/docker.sock
@@ -36,6 +37,7 @@ services:
       # These are passed on when they are set.
       GPULAB_LESSONS:
       GPULAB_ADMINS:
+      GPULAB_OPEN_NETWORK:
       GPULAB_CPUS:
       GPULAB_MEMORY_GIB:
       GPULAB_PROCESSES:

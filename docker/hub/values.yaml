@@ -29,6 +29,12 @@ singleuser:
   memory:
     limit: 4G
     guarantee: 1G
+  networkPolicy: # the hub and the cluster's DNS, and nothing else
+    enabled: true
+    egressAllowRules:
+      privateIPs: false
+      nonPrivateIPs: false # a campus has public addresses too
+      dnsPortsPrivateIPs: false
   extraTolerations:
     - key: nvidia.com/gpu
       operator: Exists

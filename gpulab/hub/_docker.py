@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from docker.types import DeviceRequest
-from dockerspawner import DockerSpawner
 from traitlets.config import Config
 
 from . import _settings as settings
 from ._errors import HubError
 from ._logins import configure_logins
+from ._networks import NetworkedSpawner
 from ._seats import Seated
 from ._servers import HOME, configure_servers
 
 
-class SeatedDockerSpawner(Seated, DockerSpawner):
+class SeatedDockerSpawner(Seated, NetworkedSpawner):
     async def create_object(self) -> Any:
         cards = [DeviceRequest(driver="nvidia", device_ids=[self.gpu], capabilities=[["gpu"]])] if self.gpu else []
         self.extra_host_config: dict[str, Any] = self.extra_host_config | {"device_requests": cards}
@@ -41,10 +41,10 @@ def _configure_containers(c: Config, handout: Path, cpus: float) -> None:
     c.JupyterHub.hub_bind_url = "http://:8081"
     c.JupyterHub.hub_connect_url = "http://hub:8081"
     c.JupyterHub.spawner_class = SeatedDockerSpawner
+    c.NetworkedSpawner.open_network = settings.is_yes("GPULAB_OPEN_NETWORK")
     c.DockerSpawner.update(
         image=project,
         pull_policy="never",  # a registry's image of that name would be a stranger's
-        network_name=f"{project}_default",
         name_template=f"{project}_student-{{username}}",
         volumes={f"{project}_home-{{username}}": HOME},
         read_only_volumes={f"{project}_handout": str(handout)},

@@ -1,20 +1,25 @@
-"""Seats, settings, and what the hub asks of Docker."""
+"""Seats, settings, and what the hub asks of Docker and of Kubernetes."""
 
 import asyncio
 import os
 import re
+import runpy
 import shutil
+import socket
 import subprocess
 import sys
+from ipaddress import ip_network
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import yaml
+from docker.errors import NotFound
 from jupyterhub.objects import Hub
+from jupyterhub.spawner import Spawner
 from traitlets.config import Config
 
-from gpulab.hub import _docker
+from gpulab.hub import _docker, _networks
 from gpulab.hub._accounts import dump_hashes, hashed
 from gpulab.hub._seats import emptiest
 
@@ -47,14 +52,42 @@ def configured(tmp_path, monkeypatch):
     return configure
 
 
+NETWORKS = {}  # those of the pretended engine, by name
+
+
+@pytest.fixture(autouse=True)
+def fresh_engine(monkeypatch):
+    NETWORKS.clear()
+    monkeypatch.setattr(_networks, "_choosing", asyncio.Lock())  # a lock serves one event loop
+    monkeypatch.setattr(Engineless, "_client", None)  # the class keeps its client, and so its version
+
+
 class Engineless(_docker.SeatedDockerSpawner):
     """Keeps the request to create a container, as Docker's own client words it, and sends nothing."""
 
     active = True
 
     async def docker(self, method, *arguments, name=None, **options):
-        if method == "create_container":
-            self.request = self.client.create_container_config(**options) | {"name": name}
+        await asyncio.sleep(0)  # other spawners run meanwhile
+        networks = NETWORKS
+        match method, arguments:
+            case "create_container", _:
+                self.request = self.client.create_container_config(**options) | {"name": name}
+            case "networks", _:
+                return list(networks.values())
+            case "create_network", [network]:
+                assert network not in networks
+                networks[network] = {"Id": network, "IPAM": options["ipam"], "Containers": {}} | options
+            case "inspect_network", [network]:
+                if network not in networks:
+                    raise NotFound(network)
+                return networks[network] | {"Containers": dict(networks[network]["Containers"])}
+            case "connect_container_to_network", [container, network]:
+                networks[network]["Containers"][container] = options["aliases"]
+            case "disconnect_container_from_network", [container, network]:
+                del networks[network]["Containers"][container]
+            case "remove_network", [network]:
+                assert not networks.pop(network)["Containers"]
         return {"Id": "container"}
 
     async def get_object(self):
@@ -64,9 +97,9 @@ class Engineless(_docker.SeatedDockerSpawner):
         return "127.0.0.1", 8888
 
 
-def spawner(config, users, name):
+def spawner(config, users, name, api="1.48"):
     users[name] = user = SimpleNamespace(name=name, url=f"/user/{name}/", settings={"users": users})
-    user.spawners = {"": Engineless(config=config, user=user, hub=Hub(), client_kwargs={"version": "1.44"})}
+    user.spawners = {"": Engineless(config=config, user=user, hub=Hub(), client_kwargs={"version": api})}
     return user.spawners[""]
 
 
@@ -82,12 +115,90 @@ def test_containers_have_limits_a_volume_and_at_most_one_gpu(configured, tmp_pat
     assert (host["CpuQuota"] / host["CpuPeriod"], host["PidsLimit"], host["CapDrop"]) == (1.5, 1024, ["ALL"])
     assert host["Memory"] == host["MemorySwap"] == 4 * 2**30
     assert sorted(host["Binds"]) == [f"{project}_handout:{tmp_path}/handout:ro", f"{project}_home-s1:/home/learner:rw"]
-    assert (host["NetworkMode"], host.get("PortBindings")) == (f"{project}_default", None)
+    assert host.get("PortBindings") is None
 
     assert [request["DeviceIDs"] for request in host["DeviceRequests"]] == [["1"]]
     assert "CUPY_GPU_MEMORY_LIMIT=80%" in seated["Env"] and "GPULAB_BACKEND=sim" not in seated["Env"]
     assert standing["HostConfig"]["DeviceRequests"] == []
     assert {"GPULAB_BACKEND=sim", "NVIDIA_VISIBLE_DEVICES=void"} <= set(standing["Env"])
+
+
+@pytest.mark.parametrize(("api", "isolation"), [("1.48", "gateway_mode_ipv4=isolated"), ("1.44", "inhibit_ipv4=true")])
+def test_a_container_shares_its_network_with_the_hub_alone(configured, api, isolation):
+    NETWORKS["host"] = {"IPAM": {"Config": None}}
+    NETWORKS["another"] = {"IPAM": {"Config": [{"Subnet": "198.19.0.0/24"}, {"Subnet": "fd00::/64"}]}}
+    config, users = configured(), {}
+    servers = [spawner(config, users, f"s{number}", api) for number in range(40)]  # more than Docker's pools hold
+
+    async def start_together():
+        await asyncio.gather(*(server.start() for server in servers))
+
+    asyncio.run(start_together())
+    networks = [NETWORKS[server.request["HostConfig"]["NetworkMode"]] for server in servers]
+    subnets = {ip_network(network["IPAM"]["Config"][0]["Subnet"]) for network in networks}
+    assert len(subnets) == 40 and not any(subnet.overlaps(ip_network("198.19.0.0/24")) for subnet in subnets)
+    for network in networks:
+        options = {f"{name}={value}" for name, value in network["options"].items()}
+        assert options == {f"com.docker.network.bridge.{isolation}", "com.docker.network.enable_ipv6=false"}
+        assert network["internal"] and network["Containers"] == {socket.gethostname(): ["hub"]}
+    assert config.JupyterHub.hub_connect_url == "http://hub:8081"
+    assert COMPOSE["services"]["hub"]["sysctls"] == {"net.ipv4.ip_forward": 0}
+
+
+def test_a_network_is_open_only_when_asked_and_ends_with_its_server(configured):
+    name = started(configured(GPULAB_OPEN_NETWORK="yes"), {}, "s1").network_name
+    assert not {"internal", "options"} & NETWORKS[name].keys()
+    server = started(configured(GPULAB_OPEN_NETWORK="no"), {}, "s1")  # after a crash, which left the open one
+    assert NETWORKS[name]["internal"]
+    asyncio.run(server.run_post_stop_hook())
+    assert not NETWORKS
+
+
+def test_an_instructors_own_network_is_used_as_it_is(configured):
+    (config := configured()).DockerSpawner.network_name = "laboratory"
+    assert started(config, {}, "s1").request["HostConfig"]["NetworkMode"] == "laboratory"
+    assert not NETWORKS
+
+
+@pytest.fixture
+def cluster(configured, monkeypatch, tmp_path):
+    """Configures a cluster's hub. Two of its modules exist only in the chart's image."""
+    tools = {"image": {"name": "tools", "tag": "1"}, "resources": {}}
+    monkeypatch.setitem(sys.modules, "z2jh", SimpleNamespace(get_config={"singleuser.networkTools": tools}.get))
+    monkeypatch.setitem(sys.modules, "kubespawner", SimpleNamespace(KubeSpawner=Spawner))
+    monkeypatch.setattr(Spawner, "__init_subclass__", classmethod(lambda cls: None))  # it demands start and stop
+    monkeypatch.setenv("GPULAB_LOGINS", str(tmp_path))
+
+    def configure():
+        config = Config({"KubeSpawner": {"init_containers": [{"name": "the chart's"}]}})
+        runpy.run_module("gpulab.hub._kubernetes")["configure"](config)
+        return config
+
+    return configure
+
+
+def test_a_cluster_has_the_gate_and_the_logouts_of_one_server(cluster, configured):
+    def guards(config):
+        return config.JupyterHub.proxy_class, config.JupyterHub.authenticator_class, config.Authenticator
+
+    assert guards(cluster()) == guards(configured())
+
+
+def test_a_pod_may_connect_only_to_the_hub_and_dns(cluster, monkeypatch):
+    policy = yaml.safe_load((ROOT / "docker/hub/values.yaml").read_text())["singleuser"]["networkPolicy"]
+    closed = dict.fromkeys(["privateIPs", "nonPrivateIPs", "dnsPortsPrivateIPs"], False)
+    assert policy == {"enabled": True, "egressAllowRules": closed}
+
+    charts, firewall = cluster().KubeSpawner.init_containers
+    *shell, script = firewall["command"]
+    assert firewall["image"] == "tools:1" and script.format() == script  # KubeSpawner fills in braces
+    echoes = 'iptables() { echo "$@"; }; ip6tables() { :; }'
+    rules = subprocess.check_output([*shell, echoes + script], text=True).replace("-A OUTPUT ", "").splitlines()
+    accepted = ["-o lo", "-p tcp ! --syn", "-p tcp --dport 8081", "-p tcp --dport 53", "-p udp --dport 53"]
+    assert rules == [*(f"{rule} -j ACCEPT" for rule in accepted), "-j REJECT"]
+
+    monkeypatch.setenv("GPULAB_OPEN_NETWORK", "yes")
+    assert cluster().KubeSpawner.init_containers == [charts]
 
 
 def test_a_seat_outlasts_the_hub_but_not_its_server(configured):
