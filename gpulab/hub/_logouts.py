@@ -7,15 +7,16 @@ from typing import Any
 from jupyterhub import orm
 from jupyterhub.auth import Authenticator
 from jupyterhub.utils import new_token
+from sqlalchemy import Column, MetaData, Table, Text
 from tornado.ioloop import IOLoop, PeriodicCallback
 from traitlets import Unicode
 
 from ._accounts import read_hashes
 from ._errors import HubError
 
-# Each password has a new salt. The database keeps the one under which a user logged in, or "" if they had none,
-# so that a change is noticed even if it was made while the hub was down.
-_SALT = "gpulab_salt"
+# Each password has a new salt. The hub's database keeps the last ones seen, so that a change is noticed even if it
+# was made while the hub was down.
+_SEEN = Table("gpulab_salts", MetaData(), Column("name", Text), Column("salt", Text))
 
 
 class RosterWatcher(Authenticator):
@@ -23,16 +24,19 @@ class RosterWatcher(Authenticator):
 
     hashes = Unicode().tag(config=True)
     _app: Any = None
-    _salts: dict[str, str] | None = None
+    _salts: dict[str, str]
     _complaint = ""
 
     def admits_unlisted(self, user: Any) -> bool:
+        """Whether this user belongs on the hub without being in the roster."""
         return user.admin
 
     def get_handlers(self, app: Any) -> list[Any]:
         """JupyterHub calls this once, when its database is ready and before it listens."""
         if self.hashes:
             self._app = app
+            _SEEN.create(app.db.connection(), checkfirst=True)
+            self._salts = {row.name: row.salt for row in app.db.execute(_SEEN.select())}
             self._review()
             PeriodicCallback(self._review, 500).start()
         return super().get_handlers(app)
@@ -41,15 +45,6 @@ class RosterWatcher(Authenticator):
         if self._app:  # now, or the next review would end the session that a new password has just begun
             self._review()
         return await super().run_post_auth_hook(handler, auth_model)
-
-    def add_user(self, user: Any) -> None:
-        super().add_user(user)
-        if self._salts is not None:
-            self._record(user, self._salts.get(user.name, ""))
-
-    def _record(self, user: Any, salt: str) -> None:
-        user.state = (user.state or {}) | {_SALT: salt}
-        self._app.db.commit()
 
     def _review(self) -> None:
         try:
@@ -62,14 +57,20 @@ class RosterWatcher(Authenticator):
         self._complaint = ""
         if salts == self._salts:
             return
-        for user in self._app.db.query(orm.User).all():
-            before, now = (user.state or {}).get(_SALT), salts.get(user.name, "")
-            if before == now:
-                continue
-            if before or (before is None and not now and not self.admits_unlisted(user)):
+        db = self._app.db
+        for user in db.query(orm.User).all():
+            if self._is_revoked(user, salts):
                 self._log_out(self._app.users[user])
-            self._record(user, now)
+        db.execute(_SEEN.delete())
+        for name, salt in salts.items():
+            db.execute(_SEEN.insert().values(name=name, salt=salt))
+        db.commit()
         self._salts = salts
+
+    def _is_revoked(self, user: Any, salts: dict[str, str]) -> bool:
+        if not self._salts:  # there is nothing to compare with yet
+            return user.name not in salts and not self.admits_unlisted(user)
+        return user.name in self._salts and salts.get(user.name) != self._salts[user.name]
 
     def _log_out(self, user: Any) -> None:
         self.log.info("Logging out %s, whose login was reset or removed", user.name)

@@ -256,7 +256,7 @@ def test_a_class_at_work(tmp_path, request):
         (tmp_path / "pages/trap.html").write_text(TRAP)
         check_that_a_page_reaches_its_owner_alone(hub, first, second, admin, passwords)
         check_that_a_reset_and_a_removal_log_out(hub, second, late, admin)
-        assert first.contents("course")
+        assert first.contents("course")  # nobody else is disturbed
         check_that_a_page_cannot_act_as_an_admin(hub, first, passwords, request.getfixturevalue("page"))
         check_that_a_reset_cuts_an_admin_off(hub, first, admin)
 
@@ -368,19 +368,28 @@ def check_that_a_reset_cuts_an_admin_off(hub, student, admin):
 
 def test_changes_made_while_the_hub_was_down_log_out_only_those_users(tmp_path):
     hub = Hub(tmp_path)
-    passwords = hub.enrol(["kept", "reset", "kept-from-earlier", "removed-earlier"])
+    passwords = hub.enrol(["kept", "reset", "removed"])
     browsers = [Browser(hub, user) for user in passwords]
     with hub.running():
         assert all(browser.log_in(passwords[browser.user]) == 200 for browser in browsers)
         tokens = [browser.new_token() for browser in browsers]
-    with closing(sqlite3.connect(tmp_path / "jupyterhub.sqlite")) as database, database:
-        database.execute("UPDATE users SET state = NULL WHERE name LIKE '%-earlier'")  # as release 0.1.0 left them
-    hub.enrol(list(passwords)[:3], reset=["reset"], prune=True)
+
+    def still_in():
+        by_token = [hub.status(token, f"{hub.url}/hub/api/user") == 200 for token in tokens]
+        assert [browser.is_logged_in() for browser in browsers] == by_token
+        return by_token
+
+    with closing(sqlite3.connect(tmp_path / "jupyterhub.sqlite")) as database:
+        database.execute("DROP TABLE gpulab_salts")  # release 0.1.0 had none
+    hub.enrol(["kept", "reset"], prune=True)
+    with hub.running():
+        assert still_in() == [True, True, False]
+
+    hub.enrol(["kept", "reset"], reset=["reset"])
     with hub.running():
         (tmp_path / "logins/hub/hashes.json").write_text("{")
         hub.wait_for(lambda: "nobody is logged out" in hub.log)
-        assert [browser.is_logged_in() for browser in browsers] == [True, False, True, False]
-        assert [hub.status(token, f"{hub.url}/hub/api/user") for token in tokens] == [200, 403, 200, 403]
+        assert still_in() == [True, False, False]
 
 
 def test_an_idle_server_is_stopped_and_its_seat_goes_to_the_next_student(tmp_path):
