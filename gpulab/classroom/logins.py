@@ -41,6 +41,8 @@ def issue_logins(students: Sequence[Student], folder: Path, reset: Sequence[str]
     if absent:
         fate = "now removed" if prune else "kept until you add --prune"
         report.append(f"Not in this roster, and {fate}: {', '.join(absent)}.")
+    if again or (absent and prune):
+        report.append("The hub logs out each user who was reset or removed, and stops their server. Their files stay.")
     return [*report, f"The hub's setting is GPULAB_LOGINS={path.parent.resolve()}"]
 
 

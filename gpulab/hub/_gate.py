@@ -53,6 +53,8 @@ class Gate(BaseHandler, WebSocketHandler):
     """Everything under /user/NAME/."""
 
     _accept_token_auth = True
+    ping_interval = 30  # seconds; a reverse proxy drops a WebSocket that is silent
+    ping_timeout = 0  # none, since a ping can wait behind a large output
     _socket: aiohttp.ClientWebSocketResponse
 
     @property
@@ -174,6 +176,12 @@ class Gate(BaseHandler, WebSocketHandler):
             return self.close()
         with suppress(ConnectionError):  # the reader closes the browser's end
             await (self._socket.send_str(message) if isinstance(message, str) else self._socket.send_bytes(message))
+
+    def write_error(self, status_code: int, **details: Any) -> None:
+        """Plain text, because a student's page can read it, and the hub's own pages hold their user's secrets."""
+        error = details["exc_info"][1] if "exc_info" in details else None
+        self.set_header("Content-Type", "text/plain; charset=utf-8")
+        self.write(getattr(error, "log_message", None) or self._reason)
 
     def _log(self) -> None:
         """The server logs its own requests, which would swamp the hub's log."""

@@ -22,7 +22,7 @@ _VISIT_LASTS = timedelta(hours=1)
 def give_pass(handler: Any, user: Any) -> None:
     """Logging out ends the session, and a reset changes `cookie_id`. Either makes the pass worthless."""
     value = f"{user.cookie_id}:{handler.get_session_cookie() or handler.set_session_cookie()}"
-    handler.set_signed_cookie(PASS, value, **_cookie_options(handler), samesite="Lax")
+    handler.set_signed_cookie(PASS, value, **_cookie_options(handler))
 
 
 def read_pass(handler: Any) -> tuple[Any, str]:
@@ -34,7 +34,8 @@ def read_pass(handler: Any) -> tuple[Any, str]:
 
 
 def _cookie_options(handler: Any) -> dict[str, Any]:
-    return {"path": handler.base_url, "httponly": True, "secure": handler.request.protocol == "https"}
+    options = {"httponly": True, "secure": handler.request.protocol == "https", "samesite": "Lax"}
+    return options | handler.settings.get("cookie_options", {}) | {"path": handler.base_url}
 
 
 async def after_login(authenticator: Any, handler: Any, login: dict[str, Any]) -> dict[str, Any]:
@@ -89,5 +90,5 @@ class VisitHandler(BaseHandler):
         if not self.get_signed_cookie(VISIT, code):
             raise web.HTTPError(403, "This link is incomplete. Copy the whole of it.")
         # Strict, because the gate turns this cookie into a token, and a server takes a token from any site.
-        self.set_cookie(VISIT, code, **_cookie_options(self), samesite="Strict")
+        self.set_cookie(VISIT, code, **_cookie_options(self) | {"samesite": "Strict"})
         self.redirect(self.get_next_url())

@@ -140,13 +140,13 @@ def test_late_students_resets_and_leavers(command, tmp_path):
     assert "1 new, 2 unchanged" in command("username\ns0\ns1\ns2\n")
     assert working(tmp_path, first | table(tmp_path, 2)) == ["s1", "s2", "s0"]
 
-    command("username\ns0\ns1\ns2\n", "--reset", "S1")
+    assert "The hub logs out" in command("username\ns0\ns1\ns2\n", "--reset", "S1")
     assert (working(tmp_path, first), working(tmp_path, table(tmp_path, 3))) == (["s2"], ["s1"])
     assert re.match("Error: .*no user 's9'", command("username\ns1\n", "--reset", "s9"))
 
     assert "kept until you add --prune: s0, s2" in command("username\ns1\n")
     assert working(tmp_path, first) == ["s2"]
-    command("username\ns1\n", "--prune")
+    assert "The hub logs out" in command("username\ns1\n", "--prune")
     assert list(read_hashes(tmp_path / "logins/hub/hashes.json")) == ["s1"]
     assert not (tmp_path / "logins/passwords-4.csv").exists()
 

@@ -273,7 +273,8 @@ home.onload = async () => {
 def check_that_a_page_reaches_its_owner_alone(hub, owner, classmate, admin, passwords):
     trap, nobody = f"{owner.server}/static/trap.html", Browser(hub, "nobody")
     assert (page := owner.get(trap)).text == TRAP and "Cookie" in page.headers["Vary"]
-    assert owner.get(trap, headers={"Service-Worker": "script"}).status_code == 403
+    refusal = owner.get(trap, headers={"Service-Worker": "script"})
+    assert refusal.status_code == 403 and refusal.text.startswith("A service worker")  # and not one of the hub's pages
 
     links = [trap, f"{trap}?token={owner.new_token()}", trap.replace("/user/", "/hub/user/")]
     links += [trap.replace("student-1", "student%2D1"), trap.replace("/user/", "/user%2F")]

@@ -1,6 +1,7 @@
 """Seats, settings, and what the hub asks of Docker and of Kubernetes."""
 
 import asyncio
+import copy
 import os
 import re
 import runpy
@@ -16,11 +17,14 @@ import pytest
 import yaml
 from docker.errors import NotFound
 from jupyterhub.objects import Hub
+from jupyterhub.proxy import ConfigurableHTTPProxy
 from jupyterhub.spawner import Spawner
+from tornado.web import Application
 from traitlets.config import Config
 
 from gpulab.hub import _docker, _networks
 from gpulab.hub._accounts import dump_hashes, hashed
+from gpulab.hub._gate import GatedProxy
 from gpulab.hub._seats import emptiest
 
 ROOT = Path(__file__).parents[2]
@@ -182,6 +186,28 @@ def test_a_cluster_has_the_gate_and_the_logouts_of_one_server(cluster, configure
         return config.JupyterHub.proxy_class, config.JupyterHub.authenticator_class, config.Authenticator
 
     assert guards(cluster()) == guards(configured())
+
+
+def test_a_route_that_goes_round_the_gate_is_replaced(monkeypatch):
+    """A cluster's proxy and servers outlast an upgrade of its hub."""
+    routes = {"/user/s1/": {"target": "http://pod", "data": {"user": "s1"}}}
+
+    async def get_all_routes(self):
+        return copy.deepcopy(routes)
+
+    async def add_route(self, routespec, target, data):
+        routes[routespec] = {"target": target, "data": data}
+
+    monkeypatch.setattr(ConfigurableHTTPProxy, "get_all_routes", get_all_routes)
+    monkeypatch.setattr(ConfigurableHTTPProxy, "add_route", add_route)
+    hub = SimpleNamespace(host="http://hub", base_url="/hub/", routespec="/")
+    proxy = GatedProxy(hub=hub, app=SimpleNamespace(hub=hub, base_url="/", tornado_application=Application()))
+    server = SimpleNamespace(
+        ready=True, pending=None, proxy_spec="/user/s1/", server=SimpleNamespace(host="http://pod")
+    )
+    asyncio.run(proxy.check_routes({1: SimpleNamespace(name="s1", spawners={"": server})}, {}))
+    assert routes["/user/s1/"]["target"] == "http://hub"
+    assert asyncio.run(proxy.get_all_routes())["/user/s1/"]["target"] == "http://pod"  # so it is not replaced again
 
 
 def test_a_pod_may_connect_only_to_the_hub_and_dns(cluster, monkeypatch):
