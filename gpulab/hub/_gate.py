@@ -20,7 +20,7 @@ from tornado.websocket import WebSocketClosedError, WebSocketHandler
 from traitlets.config import Config
 from yarl import URL
 
-from ._passes import PASS, VISIT, EnterHandler, VisitHandler, after_login, read_pass
+from ._passes import PASS, VISIT, EnterHandler, VisitHandler, after_login, read_pass, refuse_planted_cookies
 
 # These describe one connection, and each side of the gate has its own.
 _HOP_HEADER = re.compile("connection|keep-alive|transfer-encoding|upgrade|expect|te|trailer|sec-websocket-.*", re.I)
@@ -80,6 +80,7 @@ class Gate(BaseHandler, WebSocketHandler):
     async def get(self, name: str) -> None:
         if not (spawner := self._spawner(name)):  # the hub's own page offers to start it
             return self.redirect(self.hub.base_url + self.request.uri.removeprefix(self.base_url))
+        refuse_planted_cookies(self)
         if not self._is_admitted(spawner):
             if self.get_cookie(VISIT):
                 raise web.HTTPError(403, "This visit has ended, or is to another server. Close this window.")
@@ -108,10 +109,6 @@ class Gate(BaseHandler, WebSocketHandler):
         return max(matching, key=lambda spawner: len(spawner.name), default=None)
 
     def _is_admitted(self, spawner: Any) -> bool:
-        # Another site of the campus's domain can add a student's cookie to a browser, but cannot replace ours.
-        names = [cookie.partition("=")[0].strip() for cookie in self.request.headers.get("Cookie", "").split(";")]
-        if names.count(PASS) + names.count(VISIT) > 1:
-            raise web.HTTPError(403, "This browser has two logins for the hub. Clear its cookies, and log in again.")
         if self.get_token():
             return self.has_scope(f"access:servers!server={spawner.user.name}/{spawner.name}")
         return self.current_user is spawner.user

@@ -51,7 +51,7 @@ class RosterWatcher(Authenticator):
             salts = {name: stored.partition(":")[0] for name, stored in read_hashes(Path(self.hashes)).items()}
         except HubError as error:  # a damaged file must not stop the whole class's servers
             if str(error) != self._complaint:
-                self.log.error("%s Until then, nobody is logged out.", error)
+                self.log.error("%s Nobody is logged out until the hub can read that file.", error)
             self._complaint = str(error)
             return
         self._complaint = ""

@@ -41,7 +41,7 @@ class NetworkedSpawner(DockerSpawner):
         await self._remove_network()
 
     async def _create_network(self) -> None:
-        # `internal` alone leaves the host an address on the network. Before Docker 28, the option had another name.
+        # `internal` alone leaves the host an address on the network. Docker 28 brought `isolated`.
         isolated = {f"{_BRIDGE}.gateway_mode_ipv4": "isolated"}
         if not version_gte(self.client.api_version, "1.48"):
             isolated = {f"{_BRIDGE}.inhibit_ipv4": "true"}
@@ -50,7 +50,7 @@ class NetworkedSpawner(DockerSpawner):
         async with _choosing:
             addresses = IPAMConfig(pool_configs=[IPAMPool(subnet=await self._free_subnet())])
             await self.docker("create_network", self.network_name, driver="bridge", ipam=addresses, **closed)
-        # Docker names a container's host after the container.
+        # The hub's host name is its container's id.
         await self.docker("connect_container_to_network", socket.gethostname(), self.network_name, aliases=["hub"])
 
     async def _free_subnet(self) -> str:

@@ -33,6 +33,13 @@ def read_pass(handler: Any) -> tuple[Any, str]:
     return record and handler.users[record], session
 
 
+def refuse_planted_cookies(handler: Any) -> None:
+    """Another site of the campus's domain can add a student's cookie to a browser, but cannot replace the hub's."""
+    names = [cookie.partition("=")[0].strip() for cookie in handler.request.headers.get("Cookie", "").split(";")]
+    if names.count(PASS) + names.count(VISIT) > 1:
+        raise web.HTTPError(403, "This browser has two logins for the hub. Clear its cookies, and log in again.")
+
+
 def _cookie_options(handler: Any) -> dict[str, Any]:
     options = {"httponly": True, "secure": handler.request.protocol == "https", "samesite": "Lax"}
     return options | handler.settings.get("cookie_options", {}) | {"path": handler.base_url}
@@ -51,10 +58,12 @@ class EnterHandler(BaseHandler):
 
     @web.authenticated
     async def get(self, name: str) -> None:
+        refuse_planted_cookies(self)
         user, holder = self.current_user, read_pass(self)[0]
-        if holder not in (None, user):  # another site of the campus's domain may have planted one of the two cookies
+        if holder not in (None, user):  # the login may have been planted, so neither cookie can stay
             self.clear_cookie(PASS, path=self.base_url)
-            self.redirect(self.settings["logout_url"])
+            self.clear_login_cookie()
+            self.redirect(self.settings["login_url"])
         elif user.name == name:
             give_pass(self, user)
             self.redirect(self.get_next_url(user))
@@ -89,6 +98,7 @@ class VisitHandler(BaseHandler):
             )
         if not self.get_signed_cookie(VISIT, code):
             raise web.HTTPError(403, "This link is incomplete. Copy the whole of it.")
+        self.clear_cookie(PASS, path=self.base_url)  # one may be left from a login that has ended
         # Strict, because the gate turns this cookie into a token, and a server takes a token from any site.
         self.set_cookie(VISIT, code, **_cookie_options(self) | {"samesite": "Strict"})
         self.redirect(self.get_next_url())

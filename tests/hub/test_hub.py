@@ -286,7 +286,8 @@ def check_that_a_page_reaches_its_owner_alone(hub, owner, classmate, admin, pass
 
     # Another site of the same domain can add cookies to the admin's own.
     planted = "; ".join(f"{cookie.name}={cookie.value}" for cookie in (*admin.cookies, *owner.cookies))
-    assert admin.get(trap, headers={"Cookie": planted}).status_code == 403
+    for link in (trap, f"{hub.url}/hub/enter/{owner.user}"):
+        assert admin.get(link, headers={"Cookie": planted}, allow_redirects=False).status_code == 403
 
     # On a shared computer, the student logs out, or the admin logs in over them.
     shared = Browser(hub, owner.user)
@@ -389,7 +390,7 @@ def test_changes_made_while_the_hub_was_down_log_out_only_those_users(tmp_path):
     hub.enrol(["kept", "reset"], reset=["reset"])
     with hub.running():
         (tmp_path / "logins/hub/hashes.json").write_text("{")
-        hub.wait_for(lambda: "nobody is logged out" in hub.log)
+        hub.wait_for(lambda: "Nobody is logged out" in hub.log)
         assert still_in() == [True, False, False]
 
 
