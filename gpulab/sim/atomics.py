@@ -25,7 +25,7 @@ NAMES = {*UPDATES, "cas"}
 SCRAMBLE = 0x9E3779B97F4A7C15
 
 
-def apply(name: str, update: Operation | None, memory: Array, elements: Array, operands: list[Array]) -> Array:
+def apply(name: str, memory: Array, elements: Array, operands: list[Array], update: Operation | None = None) -> Array:
     """Change `memory`, and give the value that each thread found. On floats, `update` refines the one in UPDATES."""
     if name == "cas":
         return _compare_and_swap(memory, elements, *operands)

@@ -85,7 +85,7 @@ class Machine:
             bits = target.buffer.view(np.dtype(f"u{request.dtype.itemsize}"))
             before = bits[target.elements]
             memory, update = target.buffer.view(request.dtype), updates.get(target.region.space)
-            found[target.chosen] = atomics.apply(name, update, memory, target.elements, columns)
+            found[target.chosen] = atomics.apply(name, memory, target.elements, columns, update)
             self._note_change(target, bits[target.elements] != before)
         return found
 
