@@ -29,7 +29,7 @@ def placed_as_numba_does(arguments: Sequence[Any], stream: Any) -> Iterator[list
     for argument in arguments:
         value = argument.value if isinstance(argument, ArgHint) else argument
         is_special = value is not argument or sum(value is other for other in arguments) > 1
-        if is_special and type(value) is np.ndarray and value.size:  # a subclass is pinned or managed
+        if is_special and isinstance(value, np.ndarray) and value.size and not hasattr(value, "__cuda_ndarray__"):
             placed.append((cuda.device_array_like if type(argument) is Out else cuda.to_device)(value, stream))
             copied_back += [(placed[-1], value)] * (not isinstance(argument, In))
         else:

@@ -35,6 +35,13 @@ def test_a_build_is_kept_until_its_source_changes(builds):
     assert result(SOURCE.replace("+ 0", "+ 1")) == 33
 
 
+def test_a_build_is_not_kept_when_a_header_of_the_users_changes(builds, tmp_path):
+    (tmp_path / "outer.h").write_text('#include "inner.h"')
+    for more in (1, 2):
+        (tmp_path / "inner.h").write_text(f"#define MORE {more}")
+        assert result(f'#include "{tmp_path}/outer.h"\n' + SOURCE.replace("+ 0", "+ MORE")) == 32 + more
+
+
 @pytest.mark.parametrize("damage", ["", '["cut', "[1]"])
 def test_a_damaged_cache_is_rebuilt(builds, tmp_path, damage):
     result(SOURCE)

@@ -94,6 +94,18 @@ def include_folders() -> list[str]:
     return [*(folder for folder in dict.fromkeys(folders) if folder), str(PACKAGE / "kernels")]
 
 
+def own_headers(source: str) -> list[str]:
+    """The text of each header of the user's or the course's that it includes, directly or not."""
+    found, pending = dict[Path, str](), [(Path(), source)]
+    for folder, text in pending:
+        for name in re.findall(r'(?m)^\s*#\s*include\s*[<"]([^>"]+)', text):
+            for path in ((start / name).resolve() for start in (folder, PACKAGE / "kernels")):
+                if path not in found and path.is_file():
+                    found[path] = path.read_text("utf-8", "surrogateescape")
+                    pending.append((path.parent, found[path]))
+    return list(found.values())
+
+
 def without_comments(text: str) -> str:
     """Every line keeps its number."""
     return LITERAL_OR_COMMENT.sub(lambda found: _blank(found[0]) if found["comment"] else found[0], text)

@@ -8,7 +8,7 @@ from ..errors import CompileError
 from ..interrupts import uninterrupted
 from . import cutlass
 from .complaints import CPP_ADVICE, REACHED_FROM, advice, cpp_summary, unclosed_brace
-from .headers import ALWAYS, bare_code, include_folders, stand_ins
+from .headers import ALWAYS, bare_code, include_folders, own_headers, stand_ins
 
 FILE_NAME = "gpulab_kernel.cu"
 
@@ -59,7 +59,14 @@ def compile_cpp(
         return _compile(source, options, expressions)
     options += cutlass.options()
     choices = [option for option in options if not option.startswith("--include-path")]  # environments may share
-    inputs = (source.rstrip(), choices, list(expressions), stand_ins(source), nvrtc.nvrtcVersion()[1:])
+    inputs = (
+        source.rstrip(),
+        choices,
+        list(expressions),
+        stand_ins(source),
+        own_headers(source),
+        nvrtc.nvrtcVersion()[1:],
+    )
     return Compiled(*cutlass.cached(inputs, lambda: _compile(source, options, expressions)))
 
 
