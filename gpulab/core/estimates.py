@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tqdm import tqdm
-
 from ..sim import LaunchEstimate, Setting, Step, wrapped
 from .backends import Estimator, backend
 from .cards import card_named
 from .errors import UserError
+from .progress import progress_bar
 from .surroundings import is_being_marked
 from .timing import Timed, duration, speed
 from .traces import tracing
@@ -114,7 +113,7 @@ def estimate_in(
         if run:
             fn()
         return Estimate(card.name, (Step("this call", math.nan, "Marking makes no estimates."),), flops, nbytes)
-    with tqdm(desc="Estimating", bar_format="{desc}: {n:,} steps", delay=10, leave=False) as bar:
+    with progress_bar("Estimating", bar_format="{desc}: {n:,} steps", delay=10) as bar:
         estimator = Estimator(backend(), setting, run, bar.update)
         with tracing(None), estimator.watching():
             fn()

@@ -7,11 +7,11 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from .backends import launcher
 from .errors import NeedsGpu
 from .kernels import Kernel, kernel
+from .progress import progress_bar
 
 HEAD_START_CYCLES = 2_000_000  # about a millisecond
 
@@ -98,4 +98,4 @@ def benchmark(
         fn()
     # The GPU idles while Python queues the call, or a short kernel's time would be mostly Python's.
     times = islice(timer.times(fn, lambda: _idle()[1, 1](HEAD_START_CYCLES), cold), repeats)
-    return Timing(timer.device.name, tuple(tqdm(times, "Timing", repeats, delay=3, leave=False)), flops, nbytes)
+    return Timing(timer.device.name, tuple(progress_bar("Timing", times, total=repeats, delay=3)), flops, nbytes)

@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from ...sim import (
     UNWRITTEN_WORD,
@@ -31,6 +30,7 @@ from ..devices import SIMULATED_DEVICE
 from ..errors import CompileError, KernelError, NeedsGpu, Refused
 from ..events import note
 from ..limits import check_resources
+from ..progress import progress_bar
 from ..sim_arrays import SimArray
 from ..surroundings import free_memory
 from ..traces import current_trace
@@ -171,7 +171,7 @@ class Simulator(Backend):
         hidden = self._hidden_by_the_optimiser(launch, placed, simulated, allowed) if optimise else []
         # No rate or clock: the simulator's speed says nothing about a GPU's.
         description, layout = f"Simulating {run.kernel}", "{desc}: {n:,} of {total:,} blocks {bar}"
-        with tqdm(None, description, run.geometry.blocks, bar_format=layout, delay=3, leave=False, miniters=0) as bar:
+        with progress_bar(description, total=run.geometry.blocks, bar_format=layout, delay=3, miniters=0) as bar:
             try:
                 simulate(
                     program, run, parameters_of(simulated, placed), self.heap, lambda done: bar.update(done - bar.n)
