@@ -3,7 +3,8 @@
 (() => {
   const CUDA = 'text/x-cuda';
   const BY_FIRST_LINE = [
-    [/^\s*%%(cuda\b|writefile\s.*\.(cu|cuh|cpp|c|h)\b)/, CUDA],
+    // Ctrl+/ on a whole cell puts // before the magic too, and can take it away only while the cell is still C++.
+    [/^[\s/]*%%(cuda\b|writefile\s.*\.(cu|cuh|cpp|c|h)\b)/, CUDA],
     [/^\s*(%%gpu.*\s+)?%%terminal\b/, 'text/x-sh'],
   ];
 
