@@ -11,6 +11,7 @@ from gpulab.core import simulating
 from gpulab.exercises.tables import course_exercises
 from gpulab.kernels.sources import text_of
 from gpulab.notebook import recordings
+from gpulab.notebook.ingredients import ingredients_of
 from gpulab.notebook.recording_lessons import record_all, without_label
 
 each_lesson = pytest.mark.parametrize("path", lessons(), ids=lambda path: path.stem)
@@ -32,7 +33,8 @@ def test_outputs_are_from_one_clean_run_on_a_gpu(path):
     assert not [o for cell in code for o in cell.outputs if o.output_type == "error" or o.get("name") == "stderr"]
     for cell in code:
         if cell.source.startswith("%%gpu"):
-            assert recordings.find(cell.source) == (card, without_label(cell.outputs, card))
+            used = ingredients_of(cell.source, Lesson(path).solved, path.parent)
+            assert recordings.find(cell.source) == (card, without_label(cell.outputs, card), used)
 
 
 @each_lesson

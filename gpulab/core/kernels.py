@@ -32,6 +32,11 @@ class Kernel:
     def __repr__(self) -> str:
         return f"<kernel {self.name}>"
 
+    @property
+    def definition(self) -> Callable[..., Any] | str:
+        """Its Python function, or the C++ text that holds it."""
+        return self._code.module.text if isinstance(self._code, CppKernel) else self._code.function
+
     def __call__(self, *arguments: Any) -> None:
         raise KernelError([Finding("launch", None, HOW_TO_LAUNCH.format(self.name), kernel=self.name)])
 

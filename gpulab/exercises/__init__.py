@@ -2,7 +2,7 @@
 
 from .array_exercises import ArrayExercise
 from .budgets import OVER_BUDGET, Budget, Outcome
-from .checker import Verdict, check, describe, hint, is_function, judged, offered, statuses
+from .checker import Verdict, check, describe, hint, is_function, judged, offered, verdicts
 from .kinds import Answer, Described, Exercise, Failed, FaultyExercise, ValueExercise, blamed, exercises_own, values
 from .products import (
     ALL_STORED,
@@ -15,6 +15,7 @@ from .products import (
 )
 from .program_exercises import ProgramExercise, read_source, words
 from .readable import Readable
+from .snapshots import Snapshot, function_behind, names_read
 from .tables import known_with, own_exercises, with_own
 from .tolerance import expected_from
 
@@ -31,6 +32,7 @@ __all__ = [
     "Outcome",
     "ProgramExercise",
     "Readable",
+    "Snapshot",
     "ValueExercise",
     "Verdict",
     "blamed",
@@ -39,10 +41,12 @@ __all__ = [
     "exercises_own",
     "expected_from",
     "factors",
+    "function_behind",
     "hint",
     "is_function",
     "judged",
     "known_with",
+    "names_read",
     "offered",
     "on_tensor_cores",
     "own_exercises",
@@ -51,8 +55,8 @@ __all__ = [
     "product_of_halves",
     "product_with_b_transposed",
     "read_source",
-    "statuses",
     "values",
+    "verdicts",
     "with_own",
     "words",
 ]

@@ -4,7 +4,7 @@ import difflib
 import time
 import traceback
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,10 @@ from ..core import Kernel, NotSolved, Unavailable, is_being_marked, is_strict, r
 from ..sim import Finding, ShortError, wrapped
 from .kinds import Described, Exercise, Failed
 from .real_size import at_real_size
+from .snapshots import Snapshot
 from .tables import known_with
 
-statuses: dict[str, str] = {}  # of each exercise's latest check
+verdicts: dict[str, "Verdict"] = {}  # of each exercise's latest check
 offered: dict[str, Any] = {}  # the answers that a notebook passed to its checks, while it is being marked
 _hints_given: Counter[str] = Counter()
 
@@ -28,16 +29,31 @@ class Verdict:
     status: str  # passed, failed, not solved yet or not checked
     message: str
     findings: list[Finding] = field(default_factory=list)
+    _snapshot: Snapshot | None = field(default=None, compare=False)  # of an answer that has passed
+
+    @property
+    def _lapse(self) -> str:
+        """Why a pass no longer holds, or nothing if it does."""
+        if changed := self._snapshot and self._snapshot.changed():
+            return (
+                f"The check of {self.exercise} is out of date, because {changed[0]} has changed. Run the check again."
+            )
+        return ""
 
     @property
     def passed(self) -> bool:
-        return self.status == "passed"
+        return self.status == "passed" and not self._lapse
 
     def __bool__(self) -> bool:
+        """Says why a cell that ran a moment ago now holds back."""
+        if lapse := self._lapse:
+            if is_strict():
+                raise AssertionError(lapse)
+            print(wrapped(lapse))
         return self.passed
 
     def __repr__(self) -> str:
-        return f"{self.exercise}: {self.status}. {self.message}"
+        return self._lapse or f"{self.exercise}: {self.status}. {self.message}"
 
     def _ipython_display_(self) -> None:
         """`check` has already shown it."""
@@ -55,24 +71,24 @@ def _find(name: str) -> Exercise:
 
 
 def check(name: str, answer: Any) -> Verdict:
-    """Try an answer on fresh inputs and print the verdict. A bad answer raises only under GPULAB_STRICT=1."""
+    """Try an answer on fresh inputs and print the verdict. Under GPULAB_STRICT=1, all but a pass raises."""
     if is_being_marked():  # the mark is reached in another process
         offered[name] = answer
         return Verdict(name, "not checked", "")
     exercise = _find(name)
-    statuses.pop(name, None)  # in case this one is interrupted
+    verdicts.pop(name, None)  # in case this one is interrupted
     verdict, failure = judged(name, exercise, answer, np.random.default_rng())
-    statuses[name] = verdict.status
     print(wrapped(verdict) + "\n", end="")  # in one piece, should another thread be printing too
     if verdict.passed and not under_nbgrader() and (line := at_real_size(exercise, answer)):
         print(wrapped(line))
+    verdicts[name] = verdict = replace(verdict, _snapshot=Snapshot(answer) if verdict.passed else None)
     if verdict.status == "failed" and exercise.hints:
         print(f'For a hint, run gpulab.hint("{name}").')
     _note_the_time()
     if failure and failure.comparison is not None and failure.comparison.wrong.size > 1:
         plots.errors(failure.comparison)
     # nbgrader gives full marks to any cell that does not raise.
-    if not verdict.passed and (under_nbgrader() or (is_strict() and verdict.status != "not checked")):
+    if not verdict.passed and (under_nbgrader() or is_strict()):
         raise AssertionError(verdict)
     return verdict
 

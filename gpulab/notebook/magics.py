@@ -2,7 +2,6 @@
 
 import ast
 import sys
-from pathlib import Path
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -18,16 +17,17 @@ from ..core import (
     Kernel,
     Unavailable,
     backend,
-    course_folder,
     device,
     is_strict,
     kernel_names,
     lines_above,
+    running_shell,
 )
-from ..exercises import Exercise, known_with, statuses
+from ..exercises import Exercise, known_with, verdicts
 from ..sim import wrapped
-from . import recordings, terminal
+from . import ingredients, recordings, terminal
 from .stale import Broken, Watch
+from .stopping import show_stop
 
 LIVE_LABEL = "[run on {}]"
 NOT_RUN = "[not run"
@@ -36,6 +36,7 @@ NOT_RUN = "[not run"
 def install(shell: Any) -> None:
     shell.register_magics(CourseMagics)
     Watch(shell)
+    shell.set_custom_exc((KeyboardInterrupt,), show_stop)
     shell.display_formatter.ipython_display_formatter.for_type(Comparison, _show_comparison)
 
 
@@ -48,7 +49,7 @@ def _show_comparison(comparison: Comparison) -> None:
 @magics_class
 class CourseMagics(Magics):
     shell: Any
-    _lacked_a_tool = False
+    _is_in_gpu_cell = False
 
     @no_var_expand
     @cell_magic
@@ -61,7 +62,7 @@ class CourseMagics(Magics):
         except (CompileError, Unavailable) as error:
             # Otherwise a check would go on judging the last version that did compile.
             for name in kernel_names(cell):
-                self.shell.user_ns[name] = Broken(name, error)
+                self.shell.user_ns[name] = Broken.by(error, name)
             if isinstance(error, Unavailable):
                 return self._skip(error)
             raise
@@ -87,18 +88,19 @@ class CourseMagics(Magics):
         source = f"%%gpu {line.strip()}\n{cell}"
         if not backend().can_time or any(_needs_a_newer_card(known[name]) for name in needs):
             return _replay(source, uses_answers=bool(needs))
-        if waiting := [name for name in needs if statuses.get(name) != "passed"]:
-            message = f"This cell uses your answer. Run it again when the check passes for {', '.join(waiting)}."
-            if is_strict() and any(statuses.get(name) != "not checked" for name in waiting):
-                raise AssertionError(message)
-            return print(message)
+        if waiting := [name for name in needs if not verdicts.get(name)]:
+            return _hold_back(
+                f"This cell uses your answer. Run it again when the check passes for {', '.join(waiting)}."
+            )
         print(LIVE_LABEL.format(device().name))
-        self._lacked_a_tool = False
+        self._is_in_gpu_cell = True
         try:
-            result = self._run(cell)
+            return self._run(cell)
         except Unavailable as lack:
-            self._skip(lack)
-        return _replay(source, uses_answers=bool(needs)) if self._lacked_a_tool else result
+            print(wrapped(f"{NOT_RUN}: {lack}]"))
+            return _replay(source, uses_answers=bool(needs))
+        finally:
+            self._is_in_gpu_cell = False
 
     @no_var_expand
     @cell_magic
@@ -110,8 +112,9 @@ class CourseMagics(Magics):
             self._skip(lack)
 
     def _skip(self, lack: Unavailable) -> None:
-        self._lacked_a_tool = True
-        print(wrapped(f"{NOT_RUN}: {lack}]"))
+        if self._is_in_gpu_cell:  # which has a recording to show instead
+            raise lack
+        _hold_back(f"{NOT_RUN}: {lack}]")
 
     def _run(self, cell: str) -> Any:
         """As a cell of its own would run: its last expression is its result, and its errors are its own."""
@@ -127,6 +130,13 @@ class CourseMagics(Magics):
         )
 
 
+def _hold_back(why: str) -> None:
+    """A strict run must not pass by running nothing."""
+    if is_strict():
+        raise AssertionError(why)
+    print(wrapped(why))
+
+
 def _needs_a_newer_card(exercise: Exercise) -> bool:
     """Then its check passed on the simulator alone, and its kernel would crash the card's context."""
     return not backend().can_run(getattr(exercise, "oldest_card", (0, 0)))
@@ -135,10 +145,11 @@ def _needs_a_newer_card(exercise: Exercise) -> bool:
 def _replay(cell: str, uses_answers: bool) -> None:
     recording = recordings.find(cell)
     if recording is None:
-        print(f"{NOT_RUN}: this cell needs a GPU, and this source has no recording. If you edited it, undo that.]")
-        return
+        return _hold_back(
+            f"{NOT_RUN}: this cell needs a GPU, and this source has no recording. If you edited it, undo that.]"
+        )
     whose = ": the course's solution, not your code" if uses_answers else ""
-    if not uses_answers and "%%terminal programs" in cell and (edited := _edited_programs(cell)):
+    if not uses_answers and (edited := ingredients.edited(recording.ingredients, running_shell())):
         whose = f": the course's {', '.join(edited)}, without your edits"
     print(f"[recorded on {recording.card}{whose}]")
     for output in recording.outputs:
@@ -146,12 +157,3 @@ def _replay(cell: str, uses_answers: bool) -> None:
             print(output["text"], end="", file=getattr(sys, output["name"]))
         else:
             display(output["data"], metadata=output["metadata"], raw=True)
-
-
-def _edited_programs(cell: str) -> list[str]:
-    """Of those that the cell names, and what they include. One that holds an exercise always differs."""
-    ours = {path.name: path.read_bytes() for path in sorted(course_folder().glob("programs/*.c*"))}
-    named = [name for name in ours if Path(name).stem in cell]
-    used = [name for name in ours if name in named or any(f'"{name}"'.encode() in ours[other] for other in named)]
-    own = {name: path.read_bytes() for name in used if (path := Path("programs", name)).is_file()}
-    return [name for name in own if own[name].split() != ours[name].split() and b"SOLUTION" not in ours[name]]

@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from ..core import UserError, backend, course_folder, course_lessons, device
 from . import recordings
+from .ingredients import is_gpu_cell
 from .magics import LIVE_LABEL, NOT_RUN
 
 CELL_SECONDS = 300
@@ -46,11 +47,10 @@ def _record(path: Path, card: str) -> None:
         raise ValueError(skipped[0])
     date = datetime.date.today().isoformat()
     notebook.metadata["gpulab"] = {"version": 1, "card": card, "date": date}
-    cells = [cell for cell in notebook.cells if cell.cell_type == "code" and cell.source.lstrip().startswith("%%gpu")]
-    if cells:
+    if cells := [cell for cell in notebook.cells if cell.cell_type == "code" and is_gpu_cell(cell.source)]:
         ours = path.resolve() in course_lessons()  # an instructor's lesson keeps its recordings beside it
         file = course_folder() / f"recordings/{path.stem}.json" if ours else path.with_suffix(".recordings.json")
-        recordings.save(file, card, date, {cell.source: without_label(cell.outputs, card) for cell in cells})
+        recordings.save(file, path, card, date, {cell.source: without_label(cell.outputs, card) for cell in cells})
     nbformat.write(notebook, path)
 
 

@@ -1,36 +1,42 @@
 """What %%gpu cells printed and drew on a real GPU. One JSON file a lesson; a cell is known by its source."""
 
-import hashlib
 import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..core import course_folder
+from .ingredients import Ingredients, digest, ingredients_of, is_gpu_cell
 
-VERSION = 1
+VERSION = 2
 
 
 class Recording(NamedTuple):
     card: str
     outputs: list[dict[str, Any]]  # as in a notebook
-
-
-def digest(cell: str) -> str:
-    """Blank lines and trailing spaces do not change what a cell does."""
-    lines = [line.rstrip() for line in cell.splitlines() if line.strip()]
-    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]
+    ingredients: Ingredients
 
 
 def find(cell: str) -> Recording | None:
+    key = digest(cell)
     for path in (*sorted(Path.cwd().glob("[!.]*.recordings.json")), *sorted(course_folder().glob("recordings/*.json"))):
-        lesson = json.loads(path.read_text(encoding="utf-8"))
-        if lesson["version"] == VERSION and digest(cell) in lesson["cells"]:
-            return Recording(lesson["card"], lesson["cells"][digest(cell)])
+        saved = json.loads(path.read_text(encoding="utf-8"))
+        if saved["version"] in (1, VERSION) and key in saved["cells"]:
+            # Version 1 lacks the ingredients. For one of the course's lessons, they can be worked out now.
+            lesson = course_folder() / f"{path.stem}.ipynb"
+            ingredients = saved["ingredients"] if saved["version"] == VERSION else _ingredients(lesson)
+            return Recording(saved["card"], saved["cells"][key], ingredients.get(key, {}))
     return None
 
 
-def save(path: Path, card: str, date: str, outputs: dict[str, list[dict[str, Any]]]) -> None:
+def save(path: Path, lesson: Path, card: str, date: str, outputs: dict[str, list[dict[str, Any]]]) -> None:
     """`outputs` maps the source of each cell to what it showed."""
     cells = {digest(cell): shown for cell, shown in outputs.items()}
-    text = json.dumps({"version": VERSION, "card": card, "date": date, "cells": cells}, indent=1, ensure_ascii=False)
-    path.write_text(text + "\n", encoding="utf-8")
+    saved = {"version": VERSION, "card": card, "date": date, "cells": cells, "ingredients": _ingredients(lesson)}
+    path.write_text(json.dumps(saved, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def _ingredients(lesson: Path) -> dict[str, Ingredients]:
+    """Of each %%gpu cell, under its digest."""
+    cells = json.loads(lesson.read_bytes())["cells"] if lesson.is_file() else []
+    code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    return {digest(cell): ingredients_of(cell, code, lesson.parent) for cell in code if is_gpu_cell(cell)}

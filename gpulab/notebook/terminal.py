@@ -10,11 +10,15 @@ from IPython.core.error import UsageError
 from ..core import Unavailable, is_strict
 from ..programs import OPTIONAL, environment, run
 from ..sim import wrapped
+from .leftovers import Builds
 
 # Without cuBLAS, one failed build would make every later cell fail with a misleading error.
 USES_CUBLAS = r"-lcublas|\b(dgemm|sgemm_bench)\b"
 # The notebook's own gpulab, which need not be on PATH.
 OUR_COMMAND = f'gpulab() {{ {shlex.quote(sys.executable)} -P -m gpulab "$@"; }}; '
+# A pipe, or `|| true`, hides a compiler's exit status.
+BUILD_ERROR = r"\berror( #\S+)?:|nvcc fatal|undefined reference|make\S*: \*\*\*"
+REMOVED = "[The build did not finish. So that no later cell uses old code, what an earlier build made is removed: {}]"
 NO_COUNTERS = (
     "only administrators may read this card's counters. Run sudo $(which ncu), or ask an administrator "
     "to load the driver with NVreg_RestrictProfilingToAdminUsers=0."
@@ -32,9 +36,14 @@ def run_cell(line: str, script: str) -> None:
     tools = tuple(tool for tool in OPTIONAL if re.search(rf"(?m)(^|[;&|])\s*(\w+=\S*\s+)*{tool}\s", script))
     script = script.replace("\r\n", "\n").replace("\u00a0", " ")
     variables = environment(tools, cublas=bool(re.search(USES_CUBLAS, script)))
-    ran = run(
-        ["bash", "-e", "-c", OUR_COMMAND + script], Path(folder), variables, show=lambda text: print(text, end="")
-    )
+    builds, went_well = Builds(script, Path(folder), variables), False
+    try:
+        command = ["bash", "-e", "-c", OUR_COMMAND + script]
+        ran = run(command, Path(folder), variables, show=lambda text: print(text, end=""))
+        went_well = not ran.status and not re.search(BUILD_ERROR, ran.output)
+    finally:
+        if not went_well and (removed := builds.remove_leftovers()):
+            print(wrapped(REMOVED.format(", ".join(removed))))
     if "ERR_NVGPUCTRPERM" in ran.output:
         raise Unavailable(NO_COUNTERS)
     meant_to_fail = "--fails" in words

@@ -39,6 +39,22 @@ def lines_of(editor):
     return editor.locator(".cm-line").all_text_contents()
 
 
+def a_renamed_function_is_gone_and_a_bar_leaves_nothing(page, editor):
+    outputs = page.locator(".jp-CodeCell.jp-mod-active .jp-OutputArea")
+
+    def run(source, shown):
+        editor.click()
+        page.keyboard.press("Control+a")
+        page.keyboard.insert_text(source)
+        page.keyboard.press("Control+Enter")
+        expect(outputs).to_contain_text(shown, timeout=90_000)
+
+    run("import gpulab.core.progress\ndef one(): return 'first'\none()", "first")
+    run("def won(): return 'second'\none()", "The cell that defined one")
+    run("for _ in gpulab.core.progress.progress_bar('Waiting', range(3)): pass\nprint('done')", "done")
+    assert outputs.locator(".jp-OutputArea-output:visible").all_inner_texts() == ["done\n"]
+
+
 def test_cuda_is_edited_as_cpp_and_the_glossary_is_a_click_away(lab, page):
     page.goto(lab(lessons()[1].name))
     page.get_by_text("| Idle").wait_for()
@@ -50,11 +66,19 @@ def test_cuda_is_edited_as_cpp_and_the_glossary_is_a_click_away(lab, page):
     page.keyboard.type("__global__ void fill(float* x) {\nint i = threadIdx.x;\nif (i < 4) {\nx[i] = 1;")
     page.keyboard.press("Control+/")
     assert lines_of(editor)[2:5] == ["    int i = threadIdx.x;", "    if (i < 4) {", "        // x[i] = 1;"]
+    typed = lines_of(editor)
+    page.keyboard.press("Control+a")
+    page.keyboard.press("Control+/")
+    expect(editor).to_contain_text("// %%cuda")
+    page.keyboard.press("Control+/")
+    assert lines_of(editor) == typed
     page.keyboard.press("Control+a")
     page.keyboard.type("x = 1")
     expect(editor).not_to_have_attribute("data-language", "cpp")
     page.keyboard.press("Control+/")
     assert lines_of(editor) == ["# x = 1"]
+
+    a_renamed_function_is_gone_and_a_bar_leaves_nothing(page, editor)
 
     page.get_by_role("link", name="glossary").click()
     page.locator(".jp-MarkdownViewer").get_by_role("cell", name="Bank conflict", exact=True).wait_for()

@@ -1,12 +1,10 @@
 """The magics and line numbers, in a real notebook kernel."""
 
-import os
-
 import nbformat
 import pytest
 from nbclient import NotebookClient
+from notebook_kernels import gpu_cell, notebook_kernel
 
-from gpulab.classroom.choosing import lessons
 from gpulab.core.backends.gpu import Gpu
 from gpulab.core.devices import Device
 from gpulab.notebook import magics, recordings
@@ -14,23 +12,6 @@ from gpulab.notebook import magics, recordings
 CPP = "%%cuda\n__global__ void fill(int* out) {\n    out[threadIdx.x] = 7;\n}"
 PYTHON = "@gpulab.kernel\ndef fill(out):\n    out[cuda.threadIdx.x] = 7"
 LINE = "with gpulab.trace() as t:\n    fill[1, 8](np.zeros(4, np.int32))\nt.findings[0].line"
-
-
-def notebook_kernel(backend):
-    client = NotebookClient(nbformat.v4.new_notebook(), timeout=120, allow_errors=True)
-    with client.setup_kernel(env=os.environ | {"GPULAB_BACKEND": backend, "GPULAB_STRICT": ""}):
-
-        def run(source):
-            client.nb.cells.append(cell := nbformat.v4.new_code_cell(source))
-            client.execute_cell(cell, len(client.nb.cells) - 1)
-            texts = (
-                o.get("text") or o.get("data", {}).get("text/plain") or "\n".join(o.get("traceback", ()))
-                for o in cell.outputs
-            )
-            return "".join(texts)
-
-        assert run("import gpulab, numpy as np\nfrom numba import cuda") == ""
-        yield run
 
 
 @pytest.fixture(scope="module")
@@ -41,11 +22,6 @@ def run():
 @pytest.fixture(scope="module")
 def run_on_gpu():
     yield from notebook_kernel("gpu")
-
-
-def gpu_cell(containing):
-    cells = (cell.source for path in lessons() for cell in nbformat.read(path, as_version=4).cells)
-    return next(source for source in cells if source.startswith("%%gpu") and containing in source)
 
 
 def test_cuda_binds_every_kernel(run):
@@ -112,18 +88,10 @@ def test_a_recording_of_an_answer_says_whose_it_is(run):
     assert "the course's solution, not your code" in run(gpu_cell("--needs tiled-matmul"))
 
 
-def test_a_recording_names_the_edited_files_that_it_uses_and_no_others(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "programs").mkdir()
-    for name in ("too_soon.cu", "bugs.cuh"):
-        (tmp_path / "programs" / name).write_text("// edited")
-    assert magics._edited_programs("%%terminal programs\ncompute-sanitizer build/bugs pool") == ["bugs.cuh"]
-
-
 def test_a_card_too_old_for_an_answer_shows_the_recording(monkeypatch, capsys):
     monkeypatch.setattr(magics, "backend", lambda: Gpu(Device("T4", True, compute_capability=(7, 5))))
     for exercise, shown in [("cutlass-tensor-cores", "[recorded on"), ("cutlass-epilogue", "when the check passes")]:
-        monkeypatch.delitem(magics.statuses, exercise, raising=False)
+        monkeypatch.delitem(magics.verdicts, exercise, raising=False)
         line, _, cell = gpu_cell(f"--needs {exercise}").removeprefix("%%gpu").partition("\n")
         magics.CourseMagics().gpu(line, cell)
         assert shown in capsys.readouterr().out
@@ -164,6 +132,27 @@ def test_a_strict_terminal_raises_on_a_surprise(run, tools, cell, raises):
     assert ("AssertionError" in shown) == raises
 
 
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "%%terminal\nnvcc absent.cu",
+        "%%gpu\nthis has no recording",
+        "%%cuda\n#include <cutlass/cutlass.h>\n__global__ void idle() {}",
+        "gpulab.check('link-line', lambda lib: ['main.o'])",
+    ],
+)
+def test_a_strict_run_fails_where_a_cell_cannot_run(run, cell):
+    run("""import importlib.metadata, os, unittest.mock as mock
+no_package = mock.patch("importlib.metadata.distribution", side_effect=importlib.metadata.PackageNotFoundError)
+patches = [mock.patch.dict(os.environ, PATH="/nowhere"), no_package]
+for patch in patches: patch.start()""")
+    usual = run(cell)
+    run("%env GPULAB_STRICT=1")
+    strict = run(cell)
+    run("for patch in patches: patch.stop()")
+    assert "AssertionError" in strict and "Error" not in usual
+
+
 def test_terminal_names_a_missing_folder_or_tool(run):
     assert "There is no folder nowhere" in run("%%terminal nowhere\ntrue")
     run("import os; path = os.environ['PATH']; os.environ['PATH'] = '/nowhere'")
@@ -181,39 +170,6 @@ def test_a_profiler_without_rights_gives_way_to_the_recording(run_on_gpu, tools,
     shown = run_on_gpu(gpu_cell("ncu --clock-control"))
     run_on_gpu("del os.environ['BASH_ENV']")
     assert "[not run: " in shown and "[recorded on" in shown and "l1tex__t_sectors" in shown
-
-
-SAXPY = """%%cuda
-__global__ void saxpy_kernel(float alpha, const float* x, const float* y, float* out, int n) {
-    int i = blockIdx.x * blockDim.x + threadIdx.x;
-    if (i < n) {
-        out[i] = alpha * x[i] + y[i];
-    }
-}"""
-HOST = "def saxpy(alpha, x, y, out):\n    saxpy_kernel[x.size // 64 + 1, 64](alpha, x, y, out, x.size)"
-
-
-@pytest.mark.parametrize(
-    ("cell", "advice"),
-    [
-        (SAXPY.replace("__global__", "__global"), "two underscores"),
-        (SAXPY.replace("__global__", "_global_"), "two underscores"),
-        (SAXPY.replace("__global__", "__device__"), "no __global__ function"),
-        (SAXPY.replace("    }\n", ""), "line 4:\n  if (i < n) {\nA closing brace is missing"),
-        (SAXPY.removesuffix("}"), "line 2:"),
-        ("# mine\n" + SAXPY, "%%cuda must be the very first line"),
-        (HOST.replace("out):", "out)"), "SyntaxError"),
-        (HOST.replace("def", "df"), "SyntaxError"),
-        ("@gpulab.kernl\n" + HOST, "AttributeError"),
-    ],
-)
-def test_a_slip_gets_a_next_step_and_a_check_never_passes_the_old_code(run, cell, advice):
-    run(SAXPY)
-    run(HOST)
-    assert advice in run(cell)
-    verdict = run('gpulab.check("saxpy", saxpy)')
-    assert verdict.startswith("saxpy: failed") and "Mend it and run it again" in verdict.replace("\n", " ")
-    assert 'gpulab.hint("saxpy")' in verdict
 
 
 @pytest.mark.parametrize("blocks", [1, 10_000])

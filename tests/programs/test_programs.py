@@ -107,7 +107,6 @@ def test_packages_get_a_toolkits_layout_that_survives_an_upgrade(tmp_path, monke
 
 def test_with_no_nvcc_a_check_says_how_to_get_it(monkeypatch):
     monkeypatch.setattr(toolkit, "home", lambda: None)
-    monkeypatch.setenv("GPULAB_STRICT", "1")
     verdict = gpulab.check("host-steps", PROGRAMS / "row_sums.c")
     assert (verdict.status, verdict.passed) == ("not checked", False)
     assert "CUDA Toolkit" in verdict.message
