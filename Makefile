@@ -79,10 +79,11 @@ notebooks: solved learner
 solved: install
 	GPULAB_STRICT=1 $(NBVAL) notebooks
 
+# The plugin fails any cell that shows an answer.
 learner: install
 	rm -rf build/learner
 	$(RUN) gpulab start build/learner --no-launch
-	env -u GPULAB_STRICT $(NBVAL) build/learner
+	env -u GPULAB_STRICT $(NBVAL) -p spoilers build/learner
 
 # From scratch, so that no warning is hidden by a cache and no deleted page stays behind.
 site: install

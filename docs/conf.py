@@ -16,7 +16,7 @@ from sphinx.addnodes import download_reference
 from sphinx.application import Sphinx
 from sphinx.writers.html5 import HTML5Translator
 
-from gpulab.classroom.markers import remove_solutions
+from gpulab.classroom.markers import remove_solutions, solution_lines
 
 project = html_title = "gpulab"
 language = "en"  # the search's words for en_GB are incomplete, and break it
@@ -97,25 +97,33 @@ def fold_solutions(app: Sphinx, tree: nodes.document) -> None:
             paragraph.parent.insert(paragraph.parent.index(paragraph) + 1, nodes.container("", code, classes=["cell"]))
 
 
-def fold_answers(app: Sphinx, tree: nodes.document) -> None:
-    """The output of a cell that follows a question, so that a reader can predict it."""
-    for output in list(
-        tree.findall(lambda node: isinstance(node, nodes.container) and "cell_output" in node["classes"])
-    ):
-        cell = output.parent
-        before = cell.previous_sibling()
-        if isinstance(before, nodes.paragraph) and re.search(r"\?|\b[Pp]redict\b", before.astext()):
+def fold_cells(app: Sphinx, tree: nodes.document) -> None:
+    """What gives away an exercise, and the output of a cell that follows a question, which a reader should predict."""
+    cells = list(tree.findall(lambda node: isinstance(node, nodes.container) and "cell_metadata" in node))
+    solutions = solution_lines([cell[0].astext() for cell in cells])
+    for cell in cells:
+        code, output, before = cell[0], cell[-1], cell.previous_sibling()
+        hidden = cell["cell_metadata"].get("jupyter", {})
+        if hidden.get("source_hidden"):
+            fold_giveaway(code)
+        if output is code:
+            continue
+        shown = " ".join(output.astext().split())
+        if hidden.get("outputs_hidden") or any(line in shown for line in solutions):  # a finding quotes its line
+            fold_giveaway(output)
+        elif isinstance(before, nodes.paragraph) and re.search(r"\?|\b[Pp]redict\b", before.astext()):
             cell.replace(output, folded(output, "answer", "Predict, and then open the output"))
 
 
-def fold_giveaways(app: Sphinx, tree: nodes.document) -> None:
-    """What JupyterLab folds, because it holds the answer to an exercise."""
-    for cell in list(tree.findall(lambda node: isinstance(node, nodes.container) and "cell_metadata" in node)):
-        hidden = cell["cell_metadata"].get("jupyter", {})
-        if hidden.get("source_hidden") or hidden.get("outputs_hidden"):
-            part = cell[0 if hidden.get("source_hidden") else -1]
-            part["classes"].append("no-search")
-            cell.replace(part, folded(part, "giveaway", "This gives away an exercise"))
+def fold_giveaway(part: nodes.Element) -> None:
+    part["classes"].append("no-search")
+    part.parent.replace(part, folded(part, "giveaway", "This gives away an exercise"))
+
+
+def confine_highlights(app: Sphinx, page: str, template: str, context: dict, tree: nodes.document | None) -> None:
+    """Sphinx marks the words of a search within div.body. Without one it searches Furo's icons too, and fails there."""
+    if "body" in context:
+        context["body"] = f'<div class="body">{context["body"]}</div>'
 
 
 def mark_tables(app: Sphinx, tree: nodes.document, page: str) -> None:
@@ -157,9 +165,9 @@ def setup(app: Sphinx) -> None:
     app.add_lexer("cpp", CudaLexer)
     app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))
     app.connect("source-read", add_navigation)
+    app.connect("doctree-read", fold_cells)  # first, while each cell's code is still whole
     app.connect("doctree-read", fold_solutions)
-    app.connect("doctree-read", fold_answers)
-    app.connect("doctree-read", fold_giveaways)
     app.connect("doctree-resolved", mark_tables)
     app.connect("doctree-read", describe_pictures)
+    app.connect("html-page-context", confine_highlights)
     app.connect("build-finished", finish)

@@ -7,12 +7,14 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 import nbformat
 import pytest
 from bs4 import BeautifulSoup
+from spoilers import spoilers
 
+from gpulab.classroom.contents import Lesson
 from gpulab.classroom.markers import remove_solutions
 
 ROOT = Path(__file__).parents[1]
@@ -103,20 +105,35 @@ def predictions_are_folded_and_tables_scroll(pages: Pages) -> None:
 
 def giveaways_are_folded(pages: Pages) -> None:
     for lesson, giveaway in [(8, "def my_kernel"), (11, "void our_amax"), (14, "four_or_zeros")]:
-        assert giveaway in pages[page_of(LESSONS[lesson])].select_one("details.giveaway:not([open])").text
+        assert any(giveaway in fold.text for fold in pages[page_of(LESSONS[lesson])].select(".giveaway:not([open])"))
     folded = pages[page_of(LESSONS[15])].select("details:not([open]) > .highlight-cpp")
     assert any("swizzled_col" in excerpt.text for excerpt in folded)
 
 
-def search_gives_no_solution_away(site: Path, page) -> None:
+def no_open_output_gives_an_answer_away(pages: Pages) -> None:
+    for lesson in map(Lesson, LESSONS):
+        for output in pages[page_of(lesson.path)].select(".cell_output"):
+            shown = " ".join([output.text, *(picture["alt"] for picture in output.select("img"))])
+            assert output.find_parent("details", class_="giveaway") or not spoilers(lesson, shown), lesson.path.name
+
+
+def search_works_and_gives_no_solution_away(site: Path, page) -> None:
     errors = []
-    page.on("pageerror", errors.append)
+    page.on("pageerror", lambda error: errors.append(error))
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=site)) as server:
         Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            page.goto(f"http://127.0.0.1:{server.server_port}/search.html?q=sqrt", wait_until="networkidle")
+
+        def search(words: str) -> str:
+            page.goto(f"http://127.0.0.1:{server.server_port}/search.html?q={quote(words)}")
             page.get_by_text("Search finished").wait_for()
-            results = page.locator("#search-results").inner_text()
+            return page.locator("#search-results").inner_text()
+
+        try:
+            results = search("sqrt")
+            for words in ("auto", "C++"):  # which the theme's icons have in their titles
+                search(words)
+                page.locator("#search-results a").first.click()
+                page.locator("article .highlighted").first.wait_for(state="attached")
         finally:
             server.shutdown()
     assert "Naive matrix multiplication" in results
@@ -132,4 +149,5 @@ def test_the_site(site: Path, pages: Pages, request: pytest.FixtureRequest) -> N
     cells_and_formulae_are_drawn(pages)
     predictions_are_folded_and_tables_scroll(pages)
     giveaways_are_folded(pages)
-    search_gives_no_solution_away(site, request.getfixturevalue("page"))
+    no_open_output_gives_an_answer_away(pages)
+    search_works_and_gives_no_solution_away(site, request.getfixturevalue("page"))

@@ -36,6 +36,7 @@ def learner_copy(lesson: Path) -> nbformat.NotebookNode:
             continue
         cell.outputs, cell.execution_count = [], None
         cell.metadata.pop("execution", None)  # the recorded run's timestamps
+        cell.metadata.get("jupyter", {}).pop("outputs_hidden", None)  # which folded the solution's outputs
     return notebook
 
 

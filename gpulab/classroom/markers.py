@@ -1,11 +1,13 @@
 """Taking the solutions out of a cell or a file."""
 
 import re
+from collections.abc import Sequence
 
 # Looser than a marker, so that a mistyped one is an error and cannot leak its solution.
 _MARKER = re.compile(r"(#+|//+)\s*(BEGIN|END) SOLUTION")
 _STUBS = {"###": ("# YOUR CODE HERE", "raise NotImplementedError()"), "//": ("// YOUR CODE HERE",)}
 _VALID = {f"{comment} {word} SOLUTION" for comment in _STUBS for word in ("BEGIN", "END")}
+_TELLING_LENGTH = 12  # characters
 
 
 def remove_solutions(source: str) -> str:
@@ -33,6 +35,13 @@ def remove_solutions(source: str) -> str:
     if opened:
         raise ValueError(f"line {opened}: the solution has no {closer!r}")
     return "\n".join(kept)
+
+
+def solution_lines(sources: Sequence[str]) -> set[str]:
+    """The lines that only the solutions have, and that are long enough to give something away."""
+    given = " ".join(word for source in sources for word in remove_solutions(source).split())
+    lines = {" ".join(line.split()) for source in sources for line in source.split("\n") if not _MARKER.search(line)}
+    return {line for line in lines if len(line) >= _TELLING_LENGTH and line not in given}
 
 
 def without_written_answers(prose: str) -> str:
