@@ -47,6 +47,7 @@ from .events import counting, note
 from .interrupts import uninterrupted
 from .kernels import Kernel, kernel
 from .limits import LIMITS, check_resources, geometry
+from .progress import progress_bar
 from .sim_arrays import INTO_VARIABLE, ReadableArray, SimArray
 from .surroundings import (
     PACKAGE,
@@ -140,6 +141,7 @@ __all__ = [
     "parameters_of",
     "peek",
     "plain_name",
+    "progress_bar",
     "roughly",
     "running_shell",
     "save_card",

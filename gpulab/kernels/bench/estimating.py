@@ -6,9 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib import metadata
 
-from tqdm import tqdm
-
-from ...core import KernelError, Unavailable, UserError, allocate, card_named, estimate, simulating
+from ...core import KernelError, Unavailable, UserError, allocate, card_named, estimate, progress_bar, simulating
 from ...sim import Card, device_copy_step
 from ..product import matmul
 from .measure import add_launch, sum_launch
@@ -27,7 +25,7 @@ def estimate_plan(plan: Plan, name: str) -> Report:
     results = [Result(method, dtype, shape) for shape in plan.shapes for method, dtype in plan.products]
     results += [Result(method, "float32", (plan.memory_size,) * 2) for method in plan.memory_methods]
     with simulating():
-        for result in tqdm(results, "Estimating", leave=False):
+        for result in progress_bar("Estimating", results):
             try:
                 (_product if result.is_product else _move)(result, card)
             except (Unavailable, ValueError, MemoryError, KernelError) as refusal:

@@ -9,9 +9,8 @@ from importlib import metadata
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
-from ...core import Unavailable, UserError, backend, benchmark, device, empty, kernel
+from ...core import Unavailable, UserError, backend, benchmark, device, empty, kernel, progress_bar
 from ...cublas import library
 from ..product import matmul
 from ..rungs import source
@@ -44,7 +43,7 @@ def measure(plan: Plan, card: int) -> Report:
     batches += [_moves(memory, side, plan.repeats)] * bool(memory)
     batches += [_workload(method, free, plan.repeats) for method in workloads]
     results, count = [], len(products) * len(plan.shapes) + len(memory) + len(workloads)
-    with tqdm(total=count, desc="Verifying and timing", leave=False) as bar:
+    with progress_bar("Verifying and timing", total=count) as bar:
         for batch in batches:
             for result in batch:
                 results.append(result)
