@@ -34,8 +34,9 @@ def function_behind(value: Any) -> FunctionType | None:
     """The Python function in a kernel, a device function or a decorated function."""
     if isinstance(value, Kernel):
         value = value.definition
-    if callable(value) and not inspect.isclass(value):
-        value = inspect.unwrap(getattr(value, "py_func", value))
+    value = inspect.getattr_static(value, "py_func", value)  # since any object of the learner's may come here
+    if inspect.getattr_static(value, "__wrapped__", None) and not inspect.isclass(value):
+        value = inspect.unwrap(value)
     return value if inspect.isfunction(value) else None
 
 

@@ -14,7 +14,7 @@ NO_MAGIC = "This cell looks like CUDA C++, but it was run as Python. Its first l
 FAILED = "The cell of {} did not compile, or stopped early. Mend it and run it again.\n{}"
 GONE = (
     "The cell that defined {} has been deleted, or no longer defines it. Is the name misspelt there? "
-    "If you have moved it to another cell, run that cell."
+    "If the notebook still has it, run the cell that holds it."
 )
 FROZEN = "{0} uses {1}, which has changed. Numba keeps what it first compiled, so run the cell of {0} again."
 
@@ -45,6 +45,7 @@ class Watch:
         self._shell, self._names = shell, shell.user_ns
         self._homes: dict[str, tuple[str | None, Any]] = {}  # a name's cell, and the value that it got there
         self._cells_run: set[str | None] = set()
+        self._restored: set[str | None] = set()
         self._before = self._definitions()
         self._by_numba: dict[str, Snapshot] = {}
         if not is_being_marked():  # where a student's failed attempt must not cost an earlier answer
@@ -69,8 +70,10 @@ class Watch:
         """The cell's old definitions go before it runs, because a check may stand in the same cell."""
         self._by_numba = {name: Snapshot(value) for name, value in self._definitions().items() if _is_numbas(value)}
         assigned = re.findall(r"(?m)^(\w+)\s*=", cell.raw_cell)  # add = gpulab.kernel(add) needs the old value
-        own, deleted = self._defined_by(self._id_of(cell)), self._from_the_editor().get("deletedCells") or ()
-        for name in own.difference(assigned) | self._defined_by(*deleted):
+        own, deleted = self._id_of(cell), set(self._from_the_editor().get("deletedCells") or ())
+        # After an undo, JupyterLab still calls the cell deleted, to each of the cells that it then runs in one go.
+        self._restored = (self._restored | {own}) & deleted
+        for name in self._defined_by(own).difference(assigned) | self._defined_by(*deleted - self._restored):
             self._names[name] = broken = Broken(UserError, GONE.format(name))
             self._homes[name] = self._homes[name][0], broken
         self._before = self._definitions()

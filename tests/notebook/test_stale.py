@@ -110,6 +110,8 @@ def test_a_deleted_cell_takes_its_kernel_along_unless_that_has_moved(run):
     run(SAXPY, cellId="second")
     assert run(CHECK, deletedCells=["first"]).startswith("saxpy: passed")
     assert "has been deleted" in flat(run(CHECK, deletedCells=["second"]))
+    run(SAXPY, cellId="second", deletedCells=["second"])  # as Run All sends it after an undo
+    assert run(CHECK, deletedCells=["second"]).startswith("saxpy: passed")
 
 
 def test_a_cell_that_wraps_or_renames_a_kernel_can_run_twice(run):
