@@ -44,7 +44,7 @@ class Watch:
     def __init__(self, shell: Any) -> None:
         self._shell, self._names = shell, shell.user_ns
         self._homes: dict[str, tuple[str | None, Any]] = {}  # a name's cell, and the value that it got there
-        self._cells_run: set[str | None] = set()
+        self._sources: dict[str | None, str] = {}  # of each cell, as it last ran
         self._restored: set[str | None] = set()
         self._before = self._definitions()
         self._by_numba: dict[str, Snapshot] = {}
@@ -81,10 +81,10 @@ class Watch:
     def _finished(self, result: Any) -> None:
         if result is None:
             return
-        cell, now = self._id_of(result.info), self._definitions()
+        cell, source, now = self._id_of(result.info), result.info.raw_cell, self._definitions()
+        is_edited, self._sources[cell] = cell and self._sources.get(cell, source) != source, source
         kept = {name for name, value in now.items() if value is self._before.get(name)}
         if error := result.error_before_exec or result.error_in_exec:
-            source = result.info.raw_cell
             is_cpp = bool(result.error_before_exec and re.search(r"__global__|;\s*}", source))
             if (magic := re.search(r"(?m)^\s*(%%(?:cuda|gpu|terminal))", source)) and magic.start():
                 print(MISPLACED.format(magic[1]), file=sys.stderr)
@@ -96,11 +96,10 @@ class Watch:
         for name in kept & self._by_numba.keys():
             # A later cell may fairly give a constant such as TILE another value, for a kernel of its own.
             changed = self._by_numba[name].changed()
-            edited = [used for used in changed if cell in self._cells_run or callable(self._names.get(used))]
+            edited = [used for used in changed if is_edited or callable(self._names.get(used))]
             if edited and not isinstance(now[name], Broken):
                 self._names[name] = Broken(UserError, FROZEN.format(name, edited[0]))
         self._homes |= {name: (cell, self._names[name]) for name in now.keys() - kept}
-        self._cells_run |= {cell} - {None}
 
 
 def _meant_to_define(cell: str, is_cpp: bool) -> set[str]:

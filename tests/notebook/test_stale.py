@@ -129,6 +129,10 @@ def test_a_python_kernel_does_not_outlive_what_it_was_compiled_with(run):
     run(kernel)
     run(helper, cellId="helper")
     assert run(launch) == "7"
+    for _ in range(2):  # a notebook that has two uses for a constant, run from top to bottom
+        run("SCALE = 3", cellId="later")
+        run("SCALE = 1", cellId="scale")
+    assert run(launch) == "7"
     run(helper.replace("7", "8"), cellId="helper")
     assert "fill uses seven, which has changed" in run(launch)
     run(kernel)
