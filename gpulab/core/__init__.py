@@ -51,6 +51,7 @@ from .interrupts import uninterrupted
 from .kernels import Kernel, kernel
 from .limits import LIMITS, check_resources, geometry
 from .numba_launches import host_bytes, kernel_for, placed_as_numba_does, show_copies_to_estimates, watch_numba_on_a_gpu
+from .progress import progress_bar
 from .sim_arrays import INTO_VARIABLE, ReadableArray, SimArray
 from .surroundings import (
     PACKAGE,
@@ -150,6 +151,7 @@ __all__ = [
     "peek",
     "placed_as_numba_does",
     "plain_name",
+    "progress_bar",
     "roughly",
     "running_shell",
     "save_card",
