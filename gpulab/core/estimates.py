@@ -120,6 +120,6 @@ def estimate_in(
     if not estimator.steps:
         raise UserError(
             "The function launched nothing that gpulab can see. It must make the launch itself, arguments and all: "
-            "lambda: kernel[grid, block](a, b). CuPy's own operations and @cuda.jit kernels are not estimated."
+            "lambda: kernel[grid, block](a, b). CuPy's own operations are not estimated."
         )
     return Estimate(card.name, tuple(estimator.steps), flops, nbytes, not card.is_measured, tuple(estimator.doubts))
