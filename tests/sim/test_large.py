@@ -281,11 +281,14 @@ def test_progress_is_told_of_the_blocks(monkeypatch):
 
 
 def test_the_interpreter_takes_over_what_the_engine_lacks():
-    body = "if (i < n) out[i] = __ddiv_ru(x[i], 3.0);"
+    body = 'if (i < n) asm volatile("red.add.noftz.f16x2 [%0], %1;" :: "l"(out + i), "r"(0x3C004000));'
     trace, out = traced(body, n=100)
-    assert trace.samples == [] and out[99] == np.float32(1 / 3)
+    assert trace.samples == [] and out[99:100].view(np.float16).tolist() == [2, 1]
     [finding] = traced(body, blocks=2**17)[0].findings
-    assert finding.kind == "launch" and "lacks the instruction `div.rp.f64`, which line 3 needs" in finding.message
+    assert (
+        finding.kind == "launch"
+        and "lacks the instruction `red.add.noftz.f16x2`, which line 3 needs" in finding.message
+    )
 
 
 def test_a_check_is_exact_however_large(monkeypatch):

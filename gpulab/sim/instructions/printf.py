@@ -24,12 +24,9 @@ def count_of_values(template: bytes) -> int:
 
 
 def unknown_to_gpus(template: bytes) -> str | None:
-    """A field that C has, and after which a GPU loses its place among the values. A last %zu is harmless."""
-    for field in FIELD.finditer(template):
-        is_last = not count_of_values(template[field.end() :])
-        if field[3] == b".*" or field[4] in (b"hh", b"j", b"t") or (field[4] == b"z" and not is_last):
-            return field[0].decode()
-    return None
+    """A field that C has, and at which a GPU loses its place among the values."""
+    unknown = (f for f in FIELD.finditer(template) if f[3] == b".*" or f[4] in (b"hh", b"z", b"j", b"t"))
+    return next((field[0].decode() for field in unknown), None)
 
 
 def render(template: bytes, arguments: Array, string_at: Callable[[int], bytes]) -> str:

@@ -19,7 +19,6 @@ __global__ void show(int n, long long big, double x, double infinity, double nan
     printf("%f %f %g\n", infinity - x * infinity, sqrt(-x), -zero);
     printf("%p %p %12p|%-12p|\n", (void*)0, (void*)0x1234, (void*)0x1234, (void*)0x1234);
     printf("%s|\n", (const char*)nullptr);
-    printf("%d %zu\n", n, sizeof(x));
     printf("%y %d\n", n);
     printf("%5%|%d\n", n);
     int none = printf("none\n"), three = printf("%d %f %s\n", n, x, "three"), null = printf((const char*)nullptr);
