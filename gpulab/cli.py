@@ -84,20 +84,32 @@ def grade(
     memory: Annotated[float, typer.Option(min=1, max=1024, help="GiB for a notebook.")] = 4,
     canvas: Annotated[bool, typer.Option(help="Group files by the student in their names, as Canvas has it.")] = False,
     handed_in: Annotated[
-        str | None, typer.Option(metavar="DATE", help="When this work came in. Default: its files' dates.")
+        str | None, typer.Option(metavar="DATE", help="When this work came in. What came before keeps its date.")
     ] = None,
+    correct_date: Annotated[
+        bool, typer.Option("--correct-date", help="Let --handed-in replace the date that this work already has.")
+    ] = False,
     drop_student: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Take out their marks.")] = None,
     drop_lesson: Annotated[list[str] | None, typer.Option(metavar="LESSON", help="Take out its marks.")] = None,
+    update_lesson: Annotated[
+        list[str] | None, typer.Option(metavar="LESSON", help="Count the exercises that it has now.")
+    ] = None,
+    unconfined: Annotated[
+        bool, typer.Option("--unconfined", help="Let the students' code read, change and reach whatever you can.")
+    ] = False,
 ) -> None:
-    """Mark a class, with no GPU. This runs the students' code as you: docs/classroom.md gives a container for it.
+    """Mark a class, with no GPU. Each student's code runs confined to a copy of their own files.
 
     Each run adds to the marks in --out. Run it again to resume, or for late work and the next week's.
     """
     from . import classroom
 
     with _short_errors():
-        batch = classroom.Batch(submissions, choice or [], canvas, handed_in) if submissions else None
-        typer.echo(classroom.grade(batch, out, extra, jobs, timeout, memory, drop_student or [], drop_lesson or []))
+        how = choice or [], canvas, handed_in, correct_date, jobs, timeout, memory, not unconfined
+        edits = classroom.Edits(drop_student or [], drop_lesson or [], update_lesson or [])
+        if correct_date and not (submissions and handed_in):
+            raise UserError("--correct-date needs the folder of the work to correct, and its date as --handed-in.")
+        classroom.grade(classroom.Batch(submissions, *how) if submissions else None, out, extra, edits, typer.echo)
 
 
 @app.command()

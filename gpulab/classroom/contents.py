@@ -15,8 +15,6 @@ from .choosing import is_own, with_labs
 from .markers import remove_solutions
 
 MAX_BYTES = 100 * 2**20
-# These joined a lesson that had been released without them, so a learner's copy may never have had them.
-ADDED_LATER = frozenset({"ldmatrix-lanes", "ldmatrix-swizzle", "copy-ring"})
 CHECK = re.compile(r"""\bcheck\(\s*["']([^"'\n]+)["']\s*,\s*(?:(\w+|"[^"\n]*"|'[^'\n]*')\s*\))?""")
 
 
@@ -92,11 +90,6 @@ class Lesson:
     def files(self) -> dict[str, Path]:
         """The exercises whose answer is a file."""
         return {name: Path(answer[1:-1]) for name, answer in self.answers.items() if answer.startswith(("'", '"'))}
-
-    def newer_than(self, cells: Sequence[dict[str, Any]]) -> set[str]:
-        """The exercises that a copy was handed out without. Deleting their cells leaves their names in the prose."""
-        later, text = self.answers.keys() & ADDED_LATER, "\n".join(cell["source"] for cell in cells)
-        return set() if any(name in text for name in later) else later
 
     @cached_property
     def traits(self) -> set[str]:

@@ -50,6 +50,8 @@ def read_roster(path: Path, column: str | None = None, encoding: str | None = No
         cells = cells_of(row, header, places, where)
         if row[0] == "Points Possible" or "Manual Posting" in row:  # the rows that head a gradebook from Canvas
             continue
+        if cells.get("name") == "Student, Test" or (cells.get("name") == "Test Student" and "sis_id" in places):
+            continue  # whom Canvas adds for its Student View
         cells["name"] = cells.get("name") or f"{cells.get('first', '')} {cells.get('last', '')}".strip()
         email = cells.get("email", "").lower()
         student = Student(_user(cells.get(kind, ""), kind, where), cells["name"], email, cells)

@@ -23,7 +23,7 @@ def _statuses(cells: list[dict[str, Any]], course: list[Lesson]) -> dict[str, st
     checked = [name for source in code_of(cells) for name, _ in CHECK.findall(source)]
     ours = {name for lesson in course for name in lesson.answers}
     held = recognise(cells, course)
-    names = [name for lesson in held for name in lesson.answers if name not in lesson.newer_than(cells)]
+    names = [name for lesson in held for name in lesson.answers]
     in_turn = sorted(cells, key=lambda cell: (_checked_at(cell), cell.get("execution_count") or 0))
     printed = "\n".join("".join(output.get("text", "")) for cell in in_turn for output in cell.get("outputs", ()))
     latest = dict(VERDICT.findall(printed))

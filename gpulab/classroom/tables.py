@@ -30,6 +30,11 @@ def as_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     return text.getvalue().encode(errors="replace").decode()
 
 
+def rows_of(content: bytes) -> list[dict[str, str]]:
+    """Of a table that gpulab wrote."""
+    return list(csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline="")))
+
+
 def read_table(path: Path, headings: Headings, encoding: str | None = None) -> tuple[list[str], Rows]:
     """The row with the most known headings, in whichever sheet or under whichever delimiter, and the rows below it."""
     try:

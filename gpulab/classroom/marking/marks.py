@@ -10,7 +10,14 @@ from ...exercises import OVER_BUDGET
 PASSED, FAILED, UNSOLVED = "passed", "failed", "not solved yet"
 TIMEOUT, CRASHED, NO_MEMORY = "timeout", "crashed", "out of memory"
 NOT_SUBMITTED, NOT_GRADED = "not submitted", "not graded"  # these two have no score
-NEVER_HAD = f"{NOT_SUBMITTED}: this copy of the lesson is older than the exercise"
+NEVER_HAD = f"{NOT_SUBMITTED}: this copy of the lesson is older than the exercise"  # only in marks of version 2
+STOPS = {
+    TIMEOUT: "It did not finish in time. Is a loop endless?",
+    CRASHED: "It ended or crashed the notebook's Python.",
+    NO_MEMORY: "It used more memory than grading allows.",
+}
+UNKNOWN_LESSON = "has exercises that no lesson has (an instructor's own need --extra)"
+KEPT = "keeps its earlier mark"
 UNREADABLE = f"{NOT_GRADED}: cannot read "
 
 
@@ -20,6 +27,8 @@ class Settings:
     extra: str | None
     seconds: float
     gibibytes: float
+    is_confined: bool
+    private: tuple[str, ...] = ()  # folders that students' code must not read, even if they lie among the software
 
     @property
     def own_folder(self) -> Path | None:
@@ -32,7 +41,8 @@ class Mark:
     message: str = ""
     mistake: str = ""
     pictures: list[str] = field(default_factory=list)  # PNG in base 64
-    handed_in: float | None = None  # in seconds since 1970
+    file_date: float | None = None  # in seconds since 1970
+    is_cut_short: bool = False  # by a limit on time or memory, or by a crash, which a busy machine can cause
 
     @property
     def is_over_budget(self) -> bool:
@@ -67,6 +77,10 @@ def passed_over(mark: Mark) -> str:
     return f"passed over: {mark.status.removeprefix(f'{NOT_GRADED}: ')}"
 
 
+def listing(names: Sequence[str], separator: str = ", ", most: int = 10) -> str:
+    return separator.join([*names[:most], *[f"and {len(names) - most} more"] * (len(names) > most)])
+
+
 def score(status: str) -> int | None:
     return None if status.startswith((NOT_SUBMITTED, NOT_GRADED)) else int(status == PASSED)
 
@@ -86,7 +100,7 @@ def is_damaged(copy: dict[str, Mark], copies: Sequence[dict[str, Mark]]) -> bool
 
 
 def rank(mark: Mark) -> tuple[float, ...]:
-    """The attempt that counts is the best, or else the one that says the most."""
+    """The best comes first, or else the one that says the most. Of two passes it is the older, and else the newer."""
     return (
         mark.status == PASSED,
         mark.status.startswith(NOT_GRADED),
@@ -94,5 +108,5 @@ def rank(mark: Mark) -> tuple[float, ...]:
         mark.status != UNSOLVED and score(mark.status) is not None,
         mark.mistake != "Raises NameError",
         score(mark.status) is not None,
-        -(mark.handed_in or 0) * (mark.status == PASSED),
+        (mark.file_date or 0) * (-1 if mark.status == PASSED or mark.is_over_budget else 1),
     )

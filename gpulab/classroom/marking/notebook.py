@@ -1,15 +1,14 @@
 """Runs a student's notebook, and has its answers taped. What hangs or kills the kernel is left out of a new run."""
 
 import ast
-import os
 import re
-import subprocess
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
 from pathlib import Path
-from typing import Any
+from subprocess import DEVNULL
+from typing import Any, NamedTuple
 
 import nbformat
 from jupyter_client.kernelspec import KernelSpecManager
@@ -18,13 +17,22 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
 from ..contents import Lesson, defined, squeezed
-from .marks import CRASHED, NO_MEMORY, TIMEOUT, Settings
+from .confinement import Confinement
+from .marks import CRASHED, NO_MEMORY, TIMEOUT
 
 MAX_STOPS = 12
 MAX_CELLS = 1000
 TAPING = "__import__('gpulab.classroom.marking.taping').classroom.marking.taping"
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-ENVIRONMENT = {"GPULAB_BACKEND": "sim", "GPULAB_MARKING": "1", "GPULAB_STRICT": "0", "TQDM_DISABLE": "1", **ONE_THREAD}
+AT_THE_END = 0  # in place of a cell's number
+SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
+
+
+class Trouble(NamedTuple):
+    """What went wrong in a cell."""
+
+    stop: str = ""  # how it stopped the kernel, if it did
+    error: str = ""  # or else the name of its exception
+    message: str = ""
 
 
 class CannotRun(Exception):
@@ -45,17 +53,26 @@ def kernel_manager(connection_file: Path) -> AsyncKernelManager:
     return AsyncKernelManager(kernel_spec_manager=own, transport="ipc", connection_file=str(connection_file))
 
 
-def worth_running(cells: Sequence[str], lessons: Sequence[Lesson]) -> list[str]:
+def worth_running(cells: Mapping[int, str], lessons: Sequence[Lesson]) -> dict[int, str]:
     """Without the cells that no answer can need, and those stubs that the student has solved in another cell."""
     stubs = {squeezed(cell) for lesson in lessons for cell in set(lesson.blank) - set(lesson.solved)}
     given = {squeezed(cell) for lesson in lessons for cell in lesson.blank}
-    solved = {name for cell in cells if squeezed(cell) not in given for name in defined(cell)}
-    return [
-        cell
-        for cell in cells
+    solved = {name for cell in cells.values() if squeezed(cell) not in given for name in defined(cell)}
+    return {
+        number: cell
+        for number, cell in cells.items()
         if not re.match(r"\s*%%(gpu|terminal|bash|sh|script)\b", cell)
         and not (squeezed(cell) in stubs and defined(cell) <= solved)
-    ]
+    }
+
+
+def _raised(number: int, cell: str, error: str, text: str) -> Trouble:
+    """Cells have no lasting numbers on the screen, so it is named by its first line too."""
+    first, place = cell.strip().partition("\n")[0], ""
+    if error in SYNTAX_ERRORS and (parts := re.fullmatch(r"(?s)(.*) \(.*, line (\d+)\)", text)):
+        blank_lines = cell[: cell.index(first)].count("\n")  # which IPython drops
+        text, place = parts[1], f" on line {int(parts[2]) + blank_lines}"
+    return Trouble("", error, f"Cell {number}, which begins with `{first[:60]}`, raised {error}{place}: {text}")
 
 
 def _definitions(cell: str) -> str:
@@ -76,12 +93,15 @@ def _definitions(cell: str) -> str:
 
 
 class NotebookRun:
-    def __init__(self, cells: Sequence[str], lessons: Sequence[Lesson], settings: Settings, seed: int) -> None:
-        self.cells, self.lessons, self.settings, self.seed = worth_running(cells, lessons), lessons, settings, seed
+    def __init__(
+        self, cells: Mapping[int, str], lessons: Sequence[Lesson], confinement: Confinement, seed: int
+    ) -> None:
+        self.cells, self.lessons, self.seed = worth_running(cells, lessons), lessons, seed
+        self.confinement = confinement
         self.answers = {n: a for lesson in lessons for n, a in lesson.answers.items() if n not in lesson.files}
         self.tapes: dict[str, list[Path]] = {name: [] for name in self.answers}
         self.stopped: dict[str, str] = {}  # the exercises whose answers stopped the kernel, and how
-        self.errors: dict[int, tuple[str, str]] = {}  # of cells: a way of stopping or "", and the words for it
+        self.troubles: dict[int, Trouble] = {}  # by cell
         self._strikes: Counter[int] = Counter()
         self._left_out: set[tuple[int, str]] = set()
         self._numbers = count()
@@ -89,14 +109,16 @@ class NotebookRun:
     def run(self, folder: Path, scratch: Path) -> None:
         if len(self.cells) > MAX_CELLS:
             raise CannotRun(f"it has more than {MAX_CELLS:,} code cells")
-        self._scratch = scratch
+        self._scratch, top = scratch, self.confinement.scratch
+        writable = top / "work", top / "home", scratch
         for _ in range(MAX_STOPS):
             manager = kernel_manager(scratch / f"{next(self._numbers)}.json")
             self._client = _Client(nbformat.v4.new_notebook(), manager, allow_errors=True, shutdown_kernel="immediate")
             self._client.on_cell_executed = lambda execute_reply, **_: setattr(self, "_reply", execute_reply["content"])
-            environment = os.environ | ENVIRONMENT | {"IPYTHONDIR": str(scratch / "ipython")}
-            quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
-            with self._client.setup_kernel(cwd=str(folder), env=environment, cleanup_kc=True, **quiet):
+            folder.mkdir(parents=True, exist_ok=True)  # a cell may have deleted it
+            variables = self.confinement.variables(top / "home") | {"IPYTHONDIR": str(scratch / "ipython")}
+            options = {"cwd": str(folder), "env": variables, "preexec_fn": lambda: self.confinement.enter(writable)}
+            with self._client.setup_kernel(cleanup_kc=True, stdout=DEVNULL, stderr=DEVNULL, **options):
                 try:
                     return self._from_the_top()
                 except _Stopped:
@@ -105,7 +127,7 @@ class NotebookRun:
 
     def _execute(self, source: str, seconds: float | None = None) -> tuple[str, str]:
         """The name and the text of its exception, if any."""
-        self._client.timeout, self._reply = round(seconds or self.settings.seconds), dict[str, Any]()
+        self._client.timeout, self._reply = round(seconds or self.confinement.settings.seconds), dict[str, Any]()
         self._client.nb.cells = [cell := nbformat.v4.new_code_cell(source)]
         try:
             self._client.execute_cell(cell, 0)
@@ -120,11 +142,11 @@ class NotebookRun:
 
     def _prepare(self) -> None:
         """With the lessons' own imports, so that no answer depends on what became of the first cell."""
-        limits = f"from gpulab.classroom.marking.limits import confine; confine({self.settings.gibibytes}); del confine"
+        own = self.confinement.own_folder and str(self.confinement.own_folder)
         imports = [_definitions(lesson.solved[0]) for lesson in self.lessons if "SOLUTION" not in lesson.solved[0]]
         quiet = "import os, sys; sys.stdout = sys.stderr = open(os.devnull, 'w'); del os, sys"
         try:
-            error = self._execute("\n".join([limits, quiet, f"{TAPING}.prepare({self.settings.extra!r})"]), 300)
+            error = self._execute(f"{quiet}\n{TAPING}.prepare({own!r})", 300)
             self._execute("\n".join(imports), 300)
         except _Stopped as stop:
             error = "", str(stop)
@@ -133,12 +155,12 @@ class NotebookRun:
 
     def _from_the_top(self) -> None:
         self._prepare()
-        waiting = list(range(len(self.cells)))
+        waiting = list(self.cells)
         # A cell that was moved above what it needs gets another turn.
         while (early := [number for number in waiting if self._run_cell(number) == "NameError"]) != waiting:
             waiting = early
         for name in self.answers:
-            self._tape(name, len(self.cells))
+            self._tape(name, AT_THE_END)
 
     def _run_cell(self, number: int) -> str:
         cell, strikes = self.cells[number], self._strikes[number]
@@ -146,17 +168,18 @@ class NotebookRun:
             error, text = self._execute([cell, _definitions(cell), ""][strikes])
         except _Stopped as stop:
             self._strikes[number] = min(strikes + 1, 2)
-            self.errors[number] = str(stop), ""
+            self.troubles[number] = Trouble(stop=str(stop))
             raise
         if not strikes:
-            self.errors[number] = "", f"{error}: {text}" if error else ""
+            self.troubles.pop(number, None)
+            self.troubles |= {number: _raised(number, cell, error, text)} if error else {}
         for name in self.answers:
             if re.search(rf"""["']{re.escape(name)}["']""", cell):
                 self._tape(name, number)
         return error
 
     def _tape(self, name: str, after: int) -> None:
-        latest = after == len(self.cells)
+        latest = after == AT_THE_END
         if (after, name) in self._left_out or (latest and name in self.stopped):
             return
         path = self._scratch / f"{next(self._numbers)}.tape"
@@ -175,7 +198,7 @@ class NotebookRun:
         elif path.is_file():
             self.tapes[name].append(path)
 
-    def trouble_with(self, names: set[str]) -> tuple[str, str] | None:
+    def trouble_with(self, names: set[str]) -> Trouble | None:
         """What went wrong in a cell that should have defined one of these functions."""
-        cells = (number for number, cell in enumerate(self.cells) if names & defined(cell))
-        return next((self.errors[number] for number in cells if any(self.errors.get(number, ()))), None)
+        cells = (number for number, cell in self.cells.items() if names & defined(cell))
+        return next((self.troubles[number] for number in cells if number in self.troubles), None)

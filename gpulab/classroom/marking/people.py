@@ -10,7 +10,8 @@ from itertools import combinations
 from ..roster import Student
 
 COPY = re.compile(r" ?\(\d+\)$")  # what a browser adds to a second download
-MOODLE = re.compile(r"_\d+_assignsubmission_\w+$")  # its number changes with each assignment
+MOODLE = re.compile(r"_(\d+)_assignsubmission_.+$")  # its number changes with each assignment
+TEST_STUDENT = re.compile(r"(?i)(studenttest|teststudent)_\d+")  # whom Canvas adds for its Student View
 FROM_CANVAS = re.compile(r"(.+)_(\d+)")
 ENDING = re.compile(r"(?i)\.(zip|ipynb)$")  # the first release kept it, when two submissions had one name
 
@@ -21,6 +22,10 @@ class Person:
     names: list[str] = field(default_factory=list)  # on their submissions
     listed: Student | None = None
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def full_name(self) -> str:
+        return (self.listed and self.listed.name) or MOODLE.sub("", self.name)
 
 
 def _words(name: str) -> list[str]:
@@ -52,9 +57,16 @@ class People:
             for key in _in_any_order(student.name):
                 self._by_name[key].append(person)
 
-        in_moodle = Counter((MOODLE.sub("", n).casefold(), f) for n in folders if MOODLE.search(n) for f in folders[n])
-        self._namesakes = {name for (name, _), count in in_moodle.items() if count > 1}
+        in_moodle = {
+            (MOODLE.sub("", name).casefold(), folder, parts[1])
+            for name in folders
+            if (parts := MOODLE.search(name))
+            for folder in folders[name]
+        }
+        numbers = Counter((name, folder) for name, folder, _ in in_moodle)
+        self._namesakes = {name for (name, _), count in numbers.items() if count > 1}
         names = sorted(folders, key=lambda name: (len(name), name))  # so that the plainest names the student
+        names = [name for name in names if not (is_from_canvas and TEST_STUDENT.fullmatch(name))]
         self._plain = {ENDING.sub("", name).casefold() for name in names}
         self._unlisted: dict[str, Person] = {}
         for name in names:
@@ -70,8 +82,9 @@ class People:
         key = self._meant(name).casefold().strip()
         if self._is_from_canvas and not key.startswith("anon_") and (parts := FROM_CANVAS.fullmatch(key)):
             return f"/{parts[2]}"  # a name can change during a term
-        if MOODLE.search(key) and (student := MOODLE.sub("", key)) not in self._namesakes:
-            return student
+        if MOODLE.search(key):
+            student = MOODLE.sub("", key)
+            return MOODLE.sub(r"/\1", key) if student in self._namesakes else student
         # kim (1) is kim's second try. But lab (1) and lab (2), with no lab, are more likely two students.
         original = COPY.sub("", key)
         return original if original in self._plain or self._on_the_roster(original) else key

@@ -13,13 +13,16 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from ...core import UserError
 from ..handout import backup_name, write_whole
-from .marks import NOT_GRADED, Found, marks_from, score
+from ..tables import rows_of
+from .dates import Arrival, zone_named
+from .marks import KEPT, NEVER_HAD, NOT_GRADED, PASSED, STOPS, Found, Mark, marks_from, score
+from .migration import upgraded
 
-VERSION = 2
-DIGEST_LENGTH = 64
+VERSION = 3
 
 
 @dataclass
@@ -31,34 +34,48 @@ class Attempt(Found):
     asked: list[str] = field(default_factory=list)  # the lessons that --lessons named
     editions: dict[str, str] = field(default_factory=dict)  # of the instructor's lessons that it was marked by
     is_late: bool | None = None  # by Canvas's word
+    work: dict[str, str] = field(default_factory=dict)  # a digest of the code, for each lesson that was worked on
+    arrivals: dict[str, Arrival] = field(default_factory=dict)  # of each lesson's work, and under "" of these files
 
     @property
     def statuses(self) -> list[str]:
         return [mark.status for marks in self.lessons.values() for mark in marks.values()]
 
-    def add(self, found: Found, editions: dict[str, str]) -> None:
-        """The same files were marked again. A mark gives way to a newer one, but never to a blank."""
+    def add(self, found: Found, editions: dict[str, str]) -> bool:
+        """Takes in what was found by marking these files, perhaps again. Returns whether that settled every mark."""
+        is_settled = not any(m.status.startswith(NOT_GRADED) for ms in found.lessons.values() for m in ms.values())
         self.lessons.pop("", None)
         self.notes |= {lesson: found.notes.get(lesson, []) for lesson in ("", *found.lessons)}
         for lesson, marks in found.lessons.items():
             if not lesson and self.lessons and len(found.lessons) == 1:
+                why = marks[""].status.removeprefix(f"{NOT_GRADED}: ")
+                self.notes[""].append(f"{self.source} {KEPT}s, as it could not be marked again ({why})")
                 continue
             kept = self.lessons.setdefault(lesson, {})
             for name, mark in marks.items():
-                old = kept.get(name, mark)
-                if not mark.status.startswith(NOT_GRADED) or score(old.status) is None:
-                    kept[name] = replace(mark, handed_in=old.handed_in or mark.handed_in)
+                if _is_no_verdict(mark, old := kept.get(name, mark)):
+                    why, is_settled = mark.status.removeprefix(f"{NOT_GRADED}: "), False
+                    why = "timeout, or out of memory" if mark.is_cut_short and mark.status not in STOPS else why
+                    self.notes[lesson].append(f"{name} {KEPT}, as it could not be marked again ({why})")
                 else:
-                    why = mark.status.removeprefix(f"{NOT_GRADED}: ")
-                    self.notes[lesson].append(f"{name} keeps its earlier mark, as it could not be marked again ({why})")
+                    dates = (date for date in (old.file_date, mark.file_date) if date is not None)
+                    kept[name] = replace(mark, file_date=min(dates, default=None))
             self.editions |= {lesson: editions[lesson]} if lesson in editions else {}
+        return is_settled
+
+
+def _is_no_verdict(mark: Mark, old: Mark) -> bool:
+    """Whether a new mark of the same files says more about the machine than about them."""
+    if score(mark.status) is None:
+        return score(old.status) is not None
+    return mark.is_cut_short and (old.status == PASSED or (old.is_over_budget and not mark.is_over_budget))
 
 
 @dataclass
 class Listed:
     """What the record knows of a lesson."""
 
-    exercises: list[str]
+    exercises: list[str]  # those that count, which are fixed once anybody has a mark for the lesson
     edition: str = ""  # a digest, if the lesson is the instructor's
     is_asked: bool = False  # so it counts, even if nobody hands it in
 
@@ -80,31 +97,39 @@ def _opened(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def _attempts(saved: dict[str, Any]) -> list[Attempt]:
-    if saved["version"] == 1:  # it held the latest attempt alone, and its two digests in one
-        digest = saved["digest"] and saved["digest"][DIGEST_LENGTH:]
-        return [Attempt(marks_from(saved["lessons"]), source=saved["student"], digest=digest)]
-    return [Attempt(**attempt | {"lessons": marks_from(attempt["lessons"])}) for attempt in saved["attempts"]]
+    def attempt(fields: dict[str, Any]) -> Attempt:
+        arrivals = {stem: Arrival(**arrival) for stem, arrival in fields["arrivals"].items()}
+        fields |= {"lessons": marks_from(fields["lessons"]), "arrivals": arrivals}
+        return Attempt(**fields)
+
+    return list(map(attempt, upgraded(saved)["attempts"]))
 
 
 class Record:
+    """Nothing is written until `commit`, so that a run that is refused changes nothing."""
+
     def __init__(self, out: Path) -> None:
         self.out, self.lessons, self.is_from_canvas = out, dict[str, Listed](), False
-        self.marked: dict[str, dict[str, None]] = {}  # each lesson's exercises that somebody has a mark for
+        self.zone: ZoneInfo | None = None  # which records before version 3 lack
+        self.marked: set[str] = set()  # the lessons that somebody has a mark for
+        self.folders: dict[str, set[str]] = {}  # of submissions, by each name that came in them
         self._files: dict[str, Path] = {}  # by name
         self._written: dict[str, str] = {}  # a digest of each table, as gpulab left it
+        self._dropped_files, self._dropped_lessons, self._relisted = dict[str, Path](), set[str](), set[str]()
         if (path := out / "record.json").exists():
             with _opened(path) as saved:
                 self.lessons = {stem: Listed(**lesson) for stem, lesson in saved["lessons"].items()}
                 self._written, self.is_from_canvas = dict(saved["written"]), saved["canvas"]
+                self.zone = zone_named(saved["timezone"]) if saved["version"] >= 3 else None
+        fixed = set(self.lessons) if self.zone else set()
         for path in sorted(out.glob("marks/[!.]*.json")):
             with _opened(path) as saved:
-                self._files[saved["student"]] = path
-                for stem, marks in (
-                    pair for attempt in _attempts(saved) for pair in attempt.lessons.items() if pair[0]
-                ):
-                    listed = self.lessons.setdefault(stem, Listed([]))
-                    listed.exercises += [name for name in marks if name not in listed.exercises]
-                    self.marked[stem] = self.marked.get(stem, {}) | dict.fromkeys(marks)
+                attempts, self._files[saved["student"]] = _attempts(saved), path
+                self.folders[saved["student"]] = {attempt.folder for attempt in attempts}
+            for stem, marks in (pair for attempt in attempts for pair in attempt.lessons.items() if pair[0]):
+                listed = self.lessons.setdefault(stem, Listed([]))
+                listed.exercises += [name for name in marks if name not in listed.exercises and stem not in fixed]
+                self.marked.add(stem)
 
     @property
     def names(self) -> list[str]:
@@ -119,10 +144,18 @@ class Record:
         self._files.setdefault(name, self.out / "marks" / f"{stem}.json")
 
     def attempts(self, name: str) -> list[Attempt]:
-        if not self._files[name].exists():
+        if name not in self._files or not self._files[name].exists():
             return []
         with _opened(self._files[name]) as saved:
-            return _attempts(saved)
+            attempts = _attempts(saved)
+        for attempt in attempts:
+            for stem in self._dropped_lessons:
+                attempt.rules, attempt.asked = "", [other for other in attempt.asked if other != stem]
+                for by_lesson in (attempt.lessons, attempt.notes, attempt.work):
+                    by_lesson.pop(stem, None)
+            for stem in self._relisted & attempt.lessons.keys():
+                attempt.lessons[stem] = {n: m for n, m in attempt.lessons[stem].items() if m.status != NEVER_HAD}
+        return attempts
 
     def keep(self, name: str, attempts: Iterable[Attempt]) -> None:
         saved = {"version": VERSION, "student": name, "attempts": list(map(asdict, attempts))}
@@ -130,8 +163,15 @@ class Record:
 
     def save(self) -> None:
         lessons = {stem: asdict(lesson) for stem, lesson in self.lessons.items()}
-        saved = {"version": VERSION, "lessons": lessons, "canvas": self.is_from_canvas, "written": self._written}
+        saved = {"version": VERSION, "timezone": str(self.zone), "lessons": lessons, "canvas": self.is_from_canvas}
+        saved["written"] = self._written
         write_whole(self.out / "record.json", json.dumps(saved, indent=1).encode())
+
+    def last_table(self, name: str) -> list[dict[str, str]]:
+        """As the last run left it; or nothing, if it has been edited."""
+        if not (path := self.out / name).exists() or _digest(content := path.read_bytes()) != self._written.get(name):
+            return []
+        return rows_of(content)
 
     def write_table(self, name: str, content: bytes) -> Path | None:
         """Returns where the old one was saved, if somebody may have edited it."""
@@ -143,22 +183,29 @@ class Record:
         self.save()
         return backup
 
-    def drop(self, names: Iterable[str], lessons: set[str]) -> Path:
-        """Returns where the marks were saved as they had been."""
-        shutil.copytree(self.out / "marks", backup := backup_name(self.out / "saved" / "marks"))
+    def drop(self, names: Iterable[str], lessons: set[str]) -> None:
         for name in names:
-            self._files.pop(name).unlink()
-            (self.out / "feedback" / f"{file_name(name)}.html").unlink(missing_ok=True)
-        for name in self.names if lessons else ():
-            attempts = self.attempts(name)
-            for attempt in attempts:
-                attempt.rules, attempt.asked = "", [stem for stem in attempt.asked if stem not in lessons]
-                for stem in lessons:
-                    attempt.lessons.pop(stem, None)
-                    attempt.notes.pop(stem, None)
-            self.keep(name, attempts)
+            self._dropped_files[name] = self._files.pop(name)
+            del self.folders[name]
         self.lessons = {stem: lesson for stem, lesson in self.lessons.items() if stem not in lessons}
-        self.marked = {stem: names for stem, names in self.marked.items() if stem not in lessons}
+        self.marked -= lessons
+        self._dropped_lessons |= lessons
+
+    def relist(self, stem: str, exercises: Iterable[str]) -> None:
+        self.lessons.setdefault(stem, Listed([])).exercises = list(exercises)
+        self._relisted.add(stem)
+
+    def commit(self) -> Path | None:
+        """Returns where the marks were saved as they had been, if any are taken out."""
+        backup = None
+        if (self._dropped_files or self._dropped_lessons or self._relisted) and (self.out / "marks").exists():
+            shutil.copytree(self.out / "marks", backup := backup_name(self.out / "saved" / "marks"))
+        for name in self.names if self._dropped_lessons or self._relisted else ():
+            self.keep(name, self.attempts(name))
+        for name, path in self._dropped_files.items():
+            path.unlink()
+            (self.out / "feedback" / f"{file_name(name)}.html").unlink(missing_ok=True)
+        self._dropped_files, self._dropped_lessons, self._relisted = {}, set(), set()
         self.save()
         return backup
 

@@ -1,7 +1,8 @@
 """The tables and pages that a run leaves."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,15 @@ from typing import Any
 import jinja2
 
 from ..handout import write_whole
-from ..tables import as_csv
-from .course_file import HEADINGS, OVERRIDES, Column, Course
-from .marks import NOT_GRADED, NOT_SUBMITTED, PASSED, score
-from .people import FROM_CANVAS, Person
+from ..tables import as_csv, rows_of
+from .course_file import COURSE_FILE, HEADINGS, OVERRIDES, Column, Course
+from .marks import KEPT, NOT_GRADED, NOT_SUBMITTED, PASSED, UNKNOWN_LESSON, is_tried, listing, score
+from .people import FROM_CANVAS, MOODLE, Person
 from .record import Record, file_name
 from .results import Result, Scored, total
 
 Table = tuple[list[str], list[list[Any]]]
+MOODLE_IDS = {"id": "ID number", "email": "Email address", "username": "Username"}
 
 
 def figure(points: float | None) -> float | None:
@@ -34,20 +36,22 @@ def _page(path: Path, template: str, **values: Any) -> None:
     write_whole(path, _templates.get_template(template).render(values).encode(errors="replace"))
 
 
-def feedback(out: Path, result: Result, course: Course) -> None:
+def feedback(out: Path, result: Result, course: Course, standing: Mapping[str, Any] | None = None) -> None:
+    """`standing` depends on what the whole class has handed in, so it is known only at the end of a run."""
     lessons = defaultdict[str, dict[str, Scored]](dict)
     tried = {stem for stem, _ in result.tried}
     for (stem, name), scored in sorted(result.scores.items(), key=lambda pair: pair[0][0]):
         if (stem in tried or scored.comments or not tried) and not scored.is_stand_in:
             lessons[stem][name] = scored
     path = out / "feedback" / f"{file_name(result.person.name)}.html"
-    _page(path, "feedback.html", result=result, lessons=lessons, course=course)
+    _page(path, "feedback.html", result=result, lessons=lessons, course=course, standing=standing)
 
 
 def slimmed(result: Result) -> Result:
     """Without what only the feedback needs, so that a large class takes little more memory than a small one."""
     for scored in result.scores.values():
-        scored.mark = replace(scored.mark, message="", pictures=[])
+        for each in filter(None, (scored, scored.newest)):
+            each.mark = replace(each.mark, message="", pictures=[])
     return result
 
 
@@ -67,9 +71,26 @@ def _canvas_cells(person: Person, is_from_canvas: bool) -> list[str]:
     ]
 
 
-def _nobody_had(column: Column, results: Sequence[Result]) -> bool:
-    """Then the class keeps the columns and the totals that it had before the exercise was added."""
-    return {result.scores[column].is_stand_in for result in results if column in result.scores} == {True}
+def _moodle_ids(person: Person, has_roster: bool) -> dict[str, str]:
+    if person.listed:
+        return {kind: person.listed.cells.get(kind, "") for kind in MOODLE_IDS}
+    # With no roster, the name of a folder is taken for a user name, if it could be one.
+    could_be = not has_roster and re.fullmatch(r"[A-Za-z0-9][\w.@-]*", person.name, re.ASCII)
+    return dict.fromkeys(MOODLE_IDS, "") | {
+        "username": person.name if could_be and not MOODLE.search(person.name) else ""
+    }
+
+
+def _changes(before: list[dict[str, str]], after: list[dict[str, str]]) -> Iterator[str]:
+    """Between two of grades.csv. A score that was blank has not moved."""
+    old = {(row["student"], row["lesson"], row["exercise"]): row["score"] for row in before}
+    moves = defaultdict[str, list[str]](list)
+    for row in after:
+        if (was := old.get((row["student"], row["lesson"], row["exercise"]))) and was != row["score"]:
+            way = "risen" if float(row["score"] or 0) > float(was) else "fallen"
+            moves[way].append(f"{row['student']}'s {row['exercise']} from {was} to {row['score'] or 'blank'}")
+    for way, moved in sorted(moves.items()):
+        yield f"{len(moved)} score{' has' if len(moved) == 1 else 's have'} {way} since the last run: {listing(moved)}."
 
 
 class Report:
@@ -80,10 +101,16 @@ class Report:
         counted = {stem for stem, lesson in record.lessons.items() if lesson.is_asked}.union(*meant.values())
         self.lessons = sorted(counted or {stem for result in results for stem, _ in result.scores})
         self.columns: list[Column] = [(stem, name) for stem in self.lessons for name in record.lessons[stem].exercises]
-        self.columns = [column for column in self.columns if not _nobody_had(column, results)]
         self.columns = self.columns or [("", "")]
+        self.possible = figure(sum(map(course.worth, self.columns)))
         self.rows = [(result, {column: result.of(column, meant) for column in self.columns}) for result in results]
         self.cells = [(result.person.name, *c, scored) for result, row in self.rows for c, scored in row.items()]
+
+    def standing(self, row: dict[Column, Scored]) -> dict[str, Any]:
+        """A student's total, and the lessons that count for the class but hold no work of theirs."""
+        held = {stem for (stem, _), scored in row.items() if scored.points or scored.remarks or is_tried([scored.mark])}
+        missing = [stem for stem in self.lessons if stem not in held]
+        return {"total": total(list(row.values())), "possible": self.possible, "missing": missing}
 
     def _grades(self) -> Table:
         rows = [[*which, figure(scored.points), scored.mark.status] for *which, scored in self.cells]
@@ -109,33 +136,43 @@ class Report:
         headings = ["Student", "ID", "SIS User ID", "SIS Login ID", "Section", *self.lessons]
         return headings, [["Points Possible", "", "", "", "", *possible], *rows]
 
-    def _moodle(self) -> Table:
-        def cells(person: Person) -> Iterator[str]:
-            known = person.listed.cells if person.listed else {"name": person.name, "username": person.name}
-            return (known.get(kind, "") for kind in ("name", "id", "email", "username"))
-
-        rows = [[*cells(result.person), *self._by_lesson(row)] for result, row in self.rows]
-        return ["Full name", "ID number", "Email address", "Username", *self.lessons], rows
+    def _moodle(self) -> tuple[Table, list[str]]:
+        """Moodle gives up a whole import at a row whose student it cannot find. Also what to say of those left out."""
+        ids = {result.person: _moodle_ids(result.person, bool(self.course.roster)) for result, _ in self.rows}
+        counts = {kind: sum(bool(known[kind]) for known in ids.values()) for kind in MOODLE_IDS}
+        best, said = max(counts, key=lambda kind: counts[kind]), []
+        rows = [
+            [result.person.full_name, *ids[result.person].values(), *self._by_lesson(row)]
+            for result, row in self.rows
+            if ids[result.person][best]
+        ]
+        if left_out := [person.name for person in ids if not ids[person][best]]:
+            said.append(
+                f"Left out of moodle.csv, as Moodle could not tell who they are: {', '.join(left_out)}. "
+                f"Give each an e-mail address, an ID number or a user name in the roster that {COURSE_FILE} names."
+            )
+        if any(0 < count < len(rows) for count in counts.values()):
+            said.append(f"To import moodle.csv, map its column {MOODLE_IDS[best]}. Another is blank for some students.")
+        return (["Full name", *MOODLE_IDS.values(), *self.lessons], rows), said
 
     def write(self, warnings: list[str]) -> list[str]:
         """Returns what to tell the instructor."""
         out, made_by, statuses = self.record.out, defaultdict(list), defaultdict(list)
         for student, lesson, name, scored in self.cells:
             statuses[lesson, name].append(scored.mark.status)
-            if scored.mark.mistake:
-                made_by[lesson, name, scored.mark.mistake].append(student)
+            if scored.mistake:
+                made_by[lesson, name, scored.mistake].append(student)
         mistakes = sorted(made_by.items(), key=lambda pair: -len(pair[1]))
         counted = [[*key, len(names)] for key, names in mistakes]
-        warnings = [*self._ungraded(), *warnings]
-        book, possible = self._gradebook(), figure(sum(map(self.course.worth, self.columns)))
-        page = {"book": book[1], "possible": possible, "mistakes": mistakes, "statuses": statuses}
-        _page(out / "class.html", "class.html", warnings=warnings, **page)
+        grades, book, (moodle, left_out) = self._grades(), self._gradebook(), self._moodle()
+        changes = _changes(self.record.last_table("grades.csv"), rows_of(as_csv(*grades).encode()))
+        warnings = [*self._ungraded(), *warnings, *changes, *left_out]
+        names = {result.person.name: result.person.full_name for result, _ in self.rows}
+        page = {"book": book[1], "possible": self.possible, "mistakes": mistakes, "statuses": statuses, "names": names}
+        _page(out / "class.html", "class.html", warnings=warnings, course=self.course, **page)
 
-        tables = {"grades.csv": self._grades(), "gradebook.csv": book, "canvas.csv": self._canvas()}
-        tables |= {
-            "moodle.csv": self._moodle(),
-            "mistakes.csv": (["lesson", "exercise", "mistake", "students"], counted),
-        }
+        tables = {"grades.csv": grades, "gradebook.csv": book, "canvas.csv": self._canvas(), "moodle.csv": moodle}
+        tables["mistakes.csv"] = ["lesson", "exercise", "mistake", "students"], counted
         for name, table in tables.items():
             # Excel reads accents as UTF-8 only after a byte-order mark.
             content = as_csv(*table).encode("utf-8-sig" if name == "gradebook.csv" else "utf-8")
@@ -148,7 +185,8 @@ class Report:
             write_whole(out / OVERRIDES, as_csv(list(HEADINGS), []).encode("utf-8-sig"))
         passed = sum(scored.mark.status == PASSED for *_, scored in self.cells)
         summary = f"{len(self.rows)} students, {passed} of {len(self.cells)} exercises passed."
-        return [f"{summary} Start with {out / 'class.html'}.", *warnings]
+        summary += f" Start with {out / 'class.html'}. The course's time zone is {self.course.calendar.zone}."
+        return [summary, *warnings]
 
     def _ungraded(self) -> Iterator[str]:
         blank = [cell for cell in self.cells if cell[3].points is None and cell[3].mark.status.startswith(NOT_GRADED)]
@@ -158,5 +196,12 @@ class Report:
             name: scored.mark.status for _, _, name, scored in blank if "exercise is at fault" in scored.mark.status
         }
         yield from (f"Mend {name} and mark again, as it is {status}" for name, status in faults.items())
-        if kept := sum(any("keeps its earlier mark" in note for note in result.notes) for result, _ in self.rows):
+        if kept := sum(any(KEPT in note for note in result.notes) for result, _ in self.rows):
             yield f"{kept} could not be marked again, and keep their earlier marks: gradebook.csv says why."
+        said = (text for r, _ in self.rows for text in (*r.notes, *(a.lessons[""][""].status for a in r.troubles)))
+        pattern = rf"([^;:]+) {re.escape(UNKNOWN_LESSON)}"
+        if unknown := sorted({name.strip() for text in said for name in re.findall(pattern, text)}):
+            yield (
+                f"Some notebooks have exercises that no lesson has, and those were not marked: {listing(unknown)}. "
+                "If they are your own, mark again with --extra and the folder of your lessons."
+            )

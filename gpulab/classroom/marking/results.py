@@ -1,12 +1,12 @@
 """What a student's attempts come to, under the course's rules."""
 
-import datetime
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from ..contents import ADDED_LATER
 from .course_file import Column, Course, Override
+from .dates import Arrival, shown
 from .marks import NEVER_HAD, NOT_GRADED, NOT_SUBMITTED, Mark, is_damaged, is_tried, passed_over, rank, score
 from .people import Person
 from .record import Attempt, Listed
@@ -21,6 +21,16 @@ class Scored:
     remarks: list[str] = field(default_factory=list)  # on why the points are not the mark's alone
     comments: list[str] = field(default_factory=list)  # the instructor's
     is_stand_in: bool = False  # for an exercise that the student's copy of the lesson never had
+    attempt: str = ""  # in words
+    recency: tuple[float, ...] = ()  # which orders the attempts
+    undated_in: str = ""  # its folder, if it was first seen after the deadline and has no date
+    is_one_of_several: bool = False
+    newest: "Scored | None" = None  # if that is not the attempt that counts
+
+    @property
+    def mistake(self) -> str:
+        """The one that the student is still making, unless they have had it right."""
+        return self.mark.mistake and (self.newest or self).mark.mistake
 
 
 @dataclass
@@ -31,6 +41,11 @@ class Result:
     comments: list[str] = field(default_factory=list)
     tried: set[tuple[str, str]] = field(default_factory=set)  # each lesson, and the folder that it came in
     troubles: list[Attempt] = field(default_factory=list)  # those of which nothing could be graded
+
+    @property
+    def undated(self) -> set[tuple[str, str, str]]:
+        """The student, the lesson and the folder, wherever points depend on a date that nobody has given."""
+        return {(self.person.name, stem, s.undated_in) for (stem, _), s in self.scores.items() if s.undated_in}
 
     def of(self, column: Column, meant: Mapping[str, set[str]]) -> Scored:
         """`meant` has the lessons that each folder of submissions was for, which a refused one may have held."""
@@ -49,32 +64,42 @@ def total(scores: Sequence[Scored]) -> float | None:
     return sum(known) if known and not is_open else None
 
 
-def _lateness(mark: Mark, attempt: Attempt, deadline: float | None) -> tuple[int, str]:
+def _lateness(attempt: Attempt, date: float | None, deadline: float | None, course: Course) -> tuple[int, str]:
     """The days that count against it, each begun one whole, and the words for that."""
-    if attempt.is_late is False or not is_tried([mark]):
-        return 0, ""
-    if deadline and mark.handed_in and mark.handed_in > deadline:
-        days, date = math.ceil((mark.handed_in - deadline) / DAY), datetime.datetime.fromtimestamp(mark.handed_in)
-        return days, f"late by {days} day{'s' * (days > 1)} ({date:%Y-%m-%d %H:%M})"
+    if attempt.is_late is not False and deadline and date and date > deadline:
+        days = math.ceil((date - deadline) / DAY)
+        return days, f"late by {days} day{'s' * (days > 1)} ({shown(date, course.calendar.zone)})"
     return (1, "late, by Canvas's word") if attempt.is_late else (0, "")
 
 
 def _scored(column: Column, attempt: Attempt, course: Course, listed: Listed) -> Scored:
-    mark = attempt.lessons[column[0]][column[1]]
+    if (mark := attempt.lessons[column[0]][column[1]]).status == NEVER_HAD:
+        return _stand_in(column, attempt, course, listed)
     share: float | None = score(mark.status)
-    days, lateness = _lateness(mark, attempt, course.deadlines.get(column[0]))
+    arrival, deadline = attempt.arrivals.get(column[0], Arrival()), course.deadlines.get(column[0])
+    date, is_from_canvas = course.calendar.date(arrival, mark.file_date), attempt.is_late is not None
+    is_undated = course.calendar.is_undated(arrival, deadline)
+    # When gpulab first saw it says nothing of how late it is.
+    known = course.calendar.date(replace(arrival, seen=None), mark.file_date) if is_from_canvas else date
+    days, lateness = (
+        _lateness(attempt, None if is_undated else known, deadline, course) if is_tried([mark]) else (0, "")
+    )
     remarks = [lateness] * bool(days)
     if mark.is_over_budget and course.over_budget:
         share, remarks = course.over_budget, [*remarks, "part marks for right values"]
     if attempt.editions.get(column[0], listed.edition) != listed.edition and is_tried([mark]):
         remarks.append("marked by an earlier version of the lesson")
     points = None if share is None else share * course.worth(column) * max(0, 1 - days * course.late_penalty)
-    return Scored(mark, points, remarks)
+    scored = Scored(mark, points, remarks, recency=(days, date or 0, mark.file_date or 0))
+    scored.attempt = "/".join(filter(None, (Path(attempt.folder).name, attempt.source)))
+    scored.attempt += f" ({shown(known, course.calendar.zone)})" if known else ""
+    scored.undated_in = attempt.folder * (is_undated and is_tried([mark]) and not is_from_canvas)
+    return scored
 
 
 def _stand_in(column: Column, attempt: Attempt, course: Course, listed: Listed) -> Scored:
     """It earns the same share as the rest of the lesson, so the lesson's share is what it would have been."""
-    others = [(column[0], name) for name in attempt.lessons[column[0]]]
+    others = [(column[0], name) for name, mark in attempt.lessons[column[0]].items() if mark.status != NEVER_HAD]
     earned, possible = total([_scored(c, attempt, course, listed) for c in others]), sum(map(course.worth, others))
     points = None if earned is None else course.worth(column) * earned / (possible or 1)
     remark = "an earlier copy of the lesson, marked on the exercises that it has"
@@ -82,7 +107,14 @@ def _stand_in(column: Column, attempt: Attempt, course: Course, listed: Listed) 
 
 
 def _merit(scored: Scored) -> tuple:
-    return scored.points or 0, rank(scored.mark), -len(scored.remarks)
+    return scored.points or 0, rank(scored.mark)[:-1], not scored.undated_in, -len(scored.remarks), scored.recency
+
+
+def _best(scores: list[Scored]) -> Scored:
+    best, tried = max(scores, key=_merit), [scored for scored in scores if is_tried([scored.mark])]
+    newest = max(tried, key=lambda scored: scored.recency, default=best)
+    best.is_one_of_several, best.newest = len(tried) > 1, None if newest is best else newest
+    return best
 
 
 def _add_lesson(result: Result, stem: str, attempts: list[Attempt], course: Course, listed: Listed) -> None:
@@ -91,10 +123,8 @@ def _add_lesson(result: Result, stem: str, attempts: list[Attempt], course: Cour
     sound = [attempt for attempt in attempts if attempt not in damaged]
     for name in listed.exercises:
         held = (attempt for attempt in reversed(sound) if name in attempt.lessons[stem])
-        scores = [_scored((stem, name), attempt, course, listed) for attempt in held]
-        older = (attempt for attempt in sound if name in ADDED_LATER and name not in attempt.lessons[stem])
-        if scores := scores + [_stand_in((stem, name), attempt, course, listed) for attempt in older]:
-            result.scores[stem, name] = max(scores, key=_merit)
+        if scores := [_scored((stem, name), attempt, course, listed) for attempt in held]:
+            result.scores[stem, name] = _best(scores)
     tried = [attempt for attempt in sound if is_tried(attempt.lessons[stem].values())]
     result.tried |= {(stem, attempt.folder) for attempt in tried}
     notes = [note for attempt in attempts for note in attempt.notes.get(stem, ())]
@@ -117,7 +147,7 @@ def result_of(
             result.notes.append(f"{attempt.source} was {passed_over(attempt.lessons[''][''])}")
         else:
             result.troubles.append(attempt)
-    for column, points, comment in overrides:
+    for column, points, comment, _ in overrides:
         if not column:
             result.comments += [comment] * bool(comment)
             continue
@@ -126,6 +156,7 @@ def result_of(
         scored.is_stand_in = False
         if points is not None:
             scored.points, scored.remarks = points, [f"{column[1]} was scored by the instructor"]
+            scored.undated_in, scored.is_one_of_several = "", False
             result.tried.add((column[0], "by hand"))
     result.notes += [f"{stem}: {remark}" for (stem, _), scored in result.scores.items() for remark in scored.remarks]
     return result

@@ -9,7 +9,9 @@ import stat
 import unicodedata
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import starmap
 from lzma import LZMAError
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
@@ -24,6 +26,8 @@ CANVAS = re.compile(
     r"|(?P<name>.+?)(?P<late>_(?i:late))?_(?P<number>\d+))"
     r"_(?:\d+_.+|text\.html|link\.html)"
 )
+# The student and a number; the kind of submission; and, in a download without folders, a file's own name.
+MOODLE_PART = re.compile(r"(?P<student>.+?_\d+_assignsubmission)_(?P<kind>[a-z]+)(?:_(?P<file>.*))?")
 
 
 class Refused(Exception):
@@ -44,6 +48,10 @@ class Submission(NamedTuple):
     def source(self) -> str:
         return readable(self.paths[0].name)
 
+    @property
+    def folder(self) -> str:
+        return str(self.paths[0].parent.resolve())
+
 
 def _is_work(path: Path) -> bool:
     """An archive that cannot be opened here is somebody's work too, and they must hear of it."""
@@ -53,8 +61,11 @@ def _is_work(path: Path) -> bool:
 def submissions_in(folder: Path, canvas: bool = False) -> tuple[list[Submission], list[str]]:
     """Also the names of the files that are nobody's work."""
     found, skipped, from_canvas = [], [], dict[str, Submission]()
+    from_moodle = defaultdict[str, list[Path]](list)
     for path in (path for path in sorted(folder.iterdir()) if not is_clutter(path.name)):
-        if canvas and (parts := CANVAS.fullmatch(readable(path.name))):
+        if parts := MOODLE_PART.fullmatch(readable(path.name)):
+            from_moodle[parts["student"]].append(path)
+        elif canvas and (parts := CANVAS.fullmatch(readable(path.name))):
             name = parts["anonymous"] or f"{parts['name']}_{parts['number']}"
             earlier = from_canvas.get(name, Submission(name, []))
             is_late = bool(earlier.is_late or parts["late"] or parts["late_too"])
@@ -65,7 +76,13 @@ def submissions_in(folder: Path, canvas: bool = False) -> tuple[list[Submission]
             )
         else:
             skipped.append(readable(path.name))
-    return [*from_canvas.values(), *found], skipped
+    return [*from_canvas.values(), *starmap(_from_moodle, from_moodle.items()), *found], skipped
+
+
+def _from_moodle(student: str, parts: list[Path]) -> Submission:
+    """What was typed into Moodle itself is no work of a lesson's, but shows that the student handed something in."""
+    paths = [path for path in parts if readable(path.name).startswith(f"{student}_file")] or parts
+    return Submission(readable(paths[0].name) if paths[0].is_dir() else f"{student}_file", paths)
 
 
 def without_ending(name: str) -> str:
@@ -150,7 +167,8 @@ def copy_to(sources: Sequence[Path], target: Path) -> str:
             if source.is_dir():
                 copier.folder(source, target, source.resolve())
             elif source.is_file():
-                copier.file(source, target / source.name)
+                parts = MOODLE_PART.fullmatch(source.name)
+                copier.file(source, target / (parts["file"] if parts and parts["file"] else source.name))
     except (zipfile.BadZipFile, zlib.error, LZMAError, EOFError, ValueError, NotImplementedError) as error:
         raise Refused(f"the zip cannot be opened ({error})") from None
     except (OSError, RuntimeError) as error:

@@ -2,9 +2,9 @@
 
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from textwrap import indent
 
 import nbformat
@@ -13,12 +13,14 @@ from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
 from ...core import UserError
 from ...exercises import own_exercises
-from ..choosing import choose, companions, lessons
+from ..choosing import choose, companions, is_own, lessons
 from ..contents import CHECK, Lesson, read_cells, read_course, squeezed
 from ..handout import hand_out, write_whole
-from .marker import Marker
+from .confinement import can_confine
+from .marker import Marker, scratch_folder
 from .marks import PASSED, Mark, Settings
 from .notebook import kernel_manager
+from .submission import PROGRAMS
 from .whole_class import checked_lessons
 
 SECONDS, GIBIBYTES = 60, 4  # as `gpulab grade` has them
@@ -70,13 +72,17 @@ def _errors(path: Path, copy: str) -> Iterator[str]:
                 return
 
 
-def _marks(lesson: Lesson, scratch: Path) -> dict[str, Mark]:
-    # With one more cell, since the grader does not run a notebook that is as it was handed out.
-    notebook = nbformat.read(path := scratch / "work" / lesson.path.name, 4)
-    notebook.cells.append(nbformat.v4.new_code_cell("pass"))
-    nbformat.write(notebook, path)
-    settings = Settings((lesson.path.stem,), str(lesson.path.parent), SECONDS, GIBIBYTES)
-    found = Marker([lesson], settings).afresh(scratch).lessons
+def _marks(lesson: Lesson, copy: Path, marker: Marker) -> dict[str, Mark]:
+    with scratch_folder() as scratch:
+        shutil.copytree(copy, scratch / "work")
+        # With something added, since the grader does not run what is as it was handed out.
+        notebook = nbformat.read(path := scratch / "work" / lesson.path.name, 4)
+        notebook.cells.append(nbformat.v4.new_code_cell("pass"))
+        nbformat.write(notebook, path)
+        for path in (scratch / "work" / place for place in lesson.files.values() if place.suffix in PROGRAMS):
+            if path.is_file():
+                path.write_bytes(path.read_bytes() + b"\n//\n")
+        found = marker.afresh(scratch).lessons
     return found.get(lesson.path.stem) or found.get("", {})
 
 
@@ -86,25 +92,42 @@ def _problems(lesson: Lesson, scratch: Path) -> Iterator[str]:
     yield from _leaks(lesson, blank, set(own_exercises(lesson.path.parent)))
     for place, source in ({Path(lesson.path.name): lesson.path} | companions(lesson.path)).items():
         write_whole(solved / place, source.read_bytes())
-    for name, mark in _marks(lesson, solved.parent).items() if lesson.answers else ():
+    settings = Settings((lesson.path.stem,), str(lesson.path.parent), SECONDS, GIBIBYTES, can_confine())
+    (marker := Marker([lesson], settings)).rehearse(settings.lessons)
+    for name, mark in _marks(lesson, solved, marker).items() if lesson.answers else ():
         if mark.status != PASSED:
             yield f"Your solution of {name} is marked {mark.status}. {mark.message}".strip()
-    for name, mark in _marks(lesson, blank.parent).items() if lesson.answers else ():
+    for name, mark in _marks(lesson, blank, marker).items() if lesson.answers else ():
         if mark.status == PASSED:
             yield f"The blank copy passes {name}. Do its markers hold the whole solution?"
     yield from _errors(solved / lesson.path.name, "solved")
     yield from _errors(blank / lesson.path.name, "blank")
 
 
+def _strays(folder: Path) -> Iterator[str]:
+    """The files of exercises that go out with no lesson. Marking finds them, but students' checks would not."""
+    own = [lesson for lesson in read_course(folder) if is_own(lesson.path)]
+    handed_out = {source.name for lesson in own for source in companions(lesson.path).values()}
+    for path in (path for path in sorted(folder.glob("[!.]*.exercises.py")) if path.name not in handed_out):
+        text = path.read_text(encoding="utf-8", errors="replace")
+        users = [lesson for lesson in own if any(re.search(f"[\"']{re.escape(n)}[\"']", text) for n in lesson.answers)]
+        name = f"{users[0].path.stem}.exercises.py" if len(users) == 1 else "LESSON.exercises.py, after its notebook"
+        advice = f"Move its exercises into {name}" if (folder / name).exists() else f"Rename it to {name}"
+        yield f"{path.name} matches no lesson, so no student would receive it. {advice}."
+
+
 def validate(folder: Path, choice: Sequence[str], say: Callable[[str], object]) -> bool:
     if not (own := [path for path in lessons(folder) if path.parent == folder.resolve()]):
         raise UserError(f"{folder} holds no notebook. Name the folder that you give to --extra.")
     is_sound = True
+    for stray in _strays(folder):
+        say(stray)
+        is_sound = False
     for path in choose(own, choice):
         try:
             [lesson] = [lesson for lesson in checked_lessons(folder, [path.name]) if lesson.path == path]
-            with TemporaryDirectory() as scratch:
-                problems = list(_problems(lesson, Path(scratch)))
+            with scratch_folder() as scratch:
+                problems = list(_problems(lesson, scratch))
         except UserError as error:
             problems = [str(error)]
         if problems:

@@ -1,11 +1,18 @@
-"""One run of `gpulab grade`: adds a folder of submissions to the term's record, and writes the reports."""
+"""One run of `gpulab grade`: adds a folder of submissions to the term's record, and writes the reports.
+
+All that can stop it shows before the long wait, and before anything is written.
+"""
 
 import os
+import signal
+import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 from tqdm import tqdm
 
@@ -14,22 +21,36 @@ from ...exercises import with_own
 from ..choosing import choose
 from ..contents import Lesson, read_course
 from . import reports
-from .course_file import COURSE_FILE, moment, read_course_file, read_overrides
-from .marker import Marker
-from .marks import Settings, is_tried
-from .people import People, Person
-from .record import Listed, Record, alone_in, file_name
-from .results import Result, result_of
-from .submission import Submission, readable, submissions_in, without_ending
-
-MOST_SHOWN = 10
+from .confinement import in_force
+from .dates import Arrival, moment
+from .marker import Marker, Preview, attempt_with
+from .marks import Settings, is_tried, listing
+from .people import TEST_STUDENT, Person
+from .record import Attempt, Listed, alone_in
+from .submission import Submission, submissions_in
+from .term import Term
 
 
 class Batch(NamedTuple):
+    """A folder of submissions, and how to mark it."""
+
     folder: Path
     choice: Sequence[str]
     canvas: bool
     handed_in: str | None
+    corrects_date: bool
+    jobs: int | None
+    seconds: float
+    gibibytes: float
+    is_confined: bool
+
+
+class Edits(NamedTuple):
+    """What the instructor wants changed in the record."""
+
+    students_to_drop: Sequence[str]
+    lessons_to_drop: Sequence[str]
+    lessons_to_update: Sequence[str]
 
 
 def checked_lessons(extra: Path | None, choice: Sequence[str]) -> list[Lesson]:
@@ -43,123 +64,98 @@ def checked_lessons(extra: Path | None, choice: Sequence[str]) -> list[Lesson]:
     return chosen
 
 
-def _listing(names: Sequence[str], separator: str = ", ") -> str:
-    more = len(names) - MOST_SHOWN
-    return separator.join([*names[:MOST_SHOWN], *[f"and {more} more"] * (more > 0)])
+class _Run:
+    def __init__(self, term: Term, batch: Batch, chosen: list[Lesson], extra: Path | None) -> None:
+        self.term, self.batch, self.now = term, batch, time.time()
+        self.chosen = [lesson for lesson in chosen if term.is_at_hand(lesson.path.stem)]
+        self.stems = tuple(lesson.path.stem for lesson in self.chosen)
+        if missing := sorted(stem for stem in term.record.marked if not term.is_at_hand(stem)):
+            why = f"As {extra} lacks them" if extra else "Without --extra"
+            term.warnings.append(f"{why}, these keep their marks and get no new ones: {listing(missing)}.")
+        own = extra.resolve() if extra else None
+        private = {term.out.resolve(), batch.folder.resolve(), own}.union(*term.record.folders.values())
+        limits = batch.seconds, batch.gibibytes, batch.is_confined, tuple(map(str, filter(None, private)))
+        self.marker = Marker(self.chosen, Settings(self.stems, str(own) if own else None, *limits))
+        self.previews: dict[Person, list[tuple[Submission, Preview]]] = defaultdict(list)
+        self.kept_dates: list[str] = []  # the students whose work came in before --handed-in
+        self.are_late: list[bool] = []  # by the files' own dates
 
+    def _arrival(self, stem: str, attempt: Attempt, work: str | None, others: Sequence[Attempt]) -> Arrival:
+        """Work may have come before: in these very files, or in a folder that has since gained other lessons."""
+        if self.batch.corrects_date:
+            return Arrival(handed_in=self.batch.handed_in)
+        same = (other.arrivals.get(stem) for other in others if work and other.work.get(stem) == work)
+        known = next(filter(None, (attempt.arrivals.get(stem), *same, attempt.arrivals.get(""))), None)
+        return self.term.course.calendar.arrival(known, self.batch.handed_in, self.now)
 
-class _Term:
-    def __init__(self, out: Path, extra: Path | None) -> None:
-        self.record, self.warnings = Record(out), list[str]()
-        self.catalogue = {lesson.path: list(lesson.answers) for lesson in read_course(extra)}
-        paths = {path.stem: path for path in self.catalogue}
-        for stem, listed in self.record.lessons.items():  # an instructor's are here, even with no --extra
-            path = paths.get(stem, Path(f"{stem}.ipynb"))
-            self.catalogue[path] = list(dict.fromkeys([*listed.exercises, *self.catalogue.get(path, ())]))
-        self.course = read_course_file(out, self.catalogue)
-
-    def identify(self, submissions: Sequence[Submission]) -> People:
-        folders = {name: {attempt.folder for attempt in self.record.attempts(name)} for name in self.record.names}
+    def look_ahead(self, submissions: Sequence[Submission]) -> None:
+        """Stops the run if some work cannot be dated, or the grader's own tools are broken."""
+        term, undated, to_mark = self.term, [], list[str]()
+        people = {name: person for person in term.people.everyone for name in person.names}
         for submission in submissions:
-            folders.setdefault(submission.name, set()).add(str(submission.paths[0].parent.resolve()))
-        return People(folders, self.course.roster, self.course.same_student, self.record.is_from_canvas)
+            attempts, person = term.record.attempts(submission.name), people[submission.name]
+            self.previews[person].append((submission, preview := self.marker.preview(submission, attempts)))
+            to_mark += [*preview.work] * preview.is_new
+            attempt, others = attempt_with(preview.digest, attempts), term.attempts_of(person)
+            for stem in preview.work.keys() & set(self.stems) if submission.is_late is None else ():
+                arrival = self._arrival(stem, attempt, preview.work[stem], others)
+                if term.course.calendar.is_undated(arrival, term.course.deadlines.get(stem)):
+                    undated.append((person.name, stem, str(self.batch.folder)))
+        term.refuse_undated(undated)
+        if to_mark:
+            self.marker.rehearse(to_mark)
+        worked_on = {stem for theirs in self.previews.values() for _, preview in theirs for stem in preview.work}
+        for lesson in self.chosen:
+            listed = term.record.lessons.setdefault(stem := lesson.path.stem, Listed(list(lesson.answers)))
+            listed.edition, listed.is_asked = self.marker.editions[stem], listed.is_asked or bool(self.batch.choice)
+            if stem in worked_on:
+                term.note_changes_to(lesson)
 
-    def drop(self, students: Sequence[str], choice: Sequence[str]) -> None:
-        people, names = self.identify([]), []
-        for student in students:
-            if not (person := people.find(student)) or not person.names:
-                raise UserError(
-                    f"{self.record.out} has no marks of {student!r}. Write the name as gradebook.csv has it."
-                )
-            names += person.names
-        lessons = {path.stem for path in choose(list(self.catalogue), choice)} if choice else set()
-        if not self.record.names:
-            raise UserError(f"{self.record.out} holds no marks to drop.")
-        backup = self.record.drop(set(names), lessons)
-        self.warnings.append(
-            f"Dropped {', '.join([*students, *sorted(lessons)])}. The marks as they were are in {backup}."
-        )
+    def _date(self, attempt: Attempt, person: Person) -> None:
+        course, others = self.term.course, self.term.attempts_of(person)
+        stems = attempt.lessons.keys() & set(self.stems)
+        attempt.arrivals |= {s: self._arrival(s, attempt, attempt.work.get(s), others) for s in ("", *stems)}
+        for stem in stems & course.deadlines.keys() if attempt.is_late is None else ():
+            for mark in (mark for mark in attempt.lessons[stem].values() if is_tried([mark])):
+                date = course.calendar.date(attempt.arrivals[stem], mark.file_date) or 0
+                if self.batch.handed_in and date < moment(self.batch.handed_in, course.calendar.zone):
+                    self.kept_dates.append(person.name)
+                elif not self.batch.handed_in and date == mark.file_date:
+                    self.are_late.append(date > course.deadlines[stem])
 
-    def prepare(self, submissions: Sequence[Submission]) -> None:
-        """All that can be wrong with the instructor's files shows here, before the long wait."""
-        # A run without --canvas took each of these files for a student.
-        files = (path for submission in submissions if submission.is_late is not None for path in submission.paths)
-        if split := {without_ending(readable(path.name)) for path in files} & set(self.record.names):
-            self.record.drop(split, set())
-        self.people = self.identify(submissions)
-        self.overrides = read_overrides(self.record.out, self.people, self.catalogue)
-        for column, *_ in (override for overrides in self.overrides.values() for override in overrides):
-            if column:
-                exercises = next(names for path, names in self.catalogue.items() if path.stem == column[0])
-                self.record.lessons.setdefault(column[0], Listed(exercises))
-        for submission in submissions:
-            self.record.enter(submission.name)
-        if self.people.doubts:
-            self.warnings.append(
-                f"Some names are doubtful, and each has a row of its own. {_listing(self.people.doubts, '. ')}. "
-                f"To join two, put them under [same_student] in {self.record.out / COURSE_FILE}."
-            )
+    def _mark_person(self, person: Person) -> None:
+        for submission, preview in self.previews[person]:
+            attempt = self.marker.mark(submission, attempts := self.term.record.attempts(submission.name))
+            attempt.asked, attempt.work = list(self.stems) * bool(self.batch.choice), attempt.work | preview.work
+            if submission.is_late is not None and attempt.is_late is not False:
+                attempt.is_late = submission.is_late
+            self._date(attempt, person)
+            self.term.record.keep(submission.name, attempts)
+        if not (result := self.term.result(person)).undated:
+            reports.feedback(self.term.out, result, self.term.course)
 
-    def list_lessons(self, chosen: list[Lesson], marker: Marker, is_asked: bool) -> None:
-        for lesson in chosen:
-            listed = self.record.lessons.setdefault(stem := lesson.path.stem, Listed([]))
-            listed.exercises = list(dict.fromkeys([*lesson.answers, *self.record.marked.get(stem, ())]))
-            listed.edition, listed.is_asked = marker.editions[stem], listed.is_asked or is_asked
-        self.record.save()
-
-    def without_the_instructors(self, chosen: list[Lesson], extra: Path | None) -> list[Lesson]:
-        """The course's version of a lesson must not mark what the instructor's version has marked so far."""
-        missing = [stem for stem, listed in self.record.lessons.items() if listed.edition and not extra]
-        if missing:
-            self.warnings.append(f"Without --extra, these keep their marks and get no new ones: {_listing(missing)}.")
-        return [lesson for lesson in chosen if lesson.path.stem not in missing]
-
-    def write_feedback(self, person: Person) -> Result:
-        attempts = [attempt for name in person.names for attempt in self.record.attempts(name)]
-        result = result_of(person, attempts, self.course, self.record.lessons, self.overrides.get(person, []))
-        reports.feedback(self.record.out, result, self.course)
-        return reports.slimmed(result)
-
-    def mark(self, batch: Batch, submissions: Sequence[Submission], marker: Marker, jobs: int) -> None:
-        handed_in, asked = batch.handed_in and moment(batch.handed_in), list(marker.settings.lessons)
-        are_late: list[bool] = []  # by the files' own dates
-
-        def mark_person(person: Person, theirs: list[Submission]) -> None:
-            for submission in theirs:
-                attempt = marker.mark(submission, attempts := self.record.attempts(submission.name))
-                attempt.asked, attempt.is_late = asked * bool(batch.choice), submission.is_late
-                for stem in attempt.lessons.keys() & set(asked):
-                    for mark in attempt.lessons[stem].values():
-                        if handed_in:
-                            mark.handed_in = handed_in
-                        elif mark.handed_in and stem in self.course.deadlines and is_tried([mark]):
-                            are_late.append(mark.handed_in > self.course.deadlines[stem])
-                self.record.keep(submission.name, attempts)
-            self.write_feedback(person)
-
-        by_person = defaultdict(list)
-        for submission in submissions:
-            by_person[next(p for p in self.people.everyone if submission.name in p.names)].append(submission)
-        with ThreadPoolExecutor(jobs) as pool:
+    def mark(self) -> None:
+        for submission, _ in (pair for theirs in self.previews.values() for pair in theirs):
+            self.term.record.enter(submission.name)
+        with ThreadPoolExecutor(self.batch.jobs or len(os.sched_getaffinity(0))) as pool:
             try:
-                futures = [pool.submit(mark_person, *pair) for pair in by_person.items()]
+                futures = [pool.submit(self._mark_person, person) for person in self.previews]
                 for future in tqdm(as_completed(futures), "Marking", len(futures), unit="student"):
                     future.result()
             except BaseException:
-                marker.interrupt()
+                self.marker.interrupt()
                 pool.shutdown(cancel_futures=True)
                 raise
-        if are_late and all(are_late):
-            self.warnings.append(
+        if self.kept_dates:
+            self.term.warnings.append(
+                f"Some work of {listing(sorted(set(self.kept_dates)))} had come in earlier, and keeps that date. "
+                "If that date was a mistake, mark it again with --handed-in and --correct-date."
+            )
+        if self.are_late and all(self.are_late):
+            self.term.warnings.append(
                 "By the dates of its files, all this work is late. Copying or downloading changes those dates. "
                 "If it did, mark it again with --handed-in DATE."
             )
-
-    def report(self) -> list[str]:
-        for name in set(self.record.names) - {person.name for person in self.people.everyone}:
-            (self.record.out / "feedback" / f"{file_name(name)}.html").unlink(missing_ok=True)  # now another name's
-        results = list(map(self.write_feedback, self.people.everyone))
-        return reports.Report(self.record, self.course, results).write(self.warnings)
 
 
 def _refuse_if_unfit(batch: Batch, out: Path) -> None:
@@ -172,48 +168,48 @@ def _refuse_if_unfit(batch: Batch, out: Path) -> None:
     if not submissions_in(batch.folder, canvas=True)[0]:
         raise UserError(f"{batch.folder} is empty of work. It should hold a folder or a zip for each student.")
     if batch.handed_in:
-        moment(batch.handed_in)
+        moment(batch.handed_in, ZoneInfo("UTC"))
 
 
-def _submissions(batch: Batch, term: _Term) -> list[Submission]:
+def _submissions(batch: Batch, term: Term) -> list[Submission]:
     term.record.is_from_canvas |= batch.canvas
     submissions, skipped = submissions_in(batch.folder, term.record.is_from_canvas)
     if skipped:
-        term.warnings.append(f"Skipped, as they are neither folders, zips nor notebooks: {_listing(skipped)}.")
+        term.warnings.append(f"Skipped, as they are neither folders, zips nor notebooks: {listing(skipped)}.")
     if not term.record.is_from_canvas and any(s.is_late is not None for s in submissions_in(batch.folder, True)[0]):
         term.warnings.append("Some files are named as if by Canvas. If they came from there, add --canvas.")
-    return submissions
+    return [s for s in submissions if not (term.record.is_from_canvas and TEST_STUDENT.fullmatch(s.name))]
 
 
-def grade(
-    batch: Batch | None,
-    out: Path,
-    extra: Path | None,
-    jobs: int | None,
-    seconds: float,
-    memory: float,
-    students_to_drop: Sequence[str],
-    lessons_to_drop: Sequence[str],
-) -> str:
-    """Returns a summary."""
+@contextmanager
+def _sigterm_as_ctrl_c() -> Iterator[None]:
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+
+
+def grade(batch: Batch | None, out: Path, extra: Path | None, edits: Edits, say: Callable[[str], object]) -> None:
     try:
         chosen = checked_lessons(extra, batch.choice if batch else [])
         if batch:
             _refuse_if_unfit(batch, out)
+            say(in_force(batch.is_confined))
         elif not (out / "marks").is_dir():
             raise UserError(f"{out} holds no marks yet. Name a folder of submissions: gpulab grade DIR --out {out}")
-        with alone_in(out):
-            term = _Term(out, extra)
-            if students_to_drop or lessons_to_drop:
-                term.drop(students_to_drop, lessons_to_drop)
-            term.prepare(submissions := _submissions(batch, term) if batch else [])
+        with alone_in(out), _sigterm_as_ctrl_c():
+            term = Term(out, extra)
+            submissions = _submissions(batch, term) if batch else []
+            if edits.students_to_drop or edits.lessons_to_drop:
+                term.drop(edits.students_to_drop, edits.lessons_to_drop, submissions)
+            term.identify(submissions)
+            term.list_exercises(edits.lessons_to_update)
             if batch:
-                chosen = term.without_the_instructors(chosen, extra)
-                stems = tuple(lesson.path.stem for lesson in chosen)
-                marker = Marker(chosen, Settings(stems, str(extra.resolve()) if extra else None, seconds, memory))
-                term.list_lessons(chosen, marker, bool(batch.choice))
-                term.mark(batch, submissions, marker, jobs or len(os.sched_getaffinity(0)))
-            return "\n".join(term.report())
+                (run := _Run(term, batch, chosen, extra)).look_ahead(submissions)
+                term.commit()
+                run.mark()
+            say("\n".join(term.report()))
     except OSError as error:
         raise UserError(f"Cannot use {error.filename or out}: {error.strerror or error}.") from None
     except KeyboardInterrupt:

@@ -1,0 +1,66 @@
+"""Landlock, with which a process gives up rights, for itself and all that it starts. See `man 7 landlock`."""
+
+import ctypes
+import os
+import struct
+from collections.abc import Iterable
+from enum import IntFlag
+from functools import cache
+from pathlib import Path
+
+CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446  # the same on every processor
+PATH_BENEATH, SET_NO_NEW_PRIVS = 1, 38
+
+Files = IntFlag(  # type: ignore[misc]
+    "Files",
+    "EXECUTE WRITE_FILE READ_FILE READ_DIR REMOVE_DIR REMOVE_FILE MAKE_CHAR MAKE_DIR MAKE_REG MAKE_SOCK MAKE_FIFO "
+    "MAKE_BLOCK MAKE_SYM REFER TRUNCATE IOCTL_DEV RESOLVE_UNIX",
+)
+Network = IntFlag("Network", "BIND_TCP CONNECT_TCP BIND_UDP SEND_UDP")
+Scope = IntFlag("Scope", "ABSTRACT_UNIX_SOCKET SIGNAL")
+OF_ONE_FILE = Files.EXECUTE | Files.WRITE_FILE | Files.READ_FILE | Files.TRUNCATE | Files.IOCTL_DEV
+
+Rule = tuple[Path, int]  # a file or a folder, and what may be done to all that is in it
+
+
+def call(function: str, *arguments: int | bytes) -> int:
+    """A function of the C library that Python lacks."""
+    words = (ctypes.c_long(word) if isinstance(word, int) else word for word in arguments)
+    if (result := getattr(ctypes.CDLL(None, use_errno=True), function)(*words)) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def _ruleset(rights: Iterable[IntFlag]) -> int:
+    masks = (sum(right for right in rights if isinstance(right, kind)) for kind in (Files, Network, Scope))
+    return call("syscall", CREATE_RULESET, attributes := struct.pack("3Q", *masks), len(attributes), 0)
+
+
+def can_refuse(right: IntFlag) -> bool:
+    """Each release of Linux has added some, and distributions bring them to older ones, so ask."""
+    try:
+        os.close(_ruleset([right]))
+    except OSError:
+        return False
+    return True
+
+
+@cache
+def _refusable() -> list[IntFlag]:
+    return [right for right in (*Files, *Network, *Scope) if can_refuse(right)]
+
+
+def restrict(rules: Iterable[Rule]) -> None:
+    """Gives up all else that Linux can refuse. It binds this thread alone, so call it in a new process."""
+    ruleset, known = _ruleset(_refusable()), sum(right for right in _refusable() if isinstance(right, Files))
+    for path, rights in rules:
+        try:
+            file = os.open(path, os.O_PATH)
+        except OSError:  # what is not there, or is out of this user's reach, needs no rule
+            continue
+        allowed = rights & (known if os.path.isdir(path) else known & OF_ONE_FILE)
+        call("syscall", ADD_RULE, ruleset, PATH_BENEATH, struct.pack("=Qi", allowed, file), 0)
+        os.close(file)
+    call("prctl", SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    call("syscall", RESTRICT_SELF, ruleset, 0)
+    os.close(ruleset)
