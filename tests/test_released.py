@@ -13,10 +13,6 @@ from typer.testing import CliRunner
 
 import gpulab
 from gpulab.classroom.choosing import lessons
-from gpulab.classroom.contents import ADDED_LATER, Lesson
-from gpulab.classroom.handout import learner_copy
-from gpulab.classroom.marking import student
-from gpulab.classroom.marking.marks import PASSED, UNSOLVED, Mark, Settings
 from gpulab.cli import app
 from gpulab.core import course_folder, surroundings
 from gpulab.exercises.tables import course_exercises
@@ -82,26 +78,20 @@ def test_lessons_exercises_methods_and_counters_keep_their_names():
     assert set(PROMISED["counters"]) <= trace.counters.keys()
 
 
-def test_marking_knows_every_exercise_that_a_released_lesson_has_gained():
-    names = {name for path in lessons() if path.stem in PROMISED["lessons"] for name in Lesson(path).answers}
-    assert names - set(PROMISED["exercises"]) == ADDED_LATER
+@pytest.mark.parametrize("term", ["term", "term-old-copies"])
+def test_a_term_of_version_2_keeps_its_marks_and_is_not_moved_to_another_zone(stored, term, monkeypatch):
+    def totals(folder):
+        return [(row["student"], row["total"]) for row in rows(folder / term / "gradebook.csv")]
 
-
-@pytest.mark.parametrize(("kinds_left_out", "count"), [({"code", "markdown"}, 4), ({"code"}, 7)])
-def test_a_copy_is_spared_the_later_exercises_only_if_it_never_had_them(kinds_left_out, count, tmp_path, monkeypatch):
-    def without_running(path, cells, held, settings):
-        status = PASSED if path.stem == "mine" else UNSOLVED
-        return ((lesson, name, Mark(status)) for lesson in held for name in lesson.answers)
-
-    def stays(cell):
-        return cell.cell_type not in kinds_left_out or not any(name in cell.source for name in ADDED_LATER)
-
-    monkeypatch.setattr(student, "_mark_notebook", without_running)
-    notebook = learner_copy(lesson := lessons()[15])
-    (tmp_path / "mine.ipynb").write_text(json.dumps(notebook | {"cells": list(filter(stays, notebook.cells))}))
-    assert f"0 of {count}" in run("progress", tmp_path)
-    (tmp_path / lesson.name).write_text(json.dumps(notebook))  # as `gpulab start` would add it
-    assert len(student.mark_folder(tmp_path, Settings((lesson.stem,), None, 60, 4)).lessons[lesson.stem]) == count
+    monkeypatch.setenv("TZ", "UTC")
+    refused = CliRunner().invoke(app, ["grade", "--out", term])
+    assert refused.exit_code == 1 and "the lateness of s1, s2 would change" in refused.output
+    assert (stored / term / "record.json").read_bytes() == (RELEASED / term / "record.json").read_bytes()
+    for zone in ("America/Los_Angeles", "Asia/Tokyo"):
+        monkeypatch.setenv("TZ", zone)
+        assert "time zone is America/Los_Angeles" in run("grade", "--out", term)
+        assert rows(stored / term / "grades.csv") == rows(RELEASED / term / "grades.csv")
+        assert totals(stored) == totals(RELEASED)
 
 
 def test_every_cell_that_had_a_recording_has_one():

@@ -40,6 +40,11 @@ def out_of_bounds(who: str, kind: str, region: Region, offset: int, width: int) 
     count = region.size // (label.itemsize or width)
     size = f"shape {label.shape}" if len(label.shape) > 1 else f"{count} element{'s' * (count != 1)}"
     name = label.name if label.is_named else "that array"
+    if 0 <= offset < region.size and label.itemsize == 1:  # as a program's array is, if its size does not fit its type
+        return (
+            f"{_sentence(who)} {VERBS[kind]} {width} bytes from byte {offset} on, but {name} has only {region.size} "
+            "bytes. Sizes are given in bytes: is a sizeof missing, as in n * sizeof(float)?"
+        )
     if 0 <= offset < region.size:
         return f"{what} and on, {width} bytes in all, but {name} has {size}. A wide access runs off the end."
     if offset < 0:

@@ -167,7 +167,9 @@ def test_validate_finds_leaks_and_a_faulty_exercise_and_a_correction_reaches_the
     nbformat.write(notebook, path)
     right = (file := mine / "20-clamp.exercises.py").read_text()
     file.write_text(right.replace("8 * n", "8 * n.size"))
+    (mine / "20-clmap.exercises.py").write_text("EXERCISES = {}  # was 'bytes-moved'")
     said = gpulab("validate", "mine")
+    assert "20-clmap.exercises.py matches no lesson" in said and "into 20-clamp.exercises.py" in said
     assert "cell 5 reaches students with '## Begin solutions'" in said
     assert "bytes-moved is marked not graded: The exercise is at fault" in said
 

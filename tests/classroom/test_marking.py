@@ -3,18 +3,23 @@
 import csv
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
 import zipfile
+from pathlib import Path
 
 import pytest
 import submissions as given
 from typer.testing import CliRunner
 
-from gpulab.classroom.choosing import lessons
+from gpulab.classroom.choosing import labs, lessons
+from gpulab.classroom.contents import read_course
+from gpulab.classroom.handout import hand_out
 from gpulab.classroom.marking import submission
+from gpulab.classroom.marking.holdings import Holdings
 from gpulab.cli import app
 
 
@@ -46,7 +51,7 @@ def test_a_submission_gets_its_marks_and_is_not_changed(kind, tmp_path):
 
 
 def test_the_reports_of_a_class_that_was_interrupted_and_then_changed(tmp_path):
-    wrong = given.one(given.solved(given.ADD, "out[i] = a[i] - b[i]"))
+    wrong = given.one(given.solved(given.ADD, "out[i] = a[i] - b[i]", "def blocks_needed", "\ndf blocks_needed"))
     for name, files in {"a": given.one(given.blank()), "b": wrong, "c": {given.FILE: b"{"}}.items():
         given.hand_in(tmp_path / "class" / name, files)
     command = [sys.executable, "-m", "gpulab", "grade", "class", "--out=out", "--jobs=1"]
@@ -63,12 +68,13 @@ def test_the_reports_of_a_class_that_was_interrupted_and_then_changed(tmp_path):
     path.write_text(json.dumps(saved))
     grade(tmp_path)
     book = table(tmp_path / "out/gradebook.csv")
-    assert [(row["student"], row["total"]) for row in book] == [("a", "1"), ("b", "3"), ("c", "")]
+    assert [(row["student"], row["total"]) for row in book] == [("a", "1"), ("b", "2"), ("c", "")]
     assert "cut short" in book[2]["notes"]
-    [mistake] = table(tmp_path / "out/mistakes.csv")
+    _, mistake = table(tmp_path / "out/mistakes.csv")
     assert (mistake["exercise"], mistake["students"]) == ("vector-add", "1")
     page = (tmp_path / "out/feedback/b.html").read_text()
     assert "elements are wrong" in page and "data:image/png;base64," in page
+    assert re.search(r"Cell \d+, which begins with `df blocks_needed.*`, raised SyntaxError on line 2", page)
 
     given.hand_in(
         tmp_path / "class/a", given.one(given.solved(given.GUARD, given.GUARD.replace("i < n", "i < n / 2 + 1")))
@@ -125,6 +131,43 @@ def test_work_that_is_not_recognised_or_not_grouped_is_said_to_be(tmp_path):
     first, second = table(tmp_path / "out/gradebook.csv")
     assert (first["total"], "--extra" in first["notes"]) == ("", True)
     assert (second["total"], second["notes"]) == ("0", "not submitted: 00-your-gpu")
+
+
+def test_an_instructors_lesson_in_a_course_folder_is_missed_aloud_and_a_stray_program_is_told_its_name(tmp_path):
+    own = given.saved({"cells": [given.code('gpulab.check("clamp", clamp)')]})
+    given.hand_in(tmp_path / "class/a", given.one(given.blank()) | {"20-clamp.ipynb": own})
+    given.hand_in(tmp_path / "class/b", {"homework.cu": b"int main() {}"})
+    said = CliRunner().invoke(app, ["grade", str(tmp_path / "class"), "--out", str(tmp_path / "out")]).output
+    assert "were not marked: 20-clamp.ipynb. If they are your own, mark again with --extra" in said
+    assert "lab-heat.cu or lab-nearest.cu" in table(tmp_path / "out/gradebook.csv")[1]["notes"]
+
+
+def test_a_lab_is_known_by_its_name_or_by_its_starter_code(tmp_path):
+    heat, nearest = (lab.with_suffix(".cu").read_bytes() for lab in labs())
+    hand_out([lessons()[12]], tmp_path)
+    files = {
+        "Heat.CU": b"",
+        "homework 3.cu.txt": heat,
+        "heat2.cu": nearest,
+        "theatre.cu": b"",
+        "lab-heat.backup-1.cu": heat,
+    }
+    given.hand_in(tmp_path, files)
+    holdings = Holdings(tmp_path, read_course(None))
+    assert [path.name for path in holdings.answers(Path("lab-heat.cu"))] == ["Heat.CU", "homework 3.cu.txt"]
+    assert [path.name for path in holdings.answers(Path("lab-nearest.cu"))] == ["heat2.cu"]
+    assert holdings.stray_programs() == [tmp_path / "theatre.cu"]
+    assert holdings.work().keys() == {"lab-heat", "lab-nearest"}
+
+
+def test_a_broken_compiler_stops_the_run_before_anyone_is_marked(tmp_path, monkeypatch, tools):
+    given.hand_in(tmp_path / "class/a", {"lab-heat.cu": labs()[0].with_suffix(".cu").read_bytes()})
+    given.hand_in(tmp_path / "tools/bin", {"gcc": b"#!/bin/sh\necho out of order; exit 1"})
+    (tmp_path / "tools/bin/gcc").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/tools/bin:{os.environ['PATH']}")
+    result = CliRunner().invoke(app, ["grade", str(tmp_path / "class"), "--out", str(tmp_path / "out")])
+    assert result.exit_code == 1 and "Nobody was marked" in result.output and "out of order" in result.output
+    assert not contents(tmp_path / "out")
 
 
 def test_a_checkout_earns_nothing_and_a_damaged_copy_costs_nothing(tmp_path):

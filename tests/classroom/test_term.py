@@ -5,6 +5,7 @@ import errno
 import json
 import os
 import shutil
+import time
 from datetime import datetime
 from pathlib import Path
 
@@ -12,16 +13,15 @@ import pytest
 import submissions as given
 from typer.testing import CliRunner
 
-from gpulab.classroom.choosing import lessons
-from gpulab.classroom.contents import Lesson
 from gpulab.classroom.marking.marker import Marker
 from gpulab.classroom.marking.marks import Found, Mark, refused
 from gpulab.classroom.marking.record import alone_in
 from gpulab.cli import app
 from gpulab.exercises import OVER_BUDGET
 
-ONE, TWO, FIFTEEN = given.LESSON.stem, "02-matrix-add", "15-tensor-cores"
+ONE, TWO = given.LESSON.stem, "02-matrix-add"
 STATUSES = {"p": "passed", "f": "failed", "b": "failed", "u": "not solved yet", "n": "not graded: no tool"}
+NAMES = {ONE: given.NAMES, TWO: ("grid-shape",), "20-clamp": ("clamp", "histogram", "doubled")}
 RELEASED = Path(__file__).parents[1] / "data/released"
 
 
@@ -30,12 +30,12 @@ def as_stated(marker, scratch):
     for path in (scratch / "work").rglob("*.ipynb"):
         for stem, letters in json.loads(path.read_text()).items():
             if stem in marker.settings.lessons:
-                names = {ONE: given.NAMES, "20-clamp": ("clamp", "histogram")}.get(stem, ("grid-shape",))
-                names = list(Lesson(lessons()[15]).answers)[: len(letters)] if stem == FIFTEEN else names
                 found.lessons[stem] = {
-                    name: Mark(STATUSES[c], "", OVER_BUDGET * (c == "b"), [], path.stat().st_mtime)
-                    for name, c in zip(names, letters, strict=True)
+                    name: Mark(STATUSES[c], f"Of {letters}.", OVER_BUDGET * (c == "b"), [], path.stat().st_mtime)
+                    for name, c in zip(NAMES[stem], letters, strict=False)
                 }
+                for mark in found.lessons[stem].values():
+                    mark.is_cut_short = mark.status == "timeout"
     return found if found.lessons else refused("no notebook is a copy of a lesson")
 
 
@@ -43,7 +43,13 @@ def as_stated(marker, scratch):
 def desk(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Marker, "afresh", as_stated)
+    monkeypatch.setattr(Marker, "rehearse", lambda marker, stems: None)
+    monkeypatch.setenv("TZ", "UTC")
+    time.tzset()
     os.mkdir("out")
+    yield
+    monkeypatch.undo()
+    time.tzset()
 
 
 def hand_in(place, lessons, date="2027-01-10"):
@@ -65,6 +71,18 @@ def table(name):
 
 def book(column="total"):
     return {row["student"]: row[column] for row in table("gradebook.csv")}
+
+
+def page(name):
+    return Path("out", name).read_text()
+
+
+def course(text):
+    Path("out/course.toml").write_text(text)
+
+
+def all_files():
+    return {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
 
 
 def test_a_run_adds_to_the_record_and_only_a_flag_drops():
@@ -103,15 +121,138 @@ def test_forgetting_extra_loses_nothing_and_a_mended_exercise_is_marked_again():
     assert book("notes") == {"a": "", "b": "20-clamp: marked by an earlier version of the lesson"}
 
 
-def test_exercises_that_a_copy_never_had_cost_it_nothing():
-    hand_in("week/all", {FIFTEEN: "pppp"})
-    hand_in("week/half", {FIFTEEN: "ppfu"})
+def test_a_term_keeps_a_lessons_exercises_until_it_is_told_otherwise():
+    shutil.copytree(RELEASED / "instructor", "mine")
+    hand_in("week/a", {"20-clamp": "pp"})
+    grade("week", "--extra", "mine")
+    notebook = json.loads((lesson := Path("mine/20-clamp.ipynb")).read_text())
+    notebook["cells"] += [given.code("### BEGIN SOLUTION\n### END SOLUTION"), given.code('check("doubled", doubled)')]
+    lesson.write_text(json.dumps(notebook))
+    Path("mine/20-clamp.more.exercises.py").write_text(
+        "from gpulab.exercises import ValueExercise\nEXERCISES = {'doubled': ValueExercise('f(n)', list, abs)}"
+    )
+    hand_in("late/b", {"20-clamp": "ppp"})
+    given.hand_in(Path("late/c"), {"mine.ipynb": lesson.read_bytes()})
+    assert "20-clamp has gained doubled" in grade("late", "--extra", "mine")
+    assert (book()["a"], book()["b"], table("canvas.csv")[0]["20-clamp"]) == ("2", "2", "2")
+    assert "give its folder as --extra" in grade("--update-lesson", "20-clamp", status=1)
+    grade("--update-lesson", "20", "--extra", "mine")
+    assert (book()["a"], book()["b"], table("canvas.csv")[0]["20-clamp"]) == ("2", "3", "3")
+
+
+def test_a_weight_of_0_takes_out_the_points_that_version_2_gave_for_an_old_copy():
+    shutil.copytree(RELEASED / "term", "out", dirs_exist_ok=True)
+    course(f'timezone = "America/Los_Angeles"\n{page("course.toml")}')
+    assert "gave s1 points for exercises that their copy of a lesson lacked" in grade() and book()["s1"] == "11.5"
+    course(
+        page("course.toml").replace("[weights]", "[weights]\nldmatrix-lanes = 0\nldmatrix-swizzle = 0\ncopy-ring = 0")
+    )
+    assert "3 scores have fallen since the last run: s1's ldmatrix-lanes from 1 to 0" in grade()
+    assert book()["s1"] == "8.5"
+
+
+DEADLINE = "late_penalty = 0.1\n[deadlines]\n1 = 2020-01-15\n"
+
+
+def test_work_keeps_its_earliest_date_until_that_is_corrected():
+    course(DEADLINE)
+    hand_in("week/a", {ONE: "pppp"})
+    grade("week", "--handed-in", "2020-01-15 12:00")
+    shutil.copytree("week", "again", copy_function=shutil.copy)
+    hand_in("again/b", {ONE: "pppp"})
+    assert "work of a had come in earlier" in grade("again", "--handed-in", "2020-01-17")
+    grade("again", "--timeout", "99")
+    assert book() == {"a": "4", "b": "3.2"}
+    assert "needs the folder" in grade("--correct-date", status=1)
+    assert "4 scores have fallen" in grade("week", "--handed-in", "2020-01-16", "--correct-date")
+    assert book() == {"a": "3.6", "b": "3.2"}
+
+
+@pytest.mark.parametrize("zone", ["America/Los_Angeles", "PST8", "<+08>-8", ":Asia/Tokyo"])
+def test_the_zone_of_the_first_run_holds_wherever_the_reports_are_written(zone, monkeypatch):
+    course(DEADLINE)
+    hand_in("week/a", {ONE: "pppp"})
+    hand_in("late/b", {ONE: "pppp"})
+    monkeypatch.setenv("TZ", zone)
+    grade("week", "--handed-in", "2020-01-15 23:30")
+    monkeypatch.setenv("TZ", "UTC")
+    said = grade("late", "--handed-in", "2020-01-16 00:30")
+    assert book() == {"a": "4", "b": "3.6"} and "(2020-01-16 00:30)" in book("notes")["b"]
+    assert f"time zone is {zone.removeprefix(':')}" in said and "time zone" in page("class.html")
+    course(f'timezone = "Europe/Paris"\n{DEADLINE}')
+    assert "Europe/Paris" in grade() and book() == {"a": "4", "b": "3.6"}
+
+
+def test_work_that_is_first_seen_after_its_deadline_needs_a_date():
+    course(DEADLINE)
+    given.hand_in(Path("real/a"), given.one(given.solved()))
+    before, said = all_files(), grade("real", status=1)
+    assert "--handed-in" in said and "trust_file_dates = true" in said and all_files() == before
+
+    # Before its deadline it needs none, whatever the date of its file. But the deadline may be set afterwards.
+    course(DEADLINE.replace("2020", "2999"))
+    hand_in("week/a", {ONE: "pppp"}, "2200-01-01")
+    hand_in("week/b", {ONE: "pppp"}, "2020-01-01")
     grade("week")
-    assert book() == {"all": "4", "half": "2"} and table("canvas.csv")[0][FIFTEEN] == "4"
-    hand_in("late/newer", {FIFTEEN: "ppppuuu"})
-    grade("late")
-    assert book() == {"all": "7", "half": "3.5", "newer": "4"} and table("canvas.csv")[0][FIFTEEN] == "7"
-    assert "an earlier copy" in book("notes")["all"] and "4 of 4 passed" in Path("out/feedback/all.html").read_text()
+    course(DEADLINE.replace("2020", "2100"))
+    grade("week", "--handed-in", "2100-02-01")
+    assert book() == {"a": "4", "b": "4"}
+    hand_in("other/c", {ONE: "pppp"}, "2020-01-16")
+    grade("other")
+    course(DEADLINE)
+    assert "The work of c on" in grade(status=1)
+    course(f"trust_file_dates = true\n{DEADLINE}")
+    grade()
+    assert book()["c"] == "3.6"
+
+
+def test_last_weeks_work_keeps_its_date_in_a_folder_that_has_grown(monkeypatch):
+    monkeypatch.setattr(Marker, "afresh", lambda marker, scratch: Found({ONE: {"saxpy": Mark("passed")}}))
+    course(DEADLINE)
+    given.hand_in(Path("week/a"), given.one(given.solved()))
+    grade("week", "--handed-in", "2020-01-15")
+    given.hand_in(Path("week/a"), {"notes.txt": b"more"})
+    grade("week")
+    attempts = json.loads(page("marks/a.json"))["attempts"]
+    assert [attempt["arrivals"][ONE]["handed_in"] for attempt in attempts] == ["2020-01-15"] * 2
+
+
+def test_a_pass_outlasts_a_busy_machine(monkeypatch):
+    hand_in("week/a", {ONE: "ppff"})
+    grade("week")
+    with monkeypatch.context() as busy:
+        busy.setitem(STATUSES, "p", "timeout")
+        assert "keep their earlier marks" in grade("week", "--timeout", "5")
+    assert book() == {"a": "2"} and "vector-add keeps its earlier mark" in book("notes")["a"]
+    grade("week", "--timeout", "5")
+    assert (book(), book("notes")) == ({"a": "2"}, {"a": ""})
+
+
+def test_feedback_has_a_total_the_missing_lessons_and_the_newest_attempt():
+    course(DEADLINE)
+    hand_in("week/a", {ONE: "ppff"})
+    hand_in("week/b", {TWO: "p"})
+    grade("week", "--handed-in", "2020-01-15")
+    hand_in("late/a", {ONE: "pfff"})
+    grade("late", "--handed-in", "2020-01-16")
+    grade("week", "--timeout", "99")  # which does not make the first attempt the newest
+    text = page("feedback/a.html")
+    assert "Total: 2 of 6 points" in text and f"was handed in: {TWO}." in text
+    assert text.count("Of pfff.") == 4 and "Of ppff." not in text
+    assert text.count("The attempt that counted is week/a (2020-01-15 23:59)") == 4
+
+
+def test_a_student_with_an_override_is_dropped_wholly_or_not_at_all():
+    hand_in("week/a", {ONE: "pppp"})
+    hand_in("week/b", {ONE: "pppp"})
+    grade("week")
+    Path("out/overrides.csv").write_text("student,exercise,score\na,saxpy,0.5\n")
+    before = all_files()
+    for options in (["--drop-student", "a"], ["--drop-lesson", "1"]):
+        assert "overrides.csv, line 2" in grade(*options, status=1) and all_files() == before
+    assert "no lesson '99'" in grade("--drop-student", "b", "--update-lesson", "99", status=1) and all_files() == before
+    grade("week", "--drop-student", "a")
+    assert book() == {"a": "3.5", "b": "4"}
 
 
 def test_marks_of_the_first_release_stay_when_other_work_is_marked():
@@ -145,8 +286,33 @@ def test_moodles_folders_are_one_student_across_assignments_unless_two_share_a_n
     assert list(book().values()) == ["5", "4", "4"]
 
 
+@pytest.mark.parametrize("has_roster", [False, True])
+def test_moodles_other_downloads_are_one_student_and_every_row_for_it_can_be_imported(has_roster):
+    if has_roster:
+        course('roster = "roster.csv"')
+        Path("out/roster.csv").write_text("First name,Last name,ID number,Email address\nA,B,,ab@example.edu\n")
+    hand_in("1/A B_11_assignsubmission_file", {ONE: "pppp"})
+    given.hand_in(Path("1/A B_11_assignsubmission_onlinetext"), {"onlinetext.html": b"Hello"})
+    hand_in("2/A B_21_assignsubmission_file_my_lab 2.ipynb", {TWO: "p"})
+    given.hand_in(
+        Path("2"), {f"A B_21_assignsubmission_{n}": b"" for n in ("file_x.pdf", "onlinetext_onlinetext.html")}
+    )
+    hand_in("2/C D_22_assignsubmission_file_lab.ipynb", {TWO: "p"})
+    grade("1")
+    said = grade("2")
+    assert sorted(book().values()) == ["1", "5"] and "Skipped" not in said
+    assert [(row["Email address"], row[ONE]) for row in table("moodle.csv")] == [("ab@example.edu", "4")] * has_roster
+    assert "C D_22" in said.partition("Left out of moodle.csv")[2]
+
+
 def test_canvas_names_are_grouped_and_late_even_after_a_run_without_the_option():
-    for name in ("de_la_cruz_LATE_7_91_lab_1_2_x", "anon_Ab3x9_92_lab", "LATE_anon_12345_93_lab", "b_8_94_x"):
+    for name in (
+        "de_la_cruz_LATE_7_91_lab_1_2_x",
+        "anon_Ab3x9_92_lab",
+        "LATE_anon_12345_93_lab",
+        "b_8_94_x",
+        "studenttest_5_95_x",
+    ):
         hand_in(f"week/{name}.ipynb", {ONE: "pppp"}, "2027-03-01")  # the date of the download
     given.hand_in(Path("week"), {"de_la_cruz_LATE_7_text.html": b"", "c_9_text.html": b""})
     Path("out/course.toml").write_text("late_penalty = 0.25\n[deadlines]\n1 = 2027-01-15")
@@ -175,6 +341,7 @@ def test_a_refused_submission_blanks_only_the_lessons_that_it_may_have_held():
 
 COURSE = """version = 1
 roster = "roster.csv"
+trust_file_dates = true
 late_penalty = 0.1
 over_budget = 0.5
 [weights]
@@ -188,6 +355,7 @@ Points Possible,,,,,
 "One, Student",71,900001,s1,A,S1@example.edu
 "Two, Student",72,900002,s2,A,s2@example.edu
 "Three, Student",73,900003,s3,B,s3@example.edu
+"Student, Test",74,,0a1b2c,A,
 """
 
 
@@ -209,13 +377,14 @@ def test_the_course_file_and_the_overrides():
     assert "may have been edited" in grade("late") and "edited" not in grade()
     assert Path("out/saved/gradebook.backup-1.csv").read_bytes() == edited
     assert "&lt;b&gt;Oral" in Path("out/feedback/s3.html").read_text()
+    assert ">Two, Student</a>" in page("class.html") and "Test" not in page("class.html")
     assert "Well done" in Path("out/feedback/s1.html").read_text()
     assert Path("out/canvas.csv").read_text().splitlines()[:3] == [
         f"Student,ID,SIS User ID,SIS Login ID,Section,{ONE}",
         "Points Possible,,,,,10",
         '"One, Student",71,900001,s1,A,6.6',
     ]
-    assert [(row["Email address"], row[ONE]) for row in table("moodle.csv")][:3] == [
+    assert [(row["Email address"], row[ONE]) for row in table("moodle.csv")] == [
         ("S1@example.edu", "6.6"),
         ("s2@example.edu", "9"),
         ("s3@example.edu", "1.5"),
@@ -236,8 +405,11 @@ def test_the_course_file_and_the_overrides():
         ("overrides.csv", "student,exercise,score\na,,1", "is not one exercise"),
         ("overrides.csv", "student,exercise,score\na,saxpy,nan", "not a number"),
         ("overrides.csv", "student,exercise,score\na,saxpy,1\nA,saxpy,0", "another score"),
+        ("overrides.csv", "student,exercise,score\na,saxpy,15", "line 2: a is given 15 for saxpy, which is worth 1"),
+        ("course.toml", 'timezone = "Europe/Pariss"', 'Did you mean "Europe/Paris"'),
+        ("course.toml", 'trust_file_dates = "no"', "true or false"),
         ("marks/a.json", "{", "a.json is damaged"),
-        ("marks/a.json", '{"version": 3}', "newer gpulab"),
+        ("marks/a.json", '{"version": 4}', "newer gpulab"),
     ],
 )
 def test_a_slip_in_the_instructors_files_stops_the_run_before_it_writes(name, text, message):

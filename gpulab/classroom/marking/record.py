@@ -49,7 +49,8 @@ class Attempt(Found):
         for lesson, marks in found.lessons.items():
             if not lesson and self.lessons and len(found.lessons) == 1:
                 why = marks[""].status.removeprefix(f"{NOT_GRADED}: ")
-                self.notes[""].append(f"{self.source} {KEPT}s, as it could not be marked again ({why})")
+                if self.lessons.keys() & editions.keys():
+                    self.notes[""].append(f"{self.source} {KEPT}s, as it could not be marked again ({why})")
                 continue
             kept = self.lessons.setdefault(lesson, {})
             for name, mark in marks.items():

@@ -25,7 +25,7 @@ from .confinement import in_force
 from .dates import Arrival, moment
 from .marker import Marker, Preview, attempt_with
 from .marks import Settings, is_tried, listing
-from .people import TEST_STUDENT, Person
+from .people import Person
 from .record import Attempt, Listed, alone_in
 from .submission import Submission, submissions_in
 from .term import Term
@@ -92,7 +92,7 @@ class _Run:
         """Stops the run if some work cannot be dated, or the grader's own tools are broken."""
         term, undated, to_mark = self.term, [], list[str]()
         people = {name: person for person in term.people.everyone for name in person.names}
-        for submission in submissions:
+        for submission in (each for each in submissions if each.name in people):  # which Canvas's Test Student is not
             attempts, person = term.record.attempts(submission.name), people[submission.name]
             self.previews[person].append((submission, preview := self.marker.preview(submission, attempts)))
             to_mark += [*preview.work] * preview.is_new
@@ -178,7 +178,7 @@ def _submissions(batch: Batch, term: Term) -> list[Submission]:
         term.warnings.append(f"Skipped, as they are neither folders, zips nor notebooks: {listing(skipped)}.")
     if not term.record.is_from_canvas and any(s.is_late is not None for s in submissions_in(batch.folder, True)[0]):
         term.warnings.append("Some files are named as if by Canvas. If they came from there, add --canvas.")
-    return [s for s in submissions if not (term.record.is_from_canvas and TEST_STUDENT.fullmatch(s.name))]
+    return submissions
 
 
 @contextmanager
