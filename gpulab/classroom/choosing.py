@@ -27,7 +27,7 @@ def with_labs(extra: Path | None) -> list[Path]:
 
 def is_own(lesson: Path) -> bool:
     """Whether it is an instructor's, and not the course's."""
-    return lesson.parent not in (course_folder(), course_folder() / "labs")
+    return lesson.parent not in (ours := course_folder(), ours / "labs")
 
 
 def choose(paths: Sequence[Path], options: Sequence[str]) -> list[Path]:

@@ -237,7 +237,7 @@ def test_feedback_has_a_total_the_missing_lessons_and_the_newest_attempt():
     grade("late", "--handed-in", "2020-01-16")
     grade("week", "--timeout", "99")  # which does not make the first attempt the newest
     text = page("feedback/a.html")
-    assert "Total: 2 of 6 points" in text and f"was handed in: {TWO}." in text
+    assert f"Total: 2 of {len(table('grades.csv')) // 2} points" in text and f"was handed in: {TWO}." in text
     assert text.count("Of pfff.") == 4 and "Of ppff." not in text
     assert text.count("The attempt that counted is week/a (2020-01-15 23:59)") == 4
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ...core import UserError
-from ..choosing import choose, is_own
+from ..choosing import choose
 from ..contents import Lesson, read_course
 from . import reports
 from .course_file import COURSE_FILE, read_course_file, read_overrides
@@ -21,7 +21,7 @@ LATE = re.compile(r"([^\s;][^;]*): late by (\d+) day")  # in a student's notes
 
 class Term:
     def __init__(self, out: Path, extra: Path | None) -> None:
-        self.record, self.warnings, self.out = Record(out), list[str](), out
+        self.record, self.warnings, self.out, self.extra = Record(out), list[str](), out, extra
         self.lessons = {lesson.path.stem: lesson for lesson in read_course(extra)}
         self.catalogue = {lesson.path: list(lesson.answers) for lesson in self.lessons.values()}
         for stem, listed in self.record.lessons.items():  # an instructor's are here, even with no --extra
@@ -96,8 +96,8 @@ class Term:
 
     def is_at_hand(self, stem: str) -> bool:
         """The course's version of a lesson must not stand in for the instructor's, which has been marked so far."""
-        was_own = stem in self.record.marked and self.record.lessons[stem].edition
-        return stem in self.lessons and (not was_own or is_own(self.lessons[stem].path))
+        was_own = stem in self.record.lessons and self.record.lessons[stem].edition
+        return stem in self.lessons and not (was_own and not self.extra)
 
     def list_exercises(self, choice: Sequence[str]) -> None:
         """The lessons of `choice` take the exercises that they have now, as do all that nobody has a mark for."""

@@ -65,11 +65,12 @@ def checked_lessons(extra: Path | None, choice: Sequence[str]) -> list[Lesson]:
 
 
 class _Run:
-    def __init__(self, term: Term, batch: Batch, chosen: list[Lesson], extra: Path | None) -> None:
-        self.term, self.batch, self.now = term, batch, time.time()
+    def __init__(self, term: Term, batch: Batch, chosen: list[Lesson]) -> None:
+        self.term, self.batch, self.now, extra = term, batch, time.time(), term.extra
         self.chosen = [lesson for lesson in chosen if term.is_at_hand(lesson.path.stem)]
         self.stems = tuple(lesson.path.stem for lesson in self.chosen)
-        if missing := sorted(stem for stem in term.record.marked if not term.is_at_hand(stem)):
+        known = term.record.marked if extra else term.record.lessons
+        if missing := sorted(stem for stem in known if not term.is_at_hand(stem)):
             why = f"As {extra} lacks them" if extra else "Without --extra"
             term.warnings.append(f"{why}, these keep their marks and get no new ones: {listing(missing)}.")
         own = extra.resolve() if extra else None
@@ -206,7 +207,7 @@ def grade(batch: Batch | None, out: Path, extra: Path | None, edits: Edits, say:
             term.identify(submissions)
             term.list_exercises(edits.lessons_to_update)
             if batch:
-                (run := _Run(term, batch, chosen, extra)).look_ahead(submissions)
+                (run := _Run(term, batch, chosen)).look_ahead(submissions)
                 term.commit()
                 run.mark()
             say("\n".join(term.report()))
