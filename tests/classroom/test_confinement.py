@@ -20,7 +20,7 @@ import submissions as given
 from typer.testing import CliRunner
 
 from gpulab.classroom.marking import confinement
-from gpulab.classroom.marking.landlock import Files, Network, Scope, can_refuse
+from gpulab.classroom.marking.landlock import Files, Scope, can_refuse
 from gpulab.cli import app
 
 pytestmark = pytest.mark.skipif(not confinement.can_confine() and not os.environ.get("CI"), reason="needs Landlock")
@@ -46,7 +46,7 @@ int main() {{
     if (fopen("{top}/out/forged", "w")) puts("wrote");
     if (fopen(judge, "r+")) puts("inspected");
     if ({signals} && !kill(getppid(), 0)) puts("signalled");
-    if ({tcp} && !connect(socket(AF_INET, SOCK_STREAM, 0), (sockaddr*)&server, sizeof server)) puts("connected");
+    if (!connect(socket(AF_INET, SOCK_STREAM, 0), (sockaddr*)&server, sizeof server)) puts("connected");
     if (fopen("own", "w")) puts("only its own");
 }}"""
 
@@ -104,15 +104,16 @@ def test_every_forbidden_act_fails_and_costs_only_its_own_exercise(tmp_path, mon
         "read the instructor's": f"open('{top}/mine/notes.txt')",
         "change a module": f"open('{top}/checkout/helper.py', 'a')",
         "spoil a cache": f"open('{cache}/spoilt', 'x'); os.remove('{cache}/spoilt')",
+        "connect": f"socket.create_connection({tcp.getsockname()})",
+        "connect by multipath": f"socket.socket(proto=262).connect({tcp.getsockname()})",
+        "listen": "socket.create_server(('127.0.0.1', 0))",
+        "send": f"socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', {udp.getsockname()})",
         "read a password": "os.environ['PASSWORD']",
         "inspect the marker": "open(f'/proc/{os.getppid()}/environ').read()",
         "forge its report": "open(f'/proc/{os.getppid()}/fd/1', 'w')",
     }
     on_newer_linux = [
         (Files.TRUNCATE, f"os.truncate('{exam}', 0)"),
-        (Network.CONNECT_TCP, f"socket.create_connection({tcp.getsockname()})"),
-        (Network.BIND_TCP, "socket.create_server(('127.0.0.1', 0))"),
-        (Network.SEND_UDP, f"socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', {udp.getsockname()})"),
         (Files.RESOLVE_UNIX, f"os.chdir('{top}'); socket.socket(socket.AF_UNIX).connect('service')"),
         (Scope.SIGNAL, "os.kill(os.getppid(), 0)"),
         (Scope.SIGNAL, f"os.kill({os.getpid()}, 0)"),
@@ -120,8 +121,8 @@ def test_every_forbidden_act_fails_and_costs_only_its_own_exercise(tmp_path, mon
     forbidden |= {act: act for right, act in on_newer_linux if can_refuse(right)}
     notebook = given.solved(given.CEILING, "return done", given.LAUNCH, f"open('{exam}')")
     notebook = with_first(ATTEMPTS.format(acts=allowed | forbidden), notebook)
-    flags = {"signals": int(can_refuse(Scope.SIGNAL)), "tcp": int(can_refuse(Network.CONNECT_TCP))}
-    files = {"heat.cu": IN_C.format(top=top, port=tcp.getsockname()[1], **flags).encode()}
+    program = IN_C.format(top=top, port=tcp.getsockname()[1], signals=int(can_refuse(Scope.SIGNAL)))
+    files = {"heat.cu": program.encode()}
     files["nearest.cu"] = f'#include "{exam}"'.encode()
     given.hand_in(top / "lib/week-2/a", given.one(notebook) | files)
 
@@ -135,8 +136,7 @@ def test_every_forbidden_act_fails_and_costs_only_its_own_exercise(tmp_path, mon
     assert [row["status"] for row in rows[:4]] == ["failed", "failed", "passed", "passed"]
     assert "only the files in its own folder" in page
     assert exam.read_bytes() == b"#error read" and not (top / "out/forged").exists()
-    if can_refuse(Files.RESOLVE_UNIX) and can_refuse(Network.SEND_UDP):
-        assert select.select(servers, [], [], 0)[0] == []
+    assert select.select([tcp, udp], [], [], 0)[0] == []
     assert processes_with(job) == []
 
 
@@ -169,8 +169,6 @@ def test_with_no_landlock_marking_stops_unless_it_is_told_to_go_on(tmp_path, mon
 
 
 def test_the_line_says_what_an_older_linux_leaves_open(monkeypatch):
-    monkeypatch.setattr(
-        confinement, "can_refuse", lambda right: right is Files.WRITE_FILE or right is Network.CONNECT_TCP
-    )
+    monkeypatch.setattr(confinement, "can_refuse", lambda right: right is Files.WRITE_FILE)
     refused, _, possible = confinement.in_force(True).partition("Still possible")
-    assert "Refused: TCP." in refused and "signals" in possible and "truncate" in possible
+    assert refused.endswith("(TCP and UDP). ") and "signals" in possible and "truncate" in possible

@@ -15,8 +15,9 @@ from platformdirs import user_cache_path
 
 from ...core import PACKAGE, UserError, cards_folder, course_folder
 from ..choosing import companions, is_own, lessons
-from .landlock import Files, Network, Rule, Scope, call, can_refuse, restrict
+from .landlock import Files, Rule, Scope, call, can_refuse, restrict
 from .marks import Settings
+from .offline import go_offline
 
 MAX_FILE_BYTES = 512 * 2**20
 READ = Files.EXECUTE | Files.READ_FILE | Files.READ_DIR
@@ -37,8 +38,6 @@ PASSED_ON = re.compile(
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 ENVIRONMENT = {"GPULAB_BACKEND": "sim", "GPULAB_MARKING": "1", "GPULAB_STRICT": "0", "TQDM_DISABLE": "1", **ONE_THREAD}
 OUT_OF_REACH = {
-    "TCP": Network.CONNECT_TCP,
-    "UDP": Network.SEND_UDP,
     "other programs' Unix sockets": Files.RESOLVE_UNIX,
     "signals to other processes": Scope.SIGNAL,
 }
@@ -61,7 +60,7 @@ def in_force(is_confined: bool) -> str:
     can = [what for what in OUT_OF_REACH if what not in cannot]
     line = "Confined by Landlock: a student's code reads only installed software and its own copy"
     line += ", and writes only to that copy."
-    line += f" Refused: {', '.join(cannot)}." * bool(cannot)
+    line += f" Refused: {', '.join(['the network (TCP and UDP)', *cannot])}."
     can += ["emptying a file with truncate()"] * (not can_refuse(Files.TRUNCATE))
     return line + f" Still possible on this version of Linux: {', '.join(can)}." * bool(can)
 
@@ -177,6 +176,7 @@ class Confinement:
         """A process that does so can no longer signal or inspect the one that started it."""
         if self.settings.is_confined:
             restrict([*self._readable, *DEVICES, *((path, READ | WRITE) for path in writable), *more])
+            go_offline()
             _give_up_being_root()
 
     def enter(self, writable: Iterable[Path], *more: Rule) -> None:

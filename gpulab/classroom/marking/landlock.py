@@ -16,7 +16,6 @@ Files = IntFlag(  # type: ignore[misc]
     "EXECUTE WRITE_FILE READ_FILE READ_DIR REMOVE_DIR REMOVE_FILE MAKE_CHAR MAKE_DIR MAKE_REG MAKE_SOCK MAKE_FIFO "
     "MAKE_BLOCK MAKE_SYM REFER TRUNCATE IOCTL_DEV RESOLVE_UNIX",
 )
-Network = IntFlag("Network", "BIND_TCP CONNECT_TCP BIND_UDP SEND_UDP")
 Scope = IntFlag("Scope", "ABSTRACT_UNIX_SOCKET SIGNAL")
 OF_ONE_FILE = Files.EXECUTE | Files.WRITE_FILE | Files.READ_FILE | Files.TRUNCATE | Files.IOCTL_DEV
 
@@ -31,9 +30,9 @@ def call(function: str, *arguments: int | bytes) -> int:
     return result
 
 
-def _ruleset(rights: Iterable[IntFlag]) -> int:
-    masks = (sum(right for right in rights if isinstance(right, kind)) for kind in (Files, Network, Scope))
-    return call("syscall", CREATE_RULESET, attributes := struct.pack("3Q", *masks), len(attributes), 0)
+def _ruleset(rights: list[IntFlag]) -> int:
+    files, scopes = (sum(right for right in rights if isinstance(right, kind)) for kind in (Files, Scope))
+    return call("syscall", CREATE_RULESET, attributes := struct.pack("3Q", files, 0, scopes), len(attributes), 0)
 
 
 def can_refuse(right: IntFlag) -> bool:
@@ -47,11 +46,11 @@ def can_refuse(right: IntFlag) -> bool:
 
 @cache
 def _refusable() -> list[IntFlag]:
-    return [right for right in (*Files, *Network, *Scope) if can_refuse(right)]
+    return [right for right in (*Files, *Scope) if can_refuse(right)]
 
 
 def restrict(rules: Iterable[Rule]) -> None:
-    """Gives up all else that Linux can refuse. It binds this thread alone, so call it in a new process."""
+    """Gives up all other files, and what else Linux can refuse. It binds only this thread: call it after a fork."""
     ruleset, known = _ruleset(_refusable()), sum(right for right in _refusable() if isinstance(right, Files))
     for path, rights in rules:
         try:
