@@ -134,11 +134,12 @@ def test_work_that_is_not_recognised_or_not_grouped_is_said_to_be(tmp_path):
 
 
 def test_an_instructors_lesson_in_a_course_folder_is_missed_aloud_and_a_stray_program_is_told_its_name(tmp_path):
-    own = given.saved({"cells": [given.code('gpulab.check("clamp", clamp)')]})
+    own = given.saved({"cells": [given.code(f'gpulab.check("{name}", f)') for name in ("clamp", "histogram")]})
     given.hand_in(tmp_path / "class/a", given.one(given.blank()) | {"20-clamp.ipynb": own})
     given.hand_in(tmp_path / "class/b", {"homework.cu": b"int main() {}"})
     said = CliRunner().invoke(app, ["grade", str(tmp_path / "class"), "--out", str(tmp_path / "out")]).output
     assert "were not marked: 20-clamp.ipynb. If they are your own, mark again with --extra" in said
+    assert "20-scan" not in (tmp_path / "out/grades.csv").read_text()  # which has a histogram too
     assert "lab-heat.cu or lab-nearest.cu" in table(tmp_path / "out/gradebook.csv")[1]["notes"]
 
 
@@ -162,11 +163,11 @@ def test_a_lab_is_known_by_its_name_or_by_its_starter_code(tmp_path):
 
 def test_a_broken_compiler_stops_the_run_before_anyone_is_marked(tmp_path, monkeypatch, tools):
     given.hand_in(tmp_path / "class/a", {"lab-heat.cu": labs()[0].with_suffix(".cu").read_bytes()})
-    given.hand_in(tmp_path / "tools/bin", {"gcc": b"#!/bin/sh\necho out of order; exit 1"})
+    given.hand_in(tmp_path / "tools/bin", {"gcc": b"#!/bin/sh\nexit 1"})
     (tmp_path / "tools/bin/gcc").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}/tools/bin:{os.environ['PATH']}")
     result = CliRunner().invoke(app, ["grade", str(tmp_path / "class"), "--out", str(tmp_path / "out")])
-    assert result.exit_code == 1 and "Nobody was marked" in result.output and "out of order" in result.output
+    assert result.exit_code == 1 and "Nobody was marked" in result.output and "nvcc and gcc failed" in result.output
     assert not contents(tmp_path / "out")
 
 

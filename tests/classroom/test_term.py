@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 from gpulab.classroom.marking.marker import Marker
 from gpulab.classroom.marking.marks import Found, Mark, refused
 from gpulab.classroom.marking.record import alone_in
+from gpulab.classroom.marking.submission import copy_to
 from gpulab.cli import app
 from gpulab.exercises import OVER_BUDGET
 
@@ -149,6 +150,19 @@ def test_a_weight_of_0_takes_out_the_points_that_version_2_gave_for_an_old_copy(
     )
     assert "3 scores have fallen since the last run: s1's ldmatrix-lanes from 1 to 0" in grade()
     assert book()["s1"] == "8.5"
+
+
+def test_the_dates_of_version_2_stand_when_its_work_is_marked_again():
+    shutil.copytree(RELEASED / "term", "out", dirs_exist_ok=True)
+    course(f'timezone = "America/Los_Angeles"\n{page("course.toml")}')
+    for student, date in {"s1": "2030-01-01", "s3": "2020-01-01"}.items():  # the first was on time, the other late
+        hand_in(f"week/{student}", {ONE: "pppp", "of": student}, date)
+        saved = json.loads(page(f"marks/{student}.json"))
+        saved["attempts"][0]["digest"] = copy_to([Path("week", student)], Path(student))
+        Path(f"out/marks/{student}.json").write_text(json.dumps(saved))
+    grade("week")
+    grade("week", "--handed-in", "2027-01-01")
+    assert book() == {"s1": "11.5", "s2": "4.3", "s3": "3.3"}
 
 
 DEADLINE = "late_penalty = 0.1\n[deadlines]\n1 = 2020-01-15\n"

@@ -30,13 +30,21 @@ DEVICES = [(Path("/dev", name), READ | WRITE) for name in ("null", "zero", "full
 SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "etc", "proc", "sys", "nix/store")
 # Not all of an installation's folder, which may be a home, or hold the course's marks.
 INSTALLED = re.compile(r"bin|lib(32|64|exec)?|include|etc|nvvm|targets|conda-meta|pyvenv\.cfg|.*-linux-gnu")
-SEARCH_PATHS = ("LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+SEARCH_PATHS = (
+    "LD_LIBRARY_PATH",
+    "LIBRARY_PATH",
+    "CPATH",
+    "C_INCLUDE_PATH",
+    "CPLUS_INCLUDE_PATH",
+    "PYTHONPYCACHEPREFIX",
+)
 # The instructor's other variables may hold passwords.
 PASSED_ON = re.compile(
     rf"PATH|LANG|TZ|USER|LOGNAME|{'|'.join(SEARCH_PATHS)}|CONDA_PREFIX|(LC_|CUDA|NVCC|NUMBA|PYTHON).*"
 )
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 ENVIRONMENT = {"GPULAB_BACKEND": "sim", "GPULAB_MARKING": "1", "GPULAB_STRICT": "0", "TQDM_DISABLE": "1", **ONE_THREAD}
+ENVIRONMENT["CCACHE_DISABLE"] = "1"  # where gcc is ccache, it would fail to write to its own cache
 OUT_OF_REACH = {
     "other programs' Unix sockets": Files.RESOLVE_UNIX,
     "signals to other processes": Scope.SIGNAL,
@@ -146,14 +154,15 @@ class Confinement:
         installed = [folder for folder in on_path if folder not in checkouts]
         modules = {Path(path.name): path for folder in reversed(checkouts) for path in _modules(folder)}
         _link(modules, linked := self.scratch / "modules")
-        self._variables["PYTHONPATH"] = os.pathsep.join(map(str, [linked, *installed]))
+        given = (Path(entry).resolve() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep))
+        self._variables["PYTHONPATH"] = os.pathsep.join(map(str, [linked, *(f for f in given if f in installed)]))
         self.software = [*_software(), *installed, linked, *modules.values()]
         if self.own_folder:
             _link(handed_out := _for_students(self.own_folder), linked := self.scratch / "own")
             self.own_folder, self.software = linked, [*self.software, linked, *handed_out.values()]
         secrets = (path for pattern in ("*", "*/*") for path in Path("/etc").glob(pattern))  # which root could read
         private = [path for path in secrets if not path.lstat().st_mode & 0o004]
-        private += [*checkouts, Path.home(), Path.cwd(), Path(tempfile.gettempdir()), *map(Path, self.settings.private)]
+        private += [*checkouts, Path.home(), Path.cwd(), self.scratch.parent, *map(Path, self.settings.private)]
         private = [path.resolve() for path in private]
         self._readable = [
             rule for path in {path.resolve() for path in self.software} for rule in _around(path, private)

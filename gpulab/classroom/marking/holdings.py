@@ -4,10 +4,10 @@ import hashlib
 import re
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...core import UserError
 from ..choosing import companions
@@ -17,7 +17,7 @@ from ..markers import remove_solutions
 from .submission import PROGRAMS, Refused, is_notebook
 
 MAX_NOTEBOOKS = 200
-FEWEST_LINES = 3  # of a lab's own starter code, that make a file a copy of it
+FEWEST_ALIKE = 3  # of a starter's own lines, or of a lesson's cells, that make a file a copy of it
 
 
 class Notebook(NamedTuple):
@@ -25,6 +25,7 @@ class Notebook(NamedTuple):
     date: float
     code: dict[int, str]  # by the cell's number, counting every cell from 1
     lessons: list[Lesson]  # that it is a copy of
+    is_of_an_unknown_lesson: bool  # such as an instructor's, when --extra is forgotten
 
     def is_as_handed_out(self, lesson: Lesson) -> bool:
         return is_same(list(self.code.values()), lesson.blank)
@@ -43,6 +44,10 @@ def _starter(path: Path) -> str:
         return remove_solutions(_text(path))
     except ValueError as error:
         raise UserError(f"{path.name}, {error}.") from None
+
+
+def _checked_in(cells: Iterable[str]) -> set[str]:
+    return {name for cell in cells for name, _ in CHECK.findall(cell)}
 
 
 def _lines(text: str) -> set[str]:
@@ -65,15 +70,16 @@ class _Starters:
 
     def answered_by(self, path: Path) -> list[Path]:
         """By the file's whole name; or by what is left of the starter code; or by a word, as in heat.cu."""
-        name = path.name.casefold().removesuffix(".txt")  # which editors add
-        fits = [place for place in sorted(self.answers) if path.name == place.name or name.endswith(place.suffix)]
+        name = path.name.casefold()
+        endings = {place: (place.suffix.casefold(), f"{place.suffix}.txt") for place in self.answers}  # editors add it
+        fits = [place for place in sorted(self.answers) if name.endswith(endings[place])]
         if is_backup(path) or not fits:
             return []
         if named := [place for place in fits if place.stem.casefold() in name]:
             return named
         lines = _lines(_text(path))
         likeness = {place: len(lines & own) for place, own in self._own_lines.items()}
-        if likeness and likeness[nearest := max(likeness, key=lambda place: likeness[place])] >= FEWEST_LINES:
+        if likeness and likeness[nearest := max(likeness, key=lambda place: likeness[place])] >= FEWEST_ALIKE:
             return [nearest] * (nearest in fits)
         return [place for place in fits if set() < _words(place.stem) <= _words(name)]
 
@@ -86,11 +92,10 @@ _starters = cache(_Starters)
 
 
 def _remove_the_courses_own(folder: Path) -> bool:
-    """A checkout of gpulab holds solved lessons, and its own programs and tests, which are nobody's work."""
+    """A checkout of gpulab holds solved lessons and its tests' notebooks, which are nobody's work."""
     checkouts = [path.parents[1] for path in folder.rglob("notebooks/exercises") if any(path.glob("*.exercises.py"))]
     for checkout in checkouts:
-        for own in ("tests/data", "notebooks/exercises", "gpulab/kernels", "gpulab/programs", "benchmarks"):
-            shutil.rmtree(checkout / own, ignore_errors=True)
+        shutil.rmtree(checkout / "tests/data", ignore_errors=True)
         for path in list((checkout / "notebooks").rglob("*.*")):
             if path.is_file() and b"BEGIN SOLUTION" in path.read_bytes():
                 path.unlink()
@@ -106,13 +111,23 @@ class Holdings:
             raise Refused(f"it holds more than {MAX_NOTEBOOKS} notebooks")
         for path in paths:
             try:
-                cells = read_cells(path)
+                self.notebooks.append(self._notebook(path, read_cells(path)))
             except ValueError as why:
                 self.unreadable[path] = str(why)
-                continue
-            sources = {n: cell["source"] for n, cell in enumerate(cells, 1) if cell["cell_type"] == "code"}
-            code = {number: source for number, source in sources.items() if source.strip()}
-            self.notebooks.append(Notebook(path, path.stat().st_mtime, code, recognise(cells, course)))
+
+    def _notebook(self, path: Path, cells: list[dict[str, Any]]) -> Notebook:
+        sources = {number: cell["source"] for number, cell in enumerate(cells, 1) if cell["cell_type"] == "code"}
+        code, held = {n: source for n, source in sources.items() if source.strip()}, recognise(cells, self.course)
+        checked, texts = _checked_in(code.values()), {squeezed(cell["source"]) for cell in cells}
+        unknown = checked - _checked_in(cell for lesson in self.course for cell in lesson.solved)
+        if unknown:  # then it may merely share the name of an exercise with one of ours
+            held = [
+                lesson
+                for lesson in held
+                if len(texts & lesson.traits) >= FEWEST_ALIKE or len(checked & lesson.answers.keys()) > len(unknown)
+            ]
+        has_its_own = not held and path.with_suffix(".exercises.py").exists()
+        return Notebook(path, path.stat().st_mtime, code, held, bool(unknown) or has_its_own)
 
     def _files(self) -> list[Path]:
         return sorted(path for path in self.folder.rglob("*") if path.is_file())
@@ -126,18 +141,12 @@ class Holdings:
         return place in self._starters.texts and is_same([_text(path)], [self._starters.texts[place]])
 
     def stray_programs(self) -> list[Path]:
-        """Those that answer no exercise, and were not handed out."""
+        """Those that answer no exercise, were not handed out, and are not a notebook's own."""
         given = {place.name for place in self._starters.texts}
-        programs = (path for path in self._files() if path.suffix.lower() in PROGRAMS and path.name not in given)
-        return [path for path in programs if not self._starters.answered_by(path) and not is_backup(path)]
-
-    def of_unknown_lessons(self) -> Iterator[Path]:
-        """The notebooks that check an exercise which no lesson has, or that came with exercises of their own."""
-        known = {name for lesson in self.course for cell in lesson.solved for name, _ in CHECK.findall(cell)}
-        for path, _, code, held in self.notebooks:
-            checked = {name for cell in code.values() for name, _ in CHECK.findall(cell)}
-            if checked - known or (not held and path.with_suffix(".exercises.py").exists()):
-                yield path
+        code = "".join(cell for notebook in self.notebooks for cell in notebook.code.values())
+        programs = (path for path in self._files() if path.suffix.lower() in PROGRAMS and not self.has_a_checkout)
+        others = (path for path in programs if path.name not in given and path.name not in code)
+        return [path for path in others if not self._starters.answered_by(path) and not is_backup(path)]
 
     def work(self) -> dict[str, str]:
         """For each lesson that has been worked on, a digest of that work, which saving it again does not change."""

@@ -200,5 +200,8 @@ class NotebookRun:
 
     def trouble_with(self, names: set[str]) -> Trouble | None:
         """What went wrong in a cell that should have defined one of these functions."""
-        cells = (number for number, cell in self.cells.items() if names & defined(cell))
-        return next((self.troubles[number] for number in cells if number in self.troubles), None)
+        for number, trouble in sorted(self.troubles.items()):
+            cell = self.cells[number]  # a slip of syntax may be in the very line that defines one
+            if names & (set(re.findall(r"\w+", cell)) if trouble.error in SYNTAX_ERRORS else defined(cell)):
+                return trouble
+        return None

@@ -19,7 +19,7 @@ from ...core import UserError
 from ..handout import backup_name, write_whole
 from ..tables import rows_of
 from .dates import Arrival, zone_named
-from .marks import KEPT, NEVER_HAD, NOT_GRADED, PASSED, STOPS, Found, Mark, marks_from, score
+from .marks import KEPT, NEVER_HAD, NOT_GRADED, PASSED, STOPS, UNKNOWN_LESSON, Found, Mark, marks_from, score
 from .migration import upgraded
 
 VERSION = 3
@@ -59,8 +59,7 @@ class Attempt(Found):
                     why = "timeout, or out of memory" if mark.is_cut_short and mark.status not in STOPS else why
                     self.notes[lesson].append(f"{name} {KEPT}, as it could not be marked again ({why})")
                 else:
-                    dates = (date for date in (old.file_date, mark.file_date) if date is not None)
-                    kept[name] = replace(mark, file_date=min(dates, default=None))
+                    kept[name] = mark if old.file_date is None else replace(mark, file_date=old.file_date)
             self.editions |= {lesson: editions[lesson]} if lesson in editions else {}
         return is_settled
 
@@ -127,10 +126,13 @@ class Record:
             with _opened(path) as saved:
                 attempts, self._files[saved["student"]] = _attempts(saved), path
                 self.folders[saved["student"]] = {attempt.folder for attempt in attempts}
-            for stem, marks in (pair for attempt in attempts for pair in attempt.lessons.items() if pair[0]):
-                listed = self.lessons.setdefault(stem, Listed([]))
-                listed.exercises += [name for name in marks if name not in listed.exercises and stem not in fixed]
-                self.marked.add(stem)
+            for attempt in attempts:
+                # If --extra was forgotten, the lessons that marked it may not be those that the class was given.
+                if not any(UNKNOWN_LESSON in note for note in attempt.notes.get("", ())):
+                    self.marked |= attempt.lessons.keys() - {""}
+                for stem in attempt.lessons.keys() - fixed - {""}:
+                    listed = self.lessons.setdefault(stem, Listed([]))
+                    listed.exercises += [name for name in attempt.lessons[stem] if name not in listed.exercises]
 
     @property
     def names(self) -> list[str]:

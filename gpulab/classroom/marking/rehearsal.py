@@ -1,6 +1,6 @@
 """Tries the grader's own tools on code that is known to be right, so that no student is failed for their faults.
 
-It reads only what a student's code may read. But it may write, and so it fills the caches that students share.
+It is confined much as a student's code is. But it may write to the caches that students share, and so fills them.
 """
 
 import os
@@ -91,8 +91,8 @@ def rehearse(confinement: Confinement, stems: Sequence[str]) -> Found:
     for folder in shared_caches():
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-    caches = ((folder, READ) for folder in shared_caches())
-    confinement.restrict([confinement.scratch], (Path("/"), WRITE | Files.MAKE_SYM), *caches)
+    writable = [confinement.scratch, *shared_caches(), *confinement.software]  # the last for Python's bytecode
+    confinement.restrict([], *((path, READ | WRITE | Files.MAKE_SYM) for path in writable))
     for tool, step in steps.items():
         try:
             step()

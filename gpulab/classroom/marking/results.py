@@ -79,11 +79,10 @@ def _scored(column: Column, attempt: Attempt, course: Course, listed: Listed) ->
     arrival, deadline = attempt.arrivals.get(column[0], Arrival()), course.deadlines.get(column[0])
     date, is_from_canvas = course.calendar.date(arrival, mark.file_date), attempt.is_late is not None
     is_undated = course.calendar.is_undated(arrival, deadline)
-    # When gpulab first saw it says nothing of how late it is.
-    known = course.calendar.date(replace(arrival, seen=None), mark.file_date) if is_from_canvas else date
-    days, lateness = (
-        _lateness(attempt, None if is_undated else known, deadline, course) if is_tried([mark]) else (0, "")
-    )
+    known = date
+    if is_from_canvas or is_undated:  # when gpulab first saw it says nothing of how late it is
+        known = course.calendar.date(replace(arrival, seen=None), mark.file_date)
+    days, lateness = _lateness(attempt, known, deadline, course) if is_tried([mark]) else (0, "")
     remarks = [lateness] * bool(days)
     if mark.is_over_budget and course.over_budget:
         share, remarks = course.over_budget, [*remarks, "part marks for right values"]
@@ -93,7 +92,7 @@ def _scored(column: Column, attempt: Attempt, course: Course, listed: Listed) ->
     scored = Scored(mark, points, remarks, recency=(days, date or 0, mark.file_date or 0))
     scored.attempt = "/".join(filter(None, (Path(attempt.folder).name, attempt.source)))
     scored.attempt += f" ({shown(known, course.calendar.zone)})" if known else ""
-    scored.undated_in = attempt.folder * (is_undated and is_tried([mark]) and not is_from_canvas)
+    scored.undated_in = attempt.folder * (is_undated and not is_from_canvas and is_tried([mark]) and share is not None)
     return scored
 
 
@@ -107,7 +106,9 @@ def _stand_in(column: Column, attempt: Attempt, course: Course, listed: Listed) 
 
 
 def _merit(scored: Scored) -> tuple:
-    return scored.points or 0, rank(scored.mark)[:-1], not scored.undated_in, -len(scored.remarks), scored.recency
+    """Of two that earn the same, the first to earn it counts. Of two that earn nothing, the newer does."""
+    turn = [-part if scored.points else part for part in scored.recency]
+    return scored.points or 0, rank(scored.mark)[:-1], not scored.undated_in, -len(scored.remarks), turn
 
 
 def _best(scores: list[Scored]) -> Scored:

@@ -172,7 +172,7 @@ class _Folder:
 
 
 def _what_is_not_known(holdings: Holdings) -> Iterator[str]:
-    yield from (f"{readable(path.name)} {UNKNOWN_LESSON}" for path in holdings.of_unknown_lessons())
+    yield from (f"{readable(n.path.name)} {UNKNOWN_LESSON}" for n in holdings.notebooks if n.is_of_an_unknown_lesson)
     if strays := [readable(path.name) for path in holdings.stray_programs()]:
         names = " or ".join(place.name for lesson in holdings.course for place in lesson.files.values())
         yield f"to have {listing(strays, most=3)} marked, name it after its exercise's file: {names}"

@@ -13,7 +13,7 @@ from .dates import this_machines_zone
 from .marks import listing
 from .people import People, Person
 from .record import Attempt, Listed, Record, file_name
-from .results import Result, result_of
+from .results import Result, result_of, total
 from .submission import Submission, readable, without_ending
 
 LATE = re.compile(r"([^\s;][^;]*): late by (\d+) day")  # in a student's notes
@@ -38,14 +38,12 @@ class Term:
             for name in list(listed.exercises):
                 if {r.scores[stem, name].is_stand_in for r in results if (stem, name) in r.scores} == {True}:
                     listed.exercises.remove(name)
-        book = {row["student"]: row["notes"] for row in self.record.last_table("gradebook.csv")}
-        moved = [
-            result.person.name
-            for result in results
-            if result.person.name in book
-            and result.scores
-            and set(LATE.findall(book[result.person.name])) != set(LATE.findall("; ".join(result.notes)))
-        ]
+        book, moved = {row["student"]: row for row in self.record.last_table("gradebook.csv")}, []
+        for result in (result for result in results if result.person.name in book):
+            was, notes = book[result.person.name], "; ".join(result.notes)
+            has_other_points = reports.figure(total(list(result.scores.values()))) != float(was["total"] or "nan")
+            if has_other_points and set(LATE.findall(was["notes"])) != set(LATE.findall(notes)):
+                moved.append(result.person.name)
         if moved and not self.course.names_its_zone:
             raise UserError(
                 f"An earlier gpulab wrote {self.out}, and kept no time zone. In this machine's, "

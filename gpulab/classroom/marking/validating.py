@@ -93,7 +93,9 @@ def _problems(lesson: Lesson, scratch: Path) -> Iterator[str]:
     for place, source in ({Path(lesson.path.name): lesson.path} | companions(lesson.path)).items():
         write_whole(solved / place, source.read_bytes())
     settings = Settings((lesson.path.stem,), str(lesson.path.parent), SECONDS, GIBIBYTES, can_confine())
-    (marker := Marker([lesson], settings)).rehearse(settings.lessons)
+    marker = Marker([lesson], settings)
+    if lesson.answers:
+        marker.rehearse(settings.lessons)
     for name, mark in _marks(lesson, solved, marker).items() if lesson.answers else ():
         if mark.status != PASSED:
             yield f"Your solution of {name} is marked {mark.status}. {mark.message}".strip()
