@@ -161,6 +161,7 @@ def last_week() -> None:
     for n, rest in {1: blank[cut:], 2: []}.items():
         hand_in(f"8/s{n}", given.one(solved | {"cells": solved["cells"][:cut] + rest}), 8)
         due[n, FIFTEEN.stem] = 4
+    due[3, FIFTEEN.stem] = due[4, FIFTEEN.stem] = 0  # untouched, in the whole course folders that they handed in
     venv.create("broken", symlinks=True)  # it imports every package, but does not find NVIDIA's libraries
     borrowed = f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})"
     (next(Path("broken").glob("lib/*/site-packages")) / "borrowed.pth").write_text(borrowed)

@@ -1,20 +1,19 @@
 """Marks one submission as a program, so that its memory, its failures and its confinement end with it."""
 
+import gc
 import json
 import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
 
-# jsonschema does without this, and would spend a third of a notebook's time on its grammar.
-sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
-
-from ...core import docs_folder  # noqa: E402
-from .confinement import PROGRAMS_MEMORY, READ, Confinement  # noqa: E402
-from .marks import Settings  # noqa: E402
-from .rehearsal import rehearse  # noqa: E402
-from .student import mark_folder  # noqa: E402
-from .warden import watch  # noqa: E402
+from ...core import docs_folder
+from .confinement import PROGRAMS_MEMORY, READ, Confinement
+from .marks import Settings
+from .notebook import GC_THRESHOLD
+from .rehearsal import rehearse
+from .student import mark_folder
+from .warden import watch
 
 scratch, order = Path(sys.argv[1]), json.loads(sys.stdin.readline())
 
@@ -22,6 +21,7 @@ scratch, order = Path(sys.argv[1]), json.loads(sys.stdin.readline())
 def task() -> None:
     confinement = Confinement(scratch, settings := Settings(**order["settings"]))
     os.chdir(scratch)
+    gc.set_threshold(GC_THRESHOLD)
     if "rehearse" in order:
         result = rehearse(confinement, order["rehearse"])
     else:

@@ -23,6 +23,7 @@ from .marks import CRASHED, NO_MEMORY, TIMEOUT
 MAX_STOPS = 12
 MAX_CELLS = 1000
 TAPING = "__import__('gpulab.classroom.marking.taping').classroom.marking.taping"
+GC_THRESHOLD = 20_000  # compilers make millions of objects, and looking for garbage after every 700 is slow
 AT_THE_END = 0  # in place of a cell's number
 SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
 
@@ -145,6 +146,7 @@ class NotebookRun:
         own = self.confinement.own_folder and str(self.confinement.own_folder)
         imports = [_definitions(lesson.solved[0]) for lesson in self.lessons if "SOLUTION" not in lesson.solved[0]]
         quiet = "import os, sys; sys.stdout = sys.stderr = open(os.devnull, 'w'); del os, sys"
+        quiet += f"; __import__('gc').set_threshold({GC_THRESHOLD})"
         try:
             error = self._execute(f"{quiet}\n{TAPING}.prepare({own!r})", 300)
             self._execute("\n".join(imports), 300)

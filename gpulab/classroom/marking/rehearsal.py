@@ -75,12 +75,13 @@ def rehearse(confinement: Confinement, stems: Sequence[str]) -> Found:
     """`stems` are the lessons that have been worked on. What it finds is nothing, or a refusal."""
     held = [lesson for lesson in read_course(confinement.settings.own_folder) if lesson.path.stem in stems]
     steps: dict[str, Callable[[], object]] = {
-        "Jupyter": lambda: import_module("ipykernel.kernelapp"),
         "Matplotlib": lambda: import_module("matplotlib.pyplot"),
         "the exercises": lambda: with_own(confinement.own_folder),
-        "Numba's compiler": lambda: _launch(_in_python),
-        "NVIDIA's compiler of C++": lambda: _launch(IN_CPP),
     }
+    if any(lesson.answers.keys() - lesson.files.keys() for lesson in held):
+        steps["Jupyter"] = lambda: import_module("ipykernel.kernelapp")
+        steps["Numba's compiler"] = lambda: _launch(_in_python)
+        steps["NVIDIA's compiler of C++"] = lambda: _launch(IN_CPP)
     for lesson in (lesson for lesson in held if re.search(r"#include\s*.(cutlass|cute)/", "".join(lesson.solved))):
         steps[lesson.path.name] = partial(_fill_the_cache, lesson, confinement)
     confinement.move_to(confinement.scratch)
@@ -97,5 +98,6 @@ def rehearse(confinement: Confinement, stems: Sequence[str]) -> Found:
         try:
             step()
         except Exception as error:  # a broken library can raise anything
-            return refused(f"{tool} failed with {type(error).__name__}: {error}")
+            cause = error.__context__ or error  # without the advice that is meant for a kernel's author
+            return refused(f"{tool} failed with {type(cause).__name__}: {cause}")
     return Found()
