@@ -48,7 +48,7 @@ def read_roster(path: Path, column: str | None = None, encoding: str | None = No
     for line, row in rows.items():
         where = f"{path.name}, line {line}"
         cells = cells_of(row, header, places, where)
-        if row[0] == "Points Possible" or "Manual Posting" in row:  # the rows that head a gradebook from Canvas
+        if "Points Possible" in row or "Manual Posting" in row:  # the rows that head a gradebook from Canvas
             continue
         if cells.get("name") == "Student, Test" or (cells.get("name") == "Test Student" and "sis_id" in places):
             continue  # whom Canvas adds for its Student View

@@ -15,6 +15,7 @@ import pytest
 import submissions as given
 from typer.testing import CliRunner
 
+import gpulab
 from gpulab.classroom.choosing import labs, lessons
 from gpulab.classroom.contents import read_course
 from gpulab.classroom.handout import hand_out
@@ -159,6 +160,13 @@ def test_a_lab_is_known_by_its_name_or_by_its_starter_code(tmp_path):
     assert [path.name for path in holdings.answers(Path("lab-nearest.cu"))] == ["heat2.cu"]
     assert holdings.stray_programs() == [tmp_path / "theatre.cu"]
     assert holdings.work().keys() == {"lab-heat", "lab-nearest"}
+
+
+def test_a_lab_that_forgets_sizeof_is_told_so(tmp_path, tools):
+    solution = labs()[0].with_suffix(".cu").read_text()
+    (tmp_path / "heat.cu").write_text(solution.replace("sizeof(float) * rows", "rows"))
+    message = gpulab.check("heat-plate", tmp_path / "heat.cu").message
+    assert "is a sizeof missing" in " ".join(message.split()) and "wide" not in message
 
 
 def test_a_broken_compiler_stops_the_run_before_anyone_is_marked(tmp_path, monkeypatch, tools):
