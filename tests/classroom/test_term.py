@@ -14,7 +14,7 @@ import submissions as given
 from typer.testing import CliRunner
 
 from gpulab.classroom.marking.marker import Marker
-from gpulab.classroom.marking.marks import Found, Mark, refused
+from gpulab.classroom.marking.marks import UNKNOWN_LESSON, Found, Mark, refused
 from gpulab.classroom.marking.record import alone_in
 from gpulab.classroom.marking.submission import copy_to
 from gpulab.cli import app
@@ -139,6 +139,20 @@ def test_a_term_keeps_a_lessons_exercises_until_it_is_told_otherwise():
     assert "give its folder as --extra" in grade("--update-lesson", "20-clamp", status=1)
     grade("--update-lesson", "20", "--extra", "mine")
     assert (book()["a"], book()["b"], table("canvas.csv")[0]["20-clamp"]) == ("2", "3", "3")
+
+
+def test_a_lesson_that_was_first_marked_without_its_extra_takes_the_instructors_exercises(monkeypatch):
+    notebook = json.loads(given.LESSON.read_bytes())
+    notebook["cells"] += [given.code("### BEGIN SOLUTION\n### END SOLUTION"), given.code('check("clamp", clamp)')]
+    exercises = (RELEASED / "instructor/20-clamp.exercises.py").read_bytes()
+    given.hand_in(Path("mine"), given.one(notebook) | {f"{ONE}.exercises.py": exercises})
+    hand_in("week/a", {ONE: "ppppp"})
+    with monkeypatch.context() as forgetful:
+        found = Found({ONE: dict.fromkeys(given.NAMES, Mark("passed"))}, {"": [f"a.ipynb {UNKNOWN_LESSON}"]})
+        forgetful.setattr(Marker, "afresh", lambda marker, scratch: found)
+        assert "mark again with --extra" in grade("week")
+    monkeypatch.setitem(NAMES, ONE, (*given.NAMES, "clamp"))
+    assert "--extra" not in grade("week", "--extra", "mine") and book() == {"a": "5"}
 
 
 def test_a_weight_of_0_takes_out_the_points_that_version_2_gave_for_an_old_copy():

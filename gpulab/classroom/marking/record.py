@@ -112,6 +112,7 @@ class Record:
         self.out, self.lessons, self.is_from_canvas = out, dict[str, Listed](), False
         self.zone: ZoneInfo | None = None  # which records before version 3 lack
         self.marked: set[str] = set()  # the lessons that somebody has a mark for
+        self.wholly_marked: set[str] = set()  # and in a submission that had no exercises unknown to the run
         self.folders: dict[str, set[str]] = {}  # of submissions, by each name that came in them
         self._files: dict[str, Path] = {}  # by name
         self._written: dict[str, str] = {}  # a digest of each table, as gpulab left it
@@ -127,9 +128,9 @@ class Record:
                 attempts, self._files[saved["student"]] = _attempts(saved), path
                 self.folders[saved["student"]] = {attempt.folder for attempt in attempts}
             for attempt in attempts:
-                # If --extra was forgotten, the lessons that marked it may not be those that the class was given.
+                self.marked |= attempt.lessons.keys() - {""}
                 if not any(UNKNOWN_LESSON in note for note in attempt.notes.get("", ())):
-                    self.marked |= attempt.lessons.keys() - {""}
+                    self.wholly_marked |= attempt.lessons.keys()
                 for stem in attempt.lessons.keys() - fixed - {""}:
                     listed = self.lessons.setdefault(stem, Listed([]))
                     listed.exercises += [name for name in attempt.lessons[stem] if name not in listed.exercises]

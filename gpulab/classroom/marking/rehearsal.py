@@ -21,7 +21,7 @@ from ...programs import SIMULATED_CARD, environment, run, simulated
 from ..contents import Lesson, read_course
 from .confinement import READ, WRITE, Confinement, shared_caches
 from .holdings import digest
-from .landlock import Files
+from .landlock import Files, can_refuse
 from .marks import Found, refused
 from .notebook import NotebookRun
 
@@ -89,6 +89,8 @@ def rehearse(confinement: Confinement, stems: Sequence[str]) -> Found:
         tools = environment()
         if any(lesson.files for lesson in held):
             steps["nvcc and gcc"] = lambda: _build_and_run(tools)
+            if not can_refuse(Files.REFER):  # before Linux 5.19, confined code cannot move a build into the cache
+                _build_and_run(tools)
     for folder in shared_caches():
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ...core import UserError
-from ..choosing import choose
+from ..choosing import choose, is_own
 from ..contents import Lesson, read_course
 from . import reports
 from .course_file import COURSE_FILE, read_course_file, read_overrides
@@ -97,6 +97,11 @@ class Term:
         was_own = stem in self.record.lessons and self.record.lessons[stem].edition
         return stem in self.lessons and not (was_own and not self.extra)
 
+    def _was_marked_by_mistake(self, stem: str) -> bool:
+        """Whether the class has the instructor's version, but --extra was forgotten and the course's marked it."""
+        is_replaced = is_own(self.lessons[stem].path) and not self.record.lessons[stem].edition
+        return is_replaced and stem not in self.record.wholly_marked
+
     def list_exercises(self, choice: Sequence[str]) -> None:
         """The lessons of `choice` take the exercises that they have now, as do all that nobody has a mark for."""
         for stem in sorted(self._named(choice)):
@@ -107,9 +112,10 @@ class Term:
                 f"{stem} now counts {', '.join(names)}. Work with no mark for one needs marking again."
             )
         overrides = [(o.column, o.where) for theirs in self.overrides.values() for o in theirs if o.column]
-        for stem in (self.record.lessons.keys() | {stem for (stem, _), _ in overrides}) - self.record.marked:
+        for stem in self.record.lessons.keys() | {stem for (stem, _), _ in overrides}:
             listed = self.record.lessons.setdefault(stem, Listed([]))
-            listed.exercises = list(self.lessons[stem].answers) if stem in self.lessons else listed.exercises
+            if self.is_at_hand(stem) and (stem not in self.record.marked or self._was_marked_by_mistake(stem)):
+                listed.exercises = list(self.lessons[stem].answers)
         for (stem, name), where in overrides:
             if name not in self.record.lessons[stem].exercises:
                 raise UserError(f"{where}: {name} does not count this term. Delete the line, or see --update-lesson.")
@@ -157,7 +163,9 @@ class Term:
                 f"Some names are doubtful, and each has a row of its own. {listing(self.people.doubts, '. ')}. "
                 f"To join two, put them under [same_student] in {self.out / COURSE_FILE}."
             )
-        if spared := [result.person.name for result in results if any(s.is_stand_in for s in result.scores.values())]:
+        if spared := [
+            result.person.name for result in results if any(s.is_stand_in and s.points for s in result.scores.values())
+        ]:
             self.warnings.append(
                 f"An earlier gpulab gave {listing(spared)} points for exercises that their copy of a lesson lacked. "
                 "Those stay until that work is marked again. To leave such an exercise out, give it a weight of 0."
