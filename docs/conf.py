@@ -21,7 +21,7 @@ from gpulab.classroom.markers import remove_solutions, solution_lines
 project = html_title = "gpulab"
 language = "en"  # the search's words for en_GB are incomplete, and break it
 root_doc = "README"
-include_patterns = ["README.md", "docs/*.md", "notebooks/[0-9]*.ipynb"]
+include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md", "notebooks/[0-9]*.ipynb"]
 exclude_patterns = [".*", "build"]  # or Sphinx walks the whole virtual environment
 
 extensions = ["myst_nb"]
@@ -44,7 +44,7 @@ NAVIGATION = {
     "Getting started": ["docs/install", "docs/docker", "docs/your-own-code"],
     "Lessons": ["notebooks/*"],
     "Teaching": ["docs/teaching", "docs/classroom", "docs/term", "docs/hub", "docs/writing-lessons"],
-    "Reference": ["docs/glossary", "docs/cheatsheet", "docs/reference", "docs/*"],
+    "Reference": ["docs/glossary", "docs/cheatsheet", "docs/reference", "docs/*", "CHANGELOG"],
 }
 
 
