@@ -35,8 +35,9 @@ def placed_as_numba_does(arguments: Sequence[Any], stream: Any) -> Iterator[list
         else:
             placed.append(value)
     yield placed
+    was_run = not isinstance(estimator := forced_backend.get(), Estimator) or estimator.runs
     for copy, value in copied_back:
-        copy.copy_to_host(value)
+        copy.copy_to_host(value if was_run else None)  # an estimate counts the copy, and leaves the array as it is
 
 
 def show_copies_to_estimates(driver: Any, context: Any, bytes_of: Callable[[Any, int], Any]) -> None:

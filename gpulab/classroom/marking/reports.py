@@ -184,7 +184,8 @@ class Report:
         if not (out / OVERRIDES).exists():
             write_whole(out / OVERRIDES, as_csv(list(HEADINGS), []).encode("utf-8-sig"))
         passed = sum(scored.mark.status == PASSED for *_, scored in self.cells)
-        summary = f"{len(self.rows)} students, {passed} of {len(self.cells)} exercises passed."
+        students = f"{len(self.rows)} student{'s' * (len(self.rows) != 1)}"
+        summary = f"{students}, {passed} of {len(self.cells)} exercises passed."
         summary += f" Start with {out / 'class.html'}. The course's time zone is {self.course.calendar.zone}."
         return [summary, *warnings]
 

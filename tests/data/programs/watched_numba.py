@@ -91,6 +91,8 @@ for hint, expected in ((cuda.In, 3), (cuda.InOut, 6)):
     a, seen = np.full(1, 3.0), np.zeros(1)
     as_scratch[1, 1](hint(a), cuda.Out(seen))
     assert (a[0], seen[0]) == (expected, 6)
+gpulab.estimate(lambda: as_scratch[1, 1](a, cuda.Out(seen)))
+assert seen[0] == 6
 with gpulab.trace() as t:
     as_scratch[1, 1](cuda.Out(np.ones(1)), np.zeros(1))
 assert is_simulated <= ("uninitialized" in [finding.kind for finding in t.findings])
