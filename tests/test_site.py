@@ -48,7 +48,7 @@ def pages(site: Path) -> Pages:
 
 def every_page_is_in_the_navigation(pages: Pages) -> None:
     listed = [link["href"] for link in pages["index.html"].select(".sidebar-tree a")]
-    assert sorted(listed) == sorted(map(page_of, [*LESSONS, *ROOT.glob("docs/*.md")]))
+    assert sorted(listed) == sorted(map(page_of, [*LESSONS, *ROOT.glob("docs/*.md"), ROOT / "CHANGELOG.md"]))
     assert [name for name in listed if name.startswith("notebooks/")] == list(map(page_of, LESSONS))
 
 
