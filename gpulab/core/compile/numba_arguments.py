@@ -28,6 +28,10 @@ def _chosen(names: Sequence[str], values: list[Any], signatures: list[tuple[Any,
     def spelt(kinds: Sequence[Any]) -> str:
         return ", ".join(f"{name}: {kind}" for name, kind in zip(names, kinds, strict=False))
 
+    def refusal(problem: str) -> Refused:
+        declared = "".join(f"\n    {spelt(signature)}" for signature in signatures)
+        return Refused("argument", f"{problem} It declares:{declared}")
+
     # A NumPy array counts in its own order, or else in C's, which its copy on the device has.
     staged = [numba_type(value) for value in values]
     own = [
@@ -35,7 +39,6 @@ def _chosen(names: Sequence[str], values: list[Any], signatures: list[tuple[Any,
         for kind, value in zip(staged, values, strict=True)
     ]
     cases, resolve = [types.void(*signature) for signature in signatures], cuda_target.typing_context.resolve_overload
-    declared = "".join(f"\n    {spelt(signature)}" for signature in signatures)
     for given in (own, staged):
         try:
             if found := resolve("the kernel", cases, given, {}, allow_ambiguous=False):
@@ -43,8 +46,8 @@ def _chosen(names: Sequence[str], values: list[Any], signatures: list[tuple[Any,
         except TypeError:
             problem = f"Several of the kernel's signatures suit {spelt(given)} equally well, and Numba will not choose."
             advice = "Give each number its type, as in np.float32(x)."
-            raise Refused("argument", f"{problem} {advice} It declares:{declared}") from None
-    raise Refused("argument", f"The kernel is given {spelt(own)}, and no signature suits that. It declares:{declared}")
+            raise refusal(f"{problem} {advice}") from None
+    raise refusal(f"The kernel is given {spelt(own)}, and no signature suits that.")
 
 
 def _plain(name: str, value: Any) -> Any:
