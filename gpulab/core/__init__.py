@@ -47,7 +47,7 @@ from .devices import find_gpu
 from .errors import CompileError, KernelError, NotSolved, Refused, Unavailable, UserError
 from .estimates import Estimate, a_card, estimate, estimate_in, roughly
 from .events import counting, note
-from .interrupts import uninterrupted
+from .interrupts import sigterm_as_ctrl_c, uninterrupted
 from .kernels import Kernel, kernel
 from .limits import LIMITS, check_resources, geometry
 from .numba_launches import host_bytes, kernel_for, placed_as_numba_does, show_copies_to_estimates, watch_numba_on_a_gpu
@@ -156,6 +156,7 @@ __all__ = [
     "running_shell",
     "save_card",
     "show_copies_to_estimates",
+    "sigterm_as_ctrl_c",
     "simulating",
     "speed",
     "to_device",

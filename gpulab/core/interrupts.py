@@ -1,4 +1,4 @@
-"""Holding back Ctrl-C, or a notebook's stop button, while a library could not survive it."""
+"""Ctrl-C and a notebook's stop button, and the signal that should act as they do."""
 
 import signal
 import threading
@@ -21,3 +21,13 @@ def uninterrupted() -> Iterator[None]:
         signal.signal(signal.SIGINT, usual)
         if held:
             usual(signal.SIGINT, None)
+
+
+@contextmanager
+def sigterm_as_ctrl_c() -> Iterator[None]:
+    """So that a command tidies up after `kill` too."""
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, usual)

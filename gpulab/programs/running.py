@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
-from ..core import UserError, backend
+from ..core import UserError, backend, sigterm_as_ctrl_c
 from ..sim import Finding
 from . import reports as reporting
 from .building import build
@@ -34,9 +34,9 @@ def run_program(given: Sequence[str], arguments: Sequence[str], seconds: float, 
     if save_as and save_as.suffix in (*SOURCES, ".py"):
         raise UserError(f"--json takes the name of a file to write, and {save_as} is a source file.")
     reports = Reports(reporting.IN_C)
-    status, usual = None, signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status = None
     try:
-        with watched() as call_off:
+        with sigterm_as_ctrl_c(), watched() as call_off:
             status = _run(list(given), list(arguments), seconds or math.inf, reports)
             if not any(finding.kind in ("timeout", "unsupported") for finding in reports.findings):
                 call_off()
@@ -44,7 +44,6 @@ def run_program(given: Sequence[str], arguments: Sequence[str], seconds: float, 
         reports.say("Interrupted. The program has been stopped.")
         status = INTERRUPTED
     finally:
-        signal.signal(signal.SIGTERM, usual)
         if save_as:  # after an error too, so that an older file is not taken for this run's
             reporting.save(save_as, status, reports.findings)
     return status or FAULT * any(finding.is_fault for finding in reports.findings)

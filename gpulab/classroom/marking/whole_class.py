@@ -4,19 +4,17 @@ All that can stop it shows before the long wait, and before anything is written.
 """
 
 import os
-import signal
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from tqdm import tqdm
 
-from ...core import UserError
+from ...core import UserError, sigterm_as_ctrl_c
 from ...exercises import with_own
 from ..choosing import choose
 from ..contents import Lesson, read_course
@@ -182,15 +180,6 @@ def _submissions(batch: Batch, term: Term) -> list[Submission]:
     return submissions
 
 
-@contextmanager
-def _sigterm_as_ctrl_c() -> Iterator[None]:
-    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, usual)
-
-
 def grade(batch: Batch | None, out: Path, extra: Path | None, edits: Edits, say: Callable[[str], object]) -> None:
     try:
         chosen = checked_lessons(extra, batch.choice if batch else [])
@@ -199,7 +188,7 @@ def grade(batch: Batch | None, out: Path, extra: Path | None, edits: Edits, say:
             say(in_force(batch.is_confined))
         elif not (out / "marks").is_dir():
             raise UserError(f"{out} holds no marks yet. Name a folder of submissions: gpulab grade DIR --out {out}")
-        with alone_in(out), _sigterm_as_ctrl_c():
+        with alone_in(out), sigterm_as_ctrl_c():
             term = Term(out, extra)
             submissions = _submissions(batch, term) if batch else []
             if edits.students_to_drop or edits.lessons_to_drop:
