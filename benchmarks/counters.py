@@ -31,8 +31,8 @@ Counters = dict[str, int]
 @cache
 def kernels(file: str) -> dict[str, Any]:
     """A file's kernels, compiled together."""
-    from gpulab.core.compile import CppKernel, CppModule
-    from gpulab.core.kernels import Kernel
+    from gpulab.core import Kernel
+    from gpusim.compile import CppKernel, CppModule
 
     module = CppModule((DATA / file).read_text())
     return {name: Kernel(CppKernel(module, name)) for name in module.entries}

@@ -21,7 +21,7 @@ from numba import cuda, float32
 os.environ |= {"GPULAB_BACKEND": "sim", "TQDM_DISABLE": "1"}
 
 import gpulab
-from gpulab.kernels.sources import text_of
+from gpulab.ladder.sources import text_of
 
 ADD = """__global__ void add(const float* a, const float* b, float* c, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -126,10 +126,9 @@ def large() -> bool:
 
 def compiling() -> bool:
     """From a kernel's decoded PTX to machine code that can start."""
-    from gpulab.sim import launch
-    from gpulab.sim.engine import engine
+    from gpusim.engine import engine, simulation
 
-    usual, threads, times = engine._compiled, launch.SMALL_THREADS, {}
+    usual, threads, times = engine._compiled, simulation.SMALL_THREADS, {}
 
     def timed(program: Any, windows: Any) -> Any:
         times.setdefault(method, seconds(lambda: usual(program, windows)[1].address))
@@ -137,11 +136,11 @@ def compiling() -> bool:
         built[1]._builds[-1].result()  # so that the better code of one does not hold up the next
         return built
 
-    engine._compiled, launch.SMALL_THREADS = timed, 0
+    engine._compiled, simulation.SMALL_THREADS = timed, 0
     for method in ("naive", "tiled", "outer", "pipelined", "wmma", "mma", "cutlass", "cutlass_half"):
         a = np.ones((16, 16), np.float16 if "mma" in method or "half" in method else np.float32)
         gpulab.matmul(a, a, method)
-    engine._compiled, launch.SMALL_THREADS = usual, threads
+    engine._compiled, simulation.SMALL_THREADS = usual, threads
     print("Compiling for the engine:", ", ".join(f"{method} {took:.2f} s" for method, took in times.items()))
     return max(times.values()) < 1
 

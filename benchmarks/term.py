@@ -17,7 +17,7 @@ from pathlib import Path
 import nbformat
 from nbformat.v4 import new_code_cell, new_notebook
 
-from gpulab.classroom.handout import learner_copy
+from gpuclass.handout import learner_copy
 from gpulab.core import course_folder
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))

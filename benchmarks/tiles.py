@@ -1,4 +1,4 @@
-"""Measures the pace of each tile in gpulab/kernels/tiles.py, on an H100 or H200. It takes about a minute.
+"""Measures the pace of each tile in gpulab/ladder/tiles.py, on an H100 or H200. It takes about a minute.
 
 Each tile is timed on seeded random shapes, whole and split. Its three numbers are those with which the rule in
 choosing.py comes closest to the times. No shape of `gpulab bench` is among them.
@@ -12,9 +12,9 @@ import numpy as np
 from scipy.optimize import least_squares
 
 import gpulab
-from gpulab.kernels import choosing, tiles
-from gpulab.kernels.plans import Matrices
-from gpulab.kernels.rungs import RUNGS
+from gpulab.ladder import auto, tiles
+from gpulab.ladder.plans import Matrices
+from gpulab.ladder.rungs import RUNGS
 
 SHAPES, SMS = 40, gpulab.device().sm_count
 EMPTY_LAUNCH_NS = 4500  # what two events measure around a kernel that does nothing
@@ -34,8 +34,8 @@ def timings(tile):
         n = 1 if tile in tiles.FOR_VECTORS else n
         a, b, out = (cp.random.randn(*shape, dtype=cp.float32).astype(dtype) for shape in ((m, k), (k, n), (m, n)))
         matrices = Matrices(m, n, k, dtype, (True,) * 3, True)
-        for candidate in sorted(choosing.candidates(tile, matrices, SMS), key=lambda each: each.cost)[:2]:
-            rung = choosing.as_rung(candidate, matrices)
+        for candidate in sorted(auto.candidates(tile, matrices, SMS), key=lambda each: each.cost)[:2]:
+            rung = auto.as_rung(candidate, matrices)
             timing = gpulab.benchmark(partial(gpulab.matmul, a, b, rung, out), repeats=3, warmup=1)
             yield matrices, candidate.parts, 1e9 * timing.median
 
@@ -43,7 +43,7 @@ def timings(tile):
 def misses(pace, tile, measured):
     tile = tile._replace(**dict(zip(("crowded", "alone", "ends"), pace, strict=True)))
     return [
-        math.log((EMPTY_LAUNCH_NS + choosing.reckon(tile, parts, matrices, SMS).cost) / ns)
+        math.log((EMPTY_LAUNCH_NS + auto.reckon(tile, parts, matrices, SMS).cost) / ns)
         for matrices, parts, ns in measured
     ]
 

@@ -16,7 +16,7 @@ from sphinx.addnodes import download_reference
 from sphinx.application import Sphinx
 from sphinx.writers.html5 import HTML5Translator
 
-from gpulab.classroom.markers import remove_solutions, solution_lines
+from gpuclass.markers import remove_solutions, solution_lines
 
 project = html_title = "gpulab"
 language = "en"  # the search's words for en_GB are incomplete, and break it

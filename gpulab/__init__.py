@@ -2,27 +2,17 @@
 
 from wrapt import register_post_import_hook as _when_imported
 
+from gpusim.compile import adapt_numba as _adapt_numba
+from gpusim.errors import CompileError, KernelError
+from gpusim.findings import SimulatorError
+from gpusim.frontends.numba import simulate_numba
+
 from . import plots as plots
-from .core import (
-    CompileError,
-    KernelError,
-    benchmark,
-    compare,
-    device,
-    empty,
-    estimate,
-    kernel,
-    to_device,
-    trace,
-    zeros,
-)
-from .core import adapt_numba as _adapt_numba
+from .core import benchmark, compare, device, empty, estimate, kernel, to_device, trace, zeros
 from .core import watch_numba_on_a_gpu as _watch_numba
 from .exercises import check, hint
-from .kernels import METHODS, choose, matmul, rung, source
+from .ladder import METHODS, choose, matmul, rung, source
 from .notebook import register as _register
-from .programs import simulate_numba
-from .sim import SimulatorError
 
 __all__ = [
     "METHODS",

@@ -12,9 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import gpulab
-
-from . import programs
-from .core import cutlass_package
+from gpusim.compile import OPTIONAL, cutlass_package, environment
 
 Status = Literal["ok", "note", "warn", "fail"]  # only "fail" stops the course
 
@@ -152,14 +150,14 @@ def _numba() -> str:
 
 
 def _nvcc() -> str:
-    home = Path(programs.environment(cublas=True)["CUDA_HOME"])
+    home = Path(environment(cublas=True)["CUDA_HOME"])
     release = re.search(r"release ([\d.]+)", _run(str(home / "bin/nvcc"), "--version"))
     return f"{release[1] if release else 'unknown version'} in {home}"
 
 
 def _debuggers() -> str:
-    programs.environment(tuple(programs.OPTIONAL))
-    return ", ".join(programs.OPTIONAL)
+    environment(tuple(OPTIONAL))
+    return ", ".join(OPTIONAL)
 
 
 def _cupy() -> str:

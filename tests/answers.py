@@ -10,11 +10,11 @@ import nbformat
 import numpy as np
 
 import gpulab
-from gpulab.classroom.choosing import lessons
-from gpulab.classroom.marking.replay import replayed
-from gpulab.classroom.marking.taping import tape_of
+from gpuclass.lessons import lessons
+from gpuclass.marking.replay import replayed
+from gpuclass.marking.taping import tape_of
 from gpulab.core import simulating
-from gpulab.exercises.checker import judged
+from gpulab.exercises import judged
 from gpulab.exercises.tables import course_exercises
 
 LABS = {"heat-plate", "nearest-station"}  # their answers are files, and are in test_labs.py

@@ -6,11 +6,10 @@ from contextlib import nullcontext
 import pytest
 
 import gpulab
-from gpulab.core import simulating
-from gpulab.core.traces import Trace, tracing
+from gpulab.core import Trace, simulating, tracing
 from gpulab.exercises import real_size
-from gpulab.programs import toolkit
-from gpulab.sim import launch, sampling
+from gpusim.compile import toolkit
+from gpusim.engine import sampling, simulation
 
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 gc.set_threshold(100_000, 20, 20)  # compilers make millions of objects, and searching them took a fifth of the time
@@ -64,8 +63,8 @@ def engine_alone(monkeypatch):
         pytest.fail(why)
 
     def start():
-        monkeypatch.setattr(launch, "SMALL_THREADS", 0)
-        monkeypatch.setattr(launch._Launch, "_interpret_whole", lacking)
+        monkeypatch.setattr(simulation, "SMALL_THREADS", 0)
+        monkeypatch.setattr(simulation._Launch, "_interpret_whole", lacking)
         monkeypatch.setattr(sampling.Sample, "_interpret_blocks", lambda self: True)
 
     return start

@@ -5,7 +5,7 @@ import os
 import nbformat
 from nbclient import NotebookClient
 
-from gpulab.classroom.choosing import lessons
+from gpuclass.lessons import lessons
 
 
 def notebook_kernel(backend):

@@ -5,10 +5,11 @@ from functools import cache
 
 import pytest
 
-from gpulab.classroom.choosing import with_labs
-from gpulab.classroom.contents import Lesson, defined, squeezed
-from gpulab.classroom.markers import solution_lines
-from gpulab.kernels.rungs import OTHER_SOURCES, RUNGS, source
+from gpuclass.contents import Lesson, defined, squeezed
+from gpuclass.lessons import with_labs
+from gpuclass.markers import solution_lines
+from gpulab.ladder import source
+from gpulab.ladder.rungs import OTHER_SOURCES, RUNGS
 
 # The course's kernels that a lesson shows to everyone, since they answer none of its exercises.
 WORKED_EXAMPLES = {"14": {"coarsened"}, "17": {"tma", "specialised", "hopper", "split"}, "18": {"splitk"}}

@@ -6,8 +6,8 @@ import zipfile
 from copy import deepcopy
 from functools import cache
 
-from gpulab.classroom.choosing import lessons
-from gpulab.classroom.handout import learner_copy
+from gpuclass.handout import learner_copy
+from gpuclass.lessons import lessons
 
 LESSON = lessons()[1]
 NAMES = ("blocks-needed", "vector-add", "saxpy", "grid-stride-reverse")

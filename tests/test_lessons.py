@@ -5,14 +5,14 @@ import re
 import nbformat
 import pytest
 
-from gpulab.classroom.choosing import lessons, with_labs
-from gpulab.classroom.contents import Lesson, squeezed
+from gpuclass.contents import Lesson, squeezed
+from gpuclass.lessons import lessons, with_labs
+from gpuclass.recording_lessons import record_all, without_label
 from gpulab.core import simulating
 from gpulab.exercises.tables import course_exercises
-from gpulab.kernels.sources import text_of
+from gpulab.ladder.sources import text_of
 from gpulab.notebook import recordings
 from gpulab.notebook.ingredients import ingredients_of
-from gpulab.notebook.recording_lessons import record_all, without_label
 
 each_lesson = pytest.mark.parametrize("path", lessons(), ids=lambda path: path.stem)
 

@@ -12,11 +12,12 @@ import typer
 from typer.testing import CliRunner
 
 import gpulab
-from gpulab.classroom.choosing import lessons
+from gpuclass.lessons import lessons
 from gpulab.cli import app
 from gpulab.core import course_folder, surroundings
 from gpulab.exercises.tables import course_exercises
-from gpulab.hub._accounts import matches, read_hashes
+from gpulab.hub import read_hashes
+from gpulab.hub._accounts import matches
 
 ROOT = Path(__file__).parents[1]
 RELEASED = ROOT / "tests/data/released"

@@ -14,8 +14,8 @@ import pytest
 from bs4 import BeautifulSoup
 from spoilers import spoilers
 
-from gpulab.classroom.contents import Lesson
-from gpulab.classroom.markers import remove_solutions
+from gpuclass.contents import Lesson
+from gpuclass.markers import remove_solutions
 
 ROOT = Path(__file__).parents[1]
 LESSONS = sorted(ROOT.glob("notebooks/*.ipynb"))

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 import gpulab
-from gpulab.core import CppKernel, CppModule, Kernel
+from gpulab.core import Kernel
+from gpusim.compile import CppKernel, CppModule
 
 from . import in_python as py
 

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .array_kinds import to_host
+from gpusim.array_kinds import to_host
+
 from .backends import backend
 
 

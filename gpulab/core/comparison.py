@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .array_kinds import to_host
+from gpusim.array_kinds import to_host
 
 LISTED = 5
 

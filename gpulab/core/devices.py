@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from functools import cache
 
+from gpusim.limits import SHARED_BYTES_PER_BLOCK, THREADS_PER_BLOCK
+
 
 @dataclass(frozen=True, repr=False)
 class Device:
@@ -10,8 +12,8 @@ class Device:
 
     name: str
     is_gpu: bool
-    threads_per_block: int = 1024
-    shared_bytes_per_block: int = 48 * 1024
+    threads_per_block: int = THREADS_PER_BLOCK
+    shared_bytes_per_block: int = SHARED_BYTES_PER_BLOCK
     registers_per_block: int | None = None
     compute_capability: tuple[int, int] | None = None
     memory_bytes: int | None = None

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ..sim import LaunchEstimate, Setting, Step, wrapped
+from gpusim.cost import LaunchEstimate, Setting, Step, card_named
+from gpusim.errors import UserError
+from gpusim.findings import wrapped
+
 from .backends import Estimator, backend
-from .cards import card_named
-from .errors import UserError
 from .progress import progress_bar
 from .surroundings import is_being_marked
 from .timing import Timed, duration, speed

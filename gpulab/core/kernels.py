@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..sim import SURVIVABLE, Finding
-from .array_kinds import is_array
+from gpusim.array_kinds import is_array
+from gpusim.compile import CppKernel, CppModule, PythonKernel, Resources
+from gpusim.errors import CompileError, KernelError, NotSolved, Refused
+from gpusim.findings import SURVIVABLE, Finding
+from gpusim.limits import geometry
+
 from .backends import Launch, device, launcher
-from .compile import CppKernel, CppModule, PythonKernel, Resources
-from .errors import CompileError, KernelError, NotSolved, Refused
-from .limits import geometry
 from .variables import follow_the_gpu, variable_of
 
 HOW_TO_LAUNCH = "Launch a kernel as {0}[grid, block](...), with the grid and the block in square brackets."

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import wrapt
 
-from .array_kinds import peek
+from gpusim.array_kinds import peek
+from gpusim.views import FromDevice, forced_backend
+
 from .backends import Estimator, launcher, using
 from .kernels import Kernel, kernel
-from .sim_arrays import FromDevice, forced_backend
 from .traces import current_trace
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from .surroundings import running_shell
+from gpusim.host import running_shell
 
 
 class _InPlace:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from gpusim.errors import NeedsGpu
+
 from .backends import launcher
-from .errors import NeedsGpu
 from .kernels import Kernel, kernel
 from .progress import progress_bar
 

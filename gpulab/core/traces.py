@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple
 
-from ..sim import COUNTERS, MAX_KEPT_BYTES, MAX_KEPT_LAUNCHES, SECTOR, SURVIVABLE, Finding, Replay, Run, wrapped
+from gpusim.findings import SURVIVABLE, Finding, wrapped
+from gpusim.interpreter import COUNTERS, MAX_KEPT_BYTES, MAX_KEPT_LAUNCHES, SECTOR, Replay, Run
 
 
 class Counters(dict[str, float]):

@@ -8,10 +8,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .array_kinds import is_array, is_cupy, overlap, peek
+from gpusim.array_kinds import is_array, is_cupy, overlap, peek
+from gpusim.compile import Code, CppKernel, CppModule
+from gpusim.views import SimArray, SimVariable, fitted, forced_backend, is_same_but_flat
+
 from .backends import SIMULATOR, Backend, Estimator, backend
-from .compile import Code, CppKernel, CppModule
-from .sim_arrays import SimArray, SimVariable, fitted, forced_backend, is_same_but_flat
 
 # The variables that the host has reached on a GPU, each with that GPU and the bytes that the simulator last took.
 _on_gpu: WeakKeyDictionary[CppModule, dict[str, tuple[Backend, bytes]]] = WeakKeyDictionary()

@@ -8,7 +8,7 @@ On a GPU each call reaches libcublas. Without one, SciPy's BLAS and LAPACK keep 
 import difflib as _difflib
 from typing import Any as _Any
 
-from . import constants, matrices, solvers, transfers, vectors  # noqa: F401 (they fill the table)
+from . import constants, matrices, solvers, transfers, vectors  # they fill the table
 from .contract import CublasError
 from .handle import (
     Handle,

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import is_array
-from ..sim import ShortError
+from gpusim.array_kinds import is_array
+from gpusim.findings import ShortError
+
 from . import constants as _constants
 
 WHOLE = (int, np.integer)

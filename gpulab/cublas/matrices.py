@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core import address, is_array
+from gpusim.array_kinds import address, is_array
+
 from .constants import OP_C, OP_N, R_16BF
 from .contract import COMPUTE_NAMES, TYPE_NAMES, Call, CublasError, Operand, matrix, vector
 from .routine import blas, routine

@@ -6,7 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..core import peek
+from gpusim.array_kinds import peek
+
 from .constants import POINTER_MODE_DEVICE
 from .contract import Call, CublasError, integer
 from .handle import get_pointer_mode

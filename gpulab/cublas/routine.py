@@ -10,7 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Refused, address, backend, is_array, is_cupy, note
+from gpusim.array_kinds import address, is_array, is_cupy
+from gpusim.errors import Refused
+from gpusim.events import note
+
+from ..core import backend
 from .constants import (
     COMPUTE_32F_FAST_16F,
     MATH_DISALLOW_REDUCED_PRECISION_REDUCTION,
@@ -18,8 +22,8 @@ from .constants import (
     TF32_TENSOR_OP_MATH,
 )
 from .contract import Call, CublasError, Layout, Operand, integer, short
+from .fast_call import FACTORS, NUMBERS, CallShortcut, form_of
 from .handle import Handle, as_stream, handle_with, library, opened
-from .shortcut import FACTORS, NUMBERS, CallShortcut, form_of
 
 Host = Callable[[Call], None]
 ROUTINES: dict[str, Callable[..., Any]] = {}

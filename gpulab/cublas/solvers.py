@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..core import is_array, peek
+from gpusim.array_kinds import is_array, peek
+
 from .constants import FILL_MODE_LOWER, SIDE_LEFT
 from .contract import Call, CublasError, Layout, Operand, matrix
 from .routine import blas, routine

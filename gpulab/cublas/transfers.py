@@ -4,7 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from ..core import is_array
+from gpusim.array_kinds import is_array
+
 from .contract import Call, CublasError, Operand, matrix, short, vector, whole
 from .routine import routine
 

@@ -7,8 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from ..core import Comparison, Trace, backend, counting, device, empty, simulating, to_device, to_host, tracing, within
-from ..sim import UNWRITTEN_WORD, Finding, SimulatorError
+from gpusim.array_kinds import to_host
+from gpusim.events import counting
+from gpusim.findings import Finding, SimulatorError
+from gpusim.heap import UNWRITTEN_WORD
+
+from ..core import Comparison, Trace, backend, device, empty, simulating, to_device, tracing, within
 from .budgets import Budget, Outcome, hold_to
 from .kinds import Answer, Failed, blamed, exercises_own, parameter_names
 from .printing import collecting_prints

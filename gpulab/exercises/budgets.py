@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpusim.geometry import WARP
+from gpusim.interpreter import COUNTERS, SECTOR, Access, Handovers, Run, follow
+
 from ..core import Trace
-from ..sim import COUNTERS, SECTOR, WARP, Access, Run
-from .handovers import Handovers, follow
 from .kinds import Failed
 
 OVER_BUDGET = "Right values, but misses the budget on "  # how that mistake starts, in saved marks too

@@ -10,9 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from gpusim.errors import NotSolved, Unavailable
+from gpusim.findings import Finding, ShortError, wrapped
+from gpusim.host import running_shell
+
 from .. import plots
-from ..core import Kernel, NotSolved, Unavailable, is_being_marked, is_strict, running_shell, under_nbgrader
-from ..sim import Finding, ShortError, wrapped
+from ..core import Kernel, is_being_marked, is_our_file, is_strict, under_nbgrader
 from .kinds import Described, Exercise, Failed
 from .real_size import at_real_size
 from .snapshots import Snapshot
@@ -127,10 +130,7 @@ def describe(error: BaseException) -> str:
         return f"{traceback.extract_tb(error.__traceback__)[-1].name} still has its `raise NotImplementedError()`."
     if isinstance(error, RecursionError):
         return "RecursionError: it goes on calling itself. It needs a case in which it stops without another call."
-    package = Path(__file__).parents[1]
-    frames = [
-        frame for frame in traceback.extract_tb(error.__traceback__) if package not in Path(frame.filename).parents
-    ]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not is_our_file(frame.filename)]
     if isinstance(error, ShortError) or not frames or not frames[0].line:
         return f"{type(error).__name__}: {error}"
     if any("numba_cuda" in Path(frame.filename).parts for frame in frames):

@@ -10,8 +10,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.random import Generator
 
-from ..core import Comparison, Trace, Unavailable, UserError, compare
-from ..sim import Finding
+from gpusim.errors import Unavailable, UserError
+from gpusim.findings import Finding
+
+from ..core import Comparison, Trace, compare
 
 Answer = Callable[..., Any]
 

@@ -12,9 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from ..core import PLACEHOLDER, NotSolved, Trace, counting, tracing, within
-from ..programs import SIMULATED_CARD, TIMED_OUT, Hook, Ran, environment, run, simulated
-from ..sim import Finding
+from gpusim.compile import PLACEHOLDER, TIMED_OUT, Ran, environment, run
+from gpusim.errors import NotSolved
+from gpusim.events import counting
+from gpusim.findings import Finding
+from gpusim.frontends.c import Hook
+from gpusim.frontends.running import SIMULATED_CARD, simulated
+
+from ..core import Trace, tracing, within
 from .array_exercises import Shape, case_of
 from .budgets import Budget, Outcome, hold_to
 from .kinds import Failed, exercises_own

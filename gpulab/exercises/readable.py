@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core import INTO_VARIABLE, ReadableArray, SimArray, to_device
+from gpusim.views import INTO_VARIABLE, ReadableArray, SimArray
+
+from ..core import to_device
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from ..core import a_card, card_named, duration, estimate_in, roughly, simulating
-from ..sim import Setting
+from gpusim.cost import Setting, card_named
+
+from ..core import a_card, duration, estimate_in, roughly, simulating
 from .array_exercises import ArrayExercise, Shape
 from .kinds import Answer, Exercise
 from .printing import collecting_prints

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from ..core import UserError, course_folder
+from gpusim.errors import UserError
+
+from ..core import course_folder
 from .budgets import MEASURES
 from .kinds import Exercise
 

@@ -9,7 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..core import kernel_names, without_comments
+from gpusim.compile import kernel_names, without_comments
+
 from ..exercises import names_read
 from .stale import Broken
 

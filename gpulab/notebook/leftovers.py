@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ..programs import run
+from gpusim.compile import run
 
 COMPILERS = re.compile(r"nvcc|gcc|g\+\+|cc|c\+\+|clang(\+\+)?|gpulab")
 # How a program or an object, a library, and PTX begin. Nothing else is ever removed, whatever follows -o.

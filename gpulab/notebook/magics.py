@@ -8,23 +8,14 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand
 from IPython.display import display
 
+from gpusim.compile import CppKernel, CppModule, kernel_names, lines_above
+from gpusim.errors import CompileError, Unavailable
+from gpusim.findings import wrapped
+from gpusim.host import running_shell
+
 from .. import plots
-from ..core import (
-    Comparison,
-    CompileError,
-    CppKernel,
-    CppModule,
-    Kernel,
-    Unavailable,
-    backend,
-    device,
-    is_strict,
-    kernel_names,
-    lines_above,
-    running_shell,
-)
+from ..core import Comparison, Kernel, backend, device, is_strict
 from ..exercises import Exercise, known_with, verdicts
-from ..sim import wrapped
 from . import ingredients, recordings, terminal
 from .stale import Broken, Watch
 from .stopping import show_stop

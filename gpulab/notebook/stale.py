@@ -6,7 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from ..core import CompileError, Kernel, Unavailable, UserError, is_being_marked, kernel_names
+from gpusim.compile import kernel_names
+from gpusim.errors import CompileError, Unavailable, UserError
+
+from ..core import Kernel, is_being_marked
 from ..exercises import Snapshot, function_behind
 
 MISPLACED = "{} must be the very first line of its cell. Move what stands above it into a cell of its own, or below it."

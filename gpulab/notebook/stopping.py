@@ -1,17 +1,16 @@
 """What the stop button shows when it finds gpulab at work: the learner's line, and none of our own stack."""
 
 import traceback
-from pathlib import Path
 from types import TracebackType
 from typing import Any
 
-from ..core import PACKAGE
+from ..core import is_our_file
 
 
 def show_stop(shell: Any, kind: type, stop: Any, stack: TracebackType, tb_offset: int | None = None) -> None:
     """A handler for IPython's set_custom_exc. A stopped launch already has words of its own."""
     frames = list(traceback.walk_tb(stack))
-    is_ours = any(PACKAGE in Path(frame.f_code.co_filename).resolve().parents for frame, _ in frames)
+    is_ours = any(is_our_file(frame.f_code.co_filename) for frame, _ in frames)
     if is_ours and not hasattr(stop, "_render_traceback_"):
         described = zip(frames, traceback.extract_tb(stack), strict=True)
         lines = [summary.line or "" for (frame, _), summary in described if frame.f_globals is shell.user_ns]

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from IPython.core.error import UsageError
 
-from ..core import Unavailable, is_strict
-from ..programs import OPTIONAL, environment, run
-from ..sim import wrapped
+from gpusim.compile import OPTIONAL, environment, run
+from gpusim.errors import Unavailable
+from gpusim.findings import wrapped
+
+from ..core import is_strict
 from .leftovers import Builds
 
 # Without cuBLAS, one failed build would make every later cell fail with a misleading error.

@@ -3,18 +3,18 @@
 from importlib import import_module as _import_module
 from typing import Any as _Any
 
-from ..core import uninterrupted as _uninterrupted
+from gpusim.interrupts import uninterrupted as _uninterrupted
 
 # Each is loaded on first use, because Matplotlib is slow to import.
 _FILES = {
-    "arrays": "errors reads writers",
+    "array_maps": "errors reads writers",
     "diagrams": "build_steps host_and_device increment memory_order row_major_trick",
-    "limits": "ceilings",
+    "bottlenecks": "ceilings",
     "line_costs": "costs",
     "origins": "provenance",
     "schedules": "ring sms waves",
     "speeds": "against_cublas ladder roofline sweep timings",
-    "tiles": "fragments warp_tiles",
+    "lane_maps": "fragments warp_tiles",
     "warps": "activity banks sectors",
 }
 _HOMES = {name: file for file, names in _FILES.items() for name in names.split()}

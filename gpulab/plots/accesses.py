@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpusim.interpreter import Access, Run
+
 from ..core import Trace
-from ..sim import Access, Run
 
 NOBODY = -1
 MOST_ALONG, MOST_LAYERS = 1024, 4  # elements that a picture of a sample shows along an axis

@@ -11,7 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from ..core import is_being_marked, running_shell
+from gpusim.host import running_shell
+
+from ..core import is_being_marked
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 BLUE, ORANGE, SKY, GREEN, YELLOW, PINK, RED = (

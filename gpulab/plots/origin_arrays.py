@@ -8,7 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from ..sim import WARP, Value, behind
+from gpusim.geometry import WARP
+from gpusim.interpreter import Value, behind
+
 from .canvas import BLUE, DARK, GREEN, ORANGE, PALE, PINK, RED, SKY, WHITE, Picture, as_matrix, draw_cells
 from .origin_steps import Launch, grouped, indices
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..sim import Value, behind
+from gpusim.interpreter import Value, behind
 
 MOST_TURNS = 6  # of a loop over global memory that get a step each
 T = TypeVar("T")

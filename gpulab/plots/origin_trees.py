@@ -6,7 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from ..sim import WARP, Value, behind
+from gpusim.geometry import WARP
+from gpusim.interpreter import Value, behind
+
 from .canvas import BLUE, DARK, GREEN, ORANGE, PALE, PINK, RED, WHITE, Picture, write
 from .origin_steps import Launch, Step, counted, givers, grouped, indices
 

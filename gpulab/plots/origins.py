@@ -1,7 +1,9 @@
 """The picture of where a value came from: finds what lies behind it, and chooses how to draw that."""
 
+from gpusim.findings import SURVIVABLE
+from gpusim.interpreter import MAX_KEPT_BYTES, Flow, Value, behind
+
 from ..core import Trace
-from ..sim import MAX_KEPT_BYTES, SURVIVABLE, Flow, Value, behind
 from .accesses import check_name, flat_index, launch_of
 from .canvas import Picture
 from .origin_arrays import draw_arrays

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from gpusim.geometry import WARP
+from gpusim.interpreter import BANKS, SECTOR, Access, Run, bank_conflicts
+
 from ..core import Trace
-from ..sim import BANKS, SECTOR, WARP, Access, Run, bank_conflicts
 from .accesses import launch_of, not_sampled, phases, select
 from .canvas import BLUE, DARK, ORANGE, PALE, SKY, WHITE, Picture, draw_cells, write
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from gpulab.exercises import Answer, Failed, ValueExercise, blamed
-from gpulab.sim import Finding
+from gpusim.findings import Finding
 
 START, FIRST_SLOWDOWN = 100.0, 1000
 

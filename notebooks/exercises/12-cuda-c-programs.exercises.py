@@ -14,10 +14,12 @@ from typing import Any
 
 from numpy.random import Generator
 
-from gpulab.core import PLACEHOLDER, NotSolved, Unavailable, advice, without_comments
 from gpulab.exercises import Answer, Failed, ValueExercise, blamed, read_source, words
-from gpulab.programs import TIMED_OUT, Failure, environment, run, simulated
-from gpulab.sim import Finding
+from gpusim.compile import PLACEHOLDER, TIMED_OUT, advice, environment, run, without_comments
+from gpusim.errors import NotSolved, Unavailable
+from gpusim.findings import Finding
+from gpusim.frontends.c import Failure
+from gpusim.frontends.running import simulated
 
 SOURCES = Path(__file__).with_name("12-cuda-c-programs")
 BUILD_SECONDS, RUN_SECONDS = 60, 5

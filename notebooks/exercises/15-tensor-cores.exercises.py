@@ -5,14 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from gpulab.exercises import (
-    ArrayExercise,
-    Budget,
-    ValueExercise,
-    on_tensor_cores,
-    product_of_halves,
-    values,
-)
+from gpulab.exercises import ArrayExercise, Budget, ValueExercise, on_tensor_cores, product_of_halves, values
 
 UNFILLED = {"uninitialized": "A fragment of totals starts as garbage. Is fill_fragment called on it, before the loop?"}
 

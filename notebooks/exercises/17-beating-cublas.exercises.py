@@ -20,7 +20,7 @@ from gpulab.exercises import (
     blamed,
     values,
 )
-from gpulab.sim import Finding
+from gpusim.findings import Finding
 
 
 def ring_times(delays: list[int], work: int, stages: int) -> list[tuple[int, ...]]:

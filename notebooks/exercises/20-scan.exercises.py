@@ -8,7 +8,8 @@ import numpy as np
 from numpy.random import Generator
 
 from gpulab.exercises import ArrayExercise, Budget, Outcome
-from gpulab.sim import WARP, Access
+from gpusim.geometry import WARP
+from gpusim.interpreter import Access
 
 WORD, TILE, BINS = 4, 256, 256
 PIXELS, FEW_TILES, MANY_TILES = 20_000, 2000, 70_001  # the sizes at which budgets apply

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import wrapt
 
-from ...sim import (
+from gpusim.array_kinds import address, is_on_device, is_pinned, whole_of
+from gpusim.compile import SIMULATED_CAPABILITY, Code, Simulated
+from gpusim.cost import (
     LaunchEstimate,
     NotForThisCard,
-    Run,
     Setting,
     Step,
     copy_step,
@@ -22,13 +23,13 @@ from ...sim import (
     fill_step,
     product_step,
 )
-from ..array_kinds import address, is_on_device, is_pinned, whole_of
-from ..compile import SIMULATED_CAPABILITY, Code, Simulated
-from ..errors import KernelError, Unavailable
-from ..limits import check_resources
-from ..sim_arrays import FromDevice, forced_backend
-from .choosing import simulating, using
+from gpusim.errors import KernelError, Unavailable
+from gpusim.interpreter import Run
+from gpusim.limits import check_resources
+from gpusim.views import FromDevice, forced_backend
+
 from .interface import Backend, BlasCall, Launch
+from .selection import simulating, using
 from .simulator import SIMULATOR, parameters_of
 from .staging import Staging
 

@@ -10,13 +10,14 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ...sim import fill_with_garbage
-from ..array_kinds import is_cupy
-from ..compile import Code
+from gpusim.array_kinds import is_cupy
+from gpusim.compile import Code
+from gpusim.errors import Unavailable
+from gpusim.heap import fill_with_garbage
+from gpusim.limits import check_resources
+
 from ..devices import Device
-from ..errors import Unavailable
-from ..limits import check_resources
-from ..shortcuts import Shortcuts
+from ..fast_paths import Shortcuts
 from .interface import Backend, BlasCall, Launch
 from .packed import PackedLaunch
 
@@ -32,7 +33,7 @@ class Gpu(Backend):
     can_time = has_libcublas = True
 
     def __init__(self, device: Device) -> None:
-        self.device = device
+        self.device, self._capability = device, device.compute_capability or (0, 0)
         self.shortcuts = Shortcuts(getattr(sys.modules.get("cupy"), "ndarray", ()))  # finding a GPU imports CuPy
 
     def can_run(self, oldest: tuple[int, int], and_newer: bool = True) -> bool:
@@ -53,7 +54,7 @@ class Gpu(Backend):
         return array
 
     def variable(self, code: Code, name: str) -> Any:
-        return code.variable_on_gpu(name, self.device)
+        return code.variable_on_gpu(name, self._capability)
 
     def in_stream(self, stream: Any) -> AbstractContextManager[Any]:
         return stream or nullcontext()
@@ -65,7 +66,7 @@ class Gpu(Backend):
         cupy.cuda.Device().use()  # a new thread has no context until it asks for one
         code, geometry, card = launch.code, launch.geometry, self.device
         with self.in_stream(launch.stream), self.staged(launch.arrays, code.is_read_only) as placed:
-            stream, native = cupy.cuda.get_current_stream(), code.for_gpu(launch.values, placed, card)
+            stream, native = cupy.cuda.get_current_stream(), code.for_gpu(launch.values, placed, self._capability)
             check_resources(geometry, native.static_shared_bytes, native.max_threads, launch.allowed_shared)
             if (shared := native.static_shared_bytes + geometry.shared_bytes) > card.shared_bytes_opt_in:
                 raise Unavailable(

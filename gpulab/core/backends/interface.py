@@ -9,12 +9,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ...sim import Finding, Geometry, Run
-from ..array_kinds import is_array
-from ..compile import Code, Struct
+from gpusim.array_kinds import is_array
+from gpusim.compile import Code, Struct
+from gpusim.errors import KernelError, NeedsGpu
+from gpusim.findings import Finding
+from gpusim.geometry import Geometry
+from gpusim.interpreter import Run
+
 from ..devices import Device
-from ..errors import KernelError, NeedsGpu
-from ..shortcuts import Shortcuts
+from ..fast_paths import Shortcuts
 from ..traces import current_trace
 from .staging import Staging
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ...sim import Geometry
-from ..array_kinds import address
-from ..compile import Native
+from gpusim.array_kinds import address
+from gpusim.compile import Native
+from gpusim.geometry import Geometry
 
 _POINTER = struct.Struct("Q").pack_into, attrgetter("data.ptr")
 

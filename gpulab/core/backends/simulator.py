@@ -7,32 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from ...sim import (
-    UNWRITTEN_WORD,
-    Allocation,
-    Argument,
-    Finding,
-    Heap,
-    Home,
-    Parameter,
-    Replay,
-    Run,
-    SimulatorError,
-    fill_with_garbage,
-    rehearse,
-    simulate,
-    whole_elements,
-    wrapped,
-)
-from ..array_kinds import address
-from ..compile import SIMULATED_CAPABILITY, Code, Simulated
+from gpusim.array_kinds import address
+from gpusim.compile import SIMULATED_CAPABILITY, Code, Simulated
+from gpusim.engine import rehearse, simulate
+from gpusim.errors import CompileError, KernelError, NeedsGpu, Refused
+from gpusim.events import note
+from gpusim.findings import Finding, SimulatorError, wrapped
+from gpusim.heap import UNWRITTEN_WORD, Allocation, Heap, fill_with_garbage, whole_elements
+from gpusim.host import free_memory
+from gpusim.interpreter import Argument, Home, Parameter, Replay, Run
+from gpusim.limits import check_resources
+from gpusim.views import SimArray
+
 from ..devices import SIMULATED_DEVICE
-from ..errors import CompileError, KernelError, NeedsGpu, Refused
-from ..events import note
-from ..limits import check_resources
 from ..progress import progress_bar
-from ..sim_arrays import SimArray
-from ..surroundings import free_memory
 from ..traces import current_trace
 from .gpu import came_from_empty
 from .interface import Backend, BlasCall, Launch

@@ -5,9 +5,9 @@ from typing import Any
 
 from numpy.lib.array_utils import byte_bounds
 
-from ..array_kinds import address, is_cupy, is_on_device, overlap, peek, whole_of
-from ..errors import Refused
-from ..events import note
+from gpusim.array_kinds import address, is_cupy, is_on_device, overlap, peek, whole_of
+from gpusim.errors import Refused
+from gpusim.events import note
 
 
 class Staging:

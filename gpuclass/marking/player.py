@@ -1,0 +1,113 @@
+"""Replays the recorder's tape on the simulator, with other arrays. It runs none of the student's Python."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpulab.core import Launch, Simulator, using
+from gpusim.compile import Code, Simulated
+from gpusim.errors import Refused
+from gpusim.findings import Finding, SimulatorError, Site
+from gpusim.heap import HEAP_START, SPACING, Heap
+from gpusim.interpreter import Label, Program
+from gpusim.limits import geometry
+from gpusim.ptx import parse
+from gpusim.views import SimArray, SimVariable
+
+from .encoding import decode, dtype_of, unpack, view
+
+
+class Player:
+    """For the tapes of one answer. `call_blas` takes a routine's name and its arguments."""
+
+    def __init__(self, builds: list[dict[str, Any]], call_blas: Callable[[str, dict[str, Any]], object]) -> None:
+        self._builds, self._call_blas = builds, call_blas
+        self._programs: dict[int, Program] = {}
+        self.cleared: dict[int, set[Any]] = {}
+
+    def play(self, tape: dict[str, Any], arguments: Sequence[Any]) -> Any:
+        """In a heap of its own, where each array has the address that it had, so that stored pointers still hold."""
+        self._simulator = Simulator(Heap(max(tape["last_address"] + SPACING, HEAP_START)))
+        self._hosts = dict(enumerate(x for x in arguments if isinstance(x, np.ndarray)))
+        self._held, given = {}, [x._allocation for x in arguments if isinstance(x, SimArray)]
+        for address, original in zip(tape["arguments"], given, strict=True):
+            twin = self._held[address] = self._simulator.heap.allocate(original.shape, original.dtype, address)
+            twin.data, twin.written = original.data, original.written
+        with using(self._simulator):
+            for kind, *details in tape["steps"]:
+                getattr(self, f"do_{kind}")(*details)
+        return self._decode(tape["returned"])
+
+    def _decode(self, data: Any) -> Any:
+        def special(place: dict[str, Any]) -> Any:
+            if "host" in place:
+                return view(self._hosts[place["host"]], place)
+            allocation = self._held[place["device"]]
+            return SimArray(self._simulator, allocation, view(allocation.data, place))
+
+        return decode(data, special)
+
+    def do_allocate(self, address: int, outline: dict[str, Any], data: str, written: str | bool) -> None:
+        allocation = self._simulator.heap.allocate(tuple(outline["shape"]), dtype_of(outline), address)
+        self._held[address], content = allocation, unpack(data)
+        allocation.data[: content.size] = content
+        allocation.written = unpack(written).astype(bool) if isinstance(written, str) else None
+
+    def do_fill(self, place: Any, value: Any) -> None:
+        self._decode(place).fill(self._decode(value))
+
+    def do_set(self, place: Any, values: Any) -> None:
+        self._decode(place).set(self._decode(values))
+
+    def do_set_variable(self, place: Any, values: Any) -> None:
+        SimVariable.over(self._decode(place)).set(self._decode(values))
+
+    def do_get(self, place: Any, number: int) -> None:
+        self._hosts[number] = self._decode(place).get()
+
+    def do_blas(self, name: str, arguments: dict[str, Any]) -> None:
+        self._call_blas(name, {key: self._decode(value) for key, value in arguments.items()})
+
+    def do_refuse(self, finding: list[Any]) -> None:
+        self._simulator.refuse(Finding(*finding))
+
+    def do_launch(self, step: dict[str, Any]) -> None:
+        arrays, code = {name: self._decode(place) for name, place in step["arrays"].items()}, _TapedCode(step, self)
+        try:
+            self._simulator.launch(Launch(code, geometry(*step["configuration"]), arrays, 0, step["allowed_shared"]))
+        except Refused as refusal:
+            self._simulator.refuse(refusal.finding(code.name, code.site))
+        self._hosts |= {number: arrays[name] for name, number in step["copied_back"].items()}
+
+    def program(self, number: int, heap: Heap) -> Program:
+        if number not in self._programs:
+            build = self._builds[number]
+            sites = {(file, line): Site(*site) for file, line, site in build["sites"]}
+            storage = {name: self._held[address] for name, address in build["variables"].items()}
+            program = Program(parse(build["ptx"]), build["entry"], lambda *place: sites.get(place), storage, heap)
+            for key, (name, shape, size) in build["labels"].items():
+                program.layout.labels[key] = Label(name, tuple(shape), size)
+            self._programs[number] = program
+        return self._programs[number]
+
+
+class _TapedCode(Code):
+    """As much of a kernel as a launch on the simulator uses. Its only parameters are its arrays."""
+
+    def __init__(self, step: dict[str, Any], player: Player) -> None:
+        super().__init__(step["name"], Site(*step["site"]), min(step["rehearsals"], 1))
+        self._step, self._player = step, player
+        self.cleared = player.cleared.setdefault(step["builds"][True], set())
+
+    def is_read_only(self, name: str) -> bool:
+        return name in self._step["read_only"]
+
+    def for_simulator(self, values: dict[str, Any], optimise: bool, heap: Heap) -> Simulated:
+        if (number := self._step["builds"][optimise]) is None:
+            raise SimulatorError(f"The simulator cannot run {self.name} unoptimised.")
+        parameters = [
+            [bytes.fromhex(piece) if isinstance(piece, str) else piece["array"] for piece in pieces]
+            for pieces in self._step["parameters"]
+        ]
+        return Simulated(self._player.program(number, heap), parameters, set(self._step["as_structs"]))

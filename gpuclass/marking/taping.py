@@ -1,0 +1,114 @@
+"""In the student's process: calls an answer, and keeps a tape of what it does. Nothing here decides a mark."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpulab.core import using
+from gpulab.exercises import (
+    Answer,
+    ArrayExercise,
+    Exercise,
+    FaultyExercise,
+    exercises_own,
+    expected_from,
+    is_function,
+    judged,
+    offered,
+    with_own,
+)
+from gpusim.events import counting
+from gpusim.host import running_shell
+
+from .encoding import encode
+from .recorder import Builds, Recorder
+from .tapes import encode_error, signature
+
+_exercises: dict[str, Exercise] = {}
+
+
+def prepare(extra: str | None) -> None:
+    """Make the notebook's `exit()` and `!pip install` do nothing."""
+    _exercises.update(with_own(Path(extra) if extra else None))
+    shell = running_shell()
+    shell.system = shell.ask_exit = lambda *arguments: None
+
+
+def save(name: str, usual: str, seed: int, path: str, latest: bool) -> None:
+    """Tape the answer that the check was given, or else the function with the lesson's `usual` name.
+
+    With `latest`, a function that has been defined again since its check is taken as it now stands.
+    """
+    namespace = running_shell().user_ns
+    answer = offered.get(name, namespace.get(usual))
+    if latest:
+        answer = namespace.get(getattr(answer, "__name__", ""), answer)
+    if name in offered or answer is not None:
+        try:
+            tape = tape_of(_exercises[name], answer, seed)
+        except FaultyExercise as fault:
+            tape = {"fault": str(fault)}
+        Path(path).write_text(json.dumps(tape), encoding="utf-8")
+
+
+def tape_of(exercise: Exercise, answer: Any, seed: int) -> dict[str, Any] | None:
+    if not is_function(answer):
+        return None
+    if isinstance(exercise, ArrayExercise):
+        return _launches(exercise, answer, seed)
+    return _values(exercise, answer, seed)
+
+
+def _launches(exercise: ArrayExercise, answer: Answer, seed: int) -> dict[str, Any]:
+    builds, calls = Builds(), dict[str, Any]()
+    for shape in (*exercise.shapes, *exercise.large):
+        with exercises_own("inputs or its reference"):
+            inputs = exercise.inputs(np.random.default_rng(seed), *shape)
+            arguments = exercise.arguments(inputs, expected_from(exercise.reference, inputs))
+        recorder, call = Recorder(arguments, builds), calls.setdefault(signature(arguments), {})
+        try:
+            with using(recorder), counting() as events:
+                returned = answer(*arguments)
+            call.update(recorder.tape(returned if exercise.on_host else None), course_kernels=events["course_kernels"])
+        except MemoryError:
+            raise
+        except (Exception, SystemExit) as error:
+            call["error"] = encode_error(error)
+            break
+        finally:
+            recorder.put_back()
+    return {"builds": builds.listed, "calls": calls}
+
+
+def _values(exercise: Exercise, answer: Answer, seed: int) -> dict[str, Any]:
+    """The exercise asks its own questions, as it will again in the grader with the same seed."""
+    calls: list[dict[str, Any]] = []
+
+    def watched(*arguments: Any) -> Any:
+        used: list[int] = []  # which of its arguments the answer called, in order
+        call: dict[str, Any] = {"used": used}
+        calls.append(call)
+
+        def spy(position: int) -> Any:
+            def noted() -> Any:
+                used.append(position)
+                return arguments[position]()
+
+            return noted
+
+        try:
+            returned = answer(*(spy(n) if callable(x) else x for n, x in enumerate(arguments)))
+        except (Exception, SystemExit) as error:
+            call["error"] = encode_error(error)
+            raise
+        call["returned"] = encode(returned)
+        return returned
+
+    with suppress(OverflowError):
+        _, failure = judged("", exercise, watched, np.random.default_rng(seed))
+        if failure and isinstance(failure.__cause__, MemoryError):
+            raise failure.__cause__
+    return {"calls": calls}

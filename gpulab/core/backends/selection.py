@@ -1,0 +1,61 @@
+"""Which backend runs."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+
+from gpusim.errors import UserError
+from gpusim.views import forced_backend
+
+from .. import devices
+from ..traces import current_trace
+from .gpu import Gpu
+from .interface import Backend
+from .simulator import SIMULATOR
+
+
+def backend() -> Backend:
+    """The one that holds new arrays, and runs cuBLAS."""
+    return forced_backend.get() or _choose(os.environ.get("GPULAB_BACKEND", "").strip().lower())
+
+
+def launcher() -> Backend:
+    """The one that runs kernels. Inside a trace, that is never a GPU."""
+    usual = backend()
+    return usual if usual.can_trace or current_trace.get() is None else SIMULATOR
+
+
+def device() -> devices.Device:
+    """The GPU if there is a usable one, or else the simulator. GPULAB_BACKEND=gpu or sim forces a side."""
+    return backend().device
+
+
+@contextmanager
+def using(chosen: Backend) -> Iterator[None]:
+    """For this thread alone."""
+    token = forced_backend.set(chosen)
+    try:
+        yield
+    finally:
+        forced_backend.reset(token)
+
+
+def simulating() -> AbstractContextManager[None]:
+    """Behave as a machine with no GPU does."""
+    return using(SIMULATOR)
+
+
+@cache
+def _choose(name: str) -> Backend:
+    if name not in ("", "gpu", "sim"):
+        raise UserError(f"GPULAB_BACKEND is {name!r}. Set it to gpu or sim, or leave it unset.")
+    if name == "sim":
+        return SIMULATOR
+    gpu, problem = devices.find_gpu()
+    if gpu is None and name == "gpu":
+        raise UserError(f"GPULAB_BACKEND=gpu, but {problem or 'no NVIDIA driver was found'}.")
+    if problem:
+        print(f"gpulab is using the simulator: {problem}. `gpulab doctor` says more.", file=sys.stderr)
+    return Gpu(gpu) if gpu else SIMULATOR

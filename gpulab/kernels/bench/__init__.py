@@ -1,5 +1,0 @@
-"""`gpulab bench`: the ladder, verified and timed against cuBLAS."""
-
-from .command import run_bench
-
-__all__ = ["run_bench"]

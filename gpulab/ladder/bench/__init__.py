@@ -1,0 +1,3 @@
+"""`gpulab bench`: the ladder, verified and timed against cuBLAS."""
+
+from .command import run_bench

@@ -1,5 +1,0 @@
-"""Runs code that is written for Numba alone, by standing in for the driver under numba.cuda."""
-
-from .installing import simulate_numba
-
-__all__ = ["simulate_numba"]

@@ -1,0 +1,75 @@
+"""What a backend needs from a kernel of either language."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from ..findings import Site
+from ..geometry import Geometry
+from ..heap import Allocation, Heap
+from ..interpreter import Program
+
+SIMULATED_CAPABILITY = (8, 0)
+Pieces = list[bytes | str]  # a parameter's bytes in order, with an array's name in the place of each pointer to one
+
+
+class Struct(NamedTuple):
+    """An argument that was given as a tuple of its fields."""
+
+    pieces: Pieces
+    arrays: dict[str, Any]
+    as_structs: set[str]
+
+
+class Simulated(NamedTuple):
+    program: Program
+    parameters: list[Pieces]
+    as_structs: set[str]  # the arrays whose bytes the kernel takes for structs
+    knows_bounds: bool = True  # or else an array is a pointer, from which a kernel may reach the whole allocation
+
+
+class Native(NamedTuple):
+    function: int  # the driver's handle
+    parameters: dict[str, list[Pieces]]  # those that each argument becomes
+    static_shared_bytes: int
+    max_threads: int
+    prints: bool
+    starts_early: bool = False  # because it waits for the launch before it by itself
+    # For a kernel that needs more than the driver's launch. Its arguments are the geometry and a CuPy stream.
+    own_launch: Callable[[Geometry, Any], None] | None = None
+
+
+class Resources(NamedTuple):
+    """What the assembler gave a kernel."""
+
+    registers: int  # for each thread
+    local_bytes: int  # for each thread: spilled registers, and arrays that could not be kept in registers
+    shared_bytes: int  # for each block
+
+
+class Code:
+    def __init__(self, name: str, site: Site, rehearsals: int = 0) -> None:
+        self.name, self.site = name, site  # where the kernel is declared
+        # How many different launches must run clean without the optimiser, which can hide a fault; and those that have.
+        self.rehearsals, self.cleared = rehearsals, set[Any]()
+        self.mentioned: set[int | None] = set()  # the lines whose suspects have been printed
+
+    def is_read_only(self, name: str) -> bool:
+        """Whether an array need not be copied back."""
+        return False
+
+    def for_simulator(self, values: dict[str, Any], optimise: bool, heap: Heap) -> Simulated:
+        raise NotImplementedError
+
+    def for_estimate(self, values: dict[str, Any], heap: Heap) -> Simulated:
+        """As a GPU would run it, with nothing added for the simulator's checks."""
+        return self.for_simulator(values, True, heap)
+
+    def for_gpu(self, values: dict[str, Any], placed: Mapping[str, Any], capability: tuple[int, int]) -> Native:
+        """`placed` has the arrays, by name, in the card's memory."""
+        raise NotImplementedError
+
+    def variable_on_simulator(self, name: str, heap: Heap) -> Allocation:
+        raise TypeError("Only CUDA C++ kernels have variables. Numba fixes cuda.const.array_like when it compiles.")
+
+    def variable_on_gpu(self, name: str, capability: tuple[int, int]) -> Any:
+        raise TypeError("Only CUDA C++ kernels have variables. Numba fixes cuda.const.array_like when it compiles.")

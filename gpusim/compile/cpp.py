@@ -1,0 +1,217 @@
+"""Kernels in CUDA C++."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..array_kinds import is_array
+from ..errors import CompileError
+from ..findings import Site
+from ..heap import Allocation, Heap
+from ..interpreter import Program, Storage, allocate_variables
+from ..ptx import Module, Pointers, parse, source_name
+from . import cutlass
+from .code import SIMULATED_CAPABILITY, Code, Native, Pieces, Resources, Simulated, Struct
+from .cpp_rows import spelt_out, with_row_notes
+from .headers import without_comments
+from .labels import cpp_label
+from .nvrtc import FILE_NAME, Compiled, compile_cpp
+from .signature import Parameter, parameters
+from .type_probe import Prober
+
+ARCHITECTURE = "compute_{}{}".format(*SIMULATED_CAPABILITY)
+PLACEHOLDER = "YOUR CODE HERE"
+BARE_DECLARATION = (
+    r"[;{}]\s*(?:float|double|int|unsigned|long|short|char|bool|size_t|T)\w*\s(?:[^;{}]*,)?[^;{}=(,]*[;,]"
+)
+ROW_REHEARSALS = 8  # an index can leave its row in one launch and not in another
+
+
+def kernel_names(text: str) -> list[str]:
+    """As far as they can be told without compiling."""
+    return re.findall(r"__global__[^;{]*?(?!__launch)\b(\w+)\s*\(", text)
+
+
+class CppModule:
+    """One text and its kernels, which share its `__device__` and `__constant__` variables."""
+
+    def __init__(self, text: str, instance: str | None = None, for_hopper: bool = False) -> None:
+        """`instance` names a template's instance to compile, such as `tiled<16>`."""
+        # The suffix `a` admits instructions that no later card has.
+        self.architecture, self._suffix = ("compute_90a", "a") if for_hopper else (ARCHITECTURE, "")
+        # Code pasted from a web page often has no-break spaces.
+        text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).replace("\u00a0", " ")
+        self.lines = text.split("\n")
+        # nbgrader writes its Python stub into cells of any language.
+        self.text = re.sub(rf"(?m)^[ \t]*(# {PLACEHOLDER}|raise NotImplementedError\(\))", r"// \1", text)
+        self.code = without_comments(self.text)
+        self.instances = [f"&{instance}"] if instance else []
+        compiled = compile_cpp(self.text, self.architecture, self.instances)
+        self.warnings, self.ptx = compiled.warnings, parse(compiled.image.decode())
+        self.storage: Storage = {}
+        self.prober = Prober(self.text, self.architecture)
+        self._on_gpu: Any = None
+        self.entries = {instance: compiled.lowered[0]} if instance else {}
+        for entry in (f.name for f in self.ptx.functions.values() if f.is_kernel and not instance):
+            name, is_template = source_name(entry)
+            if not is_template:
+                if name in self.entries:
+                    raise CompileError(f"Two kernels are named {name}. Python needs a name for each.")
+                self.entries[name] = entry
+
+    @cached_property
+    def is_mostly_templates(self) -> bool:
+        """Unoptimised, such a text is far too long to simulate."""
+        return cutlass.is_included(self.text) or bool(re.search(r'#\s*include\s*[<"]cub/', self.code))
+
+    @cached_property
+    def rehearsals(self) -> int:
+        if self.is_mostly_templates:
+            return 0
+        return ROW_REHEARSALS if with_row_notes(self.code)[1] else int(bool(re.search(BARE_DECLARATION, self.code)))
+
+    @cached_property
+    def unoptimised(self) -> Module:
+        if self.is_mostly_templates:
+            return self.ptx
+
+        def compiled(text: str) -> str:
+            return compile_cpp(text, self.architecture, self.instances, optimise=False).image.decode()
+
+        noted, notes = with_row_notes(self.code)
+        with suppress(CompileError):
+            if notes:
+                return parse(spelt_out(compiled(noted), notes))
+        return parse(compiled(self.text))
+
+    @cached_property
+    def signatures(self) -> dict[str, Any]:
+        return dict(zip(self.entries, self.prober.parameters_of(list(self.entries)), strict=True))
+
+    def on_gpu(self, capability: tuple[int, int]) -> Any:
+        import cupy
+
+        if self._on_gpu is None:
+            # Machine code, because a driver refuses PTX that is newer than itself.
+            module = cupy.cuda.Module()
+            module.load(self.assembled(capability).image)
+            self._on_gpu = self._on_gpu or module  # another thread may have been quicker
+        return self._on_gpu
+
+    def assembled(self, capability: tuple[int, ...], report: bool = False) -> Compiled:
+        architecture = "sm_{}{}".format(*capability) + self._suffix
+        return compile_cpp(self.text, architecture, self.instances, report=report)
+
+    def locate(self, file: str, line: int) -> Site | None:
+        ours = file.endswith(FILE_NAME) and line <= len(self.lines)
+        while ours and line > 1 and self.lines[line - 1].lstrip().startswith((":", '"')):
+            line -= 1  # the compiler names the last line of a long asm statement, and the first says what it is
+        return Site(line, self.lines[line - 1]) if ours else None
+
+
+class CppKernel(Code):
+    def __init__(self, module: CppModule, name: str, is_the_courses: bool = False) -> None:
+        self.module, self.entry = module, module.entries[name]
+        plain = re.escape(name.partition("<")[0].rpartition("::")[2])
+        found = re.search(rf"__global__[^;{{]*?\b({plain})\s*\(([^;{{]*)\)\s*\{{", module.code)
+        self._declaration = found[2] if found else ""
+        line = module.code.count("\n", 0, found.start(1)) + 1 if found else None
+        site = Site(line, module.lines[line - 1]) if line else Site()
+        super().__init__(name, site, 0 if is_the_courses else module.rehearsals)
+        self._programs: dict[bool, Program] = {}
+        self._native: tuple[Any, int, int] | None = None
+
+    @cached_property
+    def _parameters(self) -> list[Parameter]:
+        return parameters(self.module.signatures[self.name], self._declaration, self.module.prober)
+
+    @cached_property
+    def parameter_names(self) -> list[str]:
+        return [parameter.name for parameter in self._parameters]
+
+    @cached_property
+    def _read_only(self) -> set[str]:
+        """A cast can take `const` away, so the PTX must agree."""
+        function = self.module.ptx.functions[self.entry]
+        untouched = Pointers(function.body, {formal.name for formal in function.parameters}).read_only()
+        pairs = zip(self._parameters, function.parameters, strict=True)
+        return {parameter.name for parameter, formal in pairs if parameter.type.is_const and formal.name in untouched}
+
+    def is_read_only(self, name: str) -> bool:
+        return name in self._read_only
+
+    @cached_property
+    def stub_line(self) -> int | None:
+        """Learners often leave the placeholder in, so a stub is also a kernel that writes no result."""
+        lines = enumerate(self.module.lines, 1)
+        placeholders: Iterator[int] = (n for n, text in lines if PLACEHOLDER in text and n >= (self.site.line or 0))
+        for instruction in self.module.ptx.functions[self.entry].body:
+            private = {"shared", "local", "param"} & set(instruction.modifiers)
+            stores = instruction.op in ("st", "atom", "red", "call") or "store" in instruction.modifiers
+            if stores and not private:
+                return None
+        return next(placeholders, None)
+
+    def convert(self, arguments: Sequence[Any]) -> list[Any]:
+        """Arrays as they are, and the rest in their parameters' types. Raises Refused."""
+        return [parameter.convert(value) for parameter, value in zip(self._parameters, arguments, strict=True)]
+
+    def _program(self, optimise: bool, heap: Heap) -> Program:
+        if optimise not in self._programs:
+            module, ptx, storage = self.module, self.module.ptx, self.module.storage
+            allocate_variables([v for v in ptx.variables if v.space in ("global", "const")], storage, heap)
+            if not optimise:  # string literals, named with $, are numbered differently
+                ptx, storage = module.unoptimised, {name: data for name, data in storage.items() if "$" not in name}
+            program = Program(ptx, self.entry, module.locate, storage, heap)
+            layout = program.layout
+            layout.labels = {v.name: cpp_label(v, module.code) for v in layout.variables if v.space != "local"}
+            self._programs[optimise] = program
+        return self._programs[optimise]
+
+    def for_simulator(self, values: dict[str, Any], optimise: bool, heap: Heap) -> Simulated:
+        as_structs = {parameter.name for parameter in self._parameters if parameter.type.may_point_to_structs}
+        as_structs |= {name for value in values.values() if isinstance(value, Struct) for name in value.as_structs}
+        return Simulated(self._program(optimise, heap), [_pieces(*named) for named in values.items()], as_structs)
+
+    def for_gpu(self, values: dict[str, Any], placed: Mapping[str, Any], capability: tuple[int, int]) -> Native:
+        from cupy.cuda import driver
+
+        if self._native is None:
+            function = self.module.on_gpu(capability).get_function(self.entry)
+            wanted = driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, driver.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
+            self._native = function, *(driver.funcGetAttribute(attribute, function.ptr) for attribute in wanted)
+        function, shared, threads = self._native
+        parameters = {name: [_pieces(name, value)] for name, value in values.items()}
+        starts_early = capability[0] >= 9 and "await_earlier_launch()" in self.module.code
+        return Native(function.ptr, parameters, shared, threads, "printf" in self.module.code, starts_early)
+
+    def resources(self, capability: tuple[int, int]) -> Resources:
+        report = self.module.assembled(capability, report=True).warnings
+        ours = report.partition(f"entry function '{self.entry}'")[2].partition("entry function")[0]
+        found = (re.search(rf"(\d+) {what}", ours) for what in ("registers", "bytes stack frame", "bytes smem"))
+        return Resources(*(int(number[1]) if number else 0 for number in found))
+
+    def _size_of_variable(self, name: str) -> int:
+        sizes = {v.name: v.size or 0 for v in self.module.ptx.variables if v.space in ("global", "const")}
+        if name not in sizes:
+            raise KeyError(f"{self.name}'s source has no __constant__ or __device__ variable named {name}.")
+        return sizes[name]
+
+    def variable_on_simulator(self, name: str, heap: Heap) -> Allocation:
+        self._size_of_variable(name)
+        return self._program(True, heap).layout.storage[name]
+
+    def variable_on_gpu(self, name: str, capability: tuple[int, int]) -> Any:
+        import cupy
+
+        size = self._size_of_variable(name)
+        memory = cupy.cuda.UnownedMemory(self.module.on_gpu(capability).get_global_var(name), size, self.module)
+        return cupy.ndarray(size, np.uint8, cupy.cuda.MemoryPointer(memory, 0))
+
+
+def _pieces(name: str, value: Any) -> Pieces:
+    return value.pieces if isinstance(value, Struct) else [name if is_array(value) else value.tobytes()]

@@ -1,0 +1,131 @@
+"""Finds nvcc, with the headers and libraries that a whole program needs."""
+
+import errno
+import hashlib
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ..errors import Unavailable
+
+GET_TOOLKIT = "Install NVIDIA's CUDA Toolkit, from developer.nvidia.com/cuda-downloads, or use gpulab's Docker image."
+GET_COMPILERS = "On Debian or Ubuntu, run `sudo apt install build-essential`."
+GET_CUBLAS = 'In the gpulab folder, `pip install ".[programs]"` brings cuBLAS, which needs no GPU to link against.'
+NEEDED = {"nvcc": GET_TOOLKIT, "gcc": GET_COMPILERS, "g++": GET_COMPILERS, "make": GET_COMPILERS}
+OPTIONAL = dict.fromkeys(("compute-sanitizer", "cuda-gdb", "ncu", "cuobjdump"), GET_TOOLKIT)
+# The last gives the host's lines, in a format that addr2line reads rightly in templates too.
+FOR_THE_SIMULATOR = "-cudart shared -no-compress -lineinfo -Xcompiler -gdwarf-4"
+BUILD_BYTES = 2**23  # a build that fails with less room than this has probably run out of it
+LIBCUBLAS = ("lib64/libcublas.so", "lib/*-linux-gnu/libcublas.so")  # NVIDIA's layout, and Debian's
+
+
+def _packaged(library: str) -> list[Path]:
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    return [Path(headers).parent] if (headers := find_nvidia_header_directory(library)) else []
+
+
+def _installed() -> list[Path]:
+    nvcc = shutil.which("nvcc")
+    roots = (os.environ.get("CUDA_HOME"), nvcc and Path(nvcc).resolve().parents[1], "/usr/local/cuda")
+    return [Path(root) for root in roots if root]
+
+
+def home() -> Path | None:
+    """An installed toolkit that has cuBLAS, or else one put together from NVIDIA's Python packages."""
+
+    def compilers(roots: list[Path]) -> list[Path]:
+        return [root for root in roots if (root / "bin/nvcc").exists() and (root / "include/cuda_runtime.h").exists()]
+
+    installed = compilers(_installed())
+    for root in installed:
+        if (root / "include/cublas_v2.h").exists() and any(any(root.glob(p)) for p in LIBCUBLAS):
+            return root
+    found = compilers(_packaged("nvcc")) or installed
+    return _mirror([found[0], *_packaged("cublas")]) if found else None
+
+
+def _cache_path() -> Path:
+    from platformdirs import user_cache_path
+
+    return user_cache_path("gpulab")
+
+
+def cache_folder() -> Path:
+    try:
+        (folder := _cache_path()).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        check_room(str(error))
+    if not os.access(folder, os.W_OK):
+        raise Unavailable(f"Cannot write {folder}. Set XDG_CACHE_HOME to a folder of yours.")
+    return folder
+
+
+def check_room(said: str, needed: int = 0) -> None:
+    """Raises Unavailable if a write to the cache failed for want of room. Not every tool says so, hence `needed`."""
+    is_said = any(os.strerror(number) in said for number in (errno.ENOSPC, errno.EDQUOT))
+    if is_said or (needed and shutil.disk_usage(_cache_path()).free < needed):
+        cure = "Make room there, or set XDG_CACHE_HOME to a folder on another disk."
+        raise Unavailable(f"The disk that holds {_cache_path()} is full. {cure}") from None
+
+
+@contextmanager
+def writing_the_cache() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        check_room(str(error))
+        raise
+
+
+def published(new: Path, folder: Path) -> None:
+    """Gives a finished folder its name, unless another process has been quicker."""
+    with suppress(OSError):
+        new.rename(folder)
+
+
+@writing_the_cache()
+def _mirror(roots: list[Path]) -> Path:
+    """The packages have lib for lib64, and lack the names that -l looks for. Links give them a toolkit's layout."""
+    mirror = cache_folder() / f"cuda-{hashlib.sha256(repr(roots).encode()).hexdigest()[:8]}"
+    for source, folder in (("bin", "bin"), ("nvvm", "nvvm"), ("include", "include"), ("lib*", "lib64")):
+        (mirror / folder).mkdir(parents=True, exist_ok=True)
+        for target in (path for root in roots for path in root.glob(f"{source}/*")):
+            for name in {target.name, re.sub(r"\.so\.[\d.]+$", ".so", target.name)}:
+                if not (link := mirror / folder / name).exists():
+                    link.unlink(missing_ok=True)  # its package may have been upgraded
+                    with suppress(FileExistsError):  # another notebook was quicker
+                        link.symlink_to(target)
+    return mirror
+
+
+def _nvcc_flags(root: Path, own: str) -> str:
+    """With them, `gpulab run` can run what any Makefile builds, and a GPU still can."""
+    rpath = f" -Xlinker -rpath={root}/lib64" * bool(re.fullmatch(r"[\w/.+-]+", str(root)))  # nvcc splits at the rest
+    return own if FOR_THE_SIMULATOR in own else f"{own} {FOR_THE_SIMULATOR}{rpath}".strip()
+
+
+def environment(tools: tuple[str, ...] = (), cublas: bool = False) -> dict[str, str]:
+    """This process's variables, with the toolkit. Raises Unavailable if a compiler or what is asked for is missing."""
+    variables = {name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "MAKELEVEL")}
+    if root := home():
+        path = (str(root / "bin"), variables.get("PATH", os.defpath), "/usr/local/cuda/bin")
+        variables |= {"CUDA_HOME": str(root), "PATH": os.pathsep.join(path)}
+        variables["NVCC_APPEND_FLAGS"] = _nvcc_flags(root, variables.get("NVCC_APPEND_FLAGS", ""))
+    for tool in (*NEEDED, *tools):
+        if not shutil.which(tool, path=variables.get("PATH")) or (tool == "nvcc" and not root):
+            raise Unavailable(f"{tool} was not found. {(NEEDED | OPTIONAL)[tool]}")
+    if cublas and not Path(variables["CUDA_HOME"], "include/cublas_v2.h").exists():
+        raise Unavailable(f"cuBLAS was not found. {GET_CUBLAS}")
+    return variables
+
+
+def exports() -> str:
+    """The lines that give a shell the same toolkit."""
+    variables = environment()
+    lines = [f"export {name}={shlex.quote(variables[name])}" for name in ("CUDA_HOME", "NVCC_APPEND_FLAGS")]
+    return "\n".join([*lines, 'export PATH="$CUDA_HOME/bin:$PATH"'])

@@ -1,0 +1,103 @@
+"""Estimates one launch."""
+
+import math
+import time
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from ..findings import Fatal, Site
+from ..heap import Allocation, Heap
+from ..interpreter.addressing import AddressSpace
+from ..interpreter.program import Program
+from ..interpreter.regions import Argument, Parameter
+from ..interpreter.run import Run
+from .cards import Card, room_for
+from .ceilings import ceilings_of
+from .demands import demands_of
+from .machine_code import MachineCode, assemble
+from .profile import Blind, Line, Survey, lines_of, survey_of
+from .reasons import Reasons
+from .steps import Step
+
+
+class Setting(NamedTuple):
+    card: Card
+    is_cold: bool = False
+    stale: Collection[int] = ()  # the addresses of arrays that a launch which was not run would have written
+    deadline: float = math.inf  # by time.monotonic. Past it, TimeoutError is raised
+
+
+@dataclass(frozen=True)
+class LaunchEstimate(Step):
+    occupancy: float = math.nan  # the share of an SM's places for warps that this kernel can fill
+    ceilings: dict[str, float] = field(default_factory=dict)  # the seconds that each alone would need, longest first
+
+    @property
+    def limit(self) -> str | None:
+        """The ceiling that binds."""
+        return next(iter(self.ceilings), None)
+
+    def after_other_work(self, card: Card) -> "LaunchEstimate":
+        return replace(self, seconds=self.seconds - card.launch_seconds(True) + card.launch_seconds(False))
+
+
+class Sampled(NamedTuple):
+    estimate: LaunchEstimate
+    steering: set[Allocation]  # in which other data might give another time
+    written: set[Allocation]  # by the launch, if it were run
+
+
+def estimate_launch(
+    program: Program, run: Run, parameters: Sequence[Parameter], heap: Heap, setting: Setting
+) -> Sampled | None:
+    """The arrays stay as they are. After a fault in the sample there is no estimate, and `run` has the finding."""
+    helper = ThreadPoolExecutor(1)  # the assembler is another process, so it can work while the sample runs
+    assembling = helper.submit(assemble, program.ptx, program.entry, setting.card.capability)
+    helper.shutdown(wait=False)
+    space = AddressSpace(program.layout, run.geometry, parameters, heap)
+    if (buffers := space.written_by(program.requests)) is None:
+        buffers = {piece.allocation for parameter in parameters for piece in parameter if isinstance(piece, Argument)}
+    written = {buffer for buffer in buffers if isinstance(buffer, Allocation)}
+    try:
+        if program.has_real_calls:
+            raise Blind("It uses recursion, malloc or a call through a pointer, whose cost the model does not know.")
+        survey = survey_of(program, run, space, setting.stale, setting.deadline)
+        code = assembling.result(setting.deadline - time.monotonic() if setting.deadline < math.inf else None)
+        estimate = _timed(run.kernel, survey, code, lines_of(program), program.shared_bytes(run.geometry), setting)
+        steering, stored = (set(filter(None, map(heap.find, found))) for found in (survey.steering, survey.written))
+        if steering & stored:  # what it stores there may come from any array
+            steering |= space.reached_by(program.requests)
+        return Sampled(estimate, steering, written | stored)
+    except Blind as blind:
+        return Sampled(LaunchEstimate(run.kernel, math.nan, str(blind)), space.reached_by(program.requests), written)
+    except Fatal as fault:
+        run.start_again()
+        run.report(fault.kind, fault.site, fault.message)
+        return None
+
+
+def _timed(
+    kernel: str, survey: Survey, code: MachineCode, stretches: list[list[Line]], shared_bytes: int, setting: Setting
+) -> LaunchEstimate:
+    card, geometry = setting.card, survey.geometry
+    room = room_for(card, geometry, code.registers, shared_bytes)
+    if not room.blocks:
+        needs = f"{geometry.threads:,} threads with {code.registers} registers each and {shared_bytes:,} shared bytes"
+        message = f"An SM of the {card.name} has too few {room.limit} for a block of {needs}. Use smaller blocks."
+        raise Fatal("launch", Site(), message.replace("few shared", "little shared"))
+    demands = demands_of(survey, code, stretches, card, room, setting.is_cold)
+    cycles, total = ceilings_of(demands, card, room, geometry.blocks)
+    ceilings = {name: float(card.seconds(value)) for name, value in cycles.items() if value}
+    ceilings["launch"] = card.launch_seconds(is_first=False)  # the least that a launch costs
+    ceilings = dict(sorted(ceilings.items(), key=lambda ceiling: -ceiling[1]))
+    reasons = Reasons(survey, stretches, code, demands, card, room)
+    return LaunchEstimate(
+        kernel,
+        float(card.seconds(total)) + card.launch_seconds(is_first=True),
+        reasons.why(ceilings),
+        tuple(reasons.doubts(ceilings)),
+        room.blocks * survey.warps / card.warps_per_sm,
+        ceilings,
+    )

@@ -1,0 +1,263 @@
+"""Interprets a few blocks of a launch, and keeps what they did: their paths, and their addresses."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engine import trial, undone
+from ..findings import Fatal, Site
+from ..geometry import WARP, WARP_SHIFT, Geometry
+from ..heap import Array
+from ..interpreter.addressing import AddressSpace
+from ..interpreter.batch import Batch
+from ..interpreter.budget import TooLarge
+from ..interpreter.interpreting import BATCH_THREADS, interpret
+from ..interpreter.observers import SECTOR, Observer, distinct
+from ..interpreter.program import Program
+from ..interpreter.regions import Region
+from ..interpreter.requests import Target
+from ..interpreter.run import Run
+from ..ptx import addresses, behind, conditions
+from .skipping import SECOND_JUMP, Skipper, countable_loops
+
+LINE = 128
+DISTANCES = (1, 2, 4, 8, 16)  # of the neighbours that show what blocks share
+FEW_SPREAD, MANY_SPREAD = 6, 256
+SURVEY_WORK, HEAVY_BLOCK = 5 * 10**9, 3 * 10**7
+LARGER_WORK, LARGER_ROWS = 2 * 10**9, 10**6  # of a second sample, for a launch whose blocks differ
+PATTERN_SLOTS = 512
+UNEVEN = 1.1  # the most work of a block over the mean, past which a few blocks say too little
+IRRATIONAL = 0.618033988749895, 0.414213562373095, 0.732050807568877  # steps that never fall in with a grid's period
+
+
+class Blind(Exception):
+    """The model cannot see what this launch would do. The message is a sentence that says why."""
+
+
+class Choice(NamedTuple):
+    blocks: list[int]
+    weights: Array  # how many blocks of the launch each stands for
+    centre: int  # a place in `blocks`, as are the next two
+    neighbours: list[dict[int, int]]  # the centre's, along each axis, by their distance
+    spread: list[int]
+
+
+class Line(NamedTuple):
+    """Of PTX."""
+
+    number: int
+    name: str
+    site: Site
+
+
+def lines_of(program: Program) -> list[list[Line]]:
+    """Those of each stretch."""
+    return [[Line(i.ptx_line, ".".join((i.op, *i.modifiers)), i.site) for i in s.code] for s in program.stretches]
+
+
+class Instance(NamedTuple):
+    """What is fixed about a line of PTX that uses one array."""
+
+    ptx_line: int
+    site: Site
+    kind: str
+    space: str
+    array: str
+    width: int
+    is_float: bool
+
+
+class Sweep(NamedTuple):
+    """One instruction's accesses to global memory, with an entry for each sector that a warp touches."""
+
+    instance: Instance
+    region: int
+    warps: Array  # numbered through the whole sample
+    sectors: Array
+    amounts: Array  # the bytes read or written in it, or the most atomics on one of its words
+    factors: Array
+    clocks: Array
+
+
+@dataclass
+class Survey:
+    geometry: Geometry
+    choice: Choice
+    visits: Array  # to each stretch, by each warp
+    lanes: Array  # the same, counted in threads
+    steps: list[Sweep] = field(default_factory=list)
+    # The lanes and the offsets of a few warps, as bytes, and how often each such pattern came.
+    patterns: defaultdict[Instance, dict[tuple[bytes, bytes], float]] = field(default_factory=lambda: defaultdict(dict))
+    written: set[int] = field(default_factory=set)  # the addresses of such arrays
+    steering: set[int] = field(default_factory=set)  # those of the arrays whose data decides paths or addresses
+    is_steered: bool = False  # whether any of those is in global memory, where each block has data of its own
+
+    @property
+    def warps(self) -> int:
+        return self.geometry.slots // WARP
+
+
+def choose(geometry: Geometry, count: int, distances: Sequence[int]) -> Choice:
+    """The first and the last block, a block in the middle with its neighbours, and `count` spread over the grid."""
+    grid, total = np.array(geometry.grid), geometry.blocks
+    strides = np.cumprod([1, *grid[:2]])
+    middle = np.where(grid > 4 * DISTANCES[-1], grid // 2 // (2 * DISTANCES[-1]) * (2 * DISTANCES[-1]), 0)
+    middle = np.where((middle == 0) & (grid > 2 * DISTANCES[-1]), DISTANCES[-1], middle)
+    centre = int(middle @ strides)
+    near = [
+        {d: centre + d * int(stride) for d in distances if place + d < size}
+        for place, size, stride in zip(middle, grid, strides, strict=True)
+    ]
+    own = {0, total - 1, centre, *(block for axis in near for block in axis.values())}
+    # Each takes its own slice of the longest axis, and a place in the others that no earlier one had.
+    places = (np.arange(1, count + 1)[:, None] * IRRATIONAL) % 1
+    places[:, grid.argmax()] = (np.arange(count) + places[:, grid.argmax()]) / count
+    spread = set(((places * grid).astype(int) @ strides).tolist()) - own
+    if total <= len(own) + count or not spread:
+        spread = set(range(min(total, len(own) + count))) - own
+    blocks = sorted(own | spread)
+    weights = np.array([(total - len(own)) / len(spread) if block in spread else 1.0 for block in blocks])
+    neighbours = [{d: blocks.index(block) for d, block in axis.items()} for axis in near]
+    return Choice(blocks, weights, blocks.index(centre), neighbours, list(map(blocks.index, spread)))
+
+
+class _Surveyor(Observer):
+    spaces = ("global", "shared", "local", "const")
+
+    def __init__(
+        self, program: Program, geometry: Geometry, choice: Choice, skips: bool, stale: Collection[int], deadline: float
+    ) -> None:
+        shape = len(program.stretches), len(choice.blocks) * geometry.slots // WARP
+        self.survey, self.program = Survey(geometry, choice, np.zeros(shape), np.zeros(shape)), program
+        self.loops, self.stale, self.deadline = countable_loops(program) if skips else {}, stale, deadline
+        steering = behind(program.code, [*conditions(program.code), *addresses(program.code)])
+        self.steering = {instruction.ptx_line for instruction in steering}
+        self.waiting = _waiting_lines(program) if len(choice.blocks) < geometry.blocks else set()
+        self.skippers: dict[int, Skipper] = {}
+        self.regions: dict[Region, int] = {}
+
+    def started(self, batch: Batch) -> None:
+        self.skippers[batch.first_turn] = Skipper(self.program, self.loops, batch)
+
+    def entering(self, pc: int, batch: Batch) -> None:
+        if time.monotonic() > self.deadline:
+            raise TimeoutError
+        warps = self.survey.warps
+        lanes = np.bincount(batch.slots >> WARP_SHIFT, minlength=batch.size // WARP)
+        self.factors = self.skippers[batch.first_turn].entering(pc, distinct(np.flatnonzero(lanes) // warps))
+        own, factors = np.s_[pc, batch.first_turn * warps :][:2], self.factors.repeat(warps)
+        self.survey.visits[own][: lanes.size] += factors * (lanes > 0)
+        self.survey.lanes[own][: lanes.size] += factors * lanes
+
+    def accessing(self, target: Target) -> None:
+        request, region, slots = target.request, target.region, target.slots
+        if request.ptx_line in self.steering and request.kind != "write":
+            self.survey.steering.add(region.base)
+        if not request.counted or (region.space == "const" and target.offsets.size == 1):
+            return
+        what = request.kind, region.space, region.label.name, request.width, request.dtype.kind == "f"
+        instance, offsets = Instance(request.ptx_line, request.site, *what), target.offsets + region.start
+        self._keep_pattern(instance, target.batch, slots, offsets)
+        if region.space == "global":
+            self._look_out(instance, target)
+            self._keep_step(instance, self.regions.setdefault(region, len(self.regions)), target.batch, slots, offsets)
+
+    def _look_out(self, instance: Instance, target: Target) -> None:
+        if instance.kind != "read":
+            self.survey.written.add(target.region.base)
+        if instance.ptx_line in self.waiting:
+            raise Blind(f"On {instance.site}, its blocks wait for each other or share out their work as they run.")
+        if instance.ptx_line in self.steering and instance.kind != "write":
+            self.survey.is_steered = True
+            start = f"What {instance.site} reads from {instance.array} decides its path or its addresses, and"
+            if target.region.base in self.stale:
+                raise Blind(f"{start} an earlier launch, which was not run, writes that array. Pass run=True.")
+            if (written := target.buffer.written) is not None and not written[
+                target.offsets + target.region.start
+            ].all():
+                raise Blind(f"{start} nothing has written those values. Fill the array with data like the real data.")
+
+    def _keep_pattern(self, instance: Instance, batch: Batch, slots: Array, offsets: Array) -> None:
+        """Of the threads from the middle of the sample on."""
+        block, size = batch.local_block[slots[slots.size // 2]], batch.geometry.slots
+        start, stop = np.searchsorted(slots, [block * size, block * size + max(size, PATTERN_SLOTS)])
+        offsets = offsets[start:stop]
+        key = (slots[start:stop] - block * size).tobytes(), (offsets - offsets.min() // LINE * LINE).tobytes()
+        patterns = self.survey.patterns[instance]
+        self.nbytes += 0 if key in patterns else 2 * offsets.nbytes
+        patterns[key] = patterns.get(key, 0) + self.factors[block]
+
+    def _keep_step(self, instance: Instance, region: int, batch: Batch, slots: Array, offsets: Array) -> None:
+        keys = slots >> WARP_SHIFT << 32 | offsets
+        keys = np.sort(keys) if (keys[1:] < keys[:-1]).any() else keys
+        words = np.flatnonzero(np.diff(keys, prepend=-1))
+        sectors = np.flatnonzero(np.diff(keys[words] // SECTOR, prepend=-1))
+        if instance.kind in ("read", "write"):
+            amounts = np.diff(sectors, append=words.size) * instance.width
+        else:
+            amounts = np.maximum.reduceat(np.diff(words, append=keys.size), sectors)
+        warps, places = np.divmod(keys[words[sectors]], 2**32)
+        clocks, blocks = self.skippers[batch.first_turn].clocks, warps // self.survey.warps
+        clocks[distinct(blocks)] += 1
+        warps += batch.first_turn * self.survey.warps
+        step = Sweep(instance, region, warps, places // SECTOR, amounts, self.factors[blocks], clocks[blocks])
+        self.survey.steps.append(step)
+        self.nbytes += 5 * warps.nbytes
+
+
+def _waiting_lines(program: Program) -> set[int]:
+    """Where a loop goes on until it sees what another thread has done. A compare-and-swap soon gets its turn."""
+    code = (
+        [i for n in program.loops[header] for i in program.basic_blocks[n].code] for header in program.waits.carried
+    )
+    looks = (instruction for loop in code for instruction in behind(loop, conditions(loop)))
+    return {i.ptx_line for i in looks if i in program.waits.flag_loads or (i.op == "atom" and "cas" not in i.modifiers)}
+
+
+def work_of_warps(program: Program, survey: Survey) -> Array:
+    """In instructions of PTX, with a row for each block."""
+    return (np.array([len(stretch.code) for stretch in program.stretches]) @ survey.visits).reshape(-1, survey.warps)
+
+
+def survey_of(program: Program, run: Run, space: AddressSpace, stale: Collection[int], deadline: float) -> Survey:
+    geometry = run.geometry
+
+    def attempt(choice: Choice, skips: bool) -> tuple[Survey, int]:
+        surveyor, work = _Surveyor(program, geometry, choice, skips, stale, deadline), trial(program, SURVEY_WORK)
+        try:
+            with undone(run, space, [surveyor]) as machine:
+                interpret(program, machine, choice.blocks, work)
+        except Fatal:
+            if not any(skipper.has_skipped for skipper in surveyor.skippers.values()):
+                raise
+            return attempt(choice, False)  # the jump may be what sent it astray
+        return surveyor.survey, work.done
+
+    in_loops = set().union(*program.loops.values())
+    turns = (SECOND_JUMP if pc in in_loops else 1 for pc in range(len(program.stretches)))
+    block_work = geometry.slots * sum(s.thread_work * n for s, n in zip(program.stretches, turns, strict=True))
+    count, distances = (FEW_SPREAD, DISTANCES) if block_work < HEAVY_BLOCK else (2, DISTANCES[:1])
+    try:
+        survey, spent = attempt(first := choose(geometry, count, distances), True)
+    except TooLarge:
+        with suppress(TooLarge):
+            return attempt(choose(geometry, 1, ()), True)[0]
+        longest = max(program.loops.values(), key=len, default={0})
+        site = next((i.site for i in reversed(program.stretches[max(longest)].code) if i.site.line), Site())
+        raise Blind(
+            f"The loop at {site} is too long to follow, and the model cannot work out when it ends. Try a smaller size."
+        ) from None
+    work = work_of_warps(program, survey).sum(axis=1)
+    is_uneven = work.max() > UNEVEN * work[first.spread or ...].mean()
+    rows = sum(step.warps.size for step in survey.steps)
+    more = len(first.blocks) * min(LARGER_WORK / spent, LARGER_ROWS / max(rows, 1))
+    more = min(max(more, 4 * count * is_uneven), MANY_SPREAD, 4 * BATCH_THREADS // geometry.slots)
+    if len(first.blocks) < geometry.blocks and (is_uneven or survey.is_steered) and more > 2 * count:
+        with suppress(TooLarge):
+            return attempt(choose(geometry, int(more), distances), True)[0]
+    return survey

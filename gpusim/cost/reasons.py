@@ -1,0 +1,178 @@
+"""Puts into words what limits a launch, and what a learner can do about it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from ..findings import Site
+from ..geometry import WARP
+from .cards import Card, Room
+from .demands import Demands
+from .machine_code import MachineCode
+from .profile import Line, Survey
+
+WASTEFUL = 1.5  # times what would do, from which on a cost is worth a mention
+CLOSE = 0.8  # of the ceiling that binds, from which on mending that one alone gains little
+LITERALS = "A literal such as 2.0 is a float64: write 2.0f in C++, and float32(2.0) in Python"
+SUBJECTS = {
+    "memory": "Memory",
+    "L2": "The L2 cache",
+    "L1": "The L1 cache",
+    "instructions": "The number of instructions",
+    "float32": "Arithmetic in float32",
+    "float64": "Arithmetic in float64",
+    "integers": "Integer arithmetic",
+    "special functions": "The unit for special functions and conversions",
+    "tensor cores": "The rate of the tensor cores",
+    "barriers": "The number of barriers",
+    "constants": "The constant cache",
+    "atomics": "The queue of atomics",
+    "latency": "Latency",
+    "block starts": "The rate at which blocks start",
+    "launch": "The cost of a launch",
+}
+
+
+def _times(factor: float) -> str:
+    number = f"{factor:.2g}" if factor < 9.95 else f"{factor:,.0f}"
+    return "twice" if number == "2" else f"{number} times"
+
+
+def _counted(count: float, noun: str, plural: str = "s") -> str:
+    return f"{count:,.0f} {noun}{plural * (round(count) != 1)}"
+
+
+class Reasons:
+    def __init__(
+        self, survey: Survey, stretches: list[list[Line]], code: MachineCode, demands: Demands, card: Card, room: Room
+    ) -> None:
+        self.survey, self.stretches, self.code, self.demands = survey, stretches, code, demands
+        self.card, self.room, self.blocks = card, room, survey.geometry.blocks
+        self.sites = {line.number: line.site for stretch in stretches for line in stretch}
+
+    def why(self, ceilings: Mapping[str, float]) -> str:
+        (limit, longest), (second, runner_up), *_ = ceilings.items()
+        sentences = [f"{self._subject(limit)} limits it: {self._cause(limit)}."]
+        if limit != "launch":
+            sentences += [*self._idle_lanes(limit), *self._idle_sms(limit)]
+            other = SUBJECTS[second][0].lower() + SUBJECTS[second][1:]
+            sentences += [f"Another limit is close behind: {other}."] * (runner_up > CLOSE * longest)
+        return " ".join(sentences)
+
+    def doubts(self, ceilings: Mapping[str, float]) -> Iterator[str]:
+        code = [line for stretch in self.stretches for line in stretch]
+        if swap := next((line for line in code if line.name.startswith("atom") and ".cas" in line.name), None):
+            yield f"How often the compare-and-swap on {swap.site} tries again depends on timing, so it may be slower."
+        if any(line.name.startswith("call") for line in code):
+            yield "The time of printf, and of other calls into the driver, is left out."
+        if next(iter(ceilings)) in ("L1", "L2") and self.demands.uses_local_memory:
+            yield "The model takes local memory to fit in L1. If it does not, the kernel is slower."
+        if self.demands.unevenness > 4 and len(self.survey.choice.blocks) < self.blocks:
+            yield "Its blocks differ widely in their work, and only a sample of them was followed."
+
+    def _subject(self, limit: str) -> str:
+        """One unit is both L1 and shared memory."""
+        passes = self.demands.passes.get(self._worst(self.demands.by_line(limit))[1]) if limit == "L1" else None
+        return "Shared memory" if passes and passes.instance and passes.instance.space == "shared" else SUBJECTS[limit]
+
+    def _worst(self, costs: Mapping[int, float]) -> tuple[Site, int, float]:
+        """The source line that costs most, its costliest line of PTX, and its share."""
+        totals = defaultdict[Site, float](float)
+        for line, cost in costs.items():
+            totals[self.sites.get(line, Site())] += cost
+        site = max(totals, key=lambda site: (site.line is not None, totals[site]))
+        line = max((line for line in costs if self.sites.get(line, Site()) == site), key=costs.__getitem__)
+        return site, line, totals[site] / sum(totals.values())
+
+    def _cause(self, limit: str) -> str:
+        if limit == "launch":
+            return "the kernel has too little to do. Give one launch more of the work"
+        if limit == "block starts":
+            return f"each of its {self.blocks:,} blocks has too little to do. Use larger blocks, or loop in them"
+        site, line, share = self._worst(self.demands.by_line(limit))
+        if limit in ("memory", "L2"):
+            return self._traffic(limit, site, line)
+        if limit in ("L1", "constants"):
+            return self._passes(site, line)
+        if limit == "latency":
+            return self._waiting(site)
+        if limit == "atomics":
+            return (
+                f"those of {site} go to the same few addresses, where they happen one at a time. "
+                "Make fewer of them, by adding up more within each thread and each block"
+            )
+        if limit == "float64":
+            slowness = _times(self.card.float32_lanes / self.card.float64_lanes)
+            return f"{site} uses it, and on this card it takes {slowness} as long as float32. {LITERALS}"
+        names = (line.name for stretch in self.stretches for line in stretch if line.site == site)
+        if limit == "special functions" and "cvt.f64.f32" in {name.replace(".ftz", "") for name in names}:
+            return f"{site} converts between float32 and float64. {LITERALS}"
+        return f"{site} does {share:.0%} of that work"
+
+    def _traffic(self, limit: str, site: Site, line: int) -> str:
+        if line not in self.demands.used:
+            return f"{site} writes to local memory, where spilled registers and arrays with computed indices go"
+        (used, instance), moved = self.demands.used[line], self.demands.moved[limit]
+        if instance.kind not in ("read", "write"):
+            return f"each atomic on {site} must travel to {instance.array} by itself"
+        if moved[line] > WASTEFUL * used:
+            return (
+                f"{site} {'fetches' if instance.kind == 'read' else 'moves'} {_times(moved[line] / used)} the bytes "
+                f"that it uses in the array `{instance.array}`. Let neighbouring threads use neighbouring elements"
+            )
+        if self.demands.by_line(limit) is self.demands.of_an_sm["L2, requests"]:
+            return f"{site} sends it the most requests. They cost least when a warp uses 128 bytes in a row"
+        total = sum(moved.values())
+        size = f"{total / 1e9:,.3g} GB" if total >= 1e9 else f"{total / 1e6:.3g} MB"
+        return f"it moves {size}, and {site} moves the most. To be faster, it must move fewer bytes"
+
+    def _passes(self, site: Site, line: int) -> str:
+        taken, fewest, instance = self.demands.passes.get(line, (1, 1, None))
+        if instance.space == "local" if instance else self.demands.uses_local_memory:
+            return f"{site} uses local memory, where spilled registers and arrays with computed indices go"
+        if not instance or taken < WASTEFUL * fewest * (2 if instance.space == "global" else 1):
+            return f"{site} asks the most of it. Keep values in registers, and use each more often"
+        cost = f"a warp's access to {instance.array} takes {_times(taken / fewest)} the passes that it needs to"
+        if instance.space == "const":
+            return f"on {site} the threads of a warp read different constants, so {cost}"
+        if instance.space == "global":
+            return f"on {site} neighbouring threads use addresses far apart, so {cost}. Let x run along a row"
+        if instance.kind not in ("read", "write"):
+            return f"the atomics on {site} must take turns, so {cost}"
+        return f"{site} has bank conflicts, so {cost}. Pad the rows, or let neighbours use neighbouring words"
+
+    def _waiting(self, site: Site) -> str:
+        resident = min(self.room.blocks, -(-self.blocks // self.card.sms))
+        warps, most = resident * self.survey.warps, self.card.warps_per_sm
+        start = f"its warps wait longest for {site}"
+        if warps > 0.75 * most:
+            return f"{start}. Let each thread start several loads, or other independent work, before it needs a result"
+        causes = {
+            "blocks": f"it holds at most {self.room.blocks} blocks, and these are small",
+            "warps": "no further block of this size fits",
+            "registers": f"each thread takes {self.code.registers} registers",
+            "shared memory": "shared memory has no room for another block",
+        }
+        cause = causes[self.room.limit] if resident == self.room.blocks else "the launch has too few threads"
+        return f"{start}, and an SM has only {_counted(warps, 'warp')} of a possible {most} to turn to, since {cause}"
+
+    def _idle_lanes(self, limit: str) -> Iterator[str]:
+        if limit in ("memory", "L2", "atomics", "block starts"):
+            return
+        survey, costs, lost = self.survey, self.demands.by_line(limit), dict[int, float]()
+        weights = survey.choice.weights.repeat(survey.warps)
+        for stretch, visits, lanes in zip(self.stretches, survey.visits @ weights, survey.lanes @ weights, strict=True):
+            lost |= {n: costs[n] * (1 - lanes / visits / WARP) for n, *_ in stretch if visits and n in costs}
+        if (busy := 1 - sum(lost.values()) / sum(costs.values())) < 1 / WASTEFUL:
+            cause = f"Its warps diverge, most of all at {self._worst(lost)[0]}"
+            if survey.geometry.threads < survey.geometry.slots / WASTEFUL:
+                cause = f"A block of {_counted(survey.geometry.threads, 'thread')} does not fill its warps"
+            yield f"{cause}: on average the work falls to {max(busy * WARP, 1):.0f} of a warp's {WARP} threads."
+
+    def _idle_sms(self, limit: str) -> Iterator[str]:
+        sms = self.card.sms
+        if limit in ("memory", "atomics") or -(-self.blocks // sms) * sms < WASTEFUL * self.blocks:
+            return
+        if self.blocks < sms:
+            yield f"With {_counted(self.blocks, 'block')}, it leaves {sms - self.blocks} of the card's {sms} SMs idle."
+        else:
+            yield f"Its {self.blocks} blocks do not divide evenly among the card's {sms} SMs, so most wait for a few."

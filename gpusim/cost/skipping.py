@@ -1,0 +1,152 @@
+"""Takes a sample through a long counted loop by running a few of its turns, and letting them stand for the rest.
+
+A loop is watched for some turns. If all that decides its end moves by a fixed step, the number of turns left is
+known. Its counters then jump half of the way, a window of turns is run, and they jump the other half.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..heap import Array
+from ..interpreter.batch import Batch
+from ..interpreter.instructions import reader
+from ..interpreter.program import Program
+from ..ptx import TYPES, Instruction, Register, addresses, behind, conditions, written_and_read
+
+WARM_UP, WINDOW = 3, 32  # a window is long enough to cross a sector a byte at a time
+FIRST_LOOK, SECOND_LOOK, FIRST_JUMP = 2, 3, 8  # the turns at which these happen
+SECOND_JUMP = FIRST_JUMP + WARM_UP + WINDOW
+LAST_TURNS, WORTH_SKIPPING = 3, 16
+
+
+@dataclass
+class _Loop:
+    members: set[int]
+    counters: list[Register]  # the integers that pass from turn to turn
+    deciding: set[Register]  # all that its end depends on
+    fixed: set[Register]  # those of these that must not change at all
+    tests: list[Instruction]
+
+
+@dataclass
+class _Watch:
+    """One loop in one batch. Each block is at its own turn."""
+
+    turns: Array
+    skipped: Array
+    factors: Array  # how many turns the present one stands for
+    clocks: Array  # at the first look, and then what a turn adds
+    first: dict[Register, Array] = field(default_factory=dict)
+    steps: dict[Register, Array] = field(default_factory=dict)
+
+
+def countable_loops(program: Program) -> dict[int, _Loop]:
+    found, blocks = {}, program.basic_blocks
+    for header, members in program.loops.items():
+        if header in program.waits.carried or sum(header in blocks[n].successors for n in members) > 1:
+            continue
+        code = [instruction for number in members for instruction in blocks[number].code]
+        exits = conditions(blocks[n].code[-1] for n in members if not members.issuperset(blocks[n].successors))
+        if any(i.name == "mov.pred" for i in behind(code, exits)):  # then the branches before it decide the exit
+            inner = set().union(*(others for others in program.loops.values() if others < members))
+            exits = conditions(blocks[n].code[-1] for n in members - inner if blocks[n].code)
+        makers, written = behind(code, exits), {r for i in code for r in written_and_read(i)[0]}
+        deciding = {register for maker in makers for register in written_and_read(maker)[1]} & written
+        fixed = {r for r in deciding if r.dtype.kind not in "iu"} | written.intersection(addresses(makers))
+        counters = [register for register in written & program.live[header] if register.dtype.kind in "iu"]
+        tests = [i for i in makers if i.op == "setp" and TYPES.get(i.modifiers[-1], TYPES["f32"]).kind in "iu"]
+        found[header] = _Loop(members, counters, deciding, fixed, tests)
+    return found
+
+
+class Skipper:
+    """For one batch. `clocks` counts each block's steps in global memory, those of the skipped turns too."""
+
+    def __init__(self, program: Program, loops: dict[int, _Loop], batch: Batch) -> None:
+        self.program, self.loops, self.batch, count = program, loops, batch, batch.blocks.size
+        self.clocks, self.has_skipped = np.zeros(count), False
+        self.watches = {
+            header: _Watch(np.zeros(count, int), np.zeros(count, int), np.ones(count), np.zeros(count))
+            for header in loops
+        }
+
+    def entering(self, pc: int, blocks: Array) -> Array:
+        """How many visits to this stretch each block's visit stands for. `blocks` are those that are here."""
+        for header in self.program.basic_blocks[pc].successors:
+            if header in self.loops and pc not in self.loops[header].members:
+                watch = self.watches[header]
+                watch.turns[blocks], watch.skipped[blocks], watch.factors[blocks] = 0, 0, 1
+        if pc in self.loops:
+            self._turn(self.loops[pc], self.watches[pc], blocks)
+        factors = np.ones(self.batch.blocks.size)
+        for header, loop in self.loops.items() if self.has_skipped else ():
+            if pc in loop.members:
+                factors *= self.watches[header].factors
+        return factors
+
+    def _turn(self, loop: _Loop, watch: _Watch, blocks: Array) -> None:
+        watch.turns[blocks] += 1
+        turns = watch.turns[blocks]
+        for turn in {FIRST_LOOK, SECOND_LOOK, FIRST_JUMP, FIRST_JUMP + WARM_UP, SECOND_JUMP}.intersection(turns):
+            due = blocks[turns == turn]
+            slots = self.batch.slots[np.isin(self.batch.local_block[self.batch.slots], due)]
+            if turn == FIRST_LOOK:
+                watch.clocks[due] = self.clocks[due]
+                for register in loop.deciding.union(loop.counters):
+                    for table in (watch.first, watch.steps):
+                        table.setdefault(register, np.zeros(self.batch.size, _bits(register)))
+                    watch.first[register][slots] = self._values(register, slots)
+            elif turn == SECOND_LOOK:
+                watch.clocks[due] = self.clocks[due] - watch.clocks[due]
+                for register, first in watch.first.items():
+                    watch.steps[register][slots] = self._values(register, slots) - first[slots]
+            elif turn == FIRST_JUMP:
+                watch.skipped[due] = self._skippable(loop, watch, slots)[due]
+                self._jump(loop, watch, due, slots, watch.skipped // 2)
+            elif turn == SECOND_JUMP:
+                self._jump(loop, watch, due, slots, watch.skipped - watch.skipped // 2)
+                watch.turns[due], watch.skipped[due], watch.factors[due] = 0, 0, 1
+            else:
+                watch.factors[due] = 1 + watch.skipped[due] / WINDOW
+
+    def _values(self, register: Register, slots: Array) -> Array:
+        values = self.batch.values.get(register.name, np.zeros(1, register.dtype)).view(_bits(register))
+        return values[slots] if values.size > 1 else values.repeat(slots.size)
+
+    def _skippable(self, loop: _Loop, watch: _Watch, slots: Array) -> Array:
+        """For each block, the turns that all its threads are sure to take, less those that will be run."""
+        left = np.full(slots.size, np.inf)
+        for test in loop.tests:
+            dtype, sides = TYPES[test.modifiers[-1]], test.operands[1:3]
+            if all(side.name in self.batch.values for side in sides if isinstance(side, Register)):
+                a, b = (reader(side, dtype, self.program.layout.addresses)(self.batch, slots) for side in sides)
+                gap = np.where(a > b, (a - b).astype(float), -(b - a).astype(float))
+                a_step, b_step = (watch.steps[s][slots].astype(float) if s in watch.steps else 0.0 for s in sides)
+                turns = np.divide(gap, b_step - a_step)
+                left = np.where(turns >= 0, np.minimum(left, turns), left)
+        for register, steps in watch.steps.items():
+            step = steps[slots]
+            is_steady = self._values(register, slots) == watch.first[register][slots] + (FIRST_JUMP - FIRST_LOOK) * step
+            if register in loop.deciding:
+                left[~is_steady | (step != 0) & (register in loop.fixed)] = 0
+            steps[slots] = step * is_steady  # a counter that is not steady stays as it is
+        fewest = np.full(self.batch.blocks.size, 2.0**62)
+        np.minimum.at(fewest, self.batch.local_block[slots], np.where(left < 2**62, left, 0))
+        skipped = fewest.astype(int) - (SECOND_JUMP - FIRST_JUMP) - LAST_TURNS
+        return skipped * (skipped >= WORTH_SKIPPING)
+
+    def _jump(self, loop: _Loop, watch: _Watch, blocks: Array, slots: Array, turns: Array) -> None:
+        if not turns[blocks].any():
+            return
+        self.has_skipped = True
+        self.clocks[blocks] += turns[blocks] * watch.clocks[blocks]
+        for register in loop.counters:
+            values = np.broadcast_to(self.batch.values[register.name], self.batch.size).view(_bits(register)).copy()
+            values[slots] += (watch.steps[register][slots] * turns[self.batch.local_block[slots]]).astype(values.dtype)
+            is_shared = (values[self.batch.alive] == values[slots[0]]).all()  # which keeps the interpreter quick
+            self.batch.values[register.name] = (values[slots[:1]] if is_shared else values).view(register.dtype)
+
+
+def _bits(register: Register) -> np.dtype:
+    return np.dtype(f"i{register.dtype.itemsize}")

@@ -1,0 +1,94 @@
+"""What `gpulab run` tells the user: each finding once, and in the words of the language that they wrote."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from ..findings import Finding, Site, wrapped
+
+VERSION = 1
+MOST_PRINTED = 50
+
+# The simulator's sentences speak to someone who launches from a notebook.
+IN_C = {
+    r"An array from gpulab\.empty.*?gpulab\.zeros\.": "Memory from cudaMalloc holds garbage until it is written. "
+    "Is a cudaMemset or a copy missing, or was its size a count of elements where bytes are wanted?",
+    r"An array is freed when Python.*?one launch\.": "Has it been given to cudaFree?",
+    r"kernel\[grid, block, 0, shared_bytes\]": "kernel<<<grid, block, shared_bytes>>>",
+    r"in C\+\+ ask for more with kernel\.allow_shared\(bytes\)": "ask for more with cudaFuncSetAttribute",
+    r"memory that is not the simulator's\.": "the host's memory. To copy a struct or a table of pointers to the device "
+    "does not copy what they point to.",
+}
+IN_NUMBA = {
+    r"An array from gpulab\.empty.*?gpulab\.zeros\.": "An array from cuda.device_array holds garbage until it is "
+    "written: write it first, or make it with cuda.to_device(np.zeros(...)).",
+}
+
+
+def too_long(seconds: float, where: str) -> str:
+    return (
+        f"gpulab stopped the program after {seconds:g} seconds. {where} If it is only slow, allow more with --timeout."
+    )
+
+
+def to_stderr(text: str) -> None:
+    print(wrapped(text), file=sys.stderr, flush=True)
+
+
+class Reports:
+    def __init__(self, wording: Mapping[str, str], show: Callable[[str], object] = to_stderr) -> None:
+        self.findings: list[Finding] = []
+        self._wording, self._show, self._seen = wording, show, set[object]()
+
+    def placed(self, finding: Finding, place: Callable[[], Site]) -> Finding:
+        """One with no line of the user's, as in a library's kernel, gets that of the host's call."""
+        return finding if finding.line else Finding.at(place(), finding.kind, finding.message, finding.kernel)
+
+    def add(self, finding: Finding) -> None:
+        if self._is_new((finding.kind, finding.file, finding.line or finding.message)):
+            message = finding.message
+            for pattern, words in self._wording.items():
+                message = re.sub(pattern, words, message)
+            self.keep(finding := replace(finding, message=message, file=_short(finding.file)))
+            if len(self.findings) <= MOST_PRINTED:
+                self._show(_in_words(finding))
+            else:
+                self.say(f"Only the first {MOST_PRINTED} findings are shown. --json FILE saves them all.")
+
+    def keep(self, finding: Finding) -> None:
+        self.findings.append(finding)
+
+    def say(self, text: str) -> None:
+        if self._is_new(text):
+            self._show(f"gpulab: {text}")
+
+    def forget(self) -> None:
+        """So that a cell that is run again gets its findings again."""
+        self._seen.clear()
+        self.findings.clear()
+
+    def _is_new(self, key: object) -> bool:
+        is_new = key not in self._seen
+        self._seen.add(key)
+        return is_new
+
+
+def _short(file: str) -> str:
+    return os.path.relpath(file) if os.path.isabs(file) and Path(file).is_relative_to(Path.cwd()) else file
+
+
+def _in_words(finding: Finding) -> str:
+    place = f", {finding.file}:{finding.line}" if finding.line else ""
+    kind = f"a remark ({finding.kind})" if not finding.is_fault else finding.kind
+    quote = f"\n    {finding.source.strip()}" if finding.source else ""
+    return f"gpulab: {kind}{f' in {finding.kernel}' * bool(finding.kernel)}{place}:{quote}\n{finding.message}"
+
+
+def save(path: Path, status: int | None, findings: list[Finding]) -> None:
+    rows = [{"kind": f.kind, "file": f.file or None, "line": f.line, "message": f.message} for f in findings]
+    text = json.dumps({"version": VERSION, "status": status, "findings": rows}, indent=1)
+    path.write_text(text + "\n", encoding="utf-8")

@@ -1,0 +1,120 @@
+"""A share is a range of blocks that one core runs in order, a slice at a time.
+
+Its limits count instructions and not seconds, so that a verdict does not depend on the machine.
+"""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ..findings import Fatal
+from ..heap import Array
+from ..interpreter.budget import TooLarge, deadlock, timeout
+from .frame_layout import Wait
+from .frames import Frame, Launch, Snapshot
+
+SLICE, SHORT_SLICE = 2**26, 2**20  # instructions, of which a core runs some 5 to 10 a nanosecond
+FOLLOWING_SLICE = 2**13  # for each thread, so that the interpreter can repeat it
+PATIENCE = 2**33  # for a block that reaches no new part of any array
+MAX_WORK = 2**44
+QUIET_SLICES = 100  # beyond two for each waiting block, in which nothing changes, and that make a deadlock
+
+Follow = Callable[[Snapshot, set[int]], bool]  # is told which stretches a slice has run; returns whether to go on
+
+
+class _Reach:
+    """How far a block's loops have come through their arrays. A loop that keeps reaching further has an end."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.low = self.high = frame.latest_offsets
+        self.block = -1
+
+    def has_grown(self, frame: Frame) -> bool:
+        offsets, is_new = frame.latest_offsets, self.block != frame["block"]
+        has_grown = is_new or bool(((offsets < self.low) | (offsets > self.high)).any())
+        self.low = offsets if is_new else np.minimum(self.low, offsets)
+        self.high = offsets if is_new else np.maximum(self.high, offsets)
+        self.block = frame["block"]
+        return has_grown
+
+
+class Share:
+    def __init__(self, launch: Launch, blocks: range, follow: Follow | None = None) -> None:
+        self.launch, self.blocks, self._unstarted, self._follow = launch, blocks, blocks, follow
+        self._program = program = launch.translation.program
+        self.frames: dict[Frame, _Reach] = {}
+        self.finished = self.spent = self._quiet = 0
+        self.failure: Fatal | None = None
+        self._idle: Counter[Frame | None] = Counter()  # work that led nowhere; under None, that of all waiting blocks
+        self._lately = np.zeros(len(program.stretches), bool)  # the stretches run in the later part of that work
+        self._is_for_waiting = np.zeros(len(program.stretches), bool)
+        self._is_for_waiting[[pc for first in program.waits.carried for pc in program.loops[first]]] = True
+
+    def _new_frame(self) -> Frame:
+        frame = Frame(self.launch)
+        self.frames = self.frames | {frame: _Reach(frame)}  # a new dict, since another thread may be reading the old
+        return frame
+
+    def slices(self) -> Iterator[None]:
+        """A block that waits for a later one is set aside while more start, for as long as a GPU would have room."""
+        resident, capacity = deque([self._new_frame()]), self._program.resident_blocks(self.launch.run.geometry)
+        while resident:
+            is_waiting = self._slice(frame := resident[0])
+            if not frame["is_running"] and not self._unstarted:
+                resident.popleft()
+            elif is_waiting:
+                resident.rotate(-1)
+                if self._unstarted and len(resident) < capacity:
+                    resident.appendleft(self._new_frame())
+            if self._quiet > 2 * len(resident) + QUIET_SLICES:
+                self.failure = self._deadlock(resident)
+            if self.failure or frame.has_failed:
+                return
+            yield
+
+    def _slice(self, frame: Frame) -> bool:
+        """Returns whether the block has only waited."""
+        visits, finished, changes = frame.visits, frame["finished"], frame["changes"]
+        work, before = SHORT_SLICE if self._program.waits.carried else SLICE, None
+        if self._follow and not self.finished and frame["block"] == 0 and len(self.frames) == 1:
+            work, before = FOLLOWING_SLICE * frame["threads"], frame.snapshot()
+        self._unstarted = range(frame.run(self._unstarted[:1] if before else self._unstarted, work), self.blocks.stop)
+        ran, has_grown = frame.visits > visits, self.frames[frame].has_grown(frame)
+        if before and self._follow and not self._follow(before, set(np.flatnonzero(ran).tolist())):
+            self._follow = None
+        self.spent += frame["spent"]
+        self.launch.run.lately = np.flatnonzero(frame.visits - visits == (frame.visits - visits).max()).tolist()
+        if frame["finished"] > finished:
+            self.finished += frame["finished"] - finished
+            if self.spent > PATIENCE and self.spent / self.finished * self.launch.run.geometry.blocks > MAX_WORK:
+                raise TooLarge
+            self._idle.clear()
+            self._lately[:], self._quiet = False, 0
+            return False
+        is_waiting = not has_grown and bool(self._is_for_waiting[ran].all())
+        self._quiet = self._quiet + 1 if is_waiting and frame["changes"] == changes else 0
+        if not (has_grown or self._quiet):
+            self._count_as_idle(frame, None if is_waiting else frame, ran)
+        self._waiting_in = ran
+        return is_waiting
+
+    def _count_as_idle(self, frame: Frame, account: Frame | None, ran: Array) -> None:
+        self._idle[account] += frame["spent"]
+        self._lately |= ran & (self._idle[account] > PATIENCE // 2)
+        if self._idle[account] > PATIENCE:
+            self.failure = timeout(self._stretches(self._lately), self._who(frame))
+
+    def _stretches(self, chosen: Array) -> list:
+        return [self._program.stretches[pc] for pc in np.flatnonzero(chosen)]
+
+    def _who(self, frame: Frame) -> str:
+        return self.launch.run.geometry.name(frame["block"], int(frame.waits.argmin()))
+
+    def _deadlock(self, resident: deque[Frame]) -> Fatal:
+        waiting = sum(int(np.count_nonzero(frame.waits <= Wait.A_FLAG)) for frame in resident)
+        return deadlock(self._stretches(self._waiting_in), self._who(resident[-1]), waiting, len(self._unstarted))
+
+    @property
+    def has_failed(self) -> bool:
+        return self.failure is not None or any(frame.has_failed for frame in self.frames)

@@ -1,0 +1,117 @@
+"""A frame is the memory of one running block: a record for the block, and then one for each warp."""
+
+from collections.abc import Hashable
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..bitfields import fields
+from ..geometry import WARP
+from .emitter import I64, Pointer
+
+U32 = np.dtype(np.uint32)
+GROUP = 16  # neighbouring threads that run as one vector, for as long as they all go the same way
+WARP_BYTES = WARP * U32.itemsize  # of one word for each lane
+# A thread's state: what it waits for, and the stretch at which it goes on, counted from 1. At the start, both are 0.
+WAIT, RESUME = fields(3, 29)
+
+
+class Wait(IntEnum):
+    NOTHING = 0
+    A_FLAG = 1  # it can run, but it is in a loop that waits for another thread
+    BARRIER = 2
+    COLLECTIVE = 3  # a shuffle, a vote or a product on tensor cores
+    WARP_BARRIER = 4
+    ACTIVE_MASK = 5
+    EXITED = 6
+
+
+BLOCK_FIELDS = [
+    *("grid_x", "grid_y", "threads", "warps", "warps_at", "warp_bytes"),
+    *("run_threads", "print"),  # the addresses of the kernel's machine code, and of Python's printf
+    *("private_at", "private_bytes"),  # shared and local memory
+    *("offered_at", "agreed_at", "exchange_bytes"),  # in a warp's record
+    *("next_block", "end_block", "finished", "is_running", "block", "%ctaid.x", "%ctaid.y", "%ctaid.z"),
+    *("spent", "slice", "changes"),  # instructions; how many end a slice; stores that changed memory
+    *("arrived", "agreeing", "had_arrived", "had_agreed"),  # at a barrier that counts
+    *("fault", "fault_thread", "fault_a", "fault_b"),  # 1 + the number of the check that failed, and what it found
+    "is_stuck",  # whether threads wait for each other for ever
+]
+WARP_FIELDS = ["first_state", "state", "mask", "members"]
+
+
+class Item(NamedTuple):
+    offset: int
+    dtype: np.dtype
+    length: int
+
+
+class Record:
+    def __init__(self, names: list[str], dtype: np.dtype, count: int) -> None:
+        self.fields: dict[Hashable, Item] = {}
+        self.size = 0
+        for name in names:
+            self.add(name, dtype, count)
+
+    def add(self, name: Hashable, dtype: DTypeLike, count: int) -> Hashable:
+        """If it is not there yet. Returns the name."""
+        if name not in self.fields:
+            self.fields[name] = field = Item(self.size, np.dtype(dtype), count)
+            self.size += -(-field.dtype.itemsize * count // I64.itemsize) * I64.itemsize
+        return name
+
+
+def records() -> tuple[Record, Record]:
+    """The block's and the warp's, with the fields that every kernel has, in the same places."""
+    return Record(BLOCK_FIELDS, I64, 1), Record(WARP_FIELDS, U32, WARP)
+
+
+class Lanes:
+    """The items of one thread, or of some neighbours, in their warp's record. A field is added when first used."""
+
+    def __init__(self, warp: "Place", first: Any, count: int) -> None:
+        self._record, self._code, self._count = warp.record, first.code, count
+        self._starts = {size: warp.address + first * size for size in (1, 2, 4, 8)}
+
+    def _address_of(self, name: Hashable, dtype: np.dtype) -> Pointer:
+        return self._starts[dtype.itemsize] + self._record.fields[self._record.add(name, dtype, WARP)].offset
+
+    def __getitem__(self, name: Hashable) -> Any:
+        dtype = getattr(name, "dtype", U32)  # a register has its own
+        return self._code.load(self._address_of(name, dtype), dtype, self._count)
+
+    def __setitem__(self, name: Hashable, value: Any) -> None:
+        dtype = getattr(name, "dtype", U32)
+        self._code.store(self._address_of(name, dtype), self._code.lift(value, dtype, self._count))
+
+
+class Place:
+    """A record at an address, for the machine code. An item is `place[name]`, or `place[name, index]`."""
+
+    def __init__(self, record: Record, address: Pointer) -> None:
+        self.record, self.address, self._code = record, address, address.code
+
+    def address_of(self, name: Hashable, index: Any = 0) -> Pointer:
+        field = self.record.fields[name]
+        return self.address + field.offset + index * field.dtype.itemsize
+
+    def __getitem__(self, key: Any) -> Any:
+        name, index = key if isinstance(key, tuple) else (key, 0)
+        return self._code.load(self.address_of(name, index), self.record.fields[name].dtype)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        name, index = key if isinstance(key, tuple) else (key, 0)
+        self._code.store(self.address_of(name, index), self._code.lift(value, self.record.fields[name].dtype))
+
+    def constant(self, name: Hashable, index: int = 0) -> Any:
+        """Of the block's record: an item that stays as it is for a whole round."""
+        return self._code.once((name, index), lambda: self[name, index])
+
+    def lanes(self, name: Hashable) -> Any:
+        """A warp's field as a vector."""
+        return self._code.load(self.address_of(name), U32, WARP)
+
+    def set_lanes(self, name: Hashable, vector: Any) -> None:
+        self._code.store(self.address_of(name), vector)

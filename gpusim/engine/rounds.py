@@ -1,0 +1,108 @@
+"""The machine code that all kernels share. It starts blocks and runs them in rounds, until a slice of work is spent.
+
+In a round, each thread that can runs until it pauses. After it, those that have all met are let go on.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..geometry import WARP
+from ..heap import UNWRITTEN_WORD
+from .emitter import Code
+from .frame_layout import U32, WAIT, WARP_BYTES, Place, Wait, records
+
+ROUND_COST = 30  # for each warp
+NO_STATE = 0xFFFFFFFF
+
+
+def _waiting(states: Any, wait: Wait) -> Any:
+    return WAIT.of(states) == int(wait)
+
+
+class _Rounds:
+    def __init__(self) -> None:
+        self.code = code = Code("run_blocks")
+        block_record, self._warp_record = records()
+        self.frame = frame = Place(block_record, code.argument)
+        with code.loop() as out:
+            with code.when(frame["is_running"] == 0):
+                code.leave_if(frame["next_block"] >= frame["end_block"], out)
+                self._start_block()
+            code.run(frame["run_threads"], code.argument)
+            code.leave_if(frame["fault"] != 0, out)
+            self._end_round()
+            frame["spent"] += frame["warps"] * ROUND_COST
+            code.leave_if((frame["spent"] >= frame["slice"]) | (frame["is_stuck"] != 0), out)
+
+    def _warp(self, number: Any) -> Place:
+        return Place(self._warp_record, self.code.pointer(self.frame["warps_at"]) + number * self.frame["warp_bytes"])
+
+    def _start_block(self) -> None:
+        code, frame = self.code, self.frame
+        frame["block"] = block = frame["next_block"]
+        frame["next_block"], frame["is_running"] = block + 1, 1
+        row, frame["%ctaid.x"] = np.divmod(block, frame["grid_x"])
+        frame["%ctaid.z"], frame["%ctaid.y"] = np.divmod(row, frame["grid_y"])
+        with code.each(frame["warps"]) as number:
+            (warp := self._warp(number)).set_lanes("state", warp.lanes("first_state"))
+        start, size = code.pointer(frame["private_at"]), frame["private_bytes"]
+        with code.each(size, WARP_BYTES) as offset:  # so that a block's garbage does not depend on the one before
+            code.store(start + offset, code.lift(UNWRITTEN_WORD, U32, WARP))
+        frame["spent"] += size // 16
+
+    def _end_round(self) -> None:
+        code, frame = self.code, self.frame
+        waits, some, every = (code.variable(U32, first, WARP) for first in (0, 0, NO_STATE))
+        with code.each(frame["warps"]) as number:
+            states = (warp := self._warp(number)).lanes("state")
+            with code.when(((WAIT.of(states) > int(Wait.BARRIER)) & ~_waiting(states, Wait.EXITED)).bits() != 0):
+                self._release_lanes(warp, states)
+            at_barrier = _waiting(states := warp.lanes("state"), Wait.BARRIER)
+            waits.set(waits.get() | 1 << WAIT.of(states))
+            some.set(some.get() | np.where(at_barrier, states, 0))
+            every.set(every.get() & np.where(at_barrier, states, NO_STATE))
+        found = waits.get().reduce("or") & ~np.uint32(1 << Wait.EXITED)
+        with code.when(found == 0):
+            frame["is_running"], frame["finished"] = 0, frame["finished"] + 1
+        with code.when((found != 0) & (found & (1 << Wait.NOTHING | 1 << Wait.A_FLAG) == 0)):
+            have_met = (found == 1 << Wait.BARRIER) & (some.get().reduce("or") == every.get().reduce("and"))
+            frame["is_stuck"] = ~have_met
+            with code.when(have_met):
+                self._release_block()
+
+    def _release_block(self) -> None:
+        frame = self.frame
+        frame["had_arrived"], frame["had_agreed"] = frame["arrived"], frame["agreeing"]
+        frame["arrived"] = frame["agreeing"] = 0
+        with self.code.each(frame["warps"]) as number:
+            states = (warp := self._warp(number)).lanes("state")
+            warp.set_lanes("state", np.where(_waiting(states, Wait.BARRIER), states - int(Wait.BARRIER), states))
+
+    def _release_lanes(self, warp: Place, states: Any) -> None:
+        """A lane goes on when its mask names no live lane that is elsewhere. Any two warp barriers are one place."""
+        code, frame, masks = self.code, self.frame, warp.lanes("mask")
+        alive, at_barriers = (~_waiting(states, Wait.EXITED)).bits(), _waiting(states, Wait.WARP_BARRIER).bits()
+        left, going = code.variable(U32, at_barriers | _waiting(states, Wait.COLLECTIVE).bits()), code.variable(U32, 0)
+        with code.loop() as out:
+            code.leave_if((lanes := left.get()) == 0, out)
+            first = lanes & -lanes
+            its_state = warp["state", np.bitwise_count(first - 1).astype(np.int64)]
+            group = np.where(first & at_barriers != 0, at_barriers, (states == its_state).bits())
+            complete = group & (masks & (alive & ~group) == 0).bits()
+            warp.set_lanes("members", np.where(complete.truths(), masks & complete, warp.lanes("members")))
+            going.set(going.get() | complete)
+            left.set(lanes & ~group)
+        # The active lanes are known once no other can still arrive. The earliest stretch goes first.
+        with code.when((going.get() == 0) & (_waiting(states, Wait.NOTHING).bits() == 0)):
+            asking: Any = np.where(_waiting(states, Wait.ACTIVE_MASK), states, NO_STATE)
+            going.set((states == asking.reduce("min")).bits())
+            warp.set_lanes("members", code.lift(going.get(), U32, WARP))
+        warp.set_lanes("state", np.where(going.get().truths(), states - WAIT.of(states), states))
+        offered, agreed = warp.address + frame["offered_at"], warp.address + frame["agreed_at"]
+        with code.each(frame["exchange_bytes"], WARP_BYTES) as offset:
+            code.store(agreed + offset, code.load(offered + offset, U32, WARP))
+
+
+def text() -> str:
+    return _Rounds().code.module()

@@ -1,0 +1,149 @@
+"""The code of tensor-core instructions. instructions/tensor.py says how a matrix is spread over a warp."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..findings import Fatal, Site
+from ..geometry import WARP
+from ..interpreter import explanations
+from ..interpreter.instructions import FORMATS, Fragment, fragment_of, kinds_of, pack, places_of, unpack
+from ..interpreter.machine import Machine
+from ..interpreter.requests import Request
+from ..ptx import Instruction, each
+from .barriers import WHOLE_WARP, agreed, agreed_address, offer
+from .emitter import I64, Code
+from .frame_layout import U32, WARP_BYTES
+from .loads_and_stores import Memory
+from .thread import Thread
+
+F64, U16 = np.dtype(np.float64), np.dtype(np.uint16)
+
+
+def _elements(fragment: Fragment, lane: Any) -> list[tuple[Any, Any]]:
+    """The row and column of each of a lane's elements."""
+    rows, columns = np.divmod(places_of(fragment)[0], fragment.columns)
+    top, left = lane // 4, lane % 4 * fragment.run
+    return [(top + row, left + column) for row, column in zip(rows.tolist(), columns.tolist(), strict=True)]
+
+
+def _words(fragment: Fragment) -> int:
+    return fragment.rows * fragment.columns * fragment.bits.itemsize // WARP_BYTES
+
+
+def _fragments(instruction: Instruction) -> list[Fragment]:
+    return [fragment_of(instruction, *pair) for pair in zip("dabc", kinds_of(instruction), strict=True)]
+
+
+def _part_of_warp(site: Site, machine: Machine, a: int, b: int) -> None:
+    raise Fatal("barrier-divergence", site, explanations.part_of_warp(machine.batch.name(machine.batch.slots[0])))
+
+
+def _need_whole_warp(thread: Thread, instruction: Instruction) -> None:
+    thread.fail_if(thread.own["members"] != WHOLE_WARP, partial(_part_of_warp, instruction.site))
+
+
+def before_product(thread: Thread, instruction: Instruction) -> None:
+    pairs = zip(instruction.operands[1:], _fragments(instruction)[1:], strict=True)
+    thread.own["mask"] = WHOLE_WARP
+    offer(thread, [thread.value(register, U32) for held, part in pairs for register in each(held)[: _words(part)]])
+
+
+def after_product(thread: Thread, instruction: Instruction) -> None:
+    """Lane 0, which goes on first, multiplies for the whole warp, and leaves the result where the factors were."""
+    if (name := instruction.name) not in thread.helpers:
+        thread.helpers[name] = _product(instruction)
+    _need_whole_warp(thread, instruction)
+    with thread.code.when(thread.lane == 0):
+        thread.code.run(thread.helpers[name], agreed_address(thread), cost=thread.helpers[name].cost)
+    words = _words(_fragments(instruction)[0])
+    for number, register in enumerate(each(instruction.operands[0])):
+        thread.write(register, agreed(thread, number % words, thread.lane))
+
+
+def _product(instruction: Instruction) -> Code:
+    code, kinds, (result, *factors) = Code(instruction.name), kinds_of(instruction), _fragments(instruction)
+    (m, n), k = result[:2], factors[0].columns
+    a, b, c = (code.scratch(fragment.rows * fragment.columns * F64.itemsize) for fragment in factors)
+
+    def at(matrix: Any, row: Any, column: Any, columns: int) -> Any:
+        return matrix + (row * columns + column) * F64.itemsize
+
+    def held(fragment: Fragment, first_word: int, lane: Any, number: int) -> Any:
+        word, byte = divmod(number * fragment.bits.itemsize, U32.itemsize)
+        return code.argument + lane * U32.itemsize + ((first_word + word) * WARP_BYTES + byte)
+
+    with code.each(WARP) as lane:
+        first_word = 0
+        for matrix, fragment, kind in zip((a, b, c), factors, kinds[1:], strict=True):
+            for number, (row, column) in enumerate(_elements(fragment, lane)):
+                value = FORMATS[kind][1](code.load(held(fragment, first_word, lane, number), fragment.bits))
+                place = at(b, column, row, n) if matrix is b else at(matrix, row, column, fragment.columns)
+                code.store(place, code.lift(value, F64))
+            first_word += _words(fragment)
+    with code.each(m) as row:
+        total = sum(code.load(at(a, row, i, k), F64) * code.load(at(b, i, 0, n), F64, n) for i in range(k))
+        code.store(at(c, row, 0, n), total + code.load(at(c, row, 0, n), F64, n))
+    with code.each(WARP) as lane:
+        for number, (row, column) in enumerate(_elements(result, lane)):
+            value = code.load(at(c, row, column, n), F64).astype(f"f{result.bits.itemsize}")
+            code.store(held(result, 0, lane, number), value)
+    return code
+
+
+def before_load_matrix(memory: Memory, instruction: Instruction) -> None:
+    """Each of the first 8, 16 or 32 lanes offers a row."""
+    thread, (registers, pointer) = memory.thread, instruction.operands
+    request = thread.program.decoder.request(instruction, pointer, "read", "shared", U32, 4)
+    thread.own["mask"], address = WHOLE_WARP, thread.base(pointer) + pointer.offset
+    with thread.code.when(thread.lane < 8 * len(each(registers))):
+        offer(thread, memory.checked([(request, 0)], address).load(range(0, request.width, U32.itemsize), U32))
+
+
+def after_load_matrix(thread: Thread, instruction: Instruction) -> None:
+    _need_whole_warp(thread, instruction)
+    line, pair = thread.lane // 4, thread.lane % 4
+    for unit, register in enumerate(each(instruction.operands[0])):
+        if "trans" in instruction.modifiers:
+            words = (agreed(thread, line // 2, 8 * unit + 2 * pair + row) for row in range(2))
+            thread.write(register, pack([(word >> line % 2 * 16).astype(U16) for word in words], U32))
+        else:
+            thread.write(register, agreed(thread, pair, 8 * unit + line))
+
+
+def _explain_fragment(request: Request, length: int, rows: int, machine: Machine, start: int, extent: int) -> None:
+    """`length` is that of a row in bytes, and `extent` reaches from the first byte to past the last."""
+    if start % 32 or (pitch := (extent - length) // (rows - 1)) % 16:
+        who = machine.batch.name(machine.batch.slots[0])
+        raise Fatal("misaligned", request.site, explanations.misaligned_fragment(who, start % 32, start % 32 or pitch))
+    for address in (start, start + extent - request.width):
+        machine.space.targets(request, machine.batch, np.array([address]))
+
+
+def move_fragment(memory: Memory, instruction: Instruction) -> None:
+    """wmma.load and wmma.store."""
+    thread, (action, matrix, *_, kind) = memory.thread, instruction.modifiers
+    registers, pointer = instruction.operands[:2] if action == "load" else instruction.operands[1::-1]
+    fragment, is_turned = fragment_of(instruction, matrix, kind), ("col" in instruction.modifiers) != (matrix == "b")
+    (rows, columns), size = fragment[:2][:: -1 if is_turned else 1], fragment.bits.itemsize
+    space = next((name for name in ("global", "shared") if name in instruction.modifiers), None)
+    request = thread.program.decoder.request(
+        instruction, pointer, "read" if action == "load" else "write", space, U32, 1
+    )
+
+    start, pitch = thread.base(pointer) + pointer.offset, thread.value((*instruction.operands, columns)[2], U32)
+    pitch, explain = pitch.astype(I64) * size, partial(_explain_fragment, request, columns * size, rows)
+    span = memory.span(request, start, 0, (rows - 1) * pitch + columns * size, start % 32 | pitch % 16 != 0, explain)
+    # The elements that a lane holds side by side move together, unless the matrix is turned.
+    unit, places = fragment.bits if is_turned else U32, _elements(fragment, thread.lane)
+    per_word, places = U32.itemsize // unit.itemsize, places[:: unit.itemsize // size]
+    offsets = [column * pitch + row * size if is_turned else row * pitch + column * size for row, column in places]
+    if action == "load":
+        values = span.load(offsets, unit)
+        words = [pack(values[first : first + per_word], U32) for first in range(0, len(values), per_word)]
+        for number, register in enumerate(each(registers)):
+            thread.write(register, words[number % len(words)])
+    else:
+        held = (thread.value(register, U32) for register in each(registers)[: _words(fragment)])
+        span.store(offsets, [part for word in held for part in unpack(word, unit)])

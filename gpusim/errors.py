@@ -1,0 +1,49 @@
+"""Errors that are the user's to mend, as opposed to faults of gpulab."""
+
+from collections.abc import Sequence
+
+from .findings import Finding, ShortError, Site
+
+
+class UserError(ShortError, RuntimeError):
+    """What was asked cannot be done, and the message says why. The command prints it with no traceback."""
+
+
+class CompileError(ShortError):
+    """The compiler refused a kernel. `line` is that of its first complaint."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+class KernelError(ShortError):
+    """A launch had faults, which `findings` lists."""
+
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        super().__init__("\n\n".join(map(str, findings)))
+        self.findings = list(findings)
+
+
+class Refused(Exception):
+    """A launch that must not start. It becomes a finding."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+    def finding(self, kernel: str, declaration: Site) -> Finding:
+        site = declaration if self.kind == "argument" else Site()
+        return Finding(self.kind, site.line, str(self), site.text, kernel)
+
+
+class NotSolved(ShortError, NotImplementedError):
+    """The kernel is still an exercise's stub."""
+
+
+class NeedsGpu(UserError):
+    """The simulator has nothing to offer here."""
+
+
+class Unavailable(UserError):
+    """This machine lacks a tool, a newer card, or the right to use one. That is nobody's mistake."""

@@ -1,0 +1,135 @@
+"""The calls that allocate and free memory, and that ask about it."""
+
+from typing import Any
+
+from ...device import PROPERTIES
+from .calls import Failure, Pointer, check_flags, serves
+from .host_view import FREED_BY
+from .state import Runtime
+
+PITCH = 512
+ATTACH_GLOBAL, ATTACH_HOST, ATTACH_SINGLE = 1, 2, 4
+TYPES = {"pinned": 1, "registered": 1, "device": 2, "variable": 2, "managed": 3}  # cudaMemoryType
+
+
+def _allocate(runtime: Runtime, kind: str, out: Pointer, size: int) -> int:
+    out.set(0)
+    out.set(address := runtime.memory.allocate(kind, size).allocation.address if size else 0)
+    return address
+
+
+@serves("cudaMalloc", "cudaMallocAsync")
+def allocate_on_device(runtime: Runtime, out: Pointer, size: int, stream: int = 0) -> None:
+    runtime.stream(stream)
+    _allocate(runtime, "device", out, size)
+
+
+@serves("cudaMallocManaged")
+def allocate_managed(runtime: Runtime, out: Pointer, size: int, flags: int) -> None:
+    if flags not in (ATTACH_GLOBAL, ATTACH_HOST):
+        raise Failure("cudaErrorInvalidValue", "Its flags must be cudaMemAttachGlobal or cudaMemAttachHost.")
+    _allocate(runtime, "managed", out, size)
+
+
+@serves("cudaMallocHost", "cudaHostAlloc")
+def allocate_pinned(runtime: Runtime, out: Pointer, size: int, flags: int = 0) -> None:
+    check_flags(flags, 7)
+    _allocate(runtime, "pinned", out, size)
+
+
+@serves("cudaMallocPitch")
+def allocate_rows(runtime: Runtime, out: Pointer, pitch_out: Pointer, width: int, height: int) -> None:
+    pitch_out.set(pitch := -(-width // PITCH) * PITCH if height else 0)
+    _allocate(runtime, "device", out, pitch * height)
+
+
+@serves("cudaMalloc3D")
+def allocate_layers(runtime: Runtime, out: Pointer, extent: Any) -> None:
+    pitch = -(-extent.width // PITCH) * PITCH
+    size = pitch * extent.height * extent.depth
+    address = runtime.memory.allocate("device", size).allocation.address if size else 0
+    out.set({"ptr": address, "pitch": pitch, "xsize": extent.width, "ysize": extent.height})
+
+
+@serves("cudaFree", "cudaFreeHost", "cudaFreeAsync")
+def free(runtime: Runtime, address: int, stream: int | None = None) -> None:
+    if not address:
+        return
+    block, name = runtime.memory.block_at(address), runtime.call.name.partition("Async")[0]
+    if block is None:
+        problem = "CUDA did not allocate this pointer. Memory from malloc goes to free, and that from new to delete."
+    elif block.freed:
+        problem = f"This is {block}, which was already freed on {block.freed()}."
+    elif address != block.allocation.address:
+        problem = f"This pointer is {address - block.allocation.address:,} bytes into {block}, and not its start."
+    elif FREED_BY.get(block.kind) != name:
+        problem = f"This is {block}, which {FREED_BY.get(block.kind, 'nothing')} frees."
+    else:
+        if stream is None:
+            runtime.wait()
+        else:
+            runtime.card.discard(runtime.stream(stream), block.allocation)
+        return runtime.memory.free(block)
+    raise Failure("cudaErrorInvalidValue", problem, "free")
+
+
+@serves("cudaHostRegister")
+def register(runtime: Runtime, address: int, size: int, flags: int) -> None:
+    check_flags(flags, 15)
+    if not size or runtime.memory.block_at(address):
+        raise Failure("cudaErrorInvalidValue", "It takes at least one byte of memory that CUDA did not allocate.")
+    if any(-size < address - host < block.size for host, block in runtime.memory.registered.items()):
+        raise Failure("cudaErrorHostMemoryAlreadyRegistered", "Some of this memory is pinned already.")
+    runtime.memory.check_host(address, size, "The pointer", runtime.call.stack)
+    runtime.memory.registered[address] = block = runtime.memory.allocate("registered", size)
+    block.host = address
+
+
+@serves("cudaHostUnregister")
+def unregister(runtime: Runtime, address: int) -> None:
+    if address not in runtime.memory.registered:
+        error = "cudaErrorInvalidValue" if runtime.memory.registered_at(address) else "cudaErrorHostMemoryNotRegistered"
+        raise Failure(error, "This pointer was not given to cudaHostRegister.", "free")
+    runtime.wait()
+    runtime.memory.free(runtime.memory.registered[address])
+
+
+@serves("cudaHostGetDevicePointer")
+def device_pointer(runtime: Runtime, out: Pointer, address: int, flags: int) -> None:
+    check_flags(flags, 0)
+    block = runtime.memory.block_at(address)
+    if not (runtime.memory.registered_at(address) or (block and block.allocation.is_mapped and not block.freed)):
+        message = "Only memory from cudaHostAlloc or cudaHostRegister has a pointer on the device."
+        raise Failure("cudaErrorInvalidValue", message, "host-pointer")
+    out.set(int(address))  # a kernel can use the host's own
+
+
+@serves("cudaPointerGetAttributes")
+def describe_pointer(runtime: Runtime, out: Pointer, address: int) -> None:
+    block = runtime.memory.block_at(address) or runtime.memory.registered_at(address)
+    kind = TYPES[block.kind] if block and not block.freed else 0
+    pointers = {"hostPointer": address * (kind != TYPES["device"]), "devicePointer": address * bool(kind)}
+    out.set({"type": kind, "device": 0 if kind else -2} | pointers)
+
+
+@serves("cudaMemGetInfo")
+def describe_memory(runtime: Runtime, free_out: Pointer, total_out: Pointer) -> None:
+    for out, used in ((free_out, runtime.memory.used), (total_out, 0)):
+        if out:
+            out.set(PROPERTIES["totalGlobalMem"] - used)
+
+
+@serves("cudaMemPrefetchAsync", "cudaMemPrefetchAsync_v2", "cudaMemAdvise", "cudaMemAdvise_v2")
+def advise(runtime: Runtime, address: int, size: int, *_: Any) -> None:
+    """Managed memory lies in one place here, so there is nothing to move."""
+    found = runtime.memory.bytes_at(address, size, "The pointer")
+    if not found or found[0].kind != "managed":
+        raise Failure("cudaErrorInvalidValue", "This call is for memory from cudaMallocManaged.", "argument")
+
+
+@serves("cudaStreamAttachMemAsync")
+def attach(runtime: Runtime, stream: int, address: int, size: int, flags: int) -> None:
+    runtime.stream(stream)
+    if flags not in (ATTACH_GLOBAL, ATTACH_HOST, ATTACH_SINGLE):
+        raise Failure("cudaErrorInvalidValue", "Its flags must be one of the cudaMemAttach constants.")
+    advise(runtime, address, size)

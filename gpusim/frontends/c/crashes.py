@@ -1,0 +1,70 @@
+"""Explains a signal that the program gets, and the host's own free() on CUDA's memory."""
+
+import signal
+import struct
+
+from ...device import too_long
+from ...findings import Finding
+from ...heap import HEAP_START
+from .host_view import FREED_BY, Block
+from .state import Runtime
+
+REGISTER_BYTES, STACK_REACH, PAGE = 272, 2**34, 4096
+SIGNALS = {
+    signal.SIGFPE: "The program crashed, probably by dividing an integer by 0.",
+    signal.SIGABRT: "The program aborted: an assertion failed, an exception was not caught, or its heap is damaged.",
+    signal.SIGILL: "The program ran into an illegal instruction. Does a function end without returning its value?",
+}
+
+
+def on_signal(runtime: Runtime, seconds: float) -> bool:
+    """Returns whether the program may go on."""
+    number, address, registers = struct.unpack("3Q", runtime.call.arguments)
+    interrupted, *callers = runtime.call.frames[3:]  # past gpulab's two, and the system's one
+    site = runtime.places.of((interrupted + 1, *callers))
+    if number == signal.SIGSEGV and runtime.guard.excuses(address, site):
+        return True
+    if number == signal.SIGXCPU:
+        kind, message = "timeout", too_long(seconds, "The host was on this line. Is its loop endless?")
+    elif number in SIGNALS:
+        kind, message = "crash", SIGNALS[signal.Signals(number)]
+    else:
+        kind, message = _bad_address(runtime, address, registers)
+    runtime.reports.add(Finding.at(site, kind, message))
+    if number != signal.SIGABRT:  # which may have come from inside the C library
+        runtime.process.call("fflush", 0)
+    return False
+
+
+def _bad_address(runtime: Runtime, address: int, registers: int) -> tuple[str, str]:
+    block = runtime.memory.block_at(address)
+    if not address:  # for an address that cannot exist, an x86 processor does not say which it was
+        words = runtime.process.read(registers, REGISTER_BYTES).view("u8").tolist()
+        block = next(filter(None, (runtime.memory.block_at(word) for word in words if word >= HEAP_START)), None)
+    if block:
+        return _in_block(block, address)
+    stack = next((mapping.start for mapping in runtime.places.mappings() if mapping.path == "[stack]"), 0)
+    if 0 < stack - address < STACK_REACH and address > max(m.end for m in runtime.places.mappings() if m.end < stack):
+        return "crash", "The program's stack overflowed. A large array must come from malloc, or be static."
+    cause = "a null pointer" if address < PAGE else "an address where it has no memory. Is an index too large"
+    return "crash", f"The program crashed: the host used {cause}{'.' if address < PAGE else '?'}"
+
+
+def _in_block(block: Block, address: int) -> tuple[str, str]:
+    if not block.allocation.is_mapped:
+        return "device-pointer", (
+            f"The host follows a pointer to {block}, which only kernels can do. Copy the data back with cudaMemcpy, "
+            "or allocate it with cudaMallocManaged."
+        )
+    if block.freed:
+        return "freed", f"The host uses {block}, which was freed on {block.freed()}."
+    offset = address - block.allocation.address
+    return "out-of-bounds", f"The host uses byte {offset:,} of {block}, which has {block.size:,}."
+
+
+def on_free(runtime: Runtime) -> bool:
+    """Returns whether the memory is CUDA's."""
+    if block := runtime.memory.block_at(int.from_bytes(runtime.call.arguments, "little")):
+        freer = FREED_BY.get(block.kind, "nothing")
+        runtime.report("free", f"free or delete is given {block}, which {freer} frees. On a GPU this crashes.")
+    return block is not None

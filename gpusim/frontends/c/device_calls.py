@@ -1,0 +1,107 @@
+"""The calls that ask about the device and about errors. There is one device."""
+
+import ctypes
+
+from ...device import ATTRIBUTES, PROPERTIES
+from ...interpreter import initialise_variables
+from .calls import Failure, Pointer, check_flags, serves
+from .settings import set_flags
+from .state import LOST, Runtime
+
+FLAGS_ARE_VALID = 1  # for cudaInitDevice
+
+
+@serves("cudaSetDevice")
+def choose(runtime: Runtime, device: int) -> None:
+    if device:
+        raise Failure("cudaErrorInvalidDevice", f"There is no device {device}. The simulator has one, numbered 0.")
+
+
+@serves("cudaInitDevice")
+def start(runtime: Runtime, device: int, device_flags: int, flags: int) -> None:
+    choose(runtime, device)
+    if flags & FLAGS_ARE_VALID:
+        set_flags(runtime, device_flags)
+
+
+@serves("cudaGetDeviceCount")
+def count(runtime: Runtime, out: Pointer) -> None:
+    out.set(1)
+
+
+@serves("cudaGetDevice", "cudaChooseDevice")
+def current(runtime: Runtime, out: Pointer, wishes: int = 0) -> None:
+    out.set(0)
+
+
+@serves("cudaGetDeviceProperties", "cudaGetDeviceProperties_v2")
+def properties(runtime: Runtime, out: Pointer, device: int) -> None:
+    choose(runtime, device)
+    older = {name[0].lower() + name[1:]: ATTRIBUTES[name] for name in ("ClockRate", "MemoryClockRate")}  # until 12.9
+    out.set(PROPERTIES | older | {"deviceOverlap": 1})
+
+
+@serves("cudaDeviceGetAttribute")
+def attribute(runtime: Runtime, out: Pointer, number: int, device: int) -> None:
+    choose(runtime, device)
+    names = [name for name, value in runtime.ffi.typeof("enum cudaDeviceAttr").relements.items() if value == number]
+    if not names:
+        raise Failure("cudaErrorInvalidValue", f"There is no attribute {number}.")
+    out.set(max((ATTRIBUTES.get(name.removeprefix("cudaDevAttr"), 0) for name in names), key=abs))
+
+
+@serves("cudaDriverGetVersion", "cudaRuntimeGetVersion")
+def version(runtime: Runtime, out: Pointer) -> None:
+    out.set(runtime.version)
+
+
+@serves("cudaDeviceCanAccessPeer")
+def can_reach(runtime: Runtime, out: Pointer, device: int, peer: int) -> None:
+    choose(runtime, device or peer)
+    out.set(0)
+
+
+@serves("cudaDeviceEnablePeerAccess")
+def reach(runtime: Runtime, peer: int, flags: int) -> None:
+    check_flags(flags, 0)
+    choose(runtime, peer)
+    raise Failure("cudaErrorPeerAccessUnsupported", "A device is not its own peer.")
+
+
+@serves("cudaProfilerStart", "cudaProfilerStop")
+def no_profiler_is_attached(runtime: Runtime) -> None:
+    pass
+
+
+@serves("cudaDeviceReset")
+def reset(runtime: Runtime) -> None:
+    """A kernel's attributes and the last error outlast it. After a kernel's fault, nothing brings the card back."""
+    runtime.see(runtime.card.queues.wait())
+    for block in runtime.allocated():
+        runtime.memory.free(block)
+    for module in (module for module in runtime.modules.values() if module.storage):
+        for allocation in initialise_variables(module.variables.values(), module.storage):
+            runtime.card.overwritten(allocation)
+    runtime.handles.clear()
+    runtime.settings.clear()
+    runtime.sticky = runtime.sticky and LOST
+
+
+@serves("cudaGetLastError", "cudaPeekAtLastError")
+def last_error(runtime: Runtime) -> int:
+    error = runtime.thread.last_error
+    runtime.notice(error)
+    if runtime.call.name == "cudaGetLastError":
+        runtime.thread.last_error = "cudaSuccess"
+    return runtime.code_of(error)
+
+
+@serves("cudaGetErrorString", "cudaGetErrorName", "cublasGetStatusString", "cublasGetStatusName")
+def error_in_words(runtime: Runtime, code: int) -> int:
+    """NVIDIA's library needs no driver for this."""
+    is_blas = runtime.call.name.startswith("cublas")
+    function = getattr(ctypes.CDLL(str(runtime.libraries.real["cublas" if is_blas else "cudart"])), runtime.call.name)
+    function.restype = ctypes.c_char_p
+    if not is_blas:
+        runtime.notice(runtime.ffi.typeof("cudaError_t").elements.get(code, ""), by_its_result=True)
+    return runtime.process.lasting(function(code))

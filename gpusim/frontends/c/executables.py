@@ -1,0 +1,30 @@
+"""What can be told about a built program before it starts."""
+
+import re
+import subprocess
+from collections.abc import Collection
+from pathlib import Path
+
+from ...errors import UserError
+
+HOST_CLOCKS = re.compile(r" U (clock|clock_gettime|gettimeofday|omp_get_wtime|_ZNSt6chrono\w+3nowEv)\b")
+REBUILD = 'Build it again after `eval "$(gpulab toolkit)"`, or with nvcc -cudart shared -no-compress -lineinfo -g.'
+
+
+def refuse_if_unfit(program: Path, offered: Collection[str]) -> None:
+    """`offered` names the libraries that have stand-ins."""
+    data = program.read_bytes()
+    if not data.startswith(b"\x7fELF"):
+        raise UserError(f"{program} is neither a built program, nor a file that ends in .cu, .cpp, .c or .py.")
+    if b"libcuda.so.1\0" in data and b"cudaErrorInsufficientDriver\0" in data:
+        problem = f"{program} holds its own copy of the CUDA runtime, which needs a GPU."
+        raise UserError(f"{problem} {REBUILD} In CMake, link CUDA::cudart.")
+    for name in map(bytes.decode, re.findall(rb"libcuda(?:rt)?\.so\.\d+(?=\0)", data)):
+        if name.startswith("libcuda."):
+            raise UserError(f"{program} needs the driver's API, which the simulator lacks. Link it without -lcuda.")
+        if name not in offered:
+            raise UserError(f"{program} was built with another version of CUDA: it needs {name}. {REBUILD}")
+
+
+def reads_the_hosts_clock(program: Path) -> bool:
+    return bool(HOST_CLOCKS.search(subprocess.run(["nm", "-D", "-u", program], capture_output=True, text=True).stdout))

@@ -1,0 +1,173 @@
+"""A program's allocations, and what its pointers point to.
+
+Device memory has addresses that the host cannot use. Pinned and managed memory lies in a file that both processes map.
+"""
+
+import mmap
+import os
+import resource
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ...device import PROPERTIES, Place, ProgramCard
+from ...heap import MAPPED_END, MAPPED_SPACING, MAPPED_START, Allocation, base_of
+from ...host import free_memory
+from .calls import CannotServe, Failure
+from .process import Process
+from .symboliser import Places
+
+MAX_BYTES, SMALL_BYTES = 2**32, 2**26
+MAP_FIXED_NOREPLACE = 0x100000
+FREED_BY = {"device": "cudaFree", "managed": "cudaFree", "pinned": "cudaFreeHost", "registered": "cudaHostUnregister"}
+
+
+@dataclass(eq=False)
+class Block:
+    kind: str  # device, managed, pinned, variable; or registered, for a copy of the host's own memory
+    allocation: Allocation
+    made: Place
+    freed: Place | None = None
+    host: int = 0  # where registered memory really is
+    itemsize: int = 0  # of its elements, once a kernel's parameter has told
+    uses: dict[str, tuple[int, Place] | None] = field(default_factory=dict)  # see copies.py
+
+    @property
+    def size(self) -> int:
+        return self.allocation.shape[0]
+
+    def __str__(self) -> str:
+        return "a variable on the device" if self.kind == "variable" else f"the {self.kind} memory from {self.made()}"
+
+
+class Memory:
+    def __init__(self, process: Process, places: Places, card: ProgramCard, shared_file: int) -> None:
+        self._process, self._places, self._card, self._file = process, places, card, shared_file
+        self.blocks: dict[int, Block] = {}  # by address, the freed ones too
+        self.registered: dict[int, Block] = {}  # by the host's address
+        self.used = 0
+        self._next_slot = 0
+
+    def allocate(self, kind: str, size: int) -> Block:
+        if self.used + size > PROPERTIES["totalGlobalMem"]:
+            raise Failure(
+                "cudaErrorMemoryAllocation", f"It asks for {size:,} bytes, which is more than the card has left."
+            )
+        if size > MAX_BYTES or (size > SMALL_BYTES and size > free_memory()):
+            limit = f"{MAX_BYTES // 2**30} GiB in one allocation" if size > MAX_BYTES else "this machine's free memory"
+            raise CannotServe(
+                f"It asks for {size / 2**30:.1f} GiB, and the simulator's limit is {limit}. Use a smaller problem."
+            )
+        is_shared = kind in ("managed", "pinned")
+        allocation = self._card.heap.allocate((size,), np.dtype(np.uint8), self._free_slot() if is_shared else None)
+        if is_shared:
+            self._share(allocation)
+        if kind != "device":
+            allocation.written = None  # nobody sees what the host writes
+        if kind in ("pinned", "registered"):
+            self._card.pinned.add(allocation)
+        self.used += size
+        self.blocks[allocation.address] = block = Block(kind, allocation, self._card.here())
+        return block
+
+    def _free_slot(self) -> int:
+        slots = range(MAPPED_START, MAPPED_END, MAPPED_SPACING)
+        for _ in slots:
+            address, self._next_slot = slots[self._next_slot], (self._next_slot + 1) % len(slots)
+            if not self._card.heap.find(address):
+                return address
+        raise CannotServe(f"The simulator's limit is {len(slots):,} allocations of managed or pinned memory at a time.")
+
+    def _share(self, allocation: Allocation) -> None:
+        address, size, both = allocation.address, allocation.data.size, mmap.PROT_READ | mmap.PROT_WRITE
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # Python holds one for each mapping
+        offset = os.fstat(self._file).st_size
+        os.ftruncate(self._file, offset + -(-size // mmap.PAGESIZE) * mmap.PAGESIZE)
+        allocation.data = np.frombuffer(mmap.mmap(self._file, size, offset=offset), np.uint8)
+        if (
+            self._process.call("mmap", address, size, both, mmap.MAP_SHARED | MAP_FIXED_NOREPLACE, self._file, offset)
+            != address
+        ):
+            raise CannotServe("This machine would not map managed or pinned memory at the simulator's address for it.")
+
+    def free(self, block: Block) -> None:
+        allocation = block.allocation
+        self._card.heap.free(allocation)
+        self._card.queues.pending.pop(allocation, None)
+        if allocation.is_mapped:
+            self._process.call("munmap", allocation.address, block.size)
+            allocation.data.base.obj.madvise(mmap.MADV_REMOVE)  # type: ignore[union-attr]
+        self.registered.pop(block.host, None)
+        self.used, block.freed, allocation.data, allocation.written = (
+            self.used - block.size,
+            self._card.here(),
+            np.empty(0, np.uint8),
+            None,
+        )
+        allocation._views.clear()
+
+    def block_at(self, address: int) -> Block | None:
+        """The one that this address is in or near, even if it has been freed."""
+        base = base_of(address)
+        if base not in self.blocks and (variable := self._card.heap.find(base)):
+            self.blocks[base] = Block("variable", variable, self._card.here())
+        return self.blocks.get(base)
+
+    def registered_at(self, address: int) -> Block | None:
+        return next((b for host, b in self.registered.items() if host <= address < host + b.size), None)
+
+    def bytes_at(self, address: int, size: int, what: str) -> tuple[Block, int] | None:
+        """The block and the offset; or None, for ordinary memory of the host. `what` names the pointer."""
+        if not (block := self.block_at(address)):
+            return None
+        if block.freed:
+            message = f"{what} points to {block}, which was freed on {block.freed()}."
+            raise Failure("cudaErrorInvalidValue", message, "freed")
+        offset = address - block.allocation.address
+        if not 0 <= offset <= block.size - size:
+            start = f", from byte {offset:,} on" * bool(offset)
+            message = f"{what} needs {size:,} bytes{start}, but {block} has {block.size:,}."
+            message += " Is a sizeof missing there, or one too many here?" * (size in (4 * block.size, 8 * block.size))
+            raise Failure("cudaErrorInvalidValue", message, "out-of-bounds")
+        return block, offset
+
+    def _shared(self, address: int, size: int) -> np.ndarray | None:
+        """The host's memory there, if it is shared. Its pages may be protected in the program."""
+        if not (found := self.bytes_at(address, size, "A pointer to the host's memory")):
+            return None
+        if not found[0].allocation.is_mapped:
+            message = f"It follows a pointer that must be the host's, but that one points to {found[0]}."
+            raise Failure("cudaErrorInvalidValue", message, "device-pointer")
+        return found[0].allocation.data[found[1] :][:size]
+
+    def read_host(self, address: int, size: int) -> np.ndarray:
+        shared = self._shared(address, size)
+        return self._process.read(address, size) if shared is None else shared.copy()
+
+    def write_host(self, address: int, data: Any) -> None:
+        if (shared := self._shared(address, len(data))) is None:
+            self._process.write(address, data)
+        else:
+            shared[:] = np.frombuffer(data, np.uint8)
+
+    def room_at(self, address: int) -> int | None:
+        """The size of the host's array that starts here, if that is known. One on the stack is not."""
+        return self._process.size_of_block(address) or self._places.size_of_variable(address)
+
+    def check_host(self, address: int, size: int, what: str, stack: tuple[int, ...]) -> None:
+        """That the host has so many bytes there, as far as can be told. `stack` is that of the present call."""
+        if not self._process.has(address):
+            raise Failure("cudaErrorInvalidValue", f"{what} is null, or was never set.", "argument")
+        if (room := self.room_at(address)) is not None and size > room:
+            problem = f"the host allocated only {room:,} there."
+        elif any(address < border < address + size for border in stack) or not self._process.has(address + size - 1):
+            is_a_pointer = (pointer := self._process.word_at(address)) and (
+                self.block_at(pointer) or self._process.has(pointer)
+            )
+            problem = "the host's variable there is smaller." + " Is there an & too many?" * bool(is_a_pointer)
+        else:
+            return
+        message = f"{what} needs {size:,} bytes, but {problem} (A GPU's runtime does not check this, and overruns it.)"
+        raise Failure("cudaErrorInvalidValue", message, "out-of-bounds")

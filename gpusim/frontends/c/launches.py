@@ -1,0 +1,173 @@
+"""The calls that register kernels and variables, and that launch kernels."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpulab.core import Launch
+
+from ...compile import Struct
+from ...errors import Refused
+from ...findings import Finding
+from ...interpreter import allocate_variables
+from ...limits import geometry
+from ...views import SimArray
+from .calls import Failure, Pointer, as_python, serves
+from .host_view import Block
+from .modules import BuiltKernel, Module, ptx_in
+from .state import Runtime
+
+LOWEST_HOST_ADDRESS = 2**16
+NOT_LAUNCHED = "This calls a kernel like a plain function, so it does not run. Launch it with <<<grid, block>>>."
+
+
+@serves("__cudaRegisterFatBinary")
+def register_module(runtime: Runtime, wrapper: int) -> int:
+    runtime.modules[wrapper] = Module(ptx_in(runtime.process, wrapper), runtime.places.site)
+    return wrapper
+
+
+@serves("__cudaRegisterFatBinaryEnd", "__cudaUnregisterFatBinary", "__cudaInitModule")
+def module_is_ready(runtime: Runtime, module: int) -> int:
+    return 1
+
+
+@serves("__cudaRegisterFunction")
+def register_kernel(runtime: Runtime, module: int, stub: int, entry: int) -> None:
+    runtime.kernels[stub] = BuiltKernel(runtime.modules[module], runtime.process.string_at(entry), runtime.card.heap)
+
+
+@serves("__cudaRegisterVar")
+def register_variable(runtime: Runtime, module: int, shadow: int, symbol: int) -> None:
+    runtime.symbols[shadow] = runtime.modules[module], runtime.process.string_at(symbol)
+
+
+@serves("__cudaRegisterManagedVar")
+def register_managed_variable(runtime: Runtime, handle: int, out: Pointer, symbol: int) -> None:
+    module = runtime.readable(runtime.modules[handle])
+    variable = module.variables[runtime.process.string_at(symbol)]
+    block = runtime.memory.allocate("managed", variable.size or 0)
+    block.allocation.data[:] = allocate_variables([variable], {}, runtime.card.heap)[variable.name].data
+    module.storage[variable.name] = block.allocation
+    out.set(block.allocation.address)
+
+
+@serves("__cudaPushCallConfiguration")
+def push_configuration(runtime: Runtime, *configuration: Any) -> None:
+    """This call stands on the line of the launch. The launch itself comes from a stub on the kernel's line."""
+    runtime.thread.configurations.append((*configuration, runtime.here()))
+
+
+@serves("__cudaPopCallConfiguration")
+def pop_configuration(runtime: Runtime, *outs: Pointer) -> None:
+    if not runtime.thread.configurations:
+        caller = runtime.places.of(runtime.call.frames, other_than=runtime.here()())  # which is the kernel's line
+        runtime.thread.launch_place = lambda: caller
+        runtime.report("suspect", NOT_LAUNCHED)
+        raise Failure("cudaErrorMissingConfiguration", "It has no grid and no block.")
+    *configuration, runtime.thread.launch_place = runtime.thread.configurations.pop()
+    for out, value in zip(outs, configuration, strict=True):
+        out.set(value)
+
+
+@serves("__cudaGetKernel", "cudaGetKernel")
+def get_kernel(runtime: Runtime, out: Pointer, stub: int) -> None:
+    out.set(stub)
+
+
+def kernel_at(runtime: Runtime, stub: int) -> BuiltKernel:
+    if stub not in runtime.kernels:
+        is_new = stub and runtime.version >= 13000  # which takes any address for a kernel's handle
+        raise Failure(
+            "cudaErrorInvalidResourceHandle" if is_new else "cudaErrorInvalidDeviceFunction",
+            "This is not the address of a __global__ function.",
+            "argument",
+        )
+    runtime.readable(runtime.kernels[stub].module)
+    return runtime.kernels[stub]
+
+
+@serves("__cudaLaunchKernel", "cudaLaunchKernel")
+def launch(runtime: Runtime, stub: int, grid: Any, block: Any, arguments: int, shared: int, handle: int) -> None:
+    kernel, stream, memory = kernel_at(runtime, stub), runtime.stream(handle), runtime.memory
+    if runtime.is_doomed:
+        return
+    values, suspects, copied = dict[str, Struct](), list[str](), set[Block]()
+    for number, (name, size, dtype) in enumerate(kernel.parameters):
+        data = memory.read_host(runtime.process.word_at(arguments + 8 * number), size).tobytes()
+        values[name] = _with_arrays(runtime, name, data, dtype, suspects, copied)
+    for registered in copied:
+        runtime.process.read_into(registered.host, registered.allocation.data)
+    try:
+        shape = geometry((grid.x, grid.y, grid.z), (block.x, block.y, block.z), shared)
+        if kernel.allowed_shared is not None and shared > kernel.allowed_shared:
+            asks = f"It asks for {shared:,} bytes of dynamic shared memory"
+            raise Refused("launch", f"{asks}, and cudaFuncSetAttribute has allowed {kernel.allowed_shared:,}.")
+        runtime.card.launch(Launch(kernel, shape, values, stream, kernel.allowed_shared or 0))
+    except Refused as refusal:
+        is_old = runtime.version < 13000 and "shared" not in str(refusal)
+        raise Failure("cudaErrorInvalidConfiguration" if is_old else "cudaErrorInvalidValue", str(refusal)) from None
+    for registered in copied:
+        runtime.process.write(registered.host, registered.allocation.data)
+        runtime.card.garbage.reaches_the_host(registered.allocation)
+    if runtime.card.latest and (failure := runtime.card.latest.failure):
+        runtime.reports.add(_explained(runtime, failure, suspects, values))
+    if os.environ.get("CUDA_LAUNCH_BLOCKING") == "1":
+        runtime.wait(stream)
+
+
+@serves("cudaLaunchKernelExC")
+def launch_as_described(runtime: Runtime, description: Pointer, stub: int, arguments: int) -> None:
+    c = description.get()
+    launch(runtime, stub, c.gridDim, c.blockDim, arguments, c.dynamicSmemBytes, as_python(runtime, c.stream))
+
+
+def _with_arrays(
+    runtime: Runtime, name: str, data: bytes, dtype: np.dtype | None, suspects: list[str], copied: set[Block]
+) -> Struct:
+    """PTX does not say which words of a parameter are pointers. Those that point into an allocation are."""
+    value, memory = Struct([], {}, set()), runtime.memory
+    for start in range(0, len(data), 8):
+        word, label = data[start : start + 8], name if len(data) == 8 else f"{name}.pointer{len(value.arrays) + 1}"
+        address = int.from_bytes(word, "little") * (len(word) == 8)
+        if block := memory.registered_at(address):
+            address += block.allocation.address - block.host
+            copied.add(block)
+        block = memory.block_at(address) if address >= LOWEST_HOST_ADDRESS else None
+        offset = address - block.allocation.address if block else 0
+        if block and not block.freed and 0 <= offset < block.size:
+            data_from_there = block.allocation.data[offset:]
+            if dtype is None or block.size % dtype.itemsize or offset % dtype.itemsize:
+                value.as_structs.add(label)
+            else:
+                data_from_there = data_from_there.view(dtype)
+            value.arrays[label] = SimArray(runtime.card, block.allocation, data_from_there)
+            value.pieces.append(label)
+            block.itemsize = value.arrays[label].itemsize
+            continue
+        value.pieces.append(word)
+        if block and block.freed:
+            suspects.append(f"gives the kernel {label}, which points to {block}. That was freed on {block.freed()}.")
+        elif dtype is not None and not address:
+            suspects.append(f"gives the kernel a null pointer for {label}.")
+        elif not block and address >= LOWEST_HOST_ADDRESS and runtime.process.has(address):
+            cure = "Pass a pointer from cudaMalloc, and copy the data there first."
+            if address in runtime.symbols:
+                cure = "The host gets the address of a __device__ variable from cudaGetSymbolAddress."
+            suspects.append(f"gives the kernel a pointer to the host's memory for {label}. {cure}")
+    return value
+
+
+def _explained(runtime: Runtime, failure: Finding, suspects: list[str], values: dict[str, Struct]) -> Finding:
+    failure = runtime.reports.placed(failure, runtime.here())
+    start, is_astray, _ = failure.message.partition(" an address in no array.")
+    if is_astray and suspects:
+        return replace(failure, message=f"The launch on {runtime.here()()} {suspects[0]} {start}{is_astray}")
+    for name, array in (pair for value in values.values() for pair in value.arrays.items()):
+        if f"but {name} has" in start and (block := runtime.memory.block_at(array.data.ptr)):
+            return replace(
+                failure, message=f"{start} Or the array is too small: it is {block}, of {block.size:,} bytes."
+            )
+    return failure

@@ -1,0 +1,270 @@
+"""The calls that copy and set memory. Each is of a box of bytes: some layers, of some rows, of some width."""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...findings import Finding
+from ...heap import Allocation
+from ...spans import Spans
+from .calls import Failure, Pointer, serves
+from .host_view import Block
+from .state import Runtime
+
+KINDS = ("HostToHost", "HostToDevice", "DeviceToHost", "DeviceToDevice", "Default")
+TO_DEVICE, TO_HOST, ON_DEVICE, DEFAULT = 1, 2, 3, 4
+POINTER_BYTES = 8
+Box = tuple[int, int, int]
+
+
+class Side(NamedTuple):
+    address: int
+    pitch: int = 0
+    layer_pitch: int = 0
+
+    def span(self, box: Box) -> int:
+        return (box[0] - 1) * self.layer_pitch + (box[1] - 1) * self.pitch + box[2]
+
+    def view(self, data: np.ndarray, box: Box) -> np.ndarray:
+        return np.lib.stride_tricks.as_strided(data, box, (self.layer_pitch, self.pitch, 1))
+
+
+def _found(runtime: Runtime, side: Side, box: Box, what: str) -> tuple[Block, int] | None:
+    if box[1] > 1 and side.pitch < box[2]:
+        message = f"{what} has a pitch of {side.pitch:,}, and its rows are {box[2]:,} wide. Both count bytes."
+        error = "cudaErrorInvalidValue" if "Memset" in runtime.call.name else "cudaErrorInvalidPitchValue"
+        raise Failure(error, message, "argument")
+    if side.address in runtime.symbols:
+        message = (
+            f"{what} is a __device__ or __constant__ variable. The host reaches those by cudaMemcpyToSymbol, "
+            "cudaMemcpyFromSymbol and cudaGetSymbolAddress."
+        )
+        raise Failure("cudaErrorInvalidValue", message, "argument")
+    if not (found := runtime.memory.bytes_at(side.address, side.span(box), what)):
+        runtime.memory.check_host(side.address, side.span(box), what, runtime.call.stack)
+    return found
+
+
+def _spans(found: tuple[Block, int] | None, side: Side, box: Box) -> tuple[Allocation, Spans] | None:
+    if not found:
+        return None
+    allocation = found[0].allocation
+    return allocation, Spans.under(side.view(allocation.data[found[1] :], box), allocation.data)
+
+
+def _check_direction(runtime: Runtime, kind: int, target: Block | None, source: Block | None) -> None:
+    if not 0 <= kind <= DEFAULT:
+        raise Failure(
+            "cudaErrorInvalidMemcpyDirection",
+            f"{kind} is not a direction, such as cudaMemcpyHostToDevice.",
+            "direction",
+        )
+    sides = ("destination", target, kind in (TO_DEVICE, ON_DEVICE)), ("source", source, kind in (TO_HOST, ON_DEVICE))
+    wrong = [
+        (f"its {name} is {block or 'ordinary memory of the host'}", block)
+        for name, block, on_device in sides
+        if kind != DEFAULT
+        and not (block and block.kind == "managed")
+        and on_device != bool(block and block.kind != "pinned")
+    ]
+    if wrong:
+        message = (
+            f"The direction is cudaMemcpy{KINDS[kind]}, but {' and '.join(words for words, _ in wrong)}. "
+            "The order is: to, from, bytes, direction."
+        )
+        if not all(block for _, block in wrong):
+            raise Failure("cudaErrorInvalidValue", message, "direction")
+        runtime.report("suspect", f"{message} It works only because CUDA can tell where these pointers are.")
+
+
+def _copy(runtime: Runtime, to: Side, origin: Side, box: Box, kind: int, handle: int | None) -> None:
+    stream, process = runtime.stream(handle or 0), runtime.process
+    if not all(box):
+        return
+    target, source = _found(runtime, to, box, "The destination"), _found(runtime, origin, box, "The source")
+    _check_direction(runtime, kind, target and target[0], source and source[0])
+    is_ordinary = any(
+        not found and not runtime.memory.registered_at(side.address) for found, side in ((target, to), (source, origin))
+    )
+    is_on_device = all(found and not found[0].allocation.is_mapped for found in (target, source))
+    waits = not is_on_device if handle is None else is_ordinary and not target
+    if runtime.is_doomed:
+        return runtime.wait() if waits else None
+    if target and not source and box[:2] == (1, 1):
+        process.read_into(origin.address, target[0].allocation.data[target[1] :][: box[2]])
+    else:
+        values = origin.view(
+            source[0].allocation.data[source[1] :] if source else process.read(origin.address, origin.span(box)), box
+        )
+        if target:
+            to.view(target[0].allocation.data[target[1] :], box)[...] = values
+        else:
+            for layer, row in np.ndindex(box[:2]):
+                process.write(to.address + layer * to.layer_pitch + row * to.pitch, values[layer, row])
+    flags = (
+        None
+        if not source or source[0].allocation.written is None
+        else origin.view(source[0].allocation.written[source[1] :], box)
+    )
+    if target and not target[0].allocation.is_mapped:
+        _mark(target, to, box, flags)
+    elif source and flags is not None and not flags.any():
+        runtime.report("suspect", f"This copies garbage to the host: nothing has written that part of {source[0]}.")
+    if target or source:
+        runtime.card.moved(stream, _spans(target, to, box), _spans(source, origin, box), not is_ordinary)
+    for found, use in ((target, "into"), (source, "out of")):
+        _note_size(runtime, found, box, use, host=None if target and source else (origin if target else to).address)
+    if waits:
+        runtime.wait(stream)
+
+
+def _mark(target: tuple[Block, int], side: Side, box: Box, flags: np.ndarray | None) -> None:
+    """Which bytes are now written: all of them, unless they come from device memory that was not."""
+    allocation = target[0].allocation
+    if flags is None and box[:2] == (1, 1):
+        return allocation.mark_written(target[1], box[2])
+    if allocation.written is None and flags is not None:
+        allocation.written = np.ones(allocation.data.size, bool)
+    if allocation.written is not None:
+        side.view(allocation.written[target[1] :], box)[...] = True if flags is None else flags
+
+
+def _note_size(runtime: Runtime, found: tuple[Block, int] | None, box: Box, use: str, host: int | None) -> None:
+    """Keeps a block's one size for this use, if that might be a count of elements, or the size of a pointer."""
+    if found and found[0].kind != "pinned":
+        block, size = found[0], box[2]
+        is_odd = (
+            not found[1]
+            and box[:2] == (1, 1)
+            and (block.size / size in (2, 4, 8) or size == POINTER_BYTES < block.size)
+        )
+        is_odd = is_odd and (not host or runtime.memory.room_at(host) in (None, block.size))
+        earlier = block.uses.get(use, (size,))
+        block.uses[use] = (size, runtime.here()) if is_odd and earlier and earlier[0] == size else None
+
+
+def sizes_in_elements(runtime: Runtime) -> None:
+    """At the program's end."""
+    for block in runtime.memory.blocks.values():
+        for use, (size, place) in ((use, noted) for use, noted in block.uses.items() if noted):
+            text, start = place().text, f"This moves {size:,} bytes {use} {block}, which holds"
+            measured = set(re.findall(r"sizeof\s*\(?\s*(\w+)", text))
+            if size * block.itemsize == block.size and size > 1 and text and not measured:
+                message = (
+                    f"{start} {size:,} elements of {block.itemsize} bytes. Sizes count bytes: is a sizeof missing?"
+                )
+            elif 2 * size == block.size and block.itemsize == 8 and measured & {"float", "int"}:
+                message = f"{start} {block.size:,}. Its elements take 8 bytes each: is the sizeof of the wrong type?"
+            elif size == POINTER_BYTES and any(
+                len(re.findall(rf"\b{name}\s*[,)]", text)) > 1 and f"&{name}" not in text for name in measured
+            ):
+                message = f"{start} {block.size:,}. The sizeof of a pointer is 8, however large its array is."
+            else:
+                continue
+            runtime.reports.add(Finding.at(place(), "suspect", message))
+
+
+@serves("cudaMemcpy", "cudaMemcpyAsync")
+def copy(runtime: Runtime, to: int, origin: int, size: int, kind: int, stream: int | None = None) -> None:
+    _copy(runtime, Side(to), Side(origin), (1, 1, size), kind, stream)
+
+
+@serves("cudaMemcpy2D", "cudaMemcpy2DAsync")
+def copy_rows(
+    runtime: Runtime,
+    to: int,
+    to_pitch: int,
+    origin: int,
+    pitch: int,
+    width: int,
+    height: int,
+    kind: int,
+    stream: int | None = None,
+) -> None:
+    if height == 1 and width > min(to_pitch, pitch):
+        raise Failure("cudaErrorInvalidValue", "A pitch is smaller than the row. Both count bytes.", "argument")
+    _copy(runtime, Side(to, to_pitch), Side(origin, pitch), (1, height, width), kind, stream)
+
+
+def _pitched(runtime: Runtime, pointer: Any, corner: Any = None) -> Side:
+    layer_pitch = pointer.pitch * pointer.ysize
+    start = corner.z * layer_pitch + corner.y * pointer.pitch + corner.x if corner else 0
+    return Side(int(runtime.ffi.cast("uintptr_t", pointer.ptr)) + start, pointer.pitch, layer_pitch)
+
+
+@serves("cudaMemcpy3D", "cudaMemcpy3DAsync")
+def copy_layers(runtime: Runtime, description: Pointer, stream: int | None = None) -> None:
+    c = description.get()
+    box = c.extent.depth, c.extent.height, c.extent.width
+    _copy(runtime, _pitched(runtime, c.dstPtr, c.dstPos), _pitched(runtime, c.srcPtr, c.srcPos), box, c.kind, stream)
+
+
+def _variable(runtime: Runtime, symbol: int) -> Allocation:
+    if (block := runtime.memory.block_at(symbol)) and block.kind == "managed":
+        return block.allocation
+    if symbol not in runtime.symbols:
+        message = "The symbol must be a __device__ or __constant__ variable, by its bare name: no &, and no quotes."
+        raise Failure("cudaErrorInvalidSymbol", message, "argument")
+    module, name = runtime.symbols[symbol]
+    return runtime.readable(module).variable(name, runtime.card.heap)
+
+
+@serves("cudaMemcpyToSymbol", "cudaMemcpyToSymbolAsync")
+def copy_to_symbol(
+    runtime: Runtime, symbol: int, origin: int, size: int, offset: int, kind: int, stream: int | None = None
+) -> None:
+    if kind in (0, TO_HOST):
+        raise Failure("cudaErrorInvalidMemcpyDirection", "A copy to a symbol goes to the device.", "direction")
+    copy(runtime, _variable(runtime, symbol).address + offset, origin, size, kind, stream)
+
+
+@serves("cudaMemcpyFromSymbol", "cudaMemcpyFromSymbolAsync")
+def copy_from_symbol(
+    runtime: Runtime, to: int, symbol: int, size: int, offset: int, kind: int, stream: int | None = None
+) -> None:
+    if kind in (0, TO_DEVICE):
+        raise Failure("cudaErrorInvalidMemcpyDirection", "A copy from a symbol comes from the device.", "direction")
+    copy(runtime, to, _variable(runtime, symbol).address + offset, size, kind, stream)
+
+
+@serves("cudaGetSymbolAddress")
+def symbol_address(runtime: Runtime, out: Pointer, symbol: int) -> None:
+    out.set(_variable(runtime, symbol).address)
+
+
+@serves("cudaGetSymbolSize")
+def symbol_size(runtime: Runtime, out: Pointer, symbol: int) -> None:
+    out.set(_variable(runtime, symbol).data.size)
+
+
+def _fill(runtime: Runtime, side: Side, value: int, box: Box, handle: int | None) -> None:
+    stream = runtime.stream(handle or 0)
+    if not all(box) or runtime.is_doomed:
+        return
+    if not (target := _found(runtime, side, box, "The array")):
+        message = "cudaMemset is for memory that CUDA allocated, and this is the host's own. Use memset."
+        raise Failure("cudaErrorInvalidValue", message, "host-pointer")
+    side.view(target[0].allocation.data[target[1] :], box)[...] = value % 256
+    _mark(target, side, box, None)
+    runtime.card.moved(stream, _spans(target, side, box), None, is_fill=True)
+    _note_size(runtime, target, box, "into", None)
+    if handle is None and target[0].allocation.is_mapped:
+        runtime.wait(stream)
+
+
+@serves("cudaMemset", "cudaMemsetAsync")
+def fill(runtime: Runtime, address: int, value: int, size: int, stream: int | None = None) -> None:
+    _fill(runtime, Side(address), value, (1, 1, size), stream)
+
+
+@serves("cudaMemset2D", "cudaMemset2DAsync")
+def fill_rows(
+    runtime: Runtime, address: int, pitch: int, value: int, width: int, height: int, stream: int | None = None
+) -> None:
+    _fill(runtime, Side(address, pitch), value, (1, height, width), stream)
+
+
+@serves("cudaMemset3D", "cudaMemset3DAsync")
+def fill_layers(runtime: Runtime, pointer: Any, value: int, extent: Any, stream: int | None = None) -> None:
+    _fill(runtime, _pitched(runtime, pointer), value, (extent.depth, extent.height, extent.width), stream)

@@ -1,0 +1,183 @@
+"""Starts a program with the stand-ins, and serves its calls until it ends."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from gpulab.cublas import CublasError
+
+from ...compile import TIMED_OUT, ended_with_children
+from ...device import Reports, too_long
+from ...findings import Finding, SimulatorError
+from . import allocations, crashes, cublas_calls, device_calls, ending, kernel_attributes, memcpy, streams  # noqa: F401 (they fill the table)
+from .calls import SERVED, CannotServe, Failure, as_python
+from .executables import reads_the_hosts_clock, refuse_if_unfit
+from .process import BadAddress, Call, Ended, Process
+from .shims import PER_THREAD, StandIns, stand_ins
+from .state import LOST, Failed, Runtime
+from .symboliser import Places
+
+STOPPED = 1  # the exit status of a program that gpulab could not take further
+NOTICEABLE_SECONDS = 2e-3  # of the host's own work between two calls. Less is left off the card's clock, as noise
+MOST_FAILED = 100
+IGNORE_STICKY = re.compile(
+    r"__cuda(?!Launch)|cublas|cuda(Get(Error|Last|Device)|PeekAt|DeviceReset|DeviceGetAttr|\w+Version)"
+)
+
+# It is told the name of each call before that is served. It may raise Failure, or return True to have it skipped.
+Hook = Callable[[str], bool | None]
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+def simulate_program(
+    command: Sequence[str],
+    variables: Mapping[str, str],
+    reports: Reports,
+    seconds: float,
+    hook: Hook | None = None,
+    **options: Any,
+) -> int:
+    """Returns its exit status, as a shell would report it. `options` are for subprocess."""
+    libraries = stand_ins(variables, SERVED)
+    refuse_if_unfit(program := Path(command[0]), libraries.libraries.keys())
+    with ExitStack() as cleanup:
+        ours, theirs = map(cleanup.enter_context, socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+        cleanup.callback(os.close, shared_file := os.memfd_create("gpulab"))
+        variables = {**variables, **libraries.loading(variables), "GPULAB_CHANNEL": str(theirs.fileno())}
+        child = subprocess.Popen(command, env=variables, pass_fds=(theirs.fileno(), shared_file), **options)
+        cleanup.enter_context(ended_with_children(child))
+        theirs.close()
+        server = _Server(
+            child, ours, Places(child.pid, variables["CUDA_HOME"]), libraries, reports, shared_file, seconds, hook
+        )
+        cleanup.callback(server.process.close)
+        status = server.run()
+    if server.runtime.card.latest and reads_the_hosts_clock(program):
+        reports.say(
+            "The host's clocks, such as clock() and std::chrono, timed the simulator, and say nothing about a GPU. "
+            "CUDA events give estimates."
+        )
+    return status
+
+
+class _Server:
+    def __init__(
+        self,
+        child: subprocess.Popen,
+        channel: socket.socket,
+        places: Places,
+        libraries: StandIns,
+        reports: Reports,
+        shared_file: int,
+        seconds: float,
+        hook: Hook | None,
+    ) -> None:
+        self.child, self.seconds, self.hook = child, seconds, hook
+        self.deadline = time.monotonic() + seconds
+        self.has_warned = False  # the program, that its time is up
+        self.process = Process(child.pid, channel, self._serve, self._while_waiting)
+        self.runtime = Runtime(self.process, places, libraries, reports, shared_file, self._while_working)
+
+    def run(self) -> int:
+        status = None
+        try:
+            self.process.serve_until_a_result()
+        except Ended:
+            with suppress(subprocess.TimeoutExpired):
+                status = self.child.wait(min(max(self.deadline - time.monotonic(), 1), 2**31))
+        except _OutOfTime:
+            pass
+        except CannotServe:
+            return STOPPED
+        if status is None or self.has_warned:
+            if not any(finding.kind == "timeout" for finding in self.runtime.reports.findings):
+                self.runtime.reports.add(Finding("timeout", None, too_long(self.seconds, "Is a loop endless?")))
+            return TIMED_OUT
+        ending.conclude(self.runtime, status)
+        return 128 - status if status < 0 else status
+
+    def _while_working(self) -> None:
+        if time.monotonic() > self.deadline:
+            raise _OutOfTime
+
+    def _while_waiting(self) -> None:
+        if time.monotonic() > self.deadline + 2 * self.has_warned:
+            if self.has_warned:
+                raise _OutOfTime
+            self.has_warned = True
+            self.child.send_signal(signal.SIGXCPU)  # whose handler tells where it is
+        if self.child.poll() is not None:  # a child of its own may hold the channel open
+            raise Ended
+
+    def _serve(self, call: Call) -> None:
+        runtime, outer = self.runtime, getattr(self.runtime, "call", call)
+        runtime.call = call
+        runtime.places.note(call.frames)
+        try:
+            result = self._result(call)
+        except (CannotServe, SimulatorError, _OutOfTime) as lack:
+            is_late, self.deadline, self.has_warned = isinstance(lack, _OutOfTime), time.monotonic() + 2, False
+            self.process.call("fflush", 0)
+            if is_late:
+                runtime.report("timeout", too_long(self.seconds, "The simulator was working on this call."))
+                raise
+            runtime.report("unsupported", f"{lack}\nSo gpulab stopped the program.")
+            raise CannotServe from None
+        if result or call.name != "__cudaPopCallConfiguration":
+            runtime.thread.launch_place = None
+        runtime.call = outer
+        self.process.answer(result)
+
+    def _result(self, call: Call) -> int:
+        runtime, name = self.runtime, PER_THREAD.sub("", call.name)
+        if name == "start":
+            self.process.started(call.arguments)
+            return 0
+        if name in ("signal", "free"):
+            return crashes.on_signal(runtime, self.seconds) if name == "signal" else crashes.on_free(runtime)
+        if name not in SERVED:
+            raise CannotServe(f"The simulator has no {name.removesuffix('_v2')}.")
+        runtime.card.queues.now += call.host_seconds * (call.host_seconds > NOTICEABLE_SECONDS)
+        try:
+            if self.hook and self.hook(name):
+                return 0
+            if not IGNORE_STICKY.match(name) and (name != "cudaSetDevice" or runtime.sticky == LOST):
+                runtime.check_card()
+            packed = runtime.ffi.new(f"struct {name}_arguments*")
+            runtime.ffi.memmove(packed, call.arguments, len(call.arguments))
+            fields = [field for field, _ in runtime.ffi.typeof(packed).item.fields if field != "none"]
+            arguments = [as_python(runtime, getattr(packed, field)) for field in fields]
+            result = SERVED[name](runtime, *arguments) or 0
+        except Failure as failure:
+            result = self._failed(name, failure)
+        except CublasError as error:
+            result = self._failed(name, Failure(error.status, str(error).partition(": ")[2], "argument"))
+        except BadAddress:
+            result = self._failed(
+                name, Failure("cudaErrorInvalidValue", "A pointer leads to no memory of the host's.", "argument")
+            )
+        runtime.guard.update()
+        return result
+
+    def _failed(self, name: str, failure: Failure) -> int:
+        runtime, name = self.runtime, name.removesuffix("_v2")
+        if name.startswith("cublas") and failure.error.startswith("cuda"):
+            failure.error = "CUBLAS_STATUS_INVALID_VALUE" if failure.kind else "CUBLAS_STATUS_EXECUTION_FAILED"
+        if failure.error.startswith("cuda"):
+            runtime.thread.last_error = failure.error
+        if failure.kind:
+            what = "This launch" if name.startswith("__") else name
+            runtime.report(failure.kind, f"{what} fails with {failure.error}. {failure}")
+        elif not runtime.sticky and len(runtime.failed) < MOST_FAILED:
+            runtime.failed.append(Failed(name, failure, runtime.here()))
+        return runtime.code_of(failure.error)

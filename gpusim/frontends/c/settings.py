@@ -1,0 +1,91 @@
+"""The calls that set a device's limits, flags and preferences, and read them back as an H100 would."""
+
+from typing import NamedTuple
+
+from ...device import PROPERTIES
+from .calls import Failure, Pointer, check_flags, serves
+from .state import Runtime
+
+SCHEDULE, MAP_HOST, KEPT_FLAGS = 7, 8, 0x9F  # among a device's flags
+FOUR_BYTE_BANKS, EIGHT_BYTE_BANKS = 1, 2  # cudaSharedMemConfig
+SYNC_DEPTH, SHARED_MEMORY = 3, 7  # cudaLimit
+
+
+class Limit(NamedTuple):
+    first: int
+    step: int = 1  # a value is rounded up to a multiple of this
+    least: int = 0  # and raised to this
+    most: int = 2**63  # and refused above this
+
+
+LIMITS = {  # by cudaLimit
+    0: Limit(1024, 16, most=2**19),  # a thread's stack
+    1: Limit(8_650_752, 256, 2**19),  # printf's buffer
+    2: Limit(2**23, 2**16, 2**22),  # malloc's heap
+    4: Limit(2048, least=32),  # launches from kernels that may be pending
+    5: Limit(64, most=128),  # the bytes that L2 fetches at a time
+    6: Limit(9_830_400, 3_276_800, most=PROPERTIES["persistingL2CacheMaxSize"]),
+    SHARED_MEMORY: Limit(PROPERTIES["sharedMemPerBlockOptin"]),
+}
+
+
+def _limit(number: int) -> Limit:
+    if number == SYNC_DEPTH:
+        raise Failure("cudaErrorUnsupportedLimit", "Cards of compute capability 9.0 and up do not have this limit.")
+    if number not in LIMITS:
+        raise Failure("cudaErrorInvalidValue", f"There is no limit numbered {number}.")
+    return LIMITS[number]
+
+
+@serves("cudaDeviceSetLimit")
+def set_limit(runtime: Runtime, number: int, value: int) -> None:
+    if value > (limit := _limit(number)).most:
+        raise Failure("cudaErrorInvalidValue", f"This limit can be at most {limit.most:,}.")
+    if number == SHARED_MEMORY:
+        raise Failure("cudaErrorNotPermitted", "This limit can only be read.")
+    runtime.settings[number] = max(-(-value // limit.step) * limit.step, limit.least)
+
+
+@serves("cudaDeviceGetLimit")
+def get_limit(runtime: Runtime, out: Pointer, number: int) -> None:
+    out.set(runtime.settings.get(number, _limit(number).first))
+
+
+@serves("cudaSetDeviceFlags")
+def set_flags(runtime: Runtime, flags: int) -> None:
+    check_flags(flags, 0xFF)
+    if (flags & SCHEDULE).bit_count() > 1:
+        raise Failure("cudaErrorInvalidValue", "Choose just one of the cudaDeviceSchedule flags.")
+    runtime.settings["flags"] = flags & KEPT_FLAGS
+
+
+@serves("cudaGetDeviceFlags")
+def get_flags(runtime: Runtime, out: Pointer) -> None:
+    out.set(runtime.settings.get("flags", 0) | MAP_HOST)
+
+
+def checked_cache_config(config: int) -> int:
+    check_flags(config, 3, "cache configuration")
+    return config
+
+
+@serves("cudaDeviceSetCacheConfig")
+def set_cache_config(runtime: Runtime, config: int) -> None:
+    runtime.settings["cache"] = checked_cache_config(config)
+
+
+@serves("cudaDeviceGetCacheConfig")
+def get_cache_config(runtime: Runtime, out: Pointer) -> None:
+    out.set(runtime.settings.get("cache", 0))
+
+
+@serves("cudaDeviceSetSharedMemConfig")
+def set_bank_width(runtime: Runtime, config: int) -> None:
+    """The width is fixed, so a valid wish is ignored."""
+    if not 0 <= config <= EIGHT_BYTE_BANKS:
+        raise Failure("cudaErrorInvalidValue", f"{config} is not a width of banks.")
+
+
+@serves("cudaDeviceGetSharedMemConfig")
+def get_bank_width(runtime: Runtime, out: Pointer) -> None:
+    out.set(FOUR_BYTE_BANKS)

@@ -1,0 +1,160 @@
+"""What the runtime knows about one program."""
+
+import ctypes
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import count
+from typing import Any, TypeVar
+
+from ...device import Event, Operation, Place, ProgramCard, Reports, Stream
+from ...findings import Finding
+from ...heap import Heap
+from .calls import Failure
+from .host_view import Block, Memory
+from .modules import BuiltKernel, Module
+from .process import Call, Process
+from .shims import PER_THREAD, StandIns
+from .symboliser import Places
+from .visibility import Guard
+
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
+STICKY = {
+    "out-of-bounds": "cudaErrorIllegalAddress",
+    "misaligned": "cudaErrorMisalignedAddress",
+    "assert": "cudaErrorAssert",
+}
+LOST = "cudaErrorDevicesUnavailable"  # what any of those becomes after cudaDeviceReset
+NO_PTX = (
+    "The program holds no PTX for this code that the simulator can read, and machine code needs its own card. Build it "
+    'again with nvcc -arch=sm_80 -no-compress, and with no -code option. `eval "$(gpulab toolkit)"` adds -no-compress.'
+)
+T = TypeVar("T")
+
+
+@dataclass
+class Failed:
+    """A call that returned an error, of which the program may never hear."""
+
+    name: str
+    failure: Failure
+    place: Place
+    is_noticed: bool = False
+
+    @property
+    def is_launch(self) -> bool:
+        return self.name.startswith(("__cudaLaunch", "__cudaPop"))
+
+
+@dataclass
+class HostThread:
+    last_error: str = "cudaSuccess"
+    configurations: list[Any] = field(default_factory=list)  # of the <<<...>>> whose arguments are being worked out
+    launch_place: Place | None = None
+    stream: Stream = field(default_factory=lambda: Stream(PER_THREAD_STREAM))
+
+
+class Runtime:
+    call: Call  # the one being served
+
+    def __init__(
+        self,
+        process: Process,
+        places: Places,
+        libraries: StandIns,
+        reports: Reports,
+        shared_file: int,
+        tick: Callable[[], None],
+    ) -> None:
+        self.process, self.places, self.libraries, self.reports, self.ffi = (
+            process,
+            places,
+            libraries,
+            reports,
+            libraries.ffi,
+        )
+        self.card = ProgramCard(Heap(), reports, self.here, tick)
+        self.memory = Memory(process, places, self.card, shared_file)
+        self.guard = Guard(process, self.card)
+        self.threads = defaultdict[int, HostThread](HostThread)
+        self.modules: dict[int, Module] = {}
+        self.kernels: dict[int, BuiltKernel] = {}  # by the address of the host's stub
+        self.symbols: dict[int, tuple[Module, str]] = {}  # by the address of the host's shadow of a variable
+        self.handles: dict[int, Any] = {}  # streams, events and cuBLAS's
+        self.settings: dict[Any, int] = {}  # that change nothing here, and can be read back
+        self.failed: list[Failed] = []
+        self.sticky: str | None = None  # once the host knows of it
+        self._numbers: Iterator[int] = count(0x1000, 0x10)
+
+    @property
+    def thread(self) -> HostThread:
+        return self.threads[self.call.thread]
+
+    def here(self) -> Place:
+        return self.thread.launch_place or partial(self.places.of, self.call.frames)
+
+    def report(self, kind: str, message: str) -> None:
+        self.reports.add(Finding.at(self.here()(), kind, message))
+
+    def code_of(self, error: str) -> int:
+        return int(self.ffi.typeof("cudaError_t" if error.startswith("cuda") else "cublasStatus_t").relements[error])
+
+    def notice(self, error: str, by_its_result: bool = False) -> None:
+        """The program has this error in hand. A launch has no result, so it can be noticed only as the last error."""
+        for failed in self.failed:
+            failed.is_noticed |= failed.failure.error == error and not (by_its_result and failed.is_launch)
+
+    @cached_property
+    def version(self) -> int:
+        ctypes.CDLL(str(self.libraries.real["cudart"])).cudaRuntimeGetVersion(ctypes.byref(number := ctypes.c_int()))
+        return number.value
+
+    def new_handle(self, thing: Any) -> int:
+        self.handles[number := next(self._numbers)] = thing
+        return number
+
+    def find(self, handle: int, kind: type[T]) -> T:
+        if not isinstance(found := self.handles.get(handle), kind):
+            what = kind.__name__.lower()
+            message = f"This {what} was never created, or has been destroyed."
+            raise Failure("cudaErrorInvalidResourceHandle", message, "argument")
+        return found
+
+    def stream(self, handle: int = 0) -> Stream:
+        if handle == PER_THREAD_STREAM or (not handle and PER_THREAD.search(self.call.name)):
+            return self.thread.stream
+        return self.card.queues.default if handle in (0, LEGACY_STREAM) else self.find(handle, Stream)
+
+    def allocated(self) -> list[Block]:
+        """What the program has allocated and not freed."""
+        variables = {allocation for module in self.modules.values() for allocation in module.storage.values()}
+        return [block for block in self.memory.blocks.values() if not block.freed and block.allocation not in variables]
+
+    def readable(self, module: Module) -> Module:
+        if not module.text:
+            raise Failure("cudaErrorNoKernelImageForDevice", NO_PTX, "launch")
+        return module
+
+    @property
+    def is_doomed(self) -> bool:
+        """Whether a kernel has failed, though the host may not know it yet. The card then does no more."""
+        return bool(self.sticky) or any(operation.failure for operation in self.card.queues.unseen)
+
+    def check_card(self) -> None:
+        """Raises the error of a kernel's fault that the host knows of."""
+        if self.sticky:
+            cure = " cudaDeviceReset does not mend that: the program must be started again." * (self.sticky == LOST)
+            raise Failure(self.sticky, f"An earlier kernel failed.{cure}")
+
+    def wait(self, until: Stream | Event | None = None) -> None:
+        """Raises the error of a kernel that has failed."""
+        self.see(self.card.queues.wait(None if self.is_doomed else until))
+        self.check_card()
+
+    def see(self, operations: list[Operation]) -> None:
+        for operation in operations:
+            if operation.output:
+                self.process.print(operation.output)
+            if operation.failure and not self.sticky:
+                self.sticky = STICKY.get(operation.failure.kind, "cudaErrorLaunchFailure")

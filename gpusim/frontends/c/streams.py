@@ -1,0 +1,123 @@
+"""The calls for streams, events and waiting."""
+
+from ...device import Event, Stream
+from .calls import Failure, Pointer, check_flags, serves
+from .state import Runtime
+
+NON_BLOCKING, HIGHEST_PRIORITY = 1, -5  # of a stream
+BLOCKING_SYNC, DISABLE_TIMING, INTERPROCESS = 1, 2, 4  # of an event
+
+
+@serves("cudaStreamCreate", "cudaStreamCreateWithFlags", "cudaStreamCreateWithPriority")
+def create_stream(runtime: Runtime, out: Pointer, flags: int = 0, priority: int = 0) -> None:
+    check_flags(flags, NON_BLOCKING)
+    stream = Stream(0, not flags & NON_BLOCKING, min(max(priority, HIGHEST_PRIORITY), 0))
+    stream.ptr = runtime.new_handle(stream)
+    out.set(stream.ptr)
+
+
+@serves("cudaStreamDestroy")
+def destroy_stream(runtime: Runtime, handle: int) -> None:
+    runtime.find(handle, Stream)
+    del runtime.handles[handle]
+
+
+@serves("cudaStreamGetFlags")
+def stream_flags(runtime: Runtime, handle: int, out: Pointer) -> None:
+    out.set(int(not runtime.stream(handle).is_blocking))
+
+
+@serves("cudaStreamGetPriority")
+def stream_priority(runtime: Runtime, handle: int, out: Pointer) -> None:
+    out.set(runtime.stream(handle).priority)
+
+
+@serves("cudaStreamIsCapturing", "cudaStreamGetDevice")
+def always_zero(runtime: Runtime, handle: int, out: Pointer) -> None:
+    runtime.stream(handle)
+    out.set(0)
+
+
+@serves("cudaDeviceGetStreamPriorityRange")
+def priorities(runtime: Runtime, least: Pointer, greatest: Pointer) -> None:
+    for out, priority in ((least, 0), (greatest, HIGHEST_PRIORITY)):
+        if out:
+            out.set(priority)
+
+
+@serves("cudaDeviceSynchronize", "cudaThreadSynchronize")
+def wait_for_all(runtime: Runtime) -> None:
+    runtime.wait()
+
+
+@serves("cudaStreamSynchronize", "cudaStreamQuery")  # a card may well have finished by the time that it is asked
+def wait_for_stream(runtime: Runtime, handle: int) -> None:
+    runtime.wait(runtime.stream(handle))
+
+
+def _check_not_for_a_graph(flags: int) -> None:
+    check_flags(flags, 1)
+    if flags:
+        raise Failure("cudaErrorIllegalState", "This flag is for a stream that is being captured into a graph.")
+
+
+@serves("cudaStreamWaitEvent")
+def hold_stream(runtime: Runtime, handle: int, event: int, flags: int) -> None:
+    _check_not_for_a_graph(flags)
+    runtime.card.queues.hold(runtime.stream(handle), runtime.find(event, Event))
+
+
+@serves("cudaLaunchHostFunc")
+def call_host(runtime: Runtime, handle: int, function: int, *arguments: int) -> None:
+    """It is called at once. It may tell the rest of the program, so the host counts as having waited."""
+    if not function:
+        raise Failure("cudaErrorInvalidValue", "The function to call is a null pointer.", "argument")
+    runtime.wait(runtime.stream(handle))
+    runtime.guard.update()
+    runtime.process.call(function, *arguments)
+
+
+@serves("cudaStreamAddCallback")
+def call_back(runtime: Runtime, handle: int, function: int, data: int, flags: int) -> None:
+    check_flags(flags, 0)
+    call_host(runtime, handle, function, handle, 0, data)
+
+
+@serves("cudaEventCreate", "cudaEventCreateWithFlags")
+def create_event(runtime: Runtime, out: Pointer, flags: int = 0) -> None:
+    check_flags(flags, BLOCKING_SYNC | DISABLE_TIMING | INTERPROCESS)
+    if flags & INTERPROCESS and not flags & DISABLE_TIMING:
+        raise Failure("cudaErrorInvalidValue", "cudaEventInterprocess needs cudaEventDisableTiming beside it.")
+    out.set(runtime.new_handle(Event(not flags & DISABLE_TIMING)))
+
+
+@serves("cudaEventDestroy")
+def destroy_event(runtime: Runtime, handle: int) -> None:
+    runtime.find(handle, Event)
+    del runtime.handles[handle]
+
+
+@serves("cudaEventRecord", "cudaEventRecordWithFlags")
+def record_event(runtime: Runtime, handle: int, stream: int, flags: int = 0) -> None:
+    _check_not_for_a_graph(flags)
+    runtime.card.record(runtime.find(handle, Event), runtime.stream(stream))
+
+
+@serves("cudaEventSynchronize", "cudaEventQuery")
+def wait_for_event(runtime: Runtime, handle: int) -> None:
+    runtime.wait(runtime.find(handle, Event))
+
+
+@serves("cudaEventElapsedTime", "cudaEventElapsedTime_v2")
+def elapsed(runtime: Runtime, out: Pointer, *handles: int) -> None:
+    start, end = events = [runtime.find(handle, Event) for handle in handles]
+    if not all(event.is_timed and event.clock is not None for event in events):
+        message = "Both events must have been recorded, and neither made with cudaEventDisableTiming."
+        raise Failure("cudaErrorInvalidResourceHandle", message, "argument")
+    if not all(map(runtime.card.queues.has_passed, events)):
+        runtime.report(
+            "unsynchronized",
+            "The host asks for a time without having waited for both events. If the card has not reached them, the "
+            "call fails with cudaErrorNotReady. Call cudaEventSynchronize on the later one first.",
+        )
+    out.set(1000 * runtime.card.seconds_between(start, end))

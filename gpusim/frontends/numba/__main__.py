@@ -1,0 +1,48 @@
+"""Runs a script as `python` would: FINDINGS SCRIPT [ARGUMENT...]. Each finding is added to that file, as JSON."""
+
+import json
+import runpy
+import sys
+import traceback
+from dataclasses import asdict
+from pathlib import Path
+
+from ...device import IN_NUMBA, Reports
+from ...errors import CompileError, KernelError, UserError
+from ...findings import Finding, SimulatorError
+from .context import is_the_users
+from .installing import install
+
+
+class _Saved(Reports):
+    def keep(self, finding: Finding) -> None:
+        super().keep(finding)
+        with open(findings, "a", encoding="utf-8") as file:
+            print(json.dumps(asdict(finding)), file=file)
+
+
+def main() -> None:
+    sys.path.insert(0, str(Path(sys.argv[0]).resolve().parent))
+    context = install(reports := _Saved(IN_NUMBA))
+    try:
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    except KernelError as error:
+        for finding in error.findings:
+            reports.add(finding)
+        sys.exit(1)
+    except (CompileError, SimulatorError, UserError) as error:
+        reports.say(str(error))
+        sys.exit(1)
+    except Exception as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_the_users(frame.filename)]
+        lines = ["Traceback (most recent call last):\n", *traceback.format_list(frames)]
+        print(*lines, *traceback.format_exception_only(error), sep="", end="", file=sys.stderr)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    finally:
+        context.card.garbage.finish()
+
+
+findings, sys.argv = sys.argv[1], sys.argv[2:]
+main()

@@ -1,0 +1,27 @@
+"""What can be told about this process and its machine."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_SPARE_BYTES = 2**28  # for the compilers and the simulator to work in
+
+
+def running_shell() -> Any:
+    """The running IPython, or None. It is never imported just to ask, because that is slow."""
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
+def free_memory() -> int:
+    """In bytes: the least that the machine, this container and `ulimit -v` leave to this process."""
+    import psutil
+
+    process = psutil.Process()
+    used, free = process.memory_info(), [psutil.virtual_memory().available]
+    if (cap := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+        free.append(cap - used.vms)
+    for path in map(Path, _CONTAINER_LIMITS):
+        if path.exists() and (limit := path.read_text().strip()).isdigit():
+            free.append(int(limit) - used.rss)
+    return max(min(free) - _SPARE_BYTES, 0)

@@ -1,0 +1,201 @@
+"""From addresses to arrays, with the checks of bounds and alignment."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..findings import Fatal, SimulatorError, Site, unsupported
+from ..geometry import Geometry
+from ..heap import Allocation, Array, Buffer, Heap, base_of
+from ..ptx import FROM_MEMORY, Source, Sources
+from . import explanations
+from .batch import Batch
+from .layout import Layout
+from .regions import Argument, Label, Parameter, Region
+from .requests import Request, Target
+
+POINTER_BYTES = 8
+
+
+class AddressSpace:
+    """What one launch can reach.
+
+    An address names its allocation. Two slices of one allocation lie side by side, so the bounds of a slice are
+    known from the parameter that an instruction's pointer comes from.
+    """
+
+    def __init__(self, layout: Layout, geometry: Geometry, parameters: Sequence[Parameter], heap: Heap) -> None:
+        self._heap = heap
+        self._whole: dict[int, Region] = {}  # by base
+        self._arguments: defaultdict[int, list[Region]] = defaultdict(list)
+        self._pointers: dict[Source, Region | None] = {FROM_MEMORY: None}  # None: it may point anywhere
+        self._known: dict[Sources, list[Region]] = {}
+        for variable in layout.variables:
+            base, is_dynamic = layout.addresses[variable.name], variable.size is None
+            size = geometry.shared_bytes if variable.size is None else variable.size
+            dtype = variable.dtype if variable.dtype.itemsize > 1 else None  # PTX declares structs as bytes
+            region = Region(layout.label(variable), variable.space, base, size, heap.find(base), 0, dtype, is_dynamic)
+            self._whole[base] = region
+        self._variables = set(self._whole)
+        self._pointers |= {Source(v.name): self._whole[layout.addresses[v.name]] for v in layout.variables}
+        if len(parameters) != len(layout.parameters):
+            raise SimulatorError(f"The PTX takes {len(layout.parameters)} parameters, not {len(parameters)}.")
+        for formal, pieces in zip(layout.parameters, parameters, strict=True):
+            self._add_parameter(formal.name, layout.addresses[formal.name], pieces)
+
+    def _add_parameter(self, name: str, base: int, pieces: Parameter) -> None:
+        data = b""
+        for piece in pieces:
+            if isinstance(piece, Argument):
+                region = self._pointers[Source(name, len(data))] = _region_of(piece)
+                self._arguments[region.base].append(region)
+                piece = np.int64(region.base + region.start + piece.inside).tobytes()
+            data += piece
+        for offset in range(0, len(data), POINTER_BYTES):
+            if self._heap.find(int.from_bytes(data[offset : offset + POINTER_BYTES], "little")):
+                self._pointers.setdefault(Source(name, offset), None)
+        buffer = Buffer(len(data), is_written=True)
+        buffer.data[:] = np.frombuffer(data, np.uint8)
+        self._whole[base] = self._pointers[Source(name)] = Region(
+            Label("a parameter"), "const", base, len(data), buffer
+        )
+
+    def _regions_from(self, sources: Sources) -> list[Region]:
+        """The arrays that a pointer with these sources can point into; or none, if that cannot be told."""
+        if sources not in self._known:
+            regions = [self._pointers[source] for source in sorted(sources) if source in self._pointers]
+            self._known[sources] = [] if None in regions else list(filter(None, regions))
+        return self._known[sources]
+
+    def written_by(self, requests: Iterable[Request]) -> set[Buffer | None] | None:
+        """The buffers of global memory that these requests can change; or None, if it could be any."""
+        writes = {r.sources for r in requests if r.kind != "read" and r.space in (None, "global")}
+        reached = list(map(self._regions_from, writes))
+        return {region.buffer for regions in reached for region in regions} if all(reached) else None
+
+    def reached_by(self, requests: Iterable[Request]) -> set[Allocation]:
+        """Every allocation that these requests could touch."""
+        windows = {(request.sources, request.space, request.kind == "read") for request in requests}
+        return {r.buffer for window in windows for r in self.reachable(*window) if isinstance(r.buffer, Allocation)}
+
+    @property
+    def private(self) -> list[Region]:
+        """Those of which each block, or each thread, has its own copy."""
+        return [region for region in self._whole.values() if region.buffer is None]
+
+    def reachable(self, sources: Sources, space: str | None, only_reads: bool) -> list[Region]:
+        """Every array in which `targets` would accept such an access, in order of address. No two overlap."""
+        if known := self._regions_from(sources):
+            ours = {region.base: [r for r in dict.fromkeys(known) if r.base == region.base] for region in known}
+            regions = [same[0] if len(same) == 1 else self._whole_at(base) for base, same in ours.items()]
+        else:
+            regions = list(map(self._whole_at, {*self._whole, *self._heap.addresses()}))
+        allowed = (r for r in regions if r and space in (None, r.space) and (only_reads or r.space != "const"))
+        return sorted(allowed, key=lambda region: region.base)
+
+    def is_argument(self, region: Region) -> bool:
+        """Whether its place and size may differ from launch to launch, as those of a variable do not."""
+        return region.is_dynamic or (region.space == "global" and region.base not in self._variables)
+
+    def arguments_in(self, region: Region) -> list[Region]:
+        """Those that share the region's allocation."""
+        return self._arguments.get(region.base, [])
+
+    def named(self, name: str) -> Region | None:
+        return next((region for region in self._pointers.values() if region and region.label.name == name), None)
+
+    def _region(self, sources: Sources, base: int, low: int, high: int) -> Region | None:
+        """The array that is meant by the addresses from `low` to `high`, which all have one base."""
+        if known := self._regions_from(sources):
+            if len(ours := [region for region in known if region.base == base]) < 2:
+                return ours[0] if ours else None
+        else:
+            ours = self._arguments.get(base, [])
+        return next((region for region in ours if region.holds(low, high)), None) or self._whole_at(base)
+
+    def _whole_at(self, base: int) -> Region | None:
+        if base not in self._whole and (allocation := self._heap.find(base)):
+            entire = (region for region in self._arguments[base] if region.size == allocation.data.size)
+            self._whole[base] = next(entire, None) or _region_behind_a_pointer(allocation)
+        return self._whole.get(base)
+
+    def targets(self, request: Request, batch: Batch, addresses: Array) -> list[Target]:
+        low, high = (addresses.item(),) * 2 if addresses.size == 1 else (int(addresses.min()), int(addresses.max()))
+        if (base := base_of(low)) == base_of(high):
+            return [self._target(request, batch, base, addresses, slice(None), low, high)]
+        bases, targets = base_of(addresses), []
+        for base in np.unique(bases).tolist():
+            part = addresses[chosen := bases == base]
+            targets.append(self._target(request, batch, base, part, chosen, int(part.min()), int(part.max())))
+        return targets
+
+    def _target(
+        self, request: Request, batch: Batch, base: int, addresses: Array, chosen: Any, low: int, high: int
+    ) -> Target:
+        slots, itemsize = batch.slots[chosen], request.dtype.itemsize
+        reach = (request.used[-1] + 1) * itemsize
+        region = self._region(request.sources, base, low, high + reach)
+        if region is None:  # an unsigned index that wrapped round lands far past its shared array
+            region = self._whole.get(base_of(low % 2**32)) if 0 < low < 2**40 else None
+        if region is None or request.space not in (None, region.space):
+            raise Fatal(
+                "out-of-bounds", request.site, explanations.in_no_array(batch.name(slots[0]), request.kind, low)
+            )
+        if region.space == "const" and request.kind != "read":
+            raise unsupported("a write to constant memory", request.site)
+        offsets = addresses - (region.base + region.start)
+        if not region.holds(low, high + reach):
+            bad = int(np.argmax((offsets < 0) | (offsets + reach > region.size)))
+            width = request.width if 0 <= offsets[bad] < region.size else itemsize
+            message = explanations.out_of_bounds(batch.name(slots[bad]), request.kind, region, int(offsets[bad]), width)
+            raise Fatal("out-of-bounds", request.site, message)
+        if (low if low == high else np.bitwise_or.reduce(addresses)) % request.width:
+            bad = int(np.argmax(addresses % request.width != 0))
+            who = batch.name(slots[bad])
+            message = explanations.misaligned(who, request.kind, region, int(offsets[bad]), request.width)
+            raise Fatal("misaligned", request.site, message)
+
+        if offsets.size < slots.size and region.space != "const":
+            offsets = offsets.repeat(slots.size)
+        places = offsets + region.start if region.start else offsets
+        if region.space == "local":
+            places = places + slots * region.stride
+        elif region.space == "shared":
+            blocks = batch.local_block if slots.size == batch.size else batch.local_block[slots]
+            places = places + blocks * region.stride
+        elements = places >> itemsize.bit_length() - 1
+        return Target(request, batch, region, batch.buffer_of(region), chosen, slots, offsets, elements)
+
+    def bytes_at(self, address: int, batch: Batch, slot: int, site: Site) -> Array:
+        """What one thread sees from `address` to the end of its array."""
+        region = self._whole_at(base_of(address))
+        if region is None or not region.holds(address, address + 1):
+            raise Fatal("out-of-bounds", site, explanations.in_no_array(batch.name(slot), "read", address))
+        copy = region.stride * {"local": slot, "shared": batch.local_block[slot]}.get(region.space, 0)
+        return batch.buffer_of(region).data[copy + address - region.base : copy + region.size]
+
+    def flags_at(self, address: int, size: int) -> Array:
+        """For bytes of an allocation that is not all written, the record of whether they are."""
+        allocation = self._heap.find(address)
+        assert allocation and allocation.written is not None
+        return allocation.written[address - allocation.address :][:size]
+
+    def space_of(self, address: int) -> str | None:
+        region = self._whole_at(base_of(address))
+        return region.space if region else None
+
+
+def _region_of(argument: Argument) -> Region:
+    name, allocation, start, shape, dtype, as_structs, inside = argument
+    label = Label(f"the array that {name} points into" if inside else name, shape, dtype.itemsize)
+    size = math.prod(shape) * dtype.itemsize
+    known = None if as_structs and not dtype.names else dtype
+    return Region(label, "global", allocation.address, size, allocation, start, known)
+
+
+def _region_behind_a_pointer(allocation: Allocation) -> Region:
+    name = f"the array at {allocation.address:#x}"
+    return _region_of(Argument(name, allocation, 0, allocation.shape, allocation.dtype, allocation.dtype.itemsize == 1))

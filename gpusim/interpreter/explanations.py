@@ -1,0 +1,245 @@
+"""The sentences of findings: what happened, then its likely cause."""
+
+from typing import NamedTuple
+
+from ..findings import Site
+from ..geometry import WARP, Geometry
+from ..heap import HEAP_END, HEAP_START
+from .regions import Region
+
+VERBS = {"read": "reads", "write": "writes", "atomic": "atomically updates", "swap": "atomically updates"}
+VOLATILE = " Since 2017, volatile does not keep a warp in step: put __syncwarp() between each read and write."
+
+
+def _sentence(text: str) -> str:
+    return text[0].upper() + text[1:]
+
+
+def in_no_array(who: str, kind: str, address: int) -> str:
+    if HEAP_START <= address < HEAP_END:
+        cause = (
+            "The index is far too large or small, or the pointer has outlived its array. An array is freed when "
+            "Python no longer holds it, and the copy of a NumPy argument lasts for one launch."
+        )
+    else:
+        cause = (
+            "The index is far too large or small, or the pointer is null, was never set, or points to memory that "
+            "is not the simulator's."
+        )
+    return _sentence(f"{who} {VERBS[kind]} an address in no array. {cause}")
+
+
+def out_of_bounds(who: str, kind: str, region: Region, offset: int, width: int) -> str:
+    label = region.label
+    what = _sentence(f"{who} {VERBS[kind]} {label.element(offset, width)}")
+    if region.is_dynamic:
+        return (
+            f"{what}, but the launch gave it {region.size} bytes. Dynamic shared memory is sized by the launch, "
+            "in bytes: kernel[grid, block, 0, shared_bytes]."
+        )
+    count = region.size // (label.itemsize or width)
+    size = f"shape {label.shape}" if len(label.shape) > 1 else f"{count} element{'s' * (count != 1)}"
+    name = label.name if label.is_named else "that array"
+    if 0 <= offset < region.size and label.itemsize == 1:  # as a program's array is, if its size does not fit its type
+        return (
+            f"{_sentence(who)} {VERBS[kind]} {width} bytes from byte {offset} on, but {name} has only {region.size} "
+            "bytes. Sizes are given in bytes: is a sizeof missing, as in n * sizeof(float)?"
+        )
+    if 0 <= offset < region.size:
+        return f"{what} and on, {width} bytes in all, but {name} has {size}. A wide access runs off the end."
+    if offset < 0:
+        cause = "The index is negative, which in C++ does not count from the end: is a guard missing?"
+    elif 0 < 2**32 - offset // (label.itemsize or width) < 2**20:
+        cause = "An unsigned index went below zero and wrapped round (threadIdx and blockIdx are unsigned)."
+    else:
+        cause = _overrun(region)
+    return f"{what}, but {name} has {size}. {cause}"
+
+
+def off_axis(who: str, place: str, region: Region | None, index: int, size: int) -> str:
+    return _sentence(f"{who} uses index {index} on {place}, which has size {size} along it. {_overrun(region)}")
+
+
+def from_the_end(who: str, place: str, index: int, size: int) -> str:
+    return _sentence(
+        f"{who} uses index {index} on {place}. Python counts a negative index from the end, so this is index "
+        f"{size + index}. Is a guard missing at the start? If you mean to wrap round, say so with % and the size."
+    )
+
+
+def off_row(who: str, place: str, index: int, size: int) -> str:
+    return _sentence(
+        f"{who} uses index {index} on {place}, which has size {size} along it. C++ does not check, so this lands in "
+        f"{'an earlier' if index < 0 else 'a later'} row. Is a guard missing, or is the array too narrow?"
+    )
+
+
+def _overrun(region: Region | None) -> str:
+    if region is None or region.space == "global":
+        return "A guard is probably missing, or compares with the wrong size."
+    return (
+        "Indices start at 0, so is this one too high by 1? Or is the array too small for the block, or the wrong one?"
+    )
+
+
+def misaligned(who: str, kind: str, region: Region, offset: int, width: int) -> str:
+    return _sentence(
+        f"{who} {VERBS[kind]} {width} bytes at once from {region.label.element(offset, min(width, 4))}, whose "
+        f"address is {(region.start + offset) % width} past a multiple of {width}. A wide access, such as one "
+        "through a pointer that was cast to float4, must start at a multiple of its size, in every row."
+    )
+
+
+class Side(NamedTuple):
+    """One of the two accesses of a race."""
+
+    block: int
+    thread: int
+    kind: str
+    site: Site
+
+
+def race(
+    geometry: Geometry,
+    element: str,
+    space: str,
+    first: Side,
+    second: Side,
+    crowded: bool,
+    aliases: list[str],
+    after_a_flag: bool,
+) -> str:
+    """`crowded` says that several threads make the second access to this one element, and `aliases` names the
+    arguments that share its memory."""
+    same_line, same_kind, same_block = first.site == second.site, first.kind == second.kind, first.block == second.block
+    if len(aliases) > 1 and not same_kind:
+        cause = f"Here {' and '.join(aliases)} are the same memory: read one array, and write a separate one."
+    elif same_line and crowded and (first.kind, second.kind) == ("read", "write"):
+        cause = "Threads that update one element at once lose updates: use an atomic, or give each its own element."
+    elif not same_block and same_line and same_kind:
+        cause = "Threads of different blocks share one index: it probably leaves out blockIdx, or has a wrong stride."
+    elif not same_block:
+        cause = (
+            "No barrier orders different blocks. What one block writes, another may use only in a later "
+            "launch: write to a second array, or end the launch before it is read."
+        )
+    elif same_line and same_kind:
+        cause = "Several threads arrive at one index: check how it is worked out, or use an atomic if that is meant."
+    elif same_line:
+        cause = "This line writes what other threads read: it needs a barrier between each read and write."
+    elif first.kind == "read":
+        cause = "A barrier is probably missing after the read, so a fast thread overwrites what a slow one needs."
+    elif second.kind == "read":
+        cause = "A barrier is probably missing after the write, so a fast thread reads before a slow one has written."
+    else:
+        cause = "A barrier is probably missing between the two, or the threads were meant to use different elements."
+    if space == "shared" and first.thread // WARP == second.thread // WARP and not (same_line and crowded):
+        cause = cause[:-1] + " (lanes of one warp need one too)."
+    if after_a_flag and not crowded and (space == "global" or same_line):
+        cause += (
+            " If a lock, a flag or a ticket is meant to order them, it needs __threadfence() after the data is "
+            "written and before the flag is."
+        )
+    return _sentence(
+        f"{geometry.name(first.block, first.thread)} {VERBS[first.kind]} {element} on {first.site}, and "
+        f"{geometry.name(second.block, second.thread)} {VERBS[second.kind]} it on {second.site}, with "
+        f"{'no barrier between them' if same_block else 'nothing to settle which is first'}. {cause}"
+    )
+
+
+def waiting_apart(who: str, other: str, there: Site, for_a_warp: bool) -> str:
+    if for_a_warp:
+        cause = (
+            "The mask names lanes that do not come this way. Move the line, or the call that leads to it, out of the "
+            "branch or loop that splits the warp, or else narrow the mask."
+        )
+    else:
+        cause = "All threads of a block must reach the same barrier: move it out of the branch or loop."
+    return f"While {who} waits here, {other} waits on {there}. {cause}"
+
+
+def outside_the_mask(who: str, mask: int) -> str:
+    return (
+        f"The mask {mask:#010x} leaves out {who}, which runs this line. "
+        "A mask has a bit for each lane that takes part: 0xffffffff for the whole warp."
+    )
+
+
+def timeout(who: str, may_be_waiting: bool) -> str:
+    return (
+        f"The simulator stopped this kernel because it ran for too long, with {who} still in this loop. The step is "
+        "probably 0, or the condition never fails. If the loop is only long, share its work among more blocks."
+    ) + " If it waits for another thread, this may be a deadlock." * may_be_waiting
+
+
+def deadlock(who: str, waiting: int, unstarted: int) -> str:
+    others = f", and so do {waiting - 1:,} other threads" if waiting > 1 else ""
+    if unstarted:
+        cause = (
+            f"The waiting blocks fill the GPU, so the other {unstarted:,} cannot start. A block may wait only for "
+            "one that has started before it: number the blocks with an atomic counter, or use two launches."
+        )
+    else:
+        cause = "Is a lock never released, a flag never set, or a barrier in the way of the thread that would set it?"
+    return _sentence(f"{who} waits in this loop for a value that no running thread will change{others}. {cause}")
+
+
+def _unwritten_cause(space: str, after_exits: bool) -> str:
+    if space == "global":
+        return "An array from gpulab.empty holds garbage until it is written: write it first, or use gpulab.zeros."
+    if space == "local":
+        return "Local arrays and variables start as garbage: give every element a value first."
+    if after_exits:
+        return (
+            "Some threads of this block had already exited, so their part was never filled: "
+            "keep them until the last barrier, and guard only their loads and stores."
+        )
+    return "Shared memory starts as garbage: set every element that is read, to 0 if there is no data for it."
+
+
+def unwritten_read(who: str, kind: str, element: str, space: str, after_exits: bool) -> str:
+    cause = _unwritten_cause(space, after_exits)
+    return _sentence(f"{who} {VERBS[kind]} {element}, which nothing has written. {cause}")
+
+
+def unwritten_variable(who: str, use: str) -> str:
+    return _sentence(
+        f"{who} {use} a value that comes from a variable that was never set. "
+        "A declaration such as `float sum;` leaves garbage: give it a first value."
+    )
+
+
+def absent_lane(who: str) -> str:
+    return _sentence(
+        f"{who} shuffles a value from a lane that has exited or is not in the mask, and so gets garbage. "
+        "Keep the whole warp running until after the shuffle, with a neutral value in the idle lanes."
+    )
+
+
+def copy_in_flight(who: str) -> str:
+    return (
+        f"What {who} copies here is used before it is sure to have landed. The thread must commit the copy and wait "
+        "for its group, and then a barrier must follow. wait_group N leaves the newest N groups unfinished."
+    )
+
+
+def part_of_warp(who: str) -> str:
+    return _sentence(
+        f"{who} runs this with part of its warp missing, but a tensor-core operation needs all 32 lanes. "
+        "Give the block a multiple of 32 threads, and make any guard the same for a whole warp."
+    )
+
+
+def own_fragment(who: str) -> str:
+    return _sentence(
+        f"{who} passes another address or row length than lane 0 of its warp. A fragment belongs to the whole warp: "
+        "work out its place from the warp's number, not the thread's."
+    )
+
+
+def misaligned_fragment(who: str, offset: int, pitch: int) -> str:
+    fault = f"starts {offset} bytes past a multiple of 32" if offset else f"has rows that start {pitch} bytes apart"
+    return (
+        f"The fragment of {who} {fault}. A fragment must start at a multiple of 32 bytes, "
+        "and its rows a multiple of 16 bytes apart."
+    )

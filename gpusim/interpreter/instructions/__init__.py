@@ -1,0 +1,16 @@
+"""Each instruction as a step: a function that applies it to the machine's active threads.
+
+The compiled engine takes the meaning of each instruction from here too, so that the two cannot drift apart.
+"""
+
+from .arithmetic import COMPUTING, computation_in
+from .collectives import COUNTS, form_of_barrier
+from .decoder import CheckedReader, Decoder, Step
+from .indices import check_indices
+from .integers import pack, unpack
+from .lanes import lane_bits, shuffle_sources
+from .memory import SPACES, atomic_of, request_of
+from .operands import PRED, SPECIAL, U32, Reader, pick, reader, require
+from .system_calls import MAX_PRINTED
+from .table import decode
+from .tensor import FORMATS, Fragment, fragment_of, holders, kinds_of, places_of

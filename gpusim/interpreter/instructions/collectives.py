@@ -1,0 +1,111 @@
+"""Barriers, shuffles and votes. The scheduler has already waited for the threads that take part."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...findings import Site, unsupported
+from ...geometry import WARP
+from ...heap import Array
+from ...ptx import TYPES, Instruction, each
+from ..explanations import absent_lane
+from ..machine import Machine
+from . import lanes
+from .decoder import Decoder, Step
+from .operands import PRED, U32, pick, require, writer
+
+# From how many threads of each block hold a condition, and how many are there.
+COUNTS: dict[str, Callable[[Array, Array], Array]] = {
+    "red.popc.u32": lambda true, total: true.astype(np.uint32),
+    "red.and.pred": lambda true, total: true == total,
+    "red.or.pred": lambda true, total: true > 0,
+}
+
+
+def form_of_barrier(instruction: Instruction) -> str:
+    return ".".join(word for word in instruction.modifiers if word not in ("cta", "aligned"))
+
+
+def barrier(decoder: Decoder, instruction: Instruction) -> Step:
+    if (form := form_of_barrier(instruction)) == "warp.sync":
+        instruction.take(1)
+        return lambda machine: None  # the scheduler orders it, since two of these may match each other
+    if form == "sync":
+        return _block_barrier(decoder, instruction.take(1)[0], instruction.site)
+    finish, (result, number, condition) = pick(COUNTS, form), instruction.take(3)
+    pass_barrier = _block_barrier(decoder, number, instruction.site)
+    read, write = decoder.reader(condition, PRED), writer(result, TYPES[form.rpartition(".")[2]])
+
+    def step(machine: Machine) -> None:
+        batch = machine.batch
+        blocks = batch.local_block[batch.slots]
+        true = np.bincount(blocks, np.broadcast_to(read(batch, batch.active), blocks.shape))
+        write(batch, finish(true, np.bincount(blocks))[blocks], batch.active, None)
+        pass_barrier(machine)
+
+    return step
+
+
+def _block_barrier(decoder: Decoder, number: Any, site: Site) -> Step:
+    read_number = decoder.reader(number, U32)
+
+    def step(machine: Machine) -> None:
+        if read_number(machine.batch, machine.batch.active).any():
+            raise unsupported("a barrier other than number 0", site)
+        machine.block_barrier()
+
+    return step
+
+
+def active_mask(decoder: Decoder, instruction: Instruction) -> Step:
+    write = writer(instruction.take(1)[0], U32)
+
+    def step(machine: Machine) -> None:
+        batch = machine.batch
+        write(batch, lanes.lane_bits(batch.slots, batch.size)[batch.slots // WARP], batch.active, None)
+
+    return step
+
+
+def shuffle(decoder: Decoder, instruction: Instruction) -> Step:
+    mode, site = "".join(word for word in instruction.modifiers if word not in ("sync", "b32")), instruction.site
+    require(mode in ("up", "down", "bfly", "idx"))
+    results, value, *controls = instruction.take(5)
+    read, read_amount, read_control, read_mask = (decoder.reader(operand, U32) for operand in (value, *controls))
+    require(each(results))
+    write, write_inside = (writer(r, t) for r, t in zip((*each(results), "_"), (U32, PRED), strict=False))
+
+    def step(machine: Machine) -> None:
+        batch, slots, active = machine.batch, machine.batch.slots, machine.batch.active
+        sources, inside = lanes.shuffle_sources(mode, slots, read_amount(batch, active), read_control(batch, active))
+        members = lanes.lane_bits(slots, batch.size)[slots // WARP] & read_mask(batch, active)
+        absent = members >> sources % WARP & 1 == 0
+        tags = batch.tags_of(value, U32, sources)
+        if absent.any():
+            garbage = machine.unwritten.new_tags(batch, slots, site, absent_lane)
+            tags = np.where(absent, garbage, 0 if tags is None else tags)
+        write(batch, read(batch, sources), active, tags)
+        write_inside(batch, inside, active, None)
+        for observer in machine.observers:
+            observer.shuffle(batch, sources)
+
+    return step
+
+
+def collective(decoder: Decoder, instruction: Instruction) -> Step:
+    """vote, match and redux."""
+    *name, kind = (word for word in (instruction.op, *instruction.modifiers) if word != "sync")
+    function, (results, value, mask) = pick(lanes.COLLECTIVES, ".".join(name)), instruction.take(3)
+    dtype = PRED if instruction.op == "vote" else pick(TYPES, kind)
+    read, read_mask = decoder.checked_reader(value, dtype, instruction.site, "shares"), decoder.reader(mask, U32)
+    writers = [writer(result, PRED) for result in each(results)]
+
+    def step(machine: Machine) -> None:
+        batch = machine.batch
+        own = np.broadcast_to(read(machine), batch.slots.shape)
+        peers = lanes.peers(batch.slots, read_mask(batch, batch.active), own, batch.size)
+        for write, result in zip(writers, each(function(*peers, own)), strict=False):
+            write(batch, result, batch.active, None)
+
+    return step

@@ -1,0 +1,149 @@
+"""Loads, stores, atomics and fences."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...heap import base_of
+from ...ptx import TYPES, Address, Instruction, each
+from .. import atomics
+from ..machine import Machine
+from ..requests import Request
+from . import floats
+from .decoder import Decoder, Step
+from .operands import PRED, S64, pick, require, writer
+from .rounding import Operation
+
+SPACES = {"global": "global", "shared": "shared", "local": "local", "const": "const", "param": None}
+ATOMIC_ORDERS = {"relaxed", "acquire", "release", "acq_rel"}
+# Hints about caches and ordering, which change no value here.
+HINTS = {
+    *ATOMIC_ORDERS,
+    *["volatile", "weak", "cta", "gpu", "sys", "nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "noftz"],
+}
+
+
+def request_of(decoder: Decoder, instruction: Instruction, address: Address, kind: str, own: set[str]) -> Request:
+    """That of an instruction such as ld.shared.v4.f32. `own` are the modifiers that say something else."""
+    words = [word for word in instruction.modifiers if word not in HINTS | own and "::" not in word]
+    dtype = pick(TYPES | {"f16x2": TYPES["u32"]}, words.pop() if words else None)
+    length = int(words.pop()[1:]) if words and words[-1] in ("v2", "v4") else 1
+    space = pick(SPACES, words.pop()) if words else None
+    require(not words and dtype != PRED)
+    element_bytes = (1 << dtype.itemsize) - 1
+    used = tuple(i for i in range(length) if instruction.used_bytes >> i * dtype.itemsize & element_bytes)
+    request = decoder.request(instruction, address, kind, space, dtype, length)
+    is_flag = instruction in decoder.flag_loads or not ATOMIC_ORDERS.isdisjoint(instruction.modifiers)
+    return request._replace(
+        used=used if used and kind == "read" else request.used,
+        is_volatile="volatile" in instruction.modifiers,
+        is_flag=is_flag and kind in ("read", "write"),
+    )
+
+
+def load(decoder: Decoder, instruction: Instruction) -> Step:
+    results, source = instruction.take(2)
+    request, address = (
+        request_of(decoder, instruction, source, "read", set()),
+        decoder.address(source, instruction.site),
+    )
+    writers = [writer(result, request.dtype) for result in each(results)]
+    require(len(writers) == request.length)
+
+    def step(machine: Machine) -> None:
+        for write, (value, tags) in zip(writers, machine.load(request, address(machine)), strict=True):
+            write(machine.batch, value, machine.batch.active, tags)
+
+    return step
+
+
+def store(decoder: Decoder, instruction: Instruction) -> Step:
+    target, values = instruction.take(2)
+    request, address = (
+        request_of(decoder, instruction, target, "write", set()),
+        decoder.address(target, instruction.site),
+    )
+    readers, release = [decoder.word_reader(value, request.dtype) for value in each(values)], _release(instruction)
+    require(len(readers) == request.length)
+
+    def step(machine: Machine) -> None:
+        release(machine)
+        machine.store(request, address(machine), [read(machine) for read in readers])
+
+    return step
+
+
+class Atomic(NamedTuple):
+    name: str
+    updates: dict[str, Operation]  # in global memory, and in shared
+    request: Request
+    result: Any
+    target: Address
+    operands: list[Any]
+
+
+def _update(name: str, dtype: np.dtype, space: str) -> Operation:
+    if dtype.kind != "f" or dtype == np.float64:
+        return atomics.UPDATES[name]
+    flushes = space == "global" and dtype == np.float32
+    return floats.with_one_nan(floats.with_modifiers(np.add, {"ftz"} if flushes else set()))
+
+
+def atomic_of(decoder: Decoder, instruction: Instruction) -> Atomic:
+    words = atomics.NAMES.intersection(instruction.modifiers)
+    name = "".join(words) + ".f16x2" * ("f16x2" in instruction.modifiers)
+    require(name in atomics.NAMES)
+    has_result = instruction.op == "atom"
+    given = instruction.take(has_result + 2 + (name == "cas"))
+    result, (target, *operands) = given[0] if has_result else "_", given[has_result:]
+    request = request_of(decoder, instruction, target, "swap" if name == "cas" else "atomic", words)
+    require(request.length == 1 and (request.dtype.kind != "f" or name == "add"))
+    updates = {space: _update(name, request.dtype, space) for space in ("global", "shared") if name != "cas"}
+    return Atomic(name, updates, request, result, target, operands)
+
+
+def atomic(decoder: Decoder, instruction: Instruction) -> Step:
+    (name, updates, request, result, target, operands), site = atomic_of(decoder, instruction), instruction.site
+    address, write, release = decoder.address(target, site), writer(result, request.dtype), _release(instruction)
+    readers = [decoder.checked_reader(operand, request.dtype, site, "stores") for operand in operands]
+
+    def step(machine: Machine) -> None:
+        release(machine)
+        found = machine.atomic(request, address(machine), name, updates, [read(machine) for read in readers])
+        write(machine.batch, found, machine.batch.active, None)
+
+    return step
+
+
+def fence(decoder: Decoder | None, instruction: Instruction) -> Step:
+    def step(machine: Machine) -> None:
+        for observer in machine.observers:
+            observer.fence(machine.batch, for_all_blocks="cta" not in instruction.modifiers)
+
+    return step
+
+
+def _release(instruction: Instruction) -> Step:
+    """The fence that is part of a releasing store or atomic."""
+    return fence(None, instruction) if {"release", "acq_rel"} & set(instruction.modifiers) else lambda machine: None
+
+
+def is_in_space(decoder: Decoder, instruction: Instruction) -> Step:
+    result, pointer = instruction.take(2)
+    space, read, write = (
+        pick(SPACES, "".join(instruction.modifiers)),
+        decoder.reader(pointer, S64),
+        writer(result, PRED),
+    )
+
+    def step(machine: Machine) -> None:
+        batch = machine.batch
+        bases, which = np.unique(base_of(read(batch, batch.active)), return_inverse=True)
+        answers = np.array([(machine.space.space_of(base) or "global") == space for base in bases.tolist()])
+        write(batch, answers[which], batch.active, None)
+
+    return step
+
+
+def timing_alone(decoder: Decoder, instruction: Instruction) -> Step:
+    return lambda machine: None

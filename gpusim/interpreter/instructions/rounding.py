@@ -1,0 +1,173 @@
+"""Results that are rounded once, to nearest or in a direction, by way of float64 arithmetic that keeps what it loses.
+
+As in floats.py, everything here works element by element.
+"""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from ...heap import Array
+
+Operation = Callable[..., Any]
+DIRECTED = {"rz", "rm", "rp"}
+SMALLEST_EXACT_PRODUCT = 2.0**-960  # below it, what a float64 product loses is too small for a float64
+BELOW_HALF_A_FLOAT32 = 2**28 - 1  # the bits of a float64 that lie below half of a float32's last place
+FRACTION_BITS, BIAS = 52, 1023  # of a float64
+FAR_BELOW = -200  # A term that is this many powers of two smaller than another counts by its sign alone.
+EXPONENT_OF_ZERO = -10_000
+ONE, ZERO = np.ones(1), np.zeros(1)
+
+
+def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    total = a + b
+    part = total - a
+    return total, (a - (total - part)) + (b - part)
+
+
+def _halves(a: Array) -> tuple[Array, Array]:
+    scaled = a * (2.0**27 + 1)
+    high = scaled - (scaled - a)
+    return high, a - high
+
+
+def _two_product(a: Array, b: Array) -> tuple[Array, Array]:
+    product, (a1, a2), (b1, b2) = a * b, _halves(a), _halves(b)
+    return product, ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2
+
+
+def _sum_to_odd(a: Array, b: Array) -> Array:
+    """An inexact sum gets an odd last bit. A later, coarser rounding then gives what one rounding would have."""
+    total, lost = _two_sum(a, b)
+    must_move = np.isfinite(total) & (lost != 0) & (total.view(np.int64) % 2 == 0)
+    return np.where(must_move, np.nextafter(total, np.copysign(np.inf, lost)), total)
+
+
+def _fma64(a: Array, b: Array, c: Array) -> tuple[Array, Array]:
+    """a * b + c and what rounding lost, where no part overflows or is too small to be held exactly."""
+    product, tail = _two_product(a, b)
+    total, lost = _two_sum(product, c)
+    lost = _sum_to_odd(lost, tail)
+    result = np.where(np.isfinite(lost) & (lost != 0), total + lost, total)
+    return result, (total - result) + lost
+
+
+def _fma_in_fractions(a: float, b: float, c: float) -> float:
+    if not math.isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    try:
+        return float(exact)
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
+
+
+def fma(a: Any, b: Any, c: Any) -> Array:
+    """With one rounding."""
+    if not type(a) is type(b) is type(c) is np.ndarray:  # the engine has an instruction for this
+        return next(x for x in (a, b, c) if not isinstance(x, np.ndarray)).fused(a, b, c)
+    if a.dtype == np.float64:
+        a, b, c = np.broadcast_arrays(a, b, c)
+        result, lost = _fma64(a, b, c)
+        at_an_end = ~np.isfinite(lost) | (np.abs(a * b) < SMALLEST_EXACT_PRODUCT)
+        if at_an_end.any():
+            hard = at_an_end & np.isfinite(a) & np.isfinite(b) & (a != 0) & (b != 0)
+            result[hard] = list(map(_fma_in_fractions, a[hard].tolist(), b[hard].tolist(), c[hard].tolist()))
+        return result
+    product = np.multiply(a, b, dtype=np.float64)  # which is exact
+    total = product + c
+    result = total.astype(a.dtype)
+    # Rounding twice goes wrong only if the first lands halfway between two of the second's numbers.
+    if np.count_nonzero(inexact := total != result):
+        tails = total.view(np.int64) & BELOW_HALF_A_FLOAT32
+        if np.count_nonzero(tails) < tails.size and np.count_nonzero(hard := inexact & (tails == 0)):
+            product, c = (np.broadcast_to(x, total.shape)[hard] for x in (product, c))
+            result[hard] = _sum_to_odd(product, c.astype(np.float64))
+    return result
+
+
+def _split(x: Array) -> tuple[Array, Array]:
+    """A number from 1 to 2 with the sign of `x`, or else 0; and the power of two that makes `x` of it."""
+    is_small = np.abs(x) < 2.0**-900
+    bits = np.where(is_small, x * 2.0**100, x).view(np.int64)
+    exponent = (bits >> FRACTION_BITS & 2 * BIAS + 1) - BIAS
+    fraction = (bits - (exponent << FRACTION_BITS)).view(np.float64)
+    return np.where(x == 0, x, fraction), np.where(x == 0, EXPONENT_OF_ZERO, exponent - is_small * 100)
+
+
+def _excess(rounded: Array, a: Array, b: Array, c: Array) -> Array:
+    """A number with the sign of a * b + c - rounded. The terms are scaled so that none overflows or underflows."""
+    (a, of_a), (b, of_b), (c, of_c), (rounded, of_rounded) = map(_split, (a, b, c, rounded))
+    largest = np.maximum(of_a + of_b, of_c)
+
+    def scaled(fraction: Array, exponent: Array) -> Array:
+        power = np.minimum(np.maximum(exponent - largest, FAR_BELOW), -FAR_BELOW)
+        return fraction * (power + BIAS << FRACTION_BITS).view(np.float64)
+
+    total, lost = _fma64(scaled(a, of_a + of_b), b, scaled(c, of_c))
+    return (total - scaled(rounded, of_rounded)) + lost
+
+
+def _nudge(nearest: Array, lost: Array, mode: str) -> Array:
+    """Turn a result rounded to nearest into one rounded in a direction."""
+    down = (lost < 0) & (mode == "rm" or (mode == "rz" and nearest > 0))
+    up = (lost > 0) & (mode == "rp" or (mode == "rz" and nearest < 0))
+    return np.nextafter(nearest, np.where(down, -np.inf, np.where(up, np.inf, nearest)).astype(nearest.dtype))
+
+
+def narrow(exact: Array, dtype: np.dtype, mode: str) -> Array:
+    """A float or an integer as a float of this type, rounded in a direction."""
+    wide, lost = exact.astype(np.float64), ZERO
+    if exact.dtype.kind != "f" and exact.itemsize == 8:  # each half of it fits a float64
+        wide, lost = _two_sum((exact >> 32 << 32).astype(np.float64), (exact & 2**32 - 1).astype(np.float64))
+    nearest = wide.astype(dtype)
+    return _nudge(nearest, (wide - nearest) + lost, mode)
+
+
+AS_FMA: dict[str, Operation] = {
+    "add": lambda a, b: (a, ONE, b),
+    "sub": lambda a, b: (a, ONE, -b),
+    "fma": lambda a, b, c: (a, b, c),
+}
+# Given a result and the operands, each of these has the sign of what the result lacks.
+LACK: dict[str, Operation] = {
+    "mul": lambda result, a, b: _excess(result, a, b, ZERO),
+    "div": lambda result, a, b: _excess(ZERO, -result, b, a) * np.copysign(1, b),
+    "rcp": lambda result, b: LACK["div"](result, ONE, b),
+    "sqrt": lambda result, a: _excess(ZERO, -result, result, a),
+}
+
+
+def directed(op: str, to_nearest: Operation, dtype: np.dtype, mode: str) -> Operation:
+    """`op` is a key of AS_FMA or of LACK, and `to_nearest` computes it."""
+
+    def of_float32(*operands: Array) -> tuple[Array, Array]:
+        wide = [x.astype(np.float64) for x in operands]
+        if op in LACK:
+            exact, lost = to_nearest(*wide), ZERO  # it equals a float32 only if nothing was lost
+        else:
+            a, b, c = AS_FMA[op](*wide)
+            exact, lost = _two_sum(a * b, c)
+        nearest = exact.astype(dtype)
+        return nearest, (exact - nearest) + lost
+
+    def of_float64(*operands: Array) -> tuple[Array, Array]:
+        nearest = to_nearest(*operands)
+        lost = LACK[op](nearest, *operands) if op in LACK else _excess(nearest, *AS_FMA[op](*operands))
+        is_exact = np.isnan(nearest) | (op in ("div", "rcp") and operands[-1] == 0)
+        for x in operands:
+            is_exact = is_exact | np.isinf(x)
+        return nearest, np.where(is_exact, 0, np.where(np.isinf(nearest), -nearest, lost))
+
+    def rounded(*operands: Array) -> Array:
+        nearest, lost = (of_float64 if dtype == np.float64 else of_float32)(*operands)
+        if mode == "rm" and op not in LACK:  # terms that cancel then give -0
+            a, b, c = AS_FMA[op](*operands)
+            cancels = (nearest == 0) & (lost == 0) & (np.signbit(a) ^ np.signbit(b) ^ np.signbit(c))
+            nearest = np.where(cancels, -0.0, nearest)
+        return _nudge(nearest, lost, mode)
+
+    return rounded

@@ -1,0 +1,51 @@
+"""The opcodes that the simulator runs, and words for those that it does not."""
+
+import re
+from collections.abc import Callable
+
+from ...findings import Unsupported, unsupported
+from ...ptx import Instruction, symbols_in
+from . import arithmetic, async_copies, collectives, indices, memory, system_calls, tensor
+from .decoder import Decoder, Step
+from .operands import pick
+
+OPCODES: dict[str, Callable[[Decoder, Instruction], Step]] = {
+    **dict.fromkeys(arithmetic.COMPUTING, arithmetic.compute),
+    **dict.fromkeys(("ld", "ldu"), memory.load),
+    "st": memory.store,
+    **dict.fromkeys(("atom", "red"), memory.atomic),
+    **dict.fromkeys(("membar", "fence"), memory.fence),
+    "isspacep": memory.is_in_space,
+    **dict.fromkeys(("prefetch", "nanosleep"), memory.timing_alone),
+    "cp": async_copies.copy,
+    **dict.fromkeys(("bar", "barrier"), collectives.barrier),
+    "activemask": collectives.active_mask,
+    "shfl": collectives.shuffle,
+    **dict.fromkeys(("vote", "match", "redux"), collectives.collective),
+    "mma": tensor.multiply,
+    "wmma": tensor.wmma,
+    "ldmatrix": tensor.load_matrix,
+    "vprintf": system_calls.print_formatted,
+    **dict.fromkeys(("trap", "__assertfail"), system_calls.stop),
+    "index": indices.index,
+}
+# What a learner wrote, by the instruction that came of it.
+REFUSED = {
+    r"%clock|%globaltimer": "clock() or another of the GPU's timers, since it keeps no time",
+    r"%n?smid": "a question about which SM a thread is on",
+    r"^(tex|tld4|txq|su(ld|st|red|q))\b": "textures or surfaces",
+    r"mbarrier": "cuda::barrier, or a cuda::pipeline that a whole block shares (use __syncthreads)",
+    r"^bar(rier)?\b": "a barrier for part of a block",
+    r"^(wmma|mma)\b": "tensor cores on this type or shape (it has float16, bfloat16 and TF32)",
+    r"^(alloca|stack)": "alloca",
+    r"wgmma|bulk|cluster|setmaxnreg": "Hopper's instructions",
+}
+
+
+def decode(decoder: Decoder, instruction: Instruction) -> Step:
+    try:
+        return pick(OPCODES, instruction.op)(decoder, instruction)
+    except Unsupported:
+        spelt = " ".join([instruction.name, *(name for name in symbols_in(instruction.operands) if name[:1] == "%")])
+        words = (f"{what} (`{spelt}`)" for pattern, what in REFUSED.items() if re.search(pattern, spelt))
+        raise unsupported(next(words, f"the PTX instruction `{spelt}`"), instruction.site) from None

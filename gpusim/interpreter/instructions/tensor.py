@@ -1,0 +1,213 @@
+"""Tensor-core instructions, which work on matrices that are spread over the registers of a warp.
+
+Every layout is built from one unit: 8 rows, each dealt to 4 neighbouring lanes, which take a few neighbouring
+elements apiece. A lane's registers run down a matrix's units, then across. B is held transposed, as N by K.
+WMMA's own layout is not published, so its fragments use this one too.
+"""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...findings import Fatal, Site
+from ...geometry import WARP
+from ...heap import Array
+from ...ptx import Instruction, each, shape_of
+from .. import explanations
+from ..machine import Machine
+from ..tags import BYTES, Word, computed
+from .decoder import Decoder, Step
+from .operands import U32, pick, require, writer
+from .shorts import TF32_BITS, from_bfloat16
+
+# How each type is stored, and its value.
+FORMATS: dict[str, tuple[np.dtype, Callable[[Array], Array]]] = {
+    "f16": (np.dtype("u2"), lambda bits: bits.view(np.float16)),
+    "bf16": (np.dtype("u2"), from_bfloat16),
+    "tf32": (U32, lambda bits: (bits & TF32_BITS).view(np.float32)),
+    "f32": (U32, lambda bits: bits.view(np.float32)),
+}
+Words = list[Word]  # one for each register
+
+
+class Fragment(NamedTuple):
+    rows: int
+    columns: int
+    run: int  # the neighbouring elements that a lane holds
+    bits: np.dtype
+
+    def matrices(self, words: Words, threads: int) -> tuple[Array, Array | None]:
+        """Each warp's matrix, and its tags."""
+        values = np.stack([np.broadcast_to(value, threads) for value, _ in words], axis=1).view(self.bits)
+        if all(tag is None for _, tag in words):
+            return self._gather(values), None
+        tags = np.stack([np.broadcast_to(0 if tag is None else tag, threads) for _, tag in words], axis=1)
+        return self._gather(values), self._gather(tags.repeat(4 // self.bits.itemsize, axis=1))
+
+    def _gather(self, held: Array) -> Array:
+        order = np.argsort(places_of(self), axis=None)
+        return held[:, : order.size // WARP].reshape(-1, order.size)[:, order].reshape(-1, self.rows, self.columns)
+
+    def words(self, matrices: Array, tags: Array | None) -> Words:
+        def dealt(whole: Array) -> Array:
+            return np.ascontiguousarray(whole.reshape(len(whole), -1)[:, places_of(self)]).reshape(
+                len(whole) * WARP, -1
+            )
+
+        columns = dealt(matrices).view(U32).T.copy()
+        if tags is None:
+            return [(column, None) for column in columns]
+        tags = np.where(tags, tags | BYTES.mask, 0)  # its elements may have changed places in their registers
+        tags = _any_of(dealt(tags).reshape(-1, len(columns), 4 // self.bits.itemsize), axis=2).T
+        return [(column, tag if tag.any() else None) for column, tag in zip(columns, tags, strict=True)]
+
+
+@cache
+def places_of(layout: Fragment) -> Array:
+    """For each lane, the row-major positions of its elements."""
+    rows, columns, run, _ = layout
+    units = np.arange(rows * columns).reshape(rows // 8, 8, columns // (4 * run), 4, run)
+    return units.transpose(1, 3, 2, 0, 4).reshape(WARP, -1)
+
+
+def holders(rows: int, columns: int) -> Array:
+    """For each element of a float16 fragment, its lane, and its place among that lane's elements."""
+    places = places_of(Fragment(rows, columns, 2, FORMATS["f16"][0]))
+    return np.reshape(np.divmod(np.argsort(places, axis=None), places.shape[1]), (2, rows, columns))
+
+
+def _any_of(tags: Array, axis: int) -> Array:
+    return np.take_along_axis(tags, np.expand_dims((tags != 0).argmax(axis), axis), axis).squeeze(axis)
+
+
+def _turned(pair: tuple[Array, Array | None]) -> tuple[Array, Array | None]:
+    return pair[0].swapaxes(1, 2), None if pair[1] is None else pair[1].swapaxes(1, 2)
+
+
+def fragment_of(instruction: Instruction, matrix: str, kind: str) -> Fragment:
+    (m, n, k), bits = shape_of(instruction), pick(FORMATS, kind)[0]
+    packed = 4 // bits.itemsize
+    layout = Fragment(*{"a": (m, k, packed), "b": (n, k, packed)}.get(matrix, (m, n, 2)), bits)
+    require(layout.rows % 8 == layout.columns % (4 * layout.run) == 0)  # it must be made of whole units
+    return layout
+
+
+def _whole_warps(machine: Machine, site: Site) -> Array:
+    slots = machine.batch.slots
+    present = np.bincount(slots // WARP)[slots // WARP]
+    for short in np.flatnonzero(present < WARP)[:1]:
+        raise Fatal("barrier-divergence", site, explanations.part_of_warp(machine.batch.name(slots[short])))
+    return slots
+
+
+def _reading(decoder: Decoder, registers: Any) -> Callable[[Machine], Words]:
+    readers = [decoder.word_reader(register, U32) for register in each(registers)]
+    return lambda machine: [read(machine) for read in readers]
+
+
+def _writing(registers: Any) -> Callable[[Machine, Words], None]:
+    writers = [writer(register, U32) for register in each(registers)]
+
+    def write_all(machine: Machine, words: Words) -> None:
+        for number, write in enumerate(writers):  # WMMA's float16 fragments hold their elements more than once
+            value, tags = words[number % len(words)]
+            write(machine.batch, value.copy(), machine.batch.active, tags)
+
+    return write_all
+
+
+def kinds_of(instruction: Instruction) -> list[str]:
+    """The types of a product's D, A, B and C."""
+    kinds = [word for word in instruction.modifiers if word in FORMATS]
+    require(len(kinds) in (2, 4))
+    require(
+        all(re.fullmatch(r"mma|sync|aligned|row|col|m\d+n\d+k\d+|(b|t)?f(16|32)", w) for w in instruction.modifiers)
+    )
+    kinds[1:-1] = kinds[1:-1] or ["f16", "f16"]  # WMMA leaves these unsaid
+    return kinds
+
+
+def multiply(decoder: Decoder, instruction: Instruction) -> Step:
+    kinds = kinds_of(instruction)
+    result, *inputs = (fragment_of(instruction, *pair) for pair in zip("dabc", kinds, strict=True))
+    write, readers = _writing(instruction.take(4)[0]), [_reading(decoder, o) for o in instruction.operands[1:]]
+
+    def step(machine: Machine) -> None:
+        threads = _whole_warps(machine, instruction.site).size
+        held = [layout.matrices(read(machine), threads) for layout, read in zip(inputs, readers, strict=True)]
+        a, b, c = (FORMATS[kind][1](bits).astype(float) for kind, (bits, _) in zip(kinds[1:], held, strict=True))
+        d = (a @ b.swapaxes(1, 2) + c).astype(f"f{result.bits.itemsize}")
+        tags = held[2][1]
+        for (_, factor), axis in zip(held, (2, 1), strict=False):
+            if factor is not None:
+                line = np.broadcast_to(np.expand_dims(computed(_any_of(factor, axis=2)), axis), d.shape)
+                tags = line if tags is None else np.where(tags, tags, line)
+        write(machine, result.words(d.view(result.bits), tags))
+
+    return step
+
+
+def wmma(decoder: Decoder, instruction: Instruction) -> Step:
+    require(len(instruction.modifiers) > 2 and len(instruction.operands) > 1)
+    action, matrix, *_, kind = words = instruction.modifiers
+    if action == "mma":
+        return multiply(decoder, instruction)
+    site, is_load = instruction.site, pick({"load": True, "store": False}, action)
+    registers, pointer = instruction.operands[:2] if is_load else instruction.operands[1::-1]
+    fragment = fragment_of(instruction, matrix, kind)
+    turned = ("col" in words) != (matrix == "b")
+    stored = fragment._replace(rows=fragment.columns, columns=fragment.rows) if turned else fragment
+    size, space = stored.bits.itemsize, next((s for s in ("global", "shared") if s in words), None)
+    request = decoder.request(instruction, pointer, "read" if is_load else "write", space, U32, stored.run * size // 4)
+    row, column = np.divmod(places_of(stored)[:, :: stored.run].T, stored.columns)
+    address = decoder.address(pointer, site)
+    stride = decoder.checked_reader((*instruction.operands, stored.columns)[2], U32, site, "indexes with")
+
+    def addresses(machine: Machine) -> list[Array]:
+        slots = _whole_warps(machine, site)
+        start, pitch = (np.broadcast_to(x(machine), slots.size).reshape(-1, WARP) for x in (address, stride))
+        for bad in np.flatnonzero((start != start[:, :1]) | (pitch != pitch[:, :1]))[:1]:
+            raise Fatal("barrier-divergence", site, explanations.own_fragment(machine.batch.name(slots[bad])))
+        for bad in np.flatnonzero(start % 32 | pitch * size % 16)[:1]:
+            who, (offset, apart) = machine.batch.name(slots[bad]), (start.flat[bad] % 32, pitch.flat[bad] * size)
+            raise Fatal("misaligned", site, explanations.misaligned_fragment(who, offset, apart))
+        return [(start + (r * pitch + c) * size).ravel() for r, c in zip(row, column, strict=True)]
+
+    def rearranged(words: Words, old: Fragment, new: Fragment, machine: Machine) -> Words:
+        return new.words(*_turned(old.matrices(words, machine.batch.slots.size))) if turned else words
+
+    def load(machine: Machine) -> None:
+        loaded = [word for part in addresses(machine) for word in machine.load(request, part)]
+        write(machine, rearranged(loaded, stored, fragment, machine))
+
+    def store(machine: Machine) -> None:
+        parts, words = addresses(machine), rearranged(read(machine), fragment, stored, machine)
+        for number, part in enumerate(parts):
+            machine.store(request, part, words[number * request.length :][: request.length])
+
+    read, write = _reading(decoder, registers), _writing(registers if is_load else ())
+    return load if is_load else store
+
+
+def load_matrix(decoder: Decoder, instruction: Instruction) -> Step:
+    """Each of the first 8, 16 or 32 lanes points at a row of 16 bytes."""
+    (registers, pointer), site, words = instruction.take(2), instruction.site, instruction.modifiers
+    require("m8n8" in words and words[-1] == "b16")
+    count, request = len(each(registers)), decoder.request(instruction, pointer, "read", "shared", U32, 4)
+    address, write = decoder.address(pointer, site), _writing(registers)
+    layout = Fragment(8, 8, 2, FORMATS["f16"][0])
+
+    def step(machine: Machine) -> None:
+        slots = _whole_warps(machine, site)
+        with machine.batch.only(slots[slots % WARP < 8 * count]):
+            rows = machine.load(request, address(machine))
+        values = np.stack([value for value, _ in rows], axis=1).view(layout.bits).reshape(-1, count, 8, 8)
+        tags = np.stack([np.zeros(value.size, int) if tag is None else tag for value, tag in rows], axis=1)
+        halves = tags.repeat(2, axis=1).reshape(values.shape) if tags.any() else None
+        units = [(values[:, unit], None if halves is None else halves[:, unit]) for unit in range(count)]
+        write(machine, [layout.words(*(_turned(unit) if "trans" in words else unit))[0] for unit in units])
+
+    return step

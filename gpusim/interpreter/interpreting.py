@@ -1,0 +1,54 @@
+"""Interprets blocks, a batch at a time."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..geometry import Geometry
+from .batch import Batch
+from .budget import Work
+from .machine import Machine
+from .program import Program
+from .scheduler import Scheduler
+
+BATCH_THREADS = 2**14  # enough to hide Python's overhead, few enough to stay in the cache
+BATCH_BYTES = 2**28
+
+
+def block_bytes(program: Program, geometry: Geometry) -> int:
+    """The interpreter's own, for one block. A byte of shared or local memory brings up to about 16 more."""
+    thread_bytes = 8 * program.registers + 16 * program.layout.bytes_in("local")
+    return geometry.slots * thread_bytes + 16 * program.shared_bytes(geometry) + 1
+
+
+def batch_size(program: Program, geometry: Geometry) -> int:
+    return max(1, min(BATCH_THREADS // geometry.slots, BATCH_BYTES // block_bytes(program, geometry)))
+
+
+def interpret(program: Program, machine: Machine, blocks: Sequence[int], work: Work) -> None:
+    """A batch that waits for blocks outside it is set aside while more start, for as long as a GPU would have room."""
+    geometry, started, resident = machine.run.geometry, 0, list[Scheduler]()
+    size, capacity, may_go_on = batch_size(program, geometry), program.resident_blocks(geometry), False
+    with np.errstate(all="ignore"):
+        while resident or started < len(blocks):
+            room = min(size, len(blocks) - started, capacity - sum(s.batch.blocks_alive for s in resident))
+            if room > 0 and not may_go_on:
+                batch = Batch(geometry, np.array(blocks[started : started + room]), started, program.unwritten)
+                for observer in machine.observers:
+                    observer.started(batch)
+                resident.append(Scheduler(machine, batch, work))
+                started += room
+                work.allowance += work.limit * room / len(blocks)
+            elif all(scheduler.is_stuck for scheduler in resident):
+                pc, slots = min(resident[0].queues.parked.items())
+                waiting = sum(slots.size for s in resident for slots in s.queues.parked.values())
+                raise resident[0].deadlock(pc, slots[0], waiting, len(blocks) - started)
+            for scheduler in list(resident):
+                scheduler.resume()
+                if not scheduler.batch.living:
+                    resident.remove(scheduler)
+                    work.finished += scheduler.batch.blocks.size
+                    work.progress(work.finished)
+                    for observer in machine.observers:
+                        observer.ended(scheduler.batch)
+            may_go_on = any(scheduler.has_been_woken for scheduler in resident)

@@ -1,0 +1,73 @@
+"""Where a kernel's variables and parameters lie."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..findings import SimulatorError
+from ..heap import PRIVATE_START, SHARED_SPACING, SPACING, Allocation, Heap
+from ..ptx import Instruction, Variable, constant, symbols_in
+from .regions import Label
+
+MAX_SHARED_ARRAYS = 2**32 // SHARED_SPACING - 2
+Storage = dict[str, Allocation]  # a module's global and constant variables, which last from launch to launch
+
+
+class Layout:
+    def __init__(
+        self,
+        declared: Iterable[Variable],
+        parameters: list[Variable],
+        code: list[Instruction],
+        storage: Storage,
+        heap: Heap,
+    ) -> None:
+        """Variables that `storage` lacks are allocated, and added to it."""
+        named = {name for instruction in code for name in symbols_in(instruction.operands)}
+        lasting = [v for v in declared if v.space in ("global", "const")]
+        shared = [v for v in declared if v.space == "shared" and v.name in named]
+        local = [v for v in declared if v.space == "local" and v.name in named]
+        if len(shared) > MAX_SHARED_ARRAYS:
+            raise SimulatorError(f"The simulator cannot run a kernel with more than {MAX_SHARED_ARRAYS} shared arrays.")
+        self.variables, self.parameters = lasting + shared + local, parameters
+        self.labels: dict[str, Label] = {}  # for the compiler's side to fill in, from the source
+        self.storage = allocate_variables(lasting, storage, heap)
+        self.addresses = {name: allocation.address for name, allocation in self.storage.items()}
+        # Every dynamic array starts at the same place.
+        self.addresses |= {v.name: SHARED_SPACING * (1 if v.size is None else n) for n, v in enumerate(shared, 2)}
+        self.addresses |= {v.name: PRIVATE_START + n * SPACING for n, v in enumerate(local + parameters)}
+
+    def label(self, variable: Variable) -> Label:
+        return self.labels.get(variable.name) or Label("a local array" if variable.space == "local" else variable.name)
+
+    def bytes_in(self, space: str) -> int:
+        return sum(v.size or 0 for v in self.variables if v.space == space and v.name[0] != "%")  # the driver's
+
+
+def allocate_variables(variables: list[Variable], storage: Storage, heap: Heap) -> Storage:
+    """Returns the allocations of these variables, whether they were in `storage` or have now been added."""
+    with heap.lock:
+        new = {v.name: heap.allocate((v.size or 0,), np.dtype(np.uint8)) for v in variables if v.name not in storage}
+        initialise_variables((v for v in variables if v.name in new), storage | new)
+        storage |= new  # last, so that an interrupt leaves no variable without its first values
+    return {variable.name: storage[variable.name] for variable in variables}
+
+
+def initialise_variables(variables: Iterable[Variable], storage: Storage) -> list[Allocation]:
+    """Gives those that `storage` holds the values with which a program starts. Returns their allocations."""
+
+    def number(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        symbol, _, offset = value.partition("+")
+        return (storage[symbol].address if symbol in storage else 0) + int(offset or "0")
+
+    held = [(variable, storage[variable.name]) for variable in variables if variable.name in storage]
+    for variable, allocation in held:
+        as_bytes = {value: constant(number(value), variable.dtype).tobytes() for value in set(variable.values)}
+        data = np.frombuffer(b"".join(map(as_bytes.__getitem__, variable.values)), np.uint8)[: variable.size]
+        if allocation.data.any():  # fresh memory is zeros already, and a large array need not be paged in
+            allocation.data[:] = 0
+        allocation.data[: data.size], allocation.written = data, None
+    return [allocation for _, allocation in held]

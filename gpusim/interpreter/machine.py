@@ -1,0 +1,101 @@
+"""Carries out a launch's accesses to memory, and tells the observers of each."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ..heap import Array
+from . import atomics
+from .addressing import AddressSpace
+from .batch import Batch
+from .observers import Observer, Unwritten
+from .requests import Request, Target
+from .run import Run
+from .tags import Word
+
+
+class Machine:
+    batch: Batch
+
+    def __init__(self, run: Run, space: AddressSpace, observers: Sequence[Observer]) -> None:
+        self.run, self.space, self.unwritten = run, space, Unwritten(run)
+        self.observers = [*observers, self.unwritten]  # last, so that the others see what was unwritten before
+        # How many instructions have changed memory. They show whether a thread that waits is worth waking.
+        self.changes = self.local_changes = 0
+
+    def _targets(self, request: Request, addresses: Array) -> list[Target]:
+        targets = self.space.targets(request, self.batch, addresses)
+        for target in targets:
+            for observer in self.observers:
+                if target.region.space in observer.spaces:
+                    observer.accessing(target)
+        return targets
+
+    def _note_change(self, target: Target, changed: Array) -> None:
+        if changed.any():
+            self.local_changes += target.region.space == "local"
+            self.changes += target.region.space != "local"
+
+    def load(self, request: Request, addresses: Array) -> list[Word]:
+        """Each element of the vector."""
+        targets, words = self._targets(request, addresses), []
+        for index in range(request.length):
+            pieces = [self._read(target, index) for target in targets]
+            if len(pieces) > 1:
+                values, tags = np.empty(addresses.size, request.dtype), np.zeros(addresses.size, np.int64)
+                for target, (value, tag) in zip(targets, pieces, strict=True):
+                    values[target.chosen], tags[target.chosen] = value, 0 if tag is None else tag
+                pieces = [(values, tags if tags.any() else None)]
+            words.append(pieces[0])
+        return words
+
+    def _read(self, target: Target, index: int) -> Word:
+        dtype = target.request.dtype
+        if index not in target.request.used:
+            return np.zeros(target.elements.size, dtype), None
+        return target.buffer.view(dtype)[target.elements_at(index)], self.unwritten.tags_at(target, index)
+
+    def store(self, request: Request, addresses: Array, vector: Sequence[Word]) -> None:
+        bits = np.dtype(f"u{request.dtype.itemsize}")
+        for target in self._targets(request, addresses):
+            memory = target.buffer.view(bits)
+            for index, (values, tags) in enumerate(vector):
+                values = (values[target.chosen] if values.size > 1 else values).view(bits)
+                elements = target.elements_at(index)
+                changed = memory[elements] != values
+                memory[elements] = values
+                self._note_change(target, changed)
+                own_tags = None if tags is None else tags[target.chosen]
+                for observer in self.observers:
+                    observer.stored(target, index, (values, own_tags), changed)
+
+    def atomic(
+        self,
+        request: Request,
+        addresses: Array,
+        name: str,
+        updates: Mapping[str, atomics.Operation],
+        operands: Sequence[Array],
+    ) -> Array:
+        """The value that each thread found."""
+        found = np.empty(self.batch.slots.size, request.dtype)
+        for target in self._targets(request, addresses):
+            self.unwritten.updating(target, uses_old_value=name != "exch")
+            columns = [np.broadcast_to(operand, found.shape)[target.chosen] for operand in operands]
+            bits = target.buffer.view(np.dtype(f"u{request.dtype.itemsize}"))
+            before = bits[target.elements]
+            memory, update = target.buffer.view(request.dtype), updates.get(target.region.space)
+            found[target.chosen] = atomics.apply(name, memory, target.elements, columns, update)
+            self._note_change(target, bits[target.elements] != before)
+        return found
+
+    def block_barrier(self) -> None:
+        batch, everybody = self.batch, self.run.geometry.threads
+        if batch.slots.size == batch.blocks.size * everybody:
+            present = np.full(batch.blocks.size, everybody)
+        else:
+            present = np.bincount(batch.local_block[batch.slots], minlength=batch.blocks.size)
+            batch.short_handed |= (present > 0) & (present < everybody)
+        batch.barriers_passed = batch.barriers_passed + (present > 0)  # a new array, since the log keeps the old
+        for observer in self.observers:
+            observer.block_barrier(batch)

@@ -1,0 +1,46 @@
+"""What an observer is told."""
+
+from ...heap import Array
+from ..batch import Batch
+from ..requests import Target
+from ..tags import Word
+
+
+class Observer:
+    """It watches one launch, whose batches may take turns."""
+
+    nbytes = 0  # of memory that it has taken, if that can be much
+    spaces: tuple[str, ...] = ("global", "shared")  # those whose accesses it is told of
+
+    def started(self, batch: Batch) -> None:
+        pass
+
+    def entering(self, pc: int, batch: Batch) -> None:
+        """The batch's active threads are about to run this stretch."""
+
+    def diverging(self, batch: Batch, choice: Array) -> None:
+        """At its end they go different ways."""
+
+    def accessing(self, target: Target) -> None:
+        """Threads are about to read, write or update memory."""
+
+    def stored(self, target: Target, index: int, word: Word, changed: Array) -> None:
+        """One element of a vector has been written, in any space. `changed` says which threads made a difference."""
+
+    def block_barrier(self, batch: Batch) -> None:
+        pass
+
+    def warp_barrier(self, batch: Batch, slots: Array, masks: Array) -> None:
+        pass
+
+    def fence(self, batch: Batch, for_all_blocks: bool) -> None:
+        pass
+
+    def shuffle(self, batch: Batch, sources: Array) -> None:
+        pass
+
+    def ended(self, batch: Batch) -> None:
+        pass
+
+    def finish(self) -> None:
+        """The launch is over, or a fault has stopped it."""

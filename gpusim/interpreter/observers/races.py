@@ -1,0 +1,130 @@
+"""Finds two accesses to the same bytes that nothing puts in order."""
+
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ...geometry import WARP
+from ...heap import Array, Buffer
+from .. import explanations
+from ..addressing import AddressSpace
+from ..batch import Batch
+from ..requests import Request, Target
+from ..run import Run
+from ..tags import Word
+from .observer import Observer
+from .ordering import Ordering
+from .shadows import Shadow
+
+# For each kind of access, the earlier ones that it must not meet.
+CONFLICTS = {
+    "read": ("write", "signal", "atomic"),
+    "write": ("write", "signal", "read", "atomic", "swap"),
+    "signal": ("write", "signal", "read"),  # a volatile store after a fence, which may open a lock
+    "atomic": ("write", "read"),
+    "swap": ("write",),  # a compare-and-swap loop starts from a plain read, and checks that read when it swaps
+}
+STORES = ("write", "signal")
+
+
+class Races(Observer):
+    def __init__(self, run: Run, space: AddressSpace, requests: Sequence[Request], blocks: Sequence[int]) -> None:
+        self.run, self.space, self.blocks = run, space, blocks
+        self.sites = {request.site_number: request.site for request in requests}
+        self.ordering = Ordering(run.geometry, len(blocks))
+        self._changing = space.written_by(requests)
+        self._shadows: WeakKeyDictionary[Buffer, Shadow] = WeakKeyDictionary()
+
+    def started(self, batch: Batch) -> None:
+        self.ordering.start(batch)
+
+    def ended(self, batch: Batch) -> None:
+        del self.ordering.clocks[batch]
+
+    def block_barrier(self, batch: Batch) -> None:
+        self.ordering.block_barrier(batch)
+        for buffer in batch.buffers.values() if batch.everyone else ():
+            if buffer in self._shadows:
+                self._shadows[buffer].open.clear()
+
+    def warp_barrier(self, batch: Batch, slots: Array, masks: Array) -> None:
+        self.ordering.warp_barrier(batch, slots, masks)
+
+    def fence(self, batch: Batch, for_all_blocks: bool) -> None:
+        self.ordering.fence(batch, for_all_blocks)
+
+    def accessing(self, target: Target) -> None:
+        request, batch, slots = target.request, target.batch, target.slots
+        if request.kind == "write":
+            return
+        if request.kind != "read":
+            self.ordering.signal(batch, slots)
+        if request.kind != "read" or request.is_flag:
+            self.ordering.look(batch, slots)
+        # Most reads are of arrays that no instruction of the kernel can change.
+        may_change = target.region.space == "shared" or self._changing is None or target.buffer in self._changing
+        for index in request.used if may_change and not request.is_flag else ():
+            self._check(target, index, request.kind)
+
+    def stored(self, target: Target, index: int, word: Word, changed: Array) -> None:
+        request, values = target.request, word[0]
+        if target.region.space == "local":
+            return
+        signals = (request.is_volatile or request.is_flag) and self.ordering.signal(target.batch, target.slots)
+        if not request.is_flag:
+            overwritten = target.buffer.view(values.dtype)[target.elements_at(index)] != values
+            self._check(target, index, "signal" if signals else "write", changed, overwritten)
+
+    def _check(self, target: Target, index: int, kind: str, changed: Any = ..., overwritten: Any = None) -> None:
+        """Stores of one value do not race with each other, so a store says which of its threads `changed` memory,
+        and which were `overwritten` by another."""
+        if (shadow := self._shadows.get(target.buffer)) is None:
+            is_sparse = bool(self.run.sample) and target.region.space == "global"
+            shadow = self._shadows[target.buffer] = Shadow(target.buffer.data.size, is_sparse)
+        stamps = self.ordering.clocks[target.batch].stamps
+        stamps = (stamps if target.slots.size == stamps.size else stamps[target.slots]) | target.request.site_number
+        before = shadow.nbytes
+        for cells in shadow.cells(target.elements_at(index), target.request.dtype.itemsize):
+            for earlier in CONFLICTS[kind]:
+                if earlier in shadow.open:
+                    self._report(target, index, shadow, cells, earlier, changed if earlier in STORES else ...)
+            shadow.record(kind, cells, stamps, stamps ^ self.ordering.identity)
+            if overwritten is not None and overwritten.any():
+                self._report(target, index, shadow, cells, kind, overwritten)
+        if target.region.space == "global":
+            self.nbytes += shadow.nbytes - before
+
+    def _report(self, target: Target, index: int, shadow: Shadow, cells: Array, earlier: str, among: Any) -> None:
+        request, batch, region, slots = target.request, target.batch, target.region, target.slots[among]
+        stamps, itemsize = [row[cells[among]] for row in shadow.stamps[earlier]], request.dtype.itemsize
+        for position, stamp in self.ordering.unordered(batch, slots, stamps, earlier in ("atomic", "swap")):
+            turn, thread, number = self.ordering.owner(stamp)
+            key = (id(region), frozenset((self.sites[number], request.site)))
+            if ("race", key) in self.run.reported:
+                continue
+            slot, written = slots[position], target.buffer.written
+            first = explanations.Side(self.blocks[turn], thread, earlier.replace("signal", "write"), self.sites[number])
+            second = explanations.Side(batch.block[slot], batch.thread[slot], request.kind, request.site)
+            byte = target.elements_at(index)[among][position] * itemsize
+            if earlier == "read" and first.site != second.site and written is not None and not written[byte]:
+                first, second = second, first  # the read found nothing, so it was meant to come second
+            message = explanations.race(
+                self.run.geometry,
+                region.label.element(int(target.offsets[among][position]) + index * itemsize, itemsize),
+                region.space,
+                first,
+                second,
+                crowded=int(np.count_nonzero(cells == cells[among][position])) > 1,
+                aliases=[other.label.name for other in self.space.arguments_in(region)],
+                after_a_flag={first.kind, second.kind} <= {"read", "write"} and self._has_looked(batch, slot),
+            )
+            is_trusting = request.is_volatile and (first.block, first.thread // WARP) == (
+                second.block,
+                second.thread // WARP,
+            )
+            self.run.report("race", request.site, message + explanations.VOLATILE * is_trusting, key)
+
+    def _has_looked(self, batch: Batch, slot: int) -> bool:
+        return bool(self.ordering.clocks[batch].looked[slot // WARP])

@@ -1,0 +1,111 @@
+"""A kernel made ready to run: its memory laid out and its instructions decoded."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..findings import SimulatorError, Unsupported
+from ..geometry import Geometry
+from ..heap import Heap
+from ..ptx import (
+    BARRIERS,
+    TENSOR,
+    WARP_WIDE,
+    BasicBlock,
+    Instruction,
+    Linker,
+    Locate,
+    Module,
+    Pointers,
+    Register,
+    basic_blocks,
+    find_waits,
+    live_registers,
+    loops,
+    written_and_read,
+)
+from .instructions import PRED, U32, CheckedReader, Decoder, Reader, Step, decode, require
+from .layout import Layout, Storage
+
+# What an instruction costs: (in a thread's budget, in the launch's work for each thread that runs it).
+COSTS = {"ld": (10, 30), "st": (20, 60), "atom": (30, 150), "red": (30, 150), "index": (0, 1), "fma": (2, 4)}
+COSTS |= dict.fromkeys(BARRIERS | WARP_WIDE, (20, 40))
+COSTS |= dict.fromkeys((*TENSOR, "cp"), (40, 250))
+PLAIN_COST = (1, 1)
+STRETCH_COST = (3, 1)  # choosing who runs next
+SMS, SM_BLOCKS, SM_THREADS, SM_SHARED_BYTES = 132, 32, 2048, 228 * 1024  # those of an H100
+
+
+@dataclass
+class Stretch:
+    """A decoded basic block. Here, a block is always one of threads."""
+
+    code: list[Instruction]
+    steps: list[Step]
+    successors: list[int]
+    choose: CheckedReader | None  # a branch's condition, or a switch's index
+    gathers: str | None  # "block" or "warp", if it starts with an instruction that needs one
+    mask: Reader | None  # the lanes that a warp-wide instruction gathers
+    carried: list[Register] | None  # if it starts a loop that waits for another thread, those that pass between turns
+    cost: int
+    thread_work: int
+
+    @property
+    def is_observed(self) -> bool:
+        """Whether it does more than compute."""
+        return any(i.op in COSTS and i.op not in ("index", "fma") and "param" not in i.modifiers for i in self.code)
+
+
+class Program:
+    def __init__(self, module: Module, entry: str, locate: Locate, storage: Storage, heap: Heap) -> None:
+        if entry not in module.functions:
+            raise SimulatorError(f"The PTX holds no kernel named {entry}.")
+        kernel, self.ptx, self.entry = module.functions[entry], module.text, entry
+        self.max_threads = kernel.max_threads
+        try:
+            linked = Linker(module, kernel, locate)
+            self.code, self.listing, self.located = linked.code, linked.listing, linked.located
+            self.layout = Layout(linked.variables.values(), kernel.parameters, self.code, storage, heap)
+            self.basic_blocks = blocks = basic_blocks(self.code)
+            live = live_registers(blocks)
+            waits, pointers = find_waits(blocks, live), Pointers(self.code, {p.name for p in kernel.parameters})
+            decoder = Decoder(blocks, self.layout.addresses, pointers, waits.flag_loads)
+            self.stretches = [_stretch(decoder, block, waits.carried.get(n)) for n, block in enumerate(blocks)]
+        except Unsupported:
+            raise SimulatorError(f"The PTX of {entry} is malformed.") from None
+        self.live, self.unwritten, self.decoder, self.requests = live, live[0], decoder, list(decoder.requests)
+        self.has_real_calls = linked.has_real_calls
+        self.loops, self.waits = loops(blocks), waits
+        self.compiled: dict[object, Any] = {}  # what the engine has made of it
+        self.known_brief: set[Geometry] = set()  # launches that the engine finishes before other cores could start
+        self.known_large: set[object] = set()  # the grids and arrays' shapes of its large launches
+        self.registers = len({r for instruction in self.code for r in written_and_read(instruction)[0]})
+
+    def shared_bytes(self, geometry: Geometry) -> int:
+        return self.layout.bytes_in("shared") + geometry.shared_bytes
+
+    def resident_blocks(self, geometry: Geometry) -> int:
+        """How many can wait for each other."""
+        return SMS * min(
+            SM_BLOCKS, SM_THREADS // geometry.slots, SM_SHARED_BYTES // max(self.shared_bytes(geometry), 1)
+        )
+
+
+def _stretch(decoder: Decoder, block: BasicBlock, carried: list[Register] | None) -> Stretch:
+    jump, first = block.jump, block.body[0] if block.body else None
+    choose = mask = gathers = None
+    if jump and jump.op == "brx":
+        require(jump.operands)
+        choose = decoder.checked_reader(jump.operands[0], U32, jump.site, "branches on")
+    elif jump and jump.guard:
+        choose = decoder.checked_reader(jump.guard, PRED, jump.site, "branches on")
+    if jump and jump.op == "bra":
+        require(len(block.successors) == 1 + bool(jump.guard))
+    steps = [decode(decoder, instruction) for instruction in block.body]
+    if first and (first.op in WARP_WIDE or (first.op in BARRIERS and "warp" in first.modifiers)):
+        gathers, mask = "warp", decoder.reader(-1 if first.op in TENSOR else first.operands[-1], U32)
+    elif first and first.op in BARRIERS:
+        gathers = "block"
+    cost, work = np.sum([STRETCH_COST, *(COSTS.get(i.op, PLAIN_COST) for i in block.code)], axis=0).tolist()
+    return Stretch(block.code, steps, block.successors, choose, gathers, mask, carried, cost, work)

@@ -1,0 +1,51 @@
+"""What an instruction asks of memory, and where that falls."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..findings import Site
+from ..heap import Array, Buffer
+from ..ptx import Sources
+from .batch import Batch
+from .regions import Region
+
+
+class Request(NamedTuple):
+    """What is fixed about a memory instruction."""
+
+    kind: str  # read, write, atomic or swap
+    space: str | None  # None for a generic address
+    dtype: np.dtype
+    length: int  # elements of a vector
+    used: tuple[int, ...]  # those that the program uses: the compiler widens some loads
+    site: Site
+    site_number: int
+    ptx_line: int
+    sources: Sources  # of its pointer
+    flops_before_use: Callable[[], float]  # the arithmetic that a thread can do while this load is on its way
+    counted: bool = True
+    is_volatile: bool = False
+    is_flag: bool = False  # whether it is a plain load or store by which threads signal to each other
+
+    @property
+    def width(self) -> int:
+        return self.length * self.dtype.itemsize
+
+
+class Target(NamedTuple):
+    """The threads of a request that fall in one array."""
+
+    request: Request
+    batch: Batch
+    region: Region
+    buffer: Buffer
+    chosen: Array | slice  # among the active threads
+    slots: Array
+    offsets: Array  # in bytes from the start of the array
+    elements: Array  # in the buffer, viewed as the request's type
+
+    def elements_at(self, index: int) -> Array:
+        """For one element of the vector."""
+        return self.elements + index if index else self.elements

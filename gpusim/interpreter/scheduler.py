@@ -1,0 +1,221 @@
+"""Who runs next in a batch. The earliest stretch of code goes first, so that divergent threads meet again."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..findings import Fatal, unsupported
+from ..geometry import WARP
+from ..heap import Array
+from . import explanations
+from .batch import Batch
+from .budget import TRIAL_BYTES, Budget, TooLarge, Work, deadlock, timeout
+from .instructions import lane_bits
+from .machine import Machine
+from .parking import Parking
+from .program import Stretch
+
+SUSPICIOUS = 20_000  # instructions, after which one block runs ahead to see whether it ever ends
+
+Groups = dict[int, Array]  # the slots of the threads that stand at each stretch
+
+
+class Queues(NamedTuple):
+    ready: Groups
+    for_warp: Groups  # at a shuffle, a vote or a warp's barrier
+    for_block: Groups  # at a barrier
+    parked: Groups  # in a loop that waits for another thread
+
+
+def _join(groups: Groups, pc: int, slots: Array) -> None:
+    if slots.size:
+        groups[pc] = np.sort(np.concatenate((groups[pc], slots)), kind="stable") if pc in groups else slots
+
+
+class Scheduler:
+    def __init__(self, machine: Machine, batch: Batch, work: Work) -> None:
+        self.machine, self.batch, self.work, self.stretches = machine, batch, work, work.stretches
+        self.budget, self.parking = Budget(work, batch), Parking(machine)
+        self.queues, self._next_look = Queues({0: batch.slots}, {}, {}, {}), np.inf if work.is_trial else SUSPICIOUS
+
+    def resume(self) -> None:
+        """Run until every thread has exited, or waits for something that has not happened."""
+        self.machine.batch, parked = self.batch, self.queues.parked
+        for pc in list(parked):
+            _join(self.queues.ready, pc, parked.pop(pc))
+        self._run(self.queues, alone=False)
+
+    @property
+    def is_stuck(self) -> bool:
+        return all(self.parking.is_stuck(*group) for group in self.queues.parked.items())
+
+    @property
+    def has_been_woken(self) -> bool:
+        """Whether memory has changed since some of its threads got stuck."""
+        return any(self.parking.is_woken(*group) for group in self.queues.parked.items())
+
+    def deadlock(self, pc: int, slot: int, waiting: int, unstarted: int) -> Fatal:
+        return deadlock(self.stretches[pc:], self.batch.name(slot), waiting, unstarted)
+
+    def _run(self, queues: Queues, alone: bool) -> None:
+        ready = queues.ready
+        while True:
+            if ready and not alone and (self.budget.issued > self._next_look or self.work.done > self.work.allowance):
+                self._run_one_block_ahead(queues)
+            elif ready:
+                self._advance(pc := min(ready), ready.pop(pc), queues)
+            elif not (self._release_any_warps(queues) or self._release_blocks(queues)):
+                return
+
+    def _advance(self, pc: int, slots: Array, queues: Queues) -> None:
+        stretch = self.stretches[pc]
+        if stretch.carried is not None and self.parking.must_wait(pc, slots, stretch.carried):
+            _join(queues.parked, pc, slots)
+        elif stretch.gathers == "block":
+            _join(queues.for_block, pc, slots)
+        elif stretch.gathers == "warp":
+            _join(queues.for_warp, pc, slots)
+            self._release_warps([pc], queues)
+        else:
+            self._execute(pc, slots, queues.ready)
+
+    def _run_one_block_ahead(self, queues: Queues) -> None:
+        """An endless loop is found far sooner in one block than in all at once."""
+        work, before, ahead = self.work, self.work.done, Queues({}, {}, {}, {})
+        if work.is_trial:
+            raise TooLarge
+        block = self.batch.local_block[min(slots[0] for slots in queues.ready.values())]
+        for groups, taken in zip(queues, ahead, strict=True):
+            for pc in list(groups):
+                ours = self.batch.local_block[slots := groups.pop(pc)] == block
+                _join(taken, pc, slots[ours])
+                _join(groups, pc, slots[~ours])
+        self._run(ahead, alone=True)
+        for groups, left in zip(queues, ahead, strict=True):
+            for pc, slots in left.items():
+                _join(groups, pc, slots)
+        work.allowance += work.done - before  # one block alone is slow, and says nothing of the rest
+        if work.done > work.allowance:
+            raise TooLarge
+        self._next_look = 4 * self.budget.issued
+
+    def _execute(self, pc: int, slots: Array, ready: Groups) -> None:
+        stretch, machine = self.stretches[pc], self.machine
+        self.batch.select(slots)
+        for observer in machine.observers:
+            observer.entering(pc, self.batch)
+        machine.run.lately = (pc,)
+        for step in stretch.steps:
+            step(machine)
+        if self.work.is_trial and sum(observer.nbytes for observer in machine.observers) > TRIAL_BYTES:
+            raise TooLarge
+        if (spent := self.budget.spend(pc, slots)) is not None:
+            for start in filter(self.parking.is_hopeless, self.budget.loop_around(pc)):
+                raise self.deadlock(start, spent, slots.size, 0)
+            raise timeout([self.stretches[n] for n in self.budget.loop_around(pc)], self.batch.name(spent))
+        if stretch.choose is None:
+            self._go(stretch.successors[0] if stretch.successors else None, slots, ready)
+            return
+        choice = stretch.choose(machine)
+        if choice.dtype == bool:
+            choice = ~choice  # successors are [taken, not taken]
+        low, high = int(choice.min()), int(choice.max())
+        if high >= len(stretch.successors):
+            raise unsupported("a jump outside its table", stretch.code[-1].site)
+        if low == high:
+            self._go(stretch.successors[low], slots, ready)
+            return
+        for way in range(low, high + 1):
+            self._go(stretch.successors[way], slots[choice == way], ready)
+        for observer in () if "predicated" in stretch.code[-1].modifiers else machine.observers:
+            observer.diverging(self.batch, choice)
+
+    def _go(self, pc: int | None, slots: Array, ready: Groups) -> None:
+        for _ in range(3):  # threads that have only to jump to the end exit at once, which speeds up the rest
+            stretch = None if pc is None else self.stretches[pc]
+            if stretch and not stretch.steps and len(stretch.successors) < 2 and stretch.carried is None:
+                pc = next(iter(stretch.successors), None)
+        if pc is None:
+            self.batch.alive[slots] = False
+            self.batch.living -= slots.size
+        else:
+            _join(ready, pc, slots)
+
+    # Barriers
+
+    def _release_any_warps(self, queues: Queues) -> bool:
+        held = queues.for_warp
+        if not held:
+            return False
+        barriers = [pc for pc in held if self.stretches[pc].code[0].op == "bar"]  # which may match each other
+        if any(self._release_warps(pcs, queues) for pcs in [*([pc] for pc in held), barriers] if pcs):
+            return True
+        if queues.parked:
+            return False
+        pc, slot = min(held), held[min(held)][0]
+        others = [
+            (p, slots[slots // WARP == slot // WARP]) for p, slots in (held | queues.for_block).items() if p != pc
+        ]
+        other_pc, other = next((p, slots[0]) for p, slots in others if slots.size)
+        raise divergence(self.stretches, self.batch, (pc, slot), (other_pc, other))
+
+    def _release_warps(self, pcs: list[int], queues: Queues) -> bool:
+        """Run the threads at these warp-wide instructions whose mask names no live lane that is elsewhere."""
+        batch, held = self.batch, queues.for_warp
+        slots = np.concatenate([held[pc] for pc in pcs])
+        masks = np.concatenate([self._masks(pc, held[pc]) for pc in pcs])
+        missing = np.packbits(batch.alive, bitorder="little").view(np.uint32) & ~lane_bits(slots, batch.size)
+        complete = masks & missing[slots // WARP] == 0
+        if not complete.any():
+            return False
+        for observer in self.machine.observers if self.stretches[pcs[0]].code[0].op == "bar" else ():
+            observer.warp_barrier(batch, slots[complete], masks[complete])
+        for pc in pcs:
+            group = held.pop(pc)
+            go, complete = complete[: group.size], complete[group.size :]
+            _join(held, pc, group[~go])
+            if go.any():
+                self._execute(pc, group[go], queues.ready)
+        return True
+
+    def _masks(self, pc: int, slots: Array) -> Array:
+        stretch = self.stretches[pc]
+        assert stretch.mask
+        masks = np.broadcast_to(stretch.mask(self.batch, slots), slots.shape)
+        if (outside := masks >> slots % WARP & 1 == 0).any():
+            message = explanations.outside_the_mask(self.batch.name(slots[outside][0]), masks[outside][0])
+            raise Fatal("barrier-divergence", stretch.code[0].site, message)
+        return masks
+
+    def _release_blocks(self, queues: Queues) -> bool:
+        """Let through a barrier each block whose live threads are all there."""
+        blocks, arrived = self.batch.local_block, Groups()
+        late = [blocks[slots] for slots in (*queues.parked.values(), *queues.for_warp.values())]
+        for pc in list(queues.for_block):
+            slots = queues.for_block.pop(pc)
+            if late:
+                held_up = np.isin(blocks[slots], np.concatenate(late))
+                _join(queues.for_block, pc, slots[held_up])
+                slots = slots[~held_up]
+            _join(arrived, pc, slots)
+        if len(arrived) > 1:
+            self._check_one_barrier(arrived)
+        for pc, slots in arrived.items():
+            self._execute(pc, slots, queues.ready)
+        return bool(arrived)
+
+    def _check_one_barrier(self, arrived: Groups) -> None:
+        first: dict[int, tuple[int, int]] = {}
+        for pc, slots in sorted(arrived.items()):
+            blocks, positions = np.unique(self.batch.local_block[slots], return_index=True)
+            for block, slot in zip(blocks.tolist(), slots[positions].tolist(), strict=True):
+                if block in first:
+                    raise divergence(self.stretches, self.batch, first[block], (pc, slot))
+                first[block] = pc, slot
+
+
+def divergence(stretches: list[Stretch], batch: Batch, first: tuple[int, int], second: tuple[int, int]) -> Fatal:
+    """For two threads that wait for each other in different places. Each is given as its stretch and its slot."""
+    (here, who), (there, other) = ((stretches[pc], batch.name(slot)) for pc, slot in (first, second))
+    message = explanations.waiting_apart(who, other, there.code[0].site, here.gathers == "warp")
+    return Fatal("barrier-divergence", here.code[0].site, message)

@@ -1,0 +1,338 @@
+"""The rungs that need Hopper: what can be shown anywhere, and then on such a card."""
+
+import dataclasses
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from test_matmul import assert_the_sanitizer_finds_nothing, is_product, matrices
+
+import gpulab
+from gpulab.core import simulating, using
+from gpulab.core.backends.gpu import Gpu
+from gpulab.core.devices import SIMULATED_DEVICE
+from gpulab.ladder import launchers as _launches
+from gpulab.ladder.bench import measure, plan
+from gpulab.ladder.maps import padded
+from gpulab.ladder.rungs import OTHER_SOURCES
+from gpulab.ladder.sources import text_of
+
+METHODS = ["wgmma", "tma", "specialised", "hopper", "split", "hopper_small", "split_small"]
+each_method = pytest.mark.parametrize("method", METHODS)
+# As a method, "split" leaves small products to split_small. As a rung it does not.
+SPLITS = [gpulab.rung("split"), gpulab.rung("split_small")]
+each_split = pytest.mark.parametrize("method", SPLITS, ids=str)
+each_way = pytest.mark.parametrize("method", [*METHODS, SPLITS[0]], ids=repr)
+
+
+def on_hopper(test):
+    elsewhere = gpulab.device().compute_capability != (9, 0)
+    return pytest.mark.gpu(pytest.mark.skipif(elsewhere, reason="needs an H100 or H200")(test))
+
+
+def card(capability):
+    return dataclasses.replace(
+        SIMULATED_DEVICE, name="some card", is_gpu=True, compute_capability=capability, sm_count=132
+    )
+
+
+def error(a, b, method):
+    return gpulab.compare(gpulab.matmul(a, b, method)[-128:], a[-128:].astype(float) @ b).relative_error
+
+
+@each_method
+def test_a_rung_assembles_to_wgmma_with_no_spill_and_no_warning(method):
+    rung = gpulab.rung(method)
+    module = rung._compiled.kernel._code.module
+    assert "wgmma" in {step.op for function in module.ptx.functions.values() for step in function.body}
+    assert not re.search(r"warning|C75\d\d", module.assembled((9, 0), report=True).warnings)  # C75..: lost speed
+    assert rung.resources().local_bytes == 0
+    least = 32 if method == "split_small" else 48  # it has one stage, where the others have a ring
+    assert least * 1024 < rung.resources().shared_bytes <= 227 * 1024
+    headers = [text_of(name) for name in OTHER_SOURCES if name.endswith(".cuh")]
+    assert set(re.findall(r"#include <(.*)>", "".join([rung.source, *headers]))) == {"cuda_fp16.h"}
+    assert method in gpulab.METHODS
+
+
+@each_method
+@pytest.mark.parametrize("capability", [(8, 9), (10, 0), (12, 0)])
+def test_older_and_newer_cards_are_refused(method, capability):
+    with (
+        using(Gpu(card(capability))),
+        pytest.raises(RuntimeError, match=r"9\.0 exactly .* the some card has {}\.{}".format(*capability)),
+    ):
+        gpulab.matmul(*matrices(3, 3, 3, method), method)
+    with pytest.raises(ValueError, match=r"9\.0 alone"):
+        gpulab.rung(method).resources(capability)
+
+
+@each_method
+def test_the_simulator_is_refused_even_beside_an_h100(method):
+    with simulating(), pytest.raises(RuntimeError, match=r"the simulator.* lacks them"):
+        gpulab.matmul(*matrices(3, 3, 3, method), method)
+    with using(Gpu(card((9, 0)))), gpulab.trace(), pytest.raises(RuntimeError, match=r"the simulator.* lacks them"):
+        gpulab.matmul(*matrices(3, 3, 3, method), method)
+
+
+@pytest.mark.parametrize(
+    ("method", "constants"),
+    [("hopper", {"CLUSTER": 3}), ("split", {"CLUSTER": 4}), ("tma", {"STAGES": 1}), ("hopper_small", {"STAGES": 1})],
+)
+def test_constants_that_would_hang_are_refused_on_their_own_line(method, constants):
+    rung = gpulab.rung(method, **constants)
+    with pytest.raises(gpulab.CompileError) as refusal:
+        rung.resources()
+    assert rung.source.splitlines()[refusal.value.line - 1].startswith("static_assert")
+
+
+def test_a_switch_is_0_or_1():
+    assert "TMA_STORES = 1, ZIGZAG = 0;" in gpulab.rung("hopper", ZIGZAG=False).source
+    with pytest.raises(ValueError, match="ZIGZAG must be from 0 to 1"):
+        gpulab.rung("hopper", ZIGZAG=2)
+
+
+def test_an_unknown_source_lists_the_headers_too():
+    with pytest.raises(ValueError, match=r"ring\.cuh.* none for 'ring'"):
+        gpulab.source("ring")
+
+
+@pytest.mark.parametrize(("m", "n", "blocks"), [(1, 8, 2), (257, 520, 12), (8192, 8192, 128), (256, 66 * 256, 132)])
+def test_a_persistent_grid_has_the_fewest_clusters_for_its_waves(m, n, blocks):
+    with using(Gpu(card((9, 0)))):
+        assert gpulab.rung("hopper")._compiled.for_each_sm(m, n).grid == (blocks, 1, 1)
+
+
+@pytest.mark.parametrize(("cluster", "band", "blocks"), [(1, 1, 3), (2, 2, 4), (2, 8, 6), (4, 3, 4)])
+def test_persistent_blocks_take_every_tile_once(side, cluster, band, blocks):
+    visit = gpulab.kernel(
+        gpulab.source("bands.cuh")
+        + f"""__global__ void visit(int counts[][5]) {{
+            for_my_tiles<2, 4, {cluster}, {band}>(21, 17, [&](int top, int left) {{
+                atomicAdd(&counts[top / 2][left / 4], 1); }}); }}"""
+    )
+    counts = np.zeros((12, 5), np.int32)
+    visit[blocks, 1](counts)
+    assert (counts[:11] == 1).all()
+
+
+@pytest.mark.parametrize(("m", "n", "k", "parts"), [(1, 1, 1, 1), (131, 40, 24, 1), (3, 37, 201, 2), (3, 8, 2056, 3)])
+def test_halves_keep_23_bits_from_the_smallest_floats_to_the_largest(side, m, n, k, parts):
+    rng = np.random.default_rng(0)
+    a, b = (
+        (
+            np.geomspace(1e38, 1e-42, lines)[:, None]
+            * rng.choice([-1, 1], (lines, k))
+            * 10 ** rng.uniform(-8, 0, (lines, k))
+        )
+        for lines in (m, n)
+    )
+    a[1:2] = b[1:2] = 0
+    a, b = a.astype(np.float32), b.T.astype(np.float32)
+    halves, powers = (array.get() for array in _launches.cutting(_launches.Job(m, n, k, parts, a.dtype))(a, b))
+    of_a, of_b = np.split(halves, [2 * m * padded(k)])
+    powers = powers[np.arange(k) // (64 * -(-k // (64 * parts)))]  # for each place along K
+    for x, (high, low), power in (
+        (a, of_a.reshape(2, m, -1)[..., :k], powers[:, :m].T),
+        (b, of_b.reshape(2, k, -1)[..., :n], powers[:, m:]),
+    ):
+        np.testing.assert_allclose(np.ldexp(high.astype(float) + low.astype(float) / 2048, power), x, rtol=2.0**-23)
+
+
+STRIPS = """#include "hopper.cuh"
+#include "strips.cuh"
+__global__ void two_steps(const float* x, int rows, int cols, float* rebuilt, float* shrinks) {
+    __shared__ Cut<1> cut;
+    Strip<BY_ROW> strip;
+    cut.init();
+    for (int start = 0; start < 128; start += 64) {
+        __syncthreads();
+        strip.fetch<0>(x, cols, BY_ROW ? 0 : start, BY_ROW ? start : 0, rows, cols);
+        strip.cut_into(cut, 0);
+    }
+    __syncthreads();
+    for (int row = threadIdx.x / 64, col = threadIdx.x % 64; row < 64; row += 2) {
+        float value = float(cut.high->at(row, col)) + float(cut.low->at(row, col)) / 2048;
+        rebuilt[row * 64 + col] = unscaled(value, cut.powers[BY_ROW ? row : col], 0);
+    }
+    if (threadIdx.x < 64) shrinks[threadIdx.x] = cut.shrinks[threadIdx.x];
+}"""
+
+
+@pytest.mark.parametrize("by_row", [0, 1])
+def test_a_strip_is_cut_by_the_largest_value_so_far_with_no_race_or_bank_conflict(by_row):
+    rng = np.random.default_rng(0)
+    lines = rng.uniform(1, 2, (61, 125)) * 2.0 ** rng.integers(-100, 100, (61, 1))
+    growth = 2.0 ** rng.integers(-9, 9, 61)
+    lines[:, 64:] *= growth[:, None]
+    lines = lines.astype(np.float32)
+    x, rebuilt, shrinks = lines if by_row else lines.T.copy(), np.ones((64, 64), "f4"), np.zeros(64, "f4")
+    with gpulab.trace() as trace:
+        gpulab.kernel(STRIPS.replace("BY_ROW", str(by_row)))[1, 128](x, *x.shape, rebuilt, shrinks)
+    np.testing.assert_allclose(rebuilt if by_row else rebuilt.T, np.pad(lines[:, 64:], (0, 3)), rtol=2.0**-22)
+    assert np.array_equal(shrinks[:61], np.minimum(1 / growth, 1))
+    assert not [finding for finding in trace.findings if finding.is_fault]
+    assert trace.counters["shared_store_conflicts"] == trace.counters["shared_load_conflicts"] == 0
+
+
+@pytest.mark.parametrize(("c_type", "dtype"), [("float", "f4"), ("half", "f2")])
+@pytest.mark.parametrize(("m", "n"), [(64, 64), (50, 44), (3, 37)])
+def test_trays_store_each_total_in_its_place_and_nothing_past_the_edge(c_type, dtype, m, n):
+    store = gpulab.kernel(f"""#include "hopper.cuh"
+        #include "totals.cuh"
+        #include "trays.cuh"
+        __global__ void stores({c_type}* c, int m, int n) {{
+            __shared__ Square spare;
+            float total[32];
+            for_my_pairs<1>(total, [](int row, int col, float& x, float& y) {{ x = 7 * row + col, y = x + 1; }});
+            store_by_rows(c, 0, 0, m, n, total, spare); }}""")
+    c = np.zeros((m, n), dtype)
+    with gpulab.trace() as trace:
+        store[1, 128](c, m, n)
+    assert np.array_equal(c, 7 * np.arange(m)[:, None] + np.arange(n))
+    assert not [finding for finding in trace.findings if finding.is_fault]
+    assert trace.counters["shared_store_conflicts"] == trace.counters["shared_load_conflicts"] == 0
+
+
+@on_hopper
+@each_way
+@pytest.mark.parametrize(
+    "shape",
+    [
+        *[(1, 1, 1), (17, 33, 47), (1, 270, 5), (270, 1, 3), (2, 3, 300), (0, 3, 2), (3, 0, 2), (2, 3, 0)],
+        *[(1025, 1023, 517), (4352, 4, 4), (3, 5000, 9), (5, 7, 30_001), (512, 768, 1024), (9_000_000, 2, 3)],
+        *[(2, 3_000_001, 3), (4097, 4500, 193), (16, 200, 130), (200, 8, 130), (136, 264, 70), (130, 132, 9)],
+    ],
+)
+def test_any_shape(method, shape):
+    a, b = matrices(*shape, method)
+    assert is_product(gpulab.matmul(a, b, method), a, b)
+
+
+@on_hopper
+@each_way
+def test_views_and_arrays_that_start_anywhere(method):
+    a, b = matrices(5, 8, 16, method)
+    shifted = [gpulab.to_device(np.append(x.flat[0], x))[1:].reshape(x.shape) for x in (a, b)]
+    space, wide = gpulab.zeros(56, a.dtype), np.zeros((5, 16), a.dtype)
+    for first in (1, 8):
+        space.fill(0)
+        assert is_product(gpulab.matmul(*shifted, method, out=space[first : first + 40].reshape(5, 8)).get(), a, b)
+        assert not np.delete(space.get(), slice(first, first + 40)).any()
+    assert is_product(gpulab.matmul(np.asfortranarray(a), b, method, out=wide[:, ::2]), a, b)
+    assert not wide[:, 1::2].any()
+    with pytest.raises(gpulab.KernelError, match="b is not contiguous"):
+        gpulab.matmul(a, gpulab.to_device(b.T).T, method)
+
+
+@on_hopper
+@pytest.mark.parametrize(
+    ("method", "constants"),
+    [
+        ("wgmma", {"STAGES": 2}),
+        ("tma", {"STAGES": 2}),
+        ("specialised", {"STAGES": 1}),
+        ("hopper", {"STAGES": 1, "BAND": 3}),
+        ("hopper", {"CLUSTER": 1, "BAND": 1, "TMA_STORES": 0, "ZIGZAG": 0}),
+        ("hopper", {"CLUSTER": 4, "STAGES": 3}),
+        ("split", {"CLUSTER": 1, "STAGES": 2, "SUM_INSIDE": 1}),
+        ("split", {"CONSUMERS": 1, "B_SQUARES": 1, "CLUSTER": 1, "PARTS": 4}),
+        ("hopper_small", {"CONSUMERS": 1, "B_SQUARES": 3, "STAGES": 2}),
+        ("hopper_small", {"CLUSTER": 2, "PARTS": 2}),
+        ("split_small", {"CONSUMERS": 2, "B_SQUARES": 2, "WIDE": 1}),
+        ("split_small", {"B_SQUARES": 2, "PARTS": 3}),
+    ],
+)
+def test_other_constants(method, constants):
+    a, b = matrices(3000, 3100, 300, method)
+    assert is_product(gpulab.matmul(a, b, gpulab.rung(method, **constants)), a, b)
+
+
+@on_hopper
+@each_way
+def test_a_new_thread_and_another_stream(method):
+    import cupy
+
+    a, b = matrices(200, 264, 136, method)
+    on_card, out = [gpulab.to_device(x) for x in (a, b)], gpulab.empty((200, 264), a.dtype)
+    with cupy.cuda.Stream():
+        assert is_product(gpulab.matmul(*on_card, method).get(), a, b)
+    with ThreadPoolExecutor(1) as pool:
+        assert is_product(pool.submit(gpulab.matmul, *on_card, method, out).result().get(), a, b)
+
+
+@on_hopper
+def test_a_ring_too_large_for_the_card_is_refused():
+    with pytest.raises(RuntimeError, match="fewer stages"):
+        gpulab.matmul(*matrices(3, 3, 3, "hopper"), gpulab.rung("hopper", STAGES=5))
+
+
+@on_hopper
+@each_method
+def test_many_calls_agree_to_the_bit(method):
+    """A race in the ring would show now and then."""
+    a, b = map(gpulab.to_device, matrices(4000, 4200, 1000, method))
+    first = gpulab.matmul(a, b, method)
+    assert is_product(first.get(), a.get(), b.get())
+    assert all((gpulab.matmul(a, b, method) == first).all() for _ in range(200))
+
+
+@on_hopper
+@pytest.mark.parametrize(
+    ("scale_a", "scale_b"),
+    [(1, 1), (1e15, 1e15), (1e-15, 1e-15), (1e15, 1e-15), (1e-15, 1), (5e37, 1e-37), (1e-40, 1e30)],
+)
+@pytest.mark.parametrize("signs", [np.positive, np.abs])
+@each_split
+def test_split_is_as_accurate_as_sgemm_at_any_scale(method, scale_a, scale_b, signs):
+    """On a cube. Where C is smaller, cuBLAS may add up K in pieces too, and can then be the more accurate."""
+    a, b = map(signs, matrices(4096, 4096, 4096))
+    a, b = a * np.float32(scale_a), b * np.float32(scale_b)
+    assert error(a, b, method) <= min(3e-7, error(a, b, "cublas"))
+
+
+@on_hopper
+@each_split
+def test_split_scales_each_row_and_column_for_itself(method):
+    a, b = matrices(200, 300, 500)
+    rows, columns = np.geomspace(1e-15, 1e15, 200, dtype="f4")[:, None], np.geomspace(1e15, 1e-15, 300, dtype="f4")
+    a, b = a * rows, b * columns
+    got, exact = (product / rows / columns for product in (gpulab.matmul(a, b, method), a.astype(float) @ b))
+    assert gpulab.compare(got, exact).relative_error < 3e-7
+
+
+@on_hopper
+@each_split
+@pytest.mark.parametrize(("of_a", "of_b"), [(1e30, 1), (1, 1e30), (1e15, 1e15), (1e-30, 1), (1e7, 1e-7), (4, 4)])
+def test_split_follows_values_that_grow_or_fade_along_k(method, of_a, of_b):
+    a, b = matrices(100, 70, 1000)
+    a, b = a * np.geomspace(1, of_a, 1000, dtype="f4"), b * np.geomspace(1, of_b, 1000, dtype="f4")[:, None]
+    assert error(a, b, method) < 3e-7
+
+
+@on_hopper
+@each_split
+def test_in_split_an_infinity_or_a_nan_spoils_its_own_row_or_column_alone(method):
+    a, b = matrices(20, 30, 40)
+    a[1, 2], b[3, 4], a[5] = np.inf, np.nan, 0
+    got, (rows, columns) = gpulab.matmul(a, b, method), np.indices((20, 30))
+    assert np.array_equal(np.isnan(got), (rows == 1) | (columns == 4))
+    assert is_product(np.delete(np.delete(got, 1, 0), 4, 1), np.delete(a, 1, 0), np.delete(b, 4, 1))
+
+
+@on_hopper
+def test_bench_finds_them_right_even_on_the_shortest_sums():
+    run = measure.measure(plan.plan([], ["3000x3000x1,3000x3000x2,129x65x33"], METHODS, 1, 64), 0)
+    assert [result.status for result in run.results if result.is_product] == ["ok"] * 3 * len(METHODS)
+
+
+@on_hopper
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
+def test_the_sanitizer_finds_nothing(tool):
+    shapes = [(137, 135, 400), (300, 1, 3), (1, 1, 1), (72, 136, 4100)]
+    others = [
+        ("split", {"PARTS": 2}),
+        ("split_small", {"CONSUMERS": 2, "B_SQUARES": 2, "PARTS": 2}),
+        ("hopper_small", {"CLUSTER": 2, "PARTS": 2}),
+    ]
+    assert_the_sanitizer_finds_nothing(tool, [*METHODS, *others], shapes, timeout=90)
