@@ -42,7 +42,7 @@ calls = {
     ),
 }
 one, addresses = np.ones(1, np.float32), [array.data.ptr for array in (a, b, c)]
-bare = handle._native, 0, 0, 256, 256, 256, one.ctypes.data, addresses[0], 256, addresses[1], 256
+bare = handle.native, 0, 0, 256, 256, 256, one.ctypes.data, addresses[0], 256, addresses[1], 256
 calls["cublasSgemm itself, with no checks"] = partial(library, "sgemm", *bare, one.ctypes.data, addresses[2], 256)
 nothing = cp.RawKernel('extern "C" __global__ void nothing() {}', "nothing").kernel
 calls["the driver's launch itself"] = partial(cp.cuda.driver.launchKernel, nothing.ptr, *[1] * 6, *[0] * 4)

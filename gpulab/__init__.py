@@ -2,13 +2,11 @@
 
 from wrapt import register_post_import_hook as _when_imported
 
-from gpusim.compile import adapt_numba as _adapt_numba
 from gpusim.errors import CompileError, KernelError
 from gpusim.findings import SimulatorError
-from gpusim.frontends.numba import simulate_numba
 
 from . import plots as plots
-from .core import benchmark, compare, device, empty, estimate, kernel, to_device, trace, zeros
+from .core import benchmark, compare, device, empty, estimate, kernel, simulate_numba, to_device, trace, zeros
 from .core import watch_numba_on_a_gpu as _watch_numba
 from .exercises import check, hint
 from .ladder import METHODS, choose, matmul, rung, source
@@ -39,5 +37,4 @@ __all__ = [
 
 
 _register()
-_when_imported(_adapt_numba, "numba.cuda")  # which is slow to import, and which many programs never do
-_when_imported(_watch_numba, "numba.cuda")
+_when_imported(_watch_numba, "numba.cuda")  # which is slow to import, and which many programs never do

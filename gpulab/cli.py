@@ -11,6 +11,7 @@ from gpusim.compile import exports
 from gpusim.errors import UserError
 from gpusim.frontends.running import run_program
 
+from .core import backend
 from .doctor import examine
 from .hub import HubError
 from .ladder import calibrate as calibrate_card
@@ -81,7 +82,7 @@ def run(
 
     gpulab run matmul.cu helper.cpp -I../Common -lcublas -- --size=512
     """
-    raise typer.Exit(run_program(given or [], context.meta["for the program"], timeout, json))
+    raise typer.Exit(run_program(given or [], context.meta["for the program"], timeout, json, backend().can_time))
 
 
 @app.command()

@@ -1,1 +1,1 @@
-"""A CUDA device in software."""
+"""A CUDA device in software. NVIDIA's compilers make PTX with no GPU, and this runs it, checks it and times it."""

@@ -28,17 +28,13 @@ class KernelError(ShortError):
 class Refused(Exception):
     """A launch that must not start. It becomes a finding."""
 
-    def __init__(self, kind: str, message: str) -> None:
+    def __init__(self, kind: str, message: str, topic: str = "") -> None:
         super().__init__(message)
-        self.kind = kind
+        self.kind, self.topic = kind, topic
 
     def finding(self, kernel: str, declaration: Site) -> Finding:
         site = declaration if self.kind == "argument" else Site()
-        return Finding(self.kind, site.line, str(self), site.text, kernel)
-
-
-class NotSolved(ShortError, NotImplementedError):
-    """The kernel is still an exercise's stub."""
+        return Finding(self.kind, site.line, str(self), site.text, kernel, topic=self.topic)
 
 
 class NeedsGpu(UserError):

@@ -1,7 +1,8 @@
 """What the simulator reports, and where in the source it happened."""
 
 import textwrap
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 ADVISORY = ("slow", "suspect", "leak")  # the kinds of finding that are no fault, and never raise
@@ -39,10 +40,22 @@ class Finding:
     kernel: str = ""
     file: str = field(default="", compare=False, repr=False)
     function: str = field(default="", compare=False, repr=False)
+    topic: str = field(default="", compare=False, repr=False)  # if the cure depends on the language, what it is about
+    array: str = field(default="", compare=False, repr=False)  # the one that was overrun
 
     @classmethod
-    def at(cls, site: Site, kind: str, message: str, kernel: str = "") -> "Finding":
-        return cls(kind, site.line, message, site.text, kernel, site.file, site.function)
+    def at(cls, site: Site, kind: str, message: str, kernel: str = "", **details: str) -> "Finding":
+        return cls(kind, site.line, message, site.text, kernel, site.file, site.function, **details)
+
+    def placed(self, place: Callable[[], Site]) -> "Finding":
+        """One with no line of the user's, as in a library's kernel, gets that of the host's call."""
+        if self.line:
+            return self
+        return Finding.at(place(), self.kind, self.message, self.kernel, topic=self.topic, array=self.array)
+
+    def advised(self, advice: Mapping[str, str]) -> "Finding":
+        """With a front end's advice on its topic."""
+        return replace(self, message=f"{self.message} {advice[self.topic]}") if advice.get(self.topic) else self
 
     @property
     def is_fault(self) -> bool:
@@ -64,9 +77,10 @@ class Finding:
 class Fatal(Exception):
     """A fault that ends the launch."""
 
-    def __init__(self, kind: str, site: Site, message: str) -> None:
+    def __init__(self, kind: str, site: Site, message: str, **details: str) -> None:
+        """`details` are a finding's topic and array."""
         super().__init__(message)
-        self.kind, self.site, self.message = kind, site, message
+        self.kind, self.site, self.message, self.details = kind, site, message, details
 
 
 class ShortError(Exception):

@@ -71,6 +71,8 @@ def whole_elements(data: Array, dtype: np.dtype) -> Array:
 
 
 class Allocation(Buffer):
+    is_pinned = False  # whether it is really the host's memory, which the host writes without telling
+
     def __init__(self, address: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
         super().__init__(math.prod(shape) * dtype.itemsize)
         self.address, self.shape, self.dtype = address, shape, dtype

@@ -4,8 +4,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
+PACKAGES = [Path(__file__).resolve().parents[1] / name for name in ("gpulab", "gpusim", "gpuclass")]  # one install
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _SPARE_BYTES = 2**28  # for the compilers and the simulator to work in
+
+
+def is_our_file(file: str) -> bool:
+    return any(map(Path(file).resolve().is_relative_to, PACKAGES))
 
 
 def running_shell() -> Any:

@@ -49,11 +49,10 @@ def check_resources(launch: Geometry, static_shared_bytes: int, max_threads: int
     """`allowed` is the dynamic shared memory that the kernel has asked for."""
     limit = max(SHARED_BYTES_PER_BLOCK, static_shared_bytes + allowed if allowed else 0)
     if (shared := static_shared_bytes + launch.shared_bytes) > limit:
-        raise Refused(
-            "launch",
-            f"A block needs {shared:,} bytes of shared memory, and the limit is {limit:,}. Use smaller tiles"
-            + (", or in C++ ask for more with kernel.allow_shared(bytes)." if launch.shared_bytes else "."),
-        )
+        problem = f"A block needs {shared:,} bytes of shared memory, and the limit is {limit:,}."
+        if launch.shared_bytes:
+            raise Refused("launch", problem, topic="too much shared memory")
+        raise Refused("launch", f"{problem} Use smaller tiles.", topic="too much static shared memory")
     if max_threads and launch.threads > max_threads:
         raise Refused(
             "launch",

@@ -6,9 +6,10 @@ from contextlib import nullcontext
 import pytest
 
 import gpulab
-from gpulab.core import Trace, simulating, tracing
+from gpulab.core import Trace, simulating
 from gpulab.exercises import real_size
 from gpusim.compile import toolkit
+from gpusim.device import listening
 from gpusim.engine import sampling, simulation
 
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
@@ -76,6 +77,6 @@ def build(request, engine_alone):
     trace = Trace(optimise=False, logs="none") if request.param == "unoptimised" else None
     if request.param == "engine":
         engine_alone()
-    with nullcontext() if request.param == "gpu" else simulating(), tracing(trace):
+    with nullcontext() if request.param == "gpu" else simulating(), listening(trace) if trace else nullcontext():
         yield request.param
     assert not (trace and [finding for finding in trace.findings if finding.is_fault])

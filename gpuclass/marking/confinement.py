@@ -13,8 +13,9 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from gpulab.core import PACKAGES, course_folder
+from gpulab.core import course_folder
 from gpusim.errors import UserError
+from gpusim.host import PACKAGES
 
 from ..lessons import companions, is_own, lessons
 from .landlock import Files, Rule, Scope, call, can_refuse, restrict

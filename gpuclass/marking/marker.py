@@ -11,8 +11,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpulab.core import PACKAGES, course_folder
+from gpulab.core import course_folder
 from gpusim.errors import UserError
+from gpusim.host import PACKAGES
 
 from ..contents import Lesson, read_course
 from ..lessons import is_own

@@ -1,42 +1,44 @@
 """Replays the recorder's tape on the simulator, with other arrays. It runs none of the student's Python."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from gpulab.core import Launch, Simulator, using
+from gpulab.core import ADVICE
+from gpusim.array_kinds import View
 from gpusim.compile import Code, Simulated
+from gpusim.device import Device, Launch, report
+from gpusim.device.blas import ROUTINES, Settings
 from gpusim.errors import Refused
 from gpusim.findings import Finding, SimulatorError, Site
+from gpusim.frontends.cupy import SimArray, SimVariable
 from gpusim.heap import HEAP_START, SPACING, Heap
 from gpusim.interpreter import Label, Program
 from gpusim.limits import geometry
 from gpusim.ptx import parse
-from gpusim.views import SimArray, SimVariable
 
 from .encoding import decode, dtype_of, unpack, view
 
 
 class Player:
-    """For the tapes of one answer. `call_blas` takes a routine's name and its arguments."""
+    """For the tapes of one answer."""
 
-    def __init__(self, builds: list[dict[str, Any]], call_blas: Callable[[str, dict[str, Any]], object]) -> None:
-        self._builds, self._call_blas = builds, call_blas
+    def __init__(self, builds: list[dict[str, Any]]) -> None:
+        self._builds = builds
         self._programs: dict[int, Program] = {}
         self.cleared: dict[int, set[Any]] = {}
 
     def play(self, tape: dict[str, Any], arguments: Sequence[Any]) -> Any:
         """In a heap of its own, where each array has the address that it had, so that stored pointers still hold."""
-        self._simulator = Simulator(Heap(max(tape["last_address"] + SPACING, HEAP_START)))
+        self._device = Device(Heap(max(tape["last_address"] + SPACING, HEAP_START)))
         self._hosts = dict(enumerate(x for x in arguments if isinstance(x, np.ndarray)))
-        self._held, given = {}, [x._allocation for x in arguments if isinstance(x, SimArray)]
+        self._held, given = {}, [x.allocation for x in arguments if isinstance(x, View)]
         for address, original in zip(tape["arguments"], given, strict=True):
-            twin = self._held[address] = self._simulator.heap.allocate(original.shape, original.dtype, address)
+            twin = self._held[address] = self._device.heap.allocate(original.shape, original.dtype, address)
             twin.data, twin.written = original.data, original.written
-        with using(self._simulator):
-            for kind, *details in tape["steps"]:
-                getattr(self, f"do_{kind}")(*details)
+        for kind, *details in tape["steps"]:
+            getattr(self, f"do_{kind}")(*details)
         return self._decode(tape["returned"])
 
     def _decode(self, data: Any) -> Any:
@@ -44,12 +46,12 @@ class Player:
             if "host" in place:
                 return view(self._hosts[place["host"]], place)
             allocation = self._held[place["device"]]
-            return SimArray(self._simulator, allocation, view(allocation.data, place))
+            return SimArray(self._device, allocation, view(allocation.data, place))
 
         return decode(data, special)
 
     def do_allocate(self, address: int, outline: dict[str, Any], data: str, written: str | bool) -> None:
-        allocation = self._simulator.heap.allocate(tuple(outline["shape"]), dtype_of(outline), address)
+        allocation = self._device.heap.allocate(tuple(outline["shape"]), dtype_of(outline), address)
         self._held[address], content = allocation, unpack(data)
         allocation.data[: content.size] = content
         allocation.written = unpack(written).astype(bool) if isinstance(written, str) else None
@@ -66,18 +68,20 @@ class Player:
     def do_get(self, place: Any, number: int) -> None:
         self._hosts[number] = self._decode(place).get()
 
-    def do_blas(self, name: str, arguments: dict[str, Any]) -> None:
-        self._call_blas(name, {key: self._decode(value) for key, value in arguments.items()})
+    def do_blas(self, name: str, arguments: dict[str, Any], handle: list[Any] | None) -> None:
+        given = {key: self._decode(value) for key, value in arguments.items()}
+        self._device.run_blas(ROUTINES[name].checked(given, Settings(0, *handle) if handle else None))
 
     def do_refuse(self, finding: list[Any]) -> None:
-        self._simulator.refuse(Finding(*finding))
+        report(Finding(*finding))
 
     def do_launch(self, step: dict[str, Any]) -> None:
         arrays, code = {name: self._decode(place) for name, place in step["arrays"].items()}, _TapedCode(step, self)
         try:
-            self._simulator.launch(Launch(code, geometry(*step["configuration"]), arrays, 0, step["allowed_shared"]))
+            shape = geometry(*step["configuration"])
+            self._device.launch(Launch(code, shape, arrays, step["allowed_shared"], advice=ADVICE))
         except Refused as refusal:
-            self._simulator.refuse(refusal.finding(code.name, code.site))
+            report(refusal.finding(code.name, code.site).advised(ADVICE))
         self._hosts |= {number: arrays[name] for name, number in step["copied_back"].items()}
 
     def program(self, number: int, heap: Heap) -> Program:
@@ -96,7 +100,7 @@ class _TapedCode(Code):
     """As much of a kernel as a launch on the simulator uses. Its only parameters are its arrays."""
 
     def __init__(self, step: dict[str, Any], player: Player) -> None:
-        super().__init__(step["name"], Site(*step["site"]), min(step["rehearsals"], 1))
+        super().__init__(step["name"], Site(*step["site"]), min(step["rehearsals"], 1), step["library"])
         self._step, self._player = step, player
         self.cleared = player.cleared.setdefault(step["builds"][True], set())
 

@@ -1,17 +1,19 @@
 """For marking: writes down on a tape what one call of an answer asks of the device, and launches nothing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple
 from typing import Any
 
 import numpy as np
 
-from gpulab.core import SIMULATOR, BlasCall, Launch, Simulator, simulating
+from gpusim.array_kinds import View
 from gpusim.compile import Simulated
+from gpusim.device import DEVICE, Copy, Launch, Listener, Proceed, listening
+from gpusim.device.blas import BlasCall
 from gpusim.findings import Finding, ShortError
+from gpusim.frontends.cupy import SimVariable
 from gpusim.heap import Allocation
 from gpusim.interpreter import Program
-from gpusim.views import FromDevice, SimArray, SimVariable
 
 from .encoding import encode, outline, pack
 
@@ -40,15 +42,16 @@ class Builds:
         return self._numbers[program]
 
 
-class Recorder(Simulator):
+class Recorder(Listener):
     """Device arrays are known by their addresses. Host arrays are known by their random contents, so that a copy of
     an input, or of what was read back, still stands for it. player.py replays the tape."""
 
+    is_dry_run = True
+
     def __init__(self, arguments: Sequence[Any], builds: Builds) -> None:
-        super().__init__(SIMULATOR.heap)
         self._builds, self._rng = builds, np.random.default_rng(0)
         self._steps: list[list[Any]] = []
-        self._arguments = [x._allocation for x in arguments if isinstance(x, SimArray)]
+        self._arguments = [x.allocation for x in arguments if isinstance(x, View)]
         self._known = set(self._arguments)
         self._contents = [x.tobytes() for x in arguments if isinstance(x, np.ndarray)]
         self._overwritten: list[tuple[np.ndarray, np.ndarray]] = []
@@ -66,9 +69,6 @@ class Recorder(Simulator):
         """The notebook's own NumPy arrays, which other answers may use."""
         for array, before in reversed(self._overwritten):
             array[...] = before
-
-    def whole(self, allocation: Allocation) -> SimArray:
-        return SIMULATOR.whole(allocation)  # an array may outlive the tape
 
     def _write(self, *step: Any) -> None:
         if len(self._steps) >= MAX_STEPS:
@@ -88,13 +88,13 @@ class Recorder(Simulator):
             self._meet_those_in(data)
 
     def _meet_those_in(self, data: Any) -> None:
-        for allocation in self.heap.pointed_to(data):
+        for allocation in DEVICE.heap.pointed_to(data):
             self._meet(allocation)
 
-    def _on_device(self, array: SimArray, is_about_to_be_overwritten: bool = False) -> dict[str, Any]:
-        allocation = array._allocation
+    def _on_device(self, array: View, is_about_to_be_overwritten: bool = False) -> dict[str, Any]:
+        allocation = array.allocation
         self._meet(allocation, is_about_to_be_overwritten and array.nbytes == allocation.data.size)
-        return {"device": allocation.address, "offset": array._start, **outline(array)}
+        return {"device": allocation.address, "offset": array.offset, **outline(array)}
 
     def _on_host(self, values: np.ndarray) -> dict[str, Any] | None:
         content = values.tobytes()
@@ -106,9 +106,7 @@ class Recorder(Simulator):
 
     def _encode(self, value: Any) -> Any:
         def special(item: Any) -> Any:
-            if isinstance(item, FromDevice):
-                return self._on_device(item.source)
-            if isinstance(item, SimArray):
+            if isinstance(item, View):
                 return self._on_device(item)
             return self._on_host(item) if isinstance(item, np.ndarray) else None
 
@@ -120,32 +118,22 @@ class Recorder(Simulator):
         self._contents.append(values.tobytes())
         return len(self._contents) - 1
 
-    def copy_to_host(self, array: SimArray) -> np.ndarray:
-        copy = np.empty(array.shape, array.dtype)
-        self._write("get", self._on_device(array), self._stand_in(copy))
-        return copy
+    def on_copy(self, copy: Copy, proceed: Proceed) -> None:
+        if not isinstance(copy.target, View):
+            return self._write("get", self._on_device(copy.source), self._stand_in(copy.target))
+        place = self._on_device(copy.target, is_about_to_be_overwritten=True)
+        proceed()
+        self._meet_those_in(copy.target.contents.reshape(-1)[:1].tobytes())
+        step = "fill" if copy.is_fill else "set_variable" if isinstance(copy.target, SimVariable) else "set"
+        self._write(step, place, self._encode(copy.source))
 
-    def _overwrite(self, step: str, do: Callable[[SimArray, Any], None], array: SimArray, value: Any) -> None:
-        place = self._on_device(array, is_about_to_be_overwritten=True)
-        do(array, value)
-        self._meet_those_in(array._values.reshape(-1)[:1].tobytes())
-        self._write(step, place, self._encode(value))
+    def on_blas(self, call: BlasCall, proceed: Proceed) -> None:
+        arguments = {name: self._encode(value) for name, value in call.given.items()}
+        with listening(alone=True):  # for the result that the host may be waiting for
+            proceed()
+        self._write("blas", call.name, arguments, call.settings and [call.settings.modes, call.settings.library])
 
-    def copy_to_device(self, array: SimArray, values: np.ndarray) -> None:
-        self._overwrite(
-            "set_variable" if isinstance(array, SimVariable) else "set", super().copy_to_device, array, values
-        )
-
-    def fill(self, array: SimArray, value: Any) -> None:
-        self._overwrite("fill", super().fill, array, value)
-
-    def run_blas(self, call: BlasCall) -> None:
-        arguments = {name: self._encode(value) for name, value in call.as_given.items()}
-        with simulating():  # for the result that the host may be waiting for
-            SIMULATOR.run_blas(call)
-        self._write("blas", call.name, arguments)
-
-    def refuse(self, finding: Finding) -> None:
+    def on_finding(self, finding: Finding, proceed: Proceed) -> None:
         self._write("refuse", astuple(finding))
 
     def _build(self, simulated: Simulated) -> int:
@@ -153,18 +141,19 @@ class Recorder(Simulator):
             self._meet(allocation)
         return self._builds.number(simulated.program)
 
-    def launch(self, launch: Launch) -> None:
+    def on_launch(self, launch: Launch, proceed: Proceed) -> None:
         code, arrays = launch.code, launch.arrays
-        simulated = code.for_simulator(launch.values, True, self.heap)
+        simulated = code.for_simulator(launch.values, True, DEVICE.heap)
         try:
-            unoptimised: int | None = self._build(code.for_simulator(launch.values, False, self.heap))
+            unoptimised: int | None = self._build(code.for_simulator(launch.values, False, DEVICE.heap))
         except ShortError:
             unoptimised = None
         for pieces in simulated.parameters:
             self._meet_those_in(b"".join(bytes(8) if isinstance(piece, str) else piece for piece in pieces))
-        read_only = [name for name, array in arrays.items() if not self.holds(array) and code.is_read_only(name)]
+        read_only = [name for name, array in arrays.items() if not DEVICE.holds(array) and code.is_read_only(name)]
         step: dict[str, Any] = {
             "name": code.name,
+            "library": code.library,
             "site": code.site,
             "read_only": read_only,
             "rehearsals": code.rehearsals,

@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpulab import cublas
 from gpulab.exercises import Answer, ArrayExercise, Exercise, FaultyExercise
-from gpusim.events import note
 
 from .encoding import decode
 from .player import Player
@@ -49,11 +47,10 @@ def _values(tape: Any) -> Answer:
 
 
 def _launches(tape: Any) -> Answer:
-    player = Player(tape["builds"], cublas.call_as_given)
+    player = Player(tape["builds"])
 
     def answer(*arguments: Any) -> Any:
         raise_its_error(call := tape["calls"].get(signature(arguments), NOT_TAPED))
-        note("course_kernels", call["course_kernels"])
         return player.play(call, arguments)
 
     return answer

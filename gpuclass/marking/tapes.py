@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from gpulab.core import NotSolved
 from gpulab.exercises import Described, describe
-from gpusim.errors import NotSolved, Unavailable
+from gpusim.errors import Unavailable
 
 ERRORS: dict[str, type[Exception]] = {"stub": NotSolved, "unavailable": Unavailable, "raised": Described}
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from gpulab.core import using
 from gpulab.exercises import (
     Answer,
     ArrayExercise,
@@ -20,7 +19,7 @@ from gpulab.exercises import (
     offered,
     with_own,
 )
-from gpusim.events import counting
+from gpusim.device import listening
 from gpusim.host import running_shell
 
 from .encoding import encode
@@ -70,9 +69,9 @@ def _launches(exercise: ArrayExercise, answer: Answer, seed: int) -> dict[str, A
             arguments = exercise.arguments(inputs, expected_from(exercise.reference, inputs))
         recorder, call = Recorder(arguments, builds), calls.setdefault(signature(arguments), {})
         try:
-            with using(recorder), counting() as events:
+            with listening(recorder, alone=True):
                 returned = answer(*arguments)
-            call.update(recorder.tape(returned if exercise.on_host else None), course_kernels=events["course_kernels"])
+            call.update(recorder.tape(returned if exercise.on_host else None))
         except MemoryError:
             raise
         except (Exception, SystemExit) as error:

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from functools import cache
 
+from gpusim.h100 import SHARED_BYTES_OPT_IN
 from gpusim.limits import SHARED_BYTES_PER_BLOCK, THREADS_PER_BLOCK
 
 
 @dataclass(frozen=True, repr=False)
-class Device:
+class DeviceProperties:
     """What the simulator lacks, because it is not hardware, is None."""
 
     name: str
@@ -21,7 +22,7 @@ class Device:
     sm_count: int | None = None
     threads_per_sm: int | None = None
     warps_per_sm: int | None = None
-    shared_bytes_opt_in: int = 227 * 1024  # what `allow_shared` can give a block; here, the most of any card
+    shared_bytes_opt_in: int = SHARED_BYTES_OPT_IN  # what `allow_shared` can give a block
 
     def __repr__(self) -> str:
         if self.is_gpu:
@@ -29,11 +30,11 @@ class Device:
         return "Running on the simulator. Kernels run for real, slowly; %%gpu cells show recordings from a GPU."
 
 
-SIMULATED_DEVICE = Device("simulator", is_gpu=False)
+SIMULATED_DEVICE = DeviceProperties("simulator", is_gpu=False)
 
 
 @cache
-def find_gpu() -> tuple[Device | None, str | None]:
+def find_gpu() -> tuple[DeviceProperties | None, str | None]:
     """The usable card; or why the one that is there cannot be used; or neither, with no driver."""
     from cuda.bindings import driver, nvrtc
 
@@ -56,7 +57,7 @@ def find_gpu() -> tuple[Device | None, str | None]:
         cupy.zeros(1).get()
     except Exception as error:  # whatever is broken, the course goes on without the GPU
         return (None, f"the GPU cannot be used ({type(error).__name__}: {str(error).strip().partition(chr(10))[0]})")
-    gpu = Device(
+    gpu = DeviceProperties(
         name,
         is_gpu=True,
         threads_per_block=card["maxThreadsPerBlock"],

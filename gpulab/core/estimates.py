@@ -4,18 +4,21 @@ import math
 import numbers
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
-from gpusim.cost import LaunchEstimate, Setting, Step, card_named
+from gpusim.cost import Card, LaunchEstimate, Setting, Step, card_named
+from gpusim.device import Estimator
 from gpusim.errors import UserError
 from gpusim.findings import wrapped
+from gpusim.frontends.cupy import announce_cupys_copies
+from gpusim.frontends.numba import announce_numbas_copies
+from gpusim.h100 import CARD_NAME
 
-from .backends import Estimator, backend
+from .backends import SIMULATOR, Backend, backend, using
 from .progress import progress_bar
 from .surroundings import is_being_marked
 from .timing import Timed, duration, speed
-from .traces import tracing
 
 MOST_LINES = 6
 
@@ -84,12 +87,29 @@ class Estimate(Timed):
         printer.text(wrapped(self))
 
 
+class _AsCard:
+    """The usual backend, as it looks to code that chooses its launches by the card. No launch gets past listeners."""
+
+    fast_paths, can_time = None, False
+
+    def __init__(self, usual: Any, card: Card) -> None:
+        self._usual, self._card, self.device = usual, card, replace(usual.device, sm_count=card.sms)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._usual, name)
+
+    def lack(self, oldest: tuple[int, int], and_newer: bool = True) -> str:
+        if oldest > self._card.capability:
+            return "the {} has {}.{}".format(self._card.name, *self._card.capability)
+        return "the model behind estimates cannot follow them" * bool(SIMULATOR.lack(oldest, and_newer))
+
+
 def estimate(
     fn: Callable[[], Any],
     flops: float | None = None,
     nbytes: float | None = None,
     *,
-    card: str = "H100",
+    card: str = CARD_NAME,
     run: bool = False,
     cold: bool = False,
 ) -> Estimate:
@@ -115,8 +135,11 @@ def estimate_in(
             fn()
         return Estimate(card.name, (Step("this call", math.nan, "Marking makes no estimates."),), flops, nbytes)
     with progress_bar("Estimating", bar_format="{desc}: {n:,} steps", delay=10) as bar:
-        estimator = Estimator(backend(), setting, run, bar.update)
-        with tracing(None), estimator.watching():
+        if (usual := backend()).device.is_gpu:
+            announce_cupys_copies()
+            announce_numbas_copies()
+        estimator = Estimator(setting, run, bar.update, usual.variable if usual.device.is_gpu else None)
+        with estimator.listening(), using(cast(Backend, _AsCard(usual, card))):
             fn()
     if not estimator.steps:
         raise UserError(

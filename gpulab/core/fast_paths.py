@@ -1,4 +1,4 @@
-"""Work that was checked once, and can be done again cheaply with other arrays and numbers of the same form."""
+"""Work that was checked once, and can be done again cheaply with other arrays and numbers of the same signature."""
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
@@ -9,14 +9,14 @@ import numpy as np
 MAX_REMEMBERED = 2048
 
 
-class Shortcuts(threading.local):
+class FastPaths(threading.local):
     """One thread's. No other shares their buffers, and a new thread's first launch gives it a context."""
 
     def __init__(self, array_type: Any) -> None:
         self.array_type, self._known = array_type, dict[Hashable, Callable[..., Any]]()
         self.find = self._known.get
 
-    def form_of(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
+    def signature_of(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         """All that the checks look at, other than addresses and the values of numbers."""
         array, record = self.array_type, np.void
         return tuple(
@@ -26,7 +26,7 @@ class Shortcuts(threading.local):
             ]
         )
 
-    def remember(self, key: Hashable, shortcut: Callable[..., Any]) -> None:
+    def remember(self, key: Hashable, fast_path: Callable[..., Any]) -> None:
         if len(self._known) >= MAX_REMEMBERED:
             self._known.clear()
-        self._known[key] = shortcut
+        self._known[key] = fast_path

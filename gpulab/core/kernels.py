@@ -3,40 +3,51 @@
 import inspect
 import operator
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from gpusim.array_kinds import is_array
-from gpusim.compile import CppKernel, CppModule, PythonKernel, Resources
-from gpusim.errors import CompileError, KernelError, NotSolved, Refused
+from gpusim.compile import CppKernel, PythonKernel, Resources
+from gpusim.device import launch_of, report
+from gpusim.errors import CompileError, KernelError, Refused
 from gpusim.findings import SURVIVABLE, Finding
-from gpusim.limits import geometry
+from gpusim.frontends.advice import IN_PYTHON
+from gpusim.h100 import CAPABILITY
 
-from .backends import Launch, device, launcher
+from .backends import device, launcher
+from .stubs import NotSolved, cpp_module, stub_line
 from .variables import follow_the_gpu, variable_of
 
 HOW_TO_LAUNCH = "Launch a kernel as {0}[grid, block](...), with the grid and the block in square brackets."
-# What a shortcut can take, beside device arrays.
+# What a fast path can take, beside device arrays.
 PLAIN_VALUES = (int, float, np.bool_, np.integer, np.floating, np.void, type(None))
-RECORDED_CAPABILITY = (9, 0)  # of the cards that the lessons were recorded on
+ADVICE = IN_PYTHON | {
+    "unwritten array": "An array from gpulab.empty holds garbage until it is written: write it first, or use "
+    "gpulab.zeros."
+}
 
 
 class Kernel:
     """A kernel of either language. Launch it as `kernel[grid, block](arguments)`."""
 
     def __init__(self, code: CppKernel | PythonKernel) -> None:
-        self._code, self._allowed_shared, self._allowed_findings = code, 0, frozenset[str]()
+        self.code, self.allowed_shared, self.allowed_findings = code, 0, frozenset[str]()
         self.name = code.name
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}>"
 
+    @cached_property
+    def stub_line(self) -> int | None:
+        return stub_line(self.code)
+
     @property
     def definition(self) -> Callable[..., Any] | str:
         """Its Python function, or the C++ text that holds it."""
-        return self._code.module.text if isinstance(self._code, CppKernel) else self._code.function
+        return self.code.module.text if isinstance(self.code, CppKernel) else self.code.function
 
     def __call__(self, *arguments: Any) -> None:
         raise KernelError([Finding("launch", None, HOW_TO_LAUNCH.format(self.name), kernel=self.name)])
@@ -53,69 +64,72 @@ class Kernel:
                 f"allow takes one or more of {', '.join(map(repr, SURVIVABLE))}, and was given {kinds!r:.80}. "
                 "After the other kinds of finding, a launch cannot go on."
             )
-        self._allowed_findings |= set(kinds)
+        self.allowed_findings |= set(kinds)
         return self
 
     def allow_shared(self, nbytes: int) -> "Kernel":
         """Let launches ask for this much dynamic shared memory, past the usual 48 KiB. Returns the kernel."""
-        if not isinstance(self._code, CppKernel):
+        if not isinstance(self.code, CppKernel):
             raise TypeError("allow_shared is for C++ kernels.")
-        self._allowed_shared = operator.index(nbytes)
+        self.allowed_shared = operator.index(nbytes)
         return self
 
     def resources(self, compute_capability: tuple[int, int] | None = None) -> Resources:
         """The registers and memory of a C++ kernel on a kind of card: by default this one, or with none, 9.0."""
-        if not isinstance(self._code, CppKernel):
+        if not isinstance(self.code, CppKernel):
             raise TypeError(
                 "resources() is for C++ kernels. Numba compiles a kernel anew for each set of argument types."
             )
-        return self._code.resources(compute_capability or device().compute_capability or RECORDED_CAPABILITY)
+        return self.code.resources(compute_capability or device().compute_capability or CAPABILITY)
 
     def variable(self, name: str, dtype: DTypeLike = np.float32) -> Any:
         """A `__constant__` or `__device__` variable of the kernel's source, as a flat device array."""
-        return variable_of(self._code, name, dtype)
+        return variable_of(self.code, name, dtype)
 
 
 class _Configured:
     def __init__(self, kernel: Kernel, grid: Any, block: Any, stream: Any = 0, shared_bytes: Any = 0) -> None:
         self.kernel, self.grid, self.block, self.stream, self.shared_bytes = kernel, grid, block, stream, shared_bytes
-        self._form = repr((grid, block, shared_bytes)), type(stream)  # as text, since 16.0 equals 16 and is refused
-        self._shortcut: Callable[[Any, Any], bool] | None = None
+        self._signature = (
+            repr((grid, block, shared_bytes)),
+            type(stream),
+        )  # as text, since 16.0 equals 16 and is refused
+        self._fast_path: Callable[[Any, Any], bool] | None = None
 
     def __repr__(self) -> str:
         return f"<{self.kernel.name}, ready to launch: call it with its arguments in parentheses>"
 
-    def for_one_form(self) -> Callable[..., None]:
-        """For a caller who stays on one backend and one thread, and always passes arguments of the same form."""
+    def for_one_signature(self) -> Callable[..., None]:
+        """For a caller who stays on one backend and one thread, and always passes arguments of the same signature."""
 
         def launch(*arguments: Any) -> None:
-            if not (self._shortcut and self._shortcut(arguments, self.stream)):
+            if not (self._fast_path and self._fast_path(arguments, self.stream)):
                 self(*arguments)
 
         return launch
 
     def __call__(self, *arguments: Any, **named: Any) -> None:
-        kernel, code, chosen = self.kernel, self.kernel._code, launcher()
-        if shortcuts := chosen.shortcuts:
-            key = kernel, kernel._allowed_shared, self._form, shortcuts.form_of(arguments)
-            if (shortcut := shortcuts.find(key)) and not named and shortcut(arguments, self.stream):
-                self._shortcut = shortcut
+        kernel, code, chosen = self.kernel, self.kernel.code, launcher()
+        if fast_paths := chosen.fast_paths:
+            key = kernel, kernel.allowed_shared, self._signature, fast_paths.signature_of(arguments)
+            if (fast_path := fast_paths.find(key)) and not named and fast_path(arguments, self.stream):
+                self._fast_path = fast_path
                 return
-        if line := code.stub_line:
+        if line := kernel.stub_line:
             raise NotSolved(f"{code.name} still has its placeholder on line {line}.")
         try:
-            stream, shape = self._checked_stream(), geometry(self.grid, self.block, self.shared_bytes)
+            options = {"stream": self._checked_stream(), "advice": ADVICE}
             if named:
                 raise Refused("argument", f"A kernel takes its arguments in order: leave out {next(iter(named))}=.")
-            values = self._convert(arguments)
+            launch = launch_of(code, self.grid, self.block, self.shared_bytes, arguments, **options)
+            launch.allowed_shared, launch.allowed_findings = kernel.allowed_shared, kernel.allowed_findings
             if chosen.can_trace:
                 follow_the_gpu(code)
-            launch = Launch(code, shape, values, stream, kernel._allowed_shared, kernel._allowed_findings)
-            shortcut = chosen.launch(launch)
+            fast_path = chosen.launch(launch)
         except Refused as refusal:
-            return chosen.refuse(refusal.finding(code.name, code.site))
-        if shortcuts and shortcut and all(isinstance(a, PLAIN_VALUES) or chosen.holds(a) for a in arguments):
-            shortcuts.remember(key, shortcut)
+            return report(refusal.finding(code.name, code.site).advised(ADVICE))
+        if fast_paths and fast_path and all(isinstance(a, PLAIN_VALUES) or chosen.holds(a) for a in arguments):
+            fast_paths.remember(key, fast_path)
 
     def _checked_stream(self) -> Any:
         if is_array(self.stream) and self.stream.ndim:
@@ -132,13 +146,6 @@ class _Configured:
             )
         return self.stream or 0
 
-    def _convert(self, arguments: tuple[Any, ...]) -> dict[str, Any]:
-        code, names = self.kernel._code, self.kernel._code.parameter_names
-        if len(arguments) != len(names):
-            wanted = f"{len(names)} argument{'s' * (len(names) != 1)} ({', '.join(names)})"
-            raise Refused("argument", f"{code.name} takes {wanted}, but was given {len(arguments)}.")
-        return dict(zip(names, code.convert(arguments), strict=True))
-
 
 def kernel(source: Any, name: str | None = None) -> Kernel:
     """A kernel from a Python function, a `cuda.jit` kernel, or CUDA C++ text (`name` picks one of several)."""
@@ -148,7 +155,7 @@ def kernel(source: Any, name: str | None = None) -> Kernel:
         return Kernel(PythonKernel(source))
     if not isinstance(source, str):
         raise TypeError(f"gpulab.kernel takes a function or CUDA C++ text, not {type(source).__name__}.")
-    module = CppModule(source, instance=name if name and "<" in name else None)
+    module = cpp_module(source, instance=name if name and "<" in name else None)
     if not module.entries:
         raise CompileError('The text has no __global__ function. For a template, name an instance: name="add<16>".')
     if name is None and len(module.entries) == 1:

@@ -6,13 +6,8 @@ from pathlib import Path
 from gpusim.errors import UserError
 
 PACKAGE = Path(__file__).resolve().parents[1]
-PACKAGES = [PACKAGE.with_name(name) for name in ("gpulab", "gpusim", "gpuclass")]  # one install has all three
 _COURSE_FOLDERS = (PACKAGE / "notebooks", PACKAGE.parent / "notebooks")  # in a wheel, in a checkout
 KERNELS = next(filter(Path.is_dir, _COURSE_FOLDERS), PACKAGE) / "kernels"
-
-
-def is_our_file(file: str) -> bool:
-    return any(map(Path(file).resolve().is_relative_to, PACKAGES))
 
 
 def course_lessons() -> list[Path]:

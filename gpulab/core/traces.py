@@ -3,14 +3,17 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
+from gpusim.array_kinds import View
+from gpusim.device import Copy, Launch, Listener, Proceed, listeners, listening
 from gpusim.findings import SURVIVABLE, Finding, wrapped
+from gpusim.geometry import Geometry
 from gpusim.interpreter import COUNTERS, MAX_KEPT_BYTES, MAX_KEPT_LAUNCHES, SECTOR, Replay, Run
 
 
-class Counters(dict[str, float]):
+class CounterTotals(dict[str, float]):
     """`is_scaled` says that some of them come from a sample of a large launch."""
 
     def __init__(self, tallies: Iterable[Counter[str]], is_scaled: bool) -> None:
@@ -27,7 +30,7 @@ class Counters(dict[str, float]):
         printer.pretty(dict(self))
 
 
-class Sample(NamedTuple):
+class Sampling(NamedTuple):
     """How much of a large launch the interpreter saw."""
 
     kernel: str
@@ -45,73 +48,84 @@ def _about_sample(run: Run) -> str:
     )
 
 
-class Trace:
+class Trace(Listener):
+    """It takes the findings of every launch that it hears of, so that none is raised or printed."""
+
     def __init__(
-        self,
-        optimise: bool = True,
-        logs: Literal["last", "all", "none"] = "last",
-        judging: bool = False,
-        exact: bool = True,
+        self, optimise: bool = True, logs: Literal["last", "all", "none"] = "last", exact: bool = True
     ) -> None:
-        """`logs` says which launches keep their accesses. A trace that is `judging` heeds no kernel's `allow`."""
-        self._optimise, self._logs, self._judging, self._exact = optimise, logs, judging, exact
-        self._runs: list[Run] = []
-        self._replays: list[Replay] = []  # of the latest launches, with none left out between them
+        """`logs` says which launches keep their accesses."""
+        self._optimise, self._logs, self._exact = optimise, logs, exact
+        self.runs: list[Run] = []
+        self.replays: list[Replay] = []  # of the latest launches, with none left out between them
+
+    def on_launch(self, launch: Launch, proceed: Proceed) -> None:
+        launch.is_collected = True
+        self._follow(launch, proceed)
+
+    def _follow(self, launch: Launch, proceed: Proceed) -> None:
+        """Another trace may be listening too, so this only adds to what is asked for."""
+        run = launch.run
+        run.is_traced, run.exact, run.log = True, run.exact or self._exact, run.log if self._logs == "none" else []
+        launch.optimise &= self._optimise
+        launch.keeps_a_replay |= self._logs == "last"
+        proceed()
+        if launch.has_run:
+            self._add(replace(run), launch.replay)
+
+    def on_copy(self, copy: Copy, proceed: Proceed) -> None:
+        proceed()
+        if self.replays and isinstance(copy.target, View):
+            self.replays[-1].overwritten.add(range(copy.target.data.ptr, copy.target.data.ptr + copy.nbytes))
+
+    def on_finding(self, finding: Finding, proceed: Proceed) -> None:
+        self._add(Run(finding.kernel, Geometry((1, 1, 1), (1, 1, 1)), [finding], log=[]))
 
     def _add(self, run: Run, replay: Replay | None = None) -> None:
-        self._replays = [*self._replays, replay][-MAX_KEPT_LAUNCHES:] if replay and not run.sample else []
-        while sum(kept.nbytes for kept in self._replays) > MAX_KEPT_BYTES:
-            del self._replays[0]
-        if self._runs and self._logs != "all":  # a long loop of launches must not fill the memory
-            self._runs[-1].log = None
-        self._runs.append(run)
+        self.replays = [*self.replays, replay][-MAX_KEPT_LAUNCHES:] if replay and not run.sample else []
+        while sum(kept.nbytes for kept in self.replays) > MAX_KEPT_BYTES:
+            del self.replays[0]
+        if self.runs and self._logs != "all":  # a long loop of launches must not fill the memory
+            self.runs[-1].log = None
+        self.runs.append(run)
 
     @property
     def findings(self) -> list[Finding]:
         """Every finding. A fault that several launches share is listed for the first."""
         seen, findings = set(), []
-        for run in self._runs:
+        for run in self.runs:
             findings += [f for f in run.findings if (f.kind, f.kernel, f.line) not in seen]
             seen |= {(f.kind, f.kernel, f.line) for f in run.findings}
         return findings
 
     @property
-    def samples(self) -> list[Sample]:
+    def samples(self) -> list[Sampling]:
         """One for each launch that was too large to interpret whole."""
-        return [Sample(run.kernel, len(run.sample), run.geometry.blocks) for run in self._runs if run.sample]
+        return [Sampling(run.kernel, len(run.sample), run.geometry.blocks) for run in self.runs if run.sample]
 
     @property
-    def counters(self) -> Counters:
+    def counters(self) -> CounterTotals:
         """Totals over all launches."""
-        return Counters((tally for run in self._runs for tally in run.counters.values()), bool(self.samples))
+        return CounterTotals((tally for run in self.runs for tally in run.counters.values()), bool(self.samples))
 
     @property
-    def counters_by_line(self) -> Mapping[int, Counters]:
+    def counters_by_line(self) -> Mapping[int, CounterTotals]:
         """The same counters, for each source line that has any."""
         lines: dict[int, list[Counter[str]]] = {}
-        for run in self._runs:
+        for run in self.runs:
             for site, tally in run.counters.items():
                 if site.line and any(tally.values()):
                     lines.setdefault(site.line, []).append(tally)
-        return {line: Counters(lines[line], bool(self.samples)) for line in sorted(lines)}
+        return {line: CounterTotals(lines[line], bool(self.samples)) for line in sorted(lines)}
 
     def __repr__(self) -> str:
-        found = list(map(str, self.findings)) or ["No findings." if self._runs else "No kernel was launched."]
-        notes = (_about_sample(run) for run in self._runs if run.sample)
+        found = list(map(str, self.findings)) or ["No findings." if self.runs else "No kernel was launched."]
+        notes = (_about_sample(run) for run in self.runs if run.sample)
         return "\n\n".join(map(wrapped, [*found, *dict.fromkeys(notes)]))
 
 
-current_trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
-
-
-@contextmanager
-def tracing(into: Any) -> Iterator[Trace]:
-    """Send launches to a given Trace, or with None, to no trace at all."""
-    token = current_trace.set(into)
-    try:
-        yield into
-    finally:
-        current_trace.reset(token)
+def is_tracing() -> bool:
+    return any(isinstance(listener, Trace) for listener in listeners())
 
 
 @contextmanager
@@ -120,5 +134,5 @@ def trace(*, exact: bool = False) -> Iterator[Trace]:
 
     A large launch is sampled, unless the trace is `exact`.
     """
-    with tracing(Trace(exact=exact)) as result:
+    with listening(result := Trace(exact=exact)):
         yield result

@@ -1,7 +1,7 @@
 """The array that `Kernel.variable` gives: one that can also be filled from a device array, or from a 2D one."""
 
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,9 +10,10 @@ from numpy.typing import DTypeLike
 
 from gpusim.array_kinds import is_array, is_cupy, overlap, peek
 from gpusim.compile import Code, CppKernel, CppModule
-from gpusim.views import SimArray, SimVariable, fitted, forced_backend, is_same_but_flat
+from gpusim.device import Copy, announce
+from gpusim.frontends.cupy import SimArray, SimVariable, fitted, is_same_but_flat
 
-from .backends import SIMULATOR, Backend, Estimator, backend
+from .backends import SIMULATOR, Backend, backend
 
 # The variables that the host has reached on a GPU, each with that GPU and the bytes that the simulator last took.
 _on_gpu: WeakKeyDictionary[CppModule, dict[str, tuple[Backend, bytes]]] = WeakKeyDictionary()
@@ -49,11 +50,9 @@ def _gpu_variable() -> type:
             values = fitted(values, self) if is_array(values) else values
             if not is_cupy(values):
                 super().set(values, stream)
-            elif isinstance(estimator := forced_backend.get(), Estimator):
-                estimator.copy_to_device(self, values)
             else:
                 with stream or nullcontext():
-                    super().__setitem__(..., values)
+                    announce("on_copy", Copy(self, values), partial(super().__setitem__, ..., values))
 
         def __setitem__(self, index: Any, values: Any) -> None:
             values = peek(values) if isinstance(values, SimArray) else values

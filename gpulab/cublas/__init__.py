@@ -8,8 +8,11 @@ On a GPU each call reaches libcublas. Without one, SciPy's BLAS and LAPACK keep 
 import difflib as _difflib
 from typing import Any as _Any
 
-from . import constants, matrices, solvers, transfers, vectors  # they fill the table
-from .contract import CublasError
+from gpusim.device import blas as _blas
+from gpusim.device.blas import CublasError
+from gpusim.device.blas import constants as _constants
+
+from .functions import public as _public
 from .handle import (
     Handle,
     get_atomics_mode,
@@ -22,12 +25,9 @@ from .handle import (
     set_stream,
 )
 from .handle import library as library
-from .pointers import call_with_pointers as call_with_pointers
-from .routine import ROUTINES as _ROUTINES
-from .routine import call_as_given as call_as_given
 
-ROUTINE_NAMES = tuple(_ROUTINES)
-_TABLE = _ROUTINES | {name: value for name, value in vars(constants).items() if name.isupper()}
+_TABLE = {name: _public(routine) for name, routine in _blas.ROUTINES.items()}
+_TABLE |= {name: value for name, value in vars(_constants).items() if name.isupper()}
 globals().update(_TABLE)
 __all__ = [
     "CublasError",

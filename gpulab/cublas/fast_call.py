@@ -1,4 +1,4 @@
-"""A call that has met the contract, to be made again with other arrays and factors of the same form."""
+"""A call that has met the contract, to be made again with other arrays and factors of the same signature."""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from gpusim.events import note
+from gpusim.device.blas import Operand
 
-from .contract import Operand
 from .handle import Handle
 
-FACTORS = (float, np.float16, np.float32, np.float64)  # the types of alpha and beta whose value a shortcut may change
-NUMBERS = (int, complex, np.number)  # of any other, the value is part of the call's form
+FACTORS = (float, np.float16, np.float32, np.float64)  # the types of alpha and beta whose value a fast path may change
+NUMBERS = (int, complex, np.number)  # of any other, the value is part of the call's signature
 
 
-def form_of(arguments: Sequence[Any], array: type[Any]) -> tuple[Any, ...]:
+def signature_of(arguments: Sequence[Any], array: type[Any]) -> tuple[Any, ...]:
     """All that the contract looks at, other than addresses and factors. Every call pays for this one pass."""
     return tuple(
         [
@@ -31,7 +30,7 @@ def form_of(arguments: Sequence[Any], array: type[Any]) -> tuple[Any, ...]:
     )
 
 
-class CallShortcut:
+class FastCall:
     """`given` and the positions here leave out the handle. `on_host` has an array of one element for each scalar."""
 
     def __init__(self, name: str, given: dict[str, Any], operands: dict[str, Operand], on_host: dict[str, Any]) -> None:
@@ -70,9 +69,5 @@ class CallShortcut:
             held[0] = factor
         if self._place(arguments) != self._overlaps:
             return None
-        note("cublas_calls")
-        handle._call(self._name, *self._values)
-        if self._result is None:
-            return (None,)
-        note("bytes_to_host", self._result.itemsize)
-        return (self._result.item(),)
+        handle.call(self._name, *self._values)
+        return (None if self._result is None else self._result.item(),)

@@ -1,13 +1,13 @@
 """The library's context, and its settings."""
 
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache
 from typing import Any, Self
 
+from gpusim.device.blas import CublasError, Settings, checked_mode, short
+
 from ..core import backend
-from .constants import MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
-from .contract import CublasError, choice, constants, short, whole
 
 
 @cache
@@ -38,38 +38,36 @@ class Handle:
     """`cublasCreate`, with `cublasDestroy` at `close()` or the end of a `with` block."""
 
     def __init__(self) -> None:
-        self._open = True
-        self._stream: Any = 0
-        self._modes: dict[str, int] = {}
-        self._native: int | None = None
+        self.is_open, self.settings = True, Settings()
+        self.native: int | None = None
         self._native_stream = 0
         if backend().has_libcublas:
             self._create()
 
     def _create(self) -> None:
-        self._native = library("create")
+        self.native = library("create")
         # Running a cell again drops its handle, which would otherwise keep its device memory.
-        self._destroy = weakref.finalize(self, library, "destroy", self._native)
+        self._destroy = weakref.finalize(self, library, "destroy", self.native)
         self._destroy.atexit = False
-        for setting, mode in self._modes.items():
-            library(f"set_{setting}", self._native, mode)
+        for setting, mode in self.settings.modes.items():
+            library(f"set_{setting}", self.native, mode)
 
-    def _call(self, name: str, *arguments: Any) -> None:
-        if self._native is None:  # it was made while a check ran on the simulator
+    def call(self, name: str, *arguments: Any) -> None:
+        if self.native is None:  # it was made while a check ran on the simulator
             self._create()
         # Work goes where kernels and CuPy put theirs, so that it stays in order with them.
-        if (stream := (self._stream or _cupy_streams()()).ptr) != self._native_stream:
-            self._use_stream(stream)
-        library(name, self._native, *arguments)
+        if (stream := (self.settings.stream or _cupy_streams()()).ptr) != self._native_stream:
+            self.use_stream(stream)
+        library(name, self.native, *arguments)
 
-    def _use_stream(self, stream: int) -> None:
-        library("set_stream", self._native, stream)
+    def use_stream(self, stream: int) -> None:
+        library("set_stream", self.native, stream)
         self._native_stream = stream
 
     def close(self) -> None:
-        if self._native is not None:
+        if self.native is not None:
             self._destroy()
-        self._native, self._open = None, False
+        self.native, self.is_open = None, False
 
     def __enter__(self) -> Self:
         return self
@@ -79,15 +77,8 @@ class Handle:
 
 
 def opened(handle: Any) -> Handle:
-    if not isinstance(handle, Handle) or not handle._open:
+    if not isinstance(handle, Handle) or not handle.is_open:
         raise CublasError("The first argument must be an open cublas.Handle.", "CUBLAS_STATUS_NOT_INITIALIZED")
-    return handle
-
-
-def handle_with(modes: Iterable[tuple[str, int]]) -> Handle:
-    handle = Handle()
-    for setting, mode in modes:
-        _set(handle, setting, mode)
     return handle
 
 
@@ -101,51 +92,39 @@ def as_stream(stream: Any) -> Any:
 
 def set_stream(handle: Handle, stream: Any) -> None:
     """Queue the handle's later work in a CuPy stream. With 0, it goes to whichever stream is current."""
-    opened(handle)._stream = stream = as_stream(stream)
-    if handle._native is not None:
-        handle._use_stream(stream and stream.ptr)
+    opened(handle).settings.stream = stream = as_stream(stream)
+    if handle.native is not None:
+        handle.use_stream(stream and stream.ptr)
 
 
 def get_stream(handle: Handle) -> Any:
     """The stream that was set, or 0."""
-    return opened(handle)._stream
+    return opened(handle).settings.stream
 
 
-def _set(handle: Handle, setting: str, mode: int) -> None:
-    if opened(handle)._native is not None:
-        library(f"set_{setting}", handle._native, mode)
-    handle._modes[setting] = mode
+def _mode(setting: str, meaning: str) -> tuple[Callable[[Handle, int], None], Callable[[Handle], int]]:
+    def set_mode(handle: Handle, mode: int) -> None:
+        mode = checked_mode(setting, mode)
+        if opened(handle).native is not None:
+            library(f"set_{setting}", handle.native, mode)
+        handle.settings.modes[setting] = mode
+
+    def get_mode(handle: Handle) -> int:
+        if opened(handle).native is None:
+            return handle.settings.modes.get(setting, 0)
+        return int(library(f"get_{setting}", handle.native))
+
+    for way, function in (("set", set_mode), ("get", get_mode)):
+        function.__name__, function.__qualname__, function.__doc__ = f"{way}_{setting}", f"{way}_{setting}", meaning
+    return set_mode, get_mode
 
 
-def _get(handle: Handle, setting: str) -> int:
-    if opened(handle)._native is None:
-        return handle._modes.get(setting, 0)
-    return int(library(f"get_{setting}", handle._native))
-
-
-def set_pointer_mode(handle: Handle, mode: int) -> None:
-    """Whether alpha, beta and single results are host numbers, or device arrays of one element."""
-    _set(handle, "pointer_mode", choice("mode", mode, constants("POINTER_MODE_.*")))
-
-
-def get_pointer_mode(handle: Handle) -> int:
-    return _get(handle, "pointer_mode")
-
-
-def set_atomics_mode(handle: Handle, mode: int) -> None:
-    """Whether routines may use atomics, which can change the last digits from run to run."""
-    _set(handle, "atomics_mode", choice("mode", mode, constants("ATOMICS_.*")))
-
-
-def get_atomics_mode(handle: Handle) -> int:
-    return _get(handle, "atomics_mode")
-
-
-def set_math_mode(handle: Handle, mode: int) -> None:
-    """Whether routines may trade precision for speed. Without a GPU they never do."""
-    flag = whole("mode", mode, 0) & MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
-    _set(handle, "math_mode", choice("mode", mode - flag, constants(".*_MATH")) | flag)
-
-
-def get_math_mode(handle: Handle) -> int:
-    return _get(handle, "math_mode")
+set_pointer_mode, get_pointer_mode = _mode(
+    "pointer_mode", "Whether alpha, beta and single results are host numbers, or device arrays of one element."
+)
+set_atomics_mode, get_atomics_mode = _mode(
+    "atomics_mode", "Whether routines may use atomics, which can change the last digits from run to run."
+)
+set_math_mode, get_math_mode = _mode(
+    "math_mode", "Whether routines may trade precision for speed. Without a GPU they never do."
+)

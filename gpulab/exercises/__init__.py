@@ -4,6 +4,7 @@ from .array_exercises import ArrayExercise
 from .budgets import OVER_BUDGET, Budget, Outcome
 from .checker import Verdict, check, describe, hint, is_function, judged, offered, verdicts
 from .kinds import Answer, Described, Exercise, Failed, FaultyExercise, ValueExercise, blamed, exercises_own, values
+from .observing import Observation
 from .products import (
     ALL_STORED,
     factors,
@@ -29,6 +30,7 @@ __all__ = [
     "Exercise",
     "Failed",
     "FaultyExercise",
+    "Observation",
     "Outcome",
     "ProgramExercise",
     "Readable",

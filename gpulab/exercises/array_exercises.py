@@ -8,13 +8,15 @@ import numpy as np
 from numpy.random import Generator
 
 from gpusim.array_kinds import to_host
-from gpusim.events import counting
+from gpusim.device import listening
 from gpusim.findings import Finding, SimulatorError
 from gpusim.heap import UNWRITTEN_WORD
 
-from ..core import Comparison, Trace, backend, device, empty, simulating, to_device, tracing, within
+from ..core import Comparison, backend, device, empty, simulating, to_device, within
+from ..ladder import LIBRARY
 from .budgets import Budget, Outcome, hold_to
 from .kinds import Answer, Failed, blamed, exercises_own, parameter_names
+from .observing import Observation
 from .printing import collecting_prints
 from .readable import Readable, bytes_relayed, unwrapped
 from .tolerance import allowed_error, expected_from
@@ -79,9 +81,9 @@ class ArrayExercise:
                     hold_to([once], outcome, self.case(shape), "Every thread does all the work")
             hold_to([*self.budgets, *[IN_PARALLEL] * is_shared], outcome, self.case(shape))
             for shape in self.large:
-                self._try(answer, rng, shape, Trace(logs="none", judging=True))
+                self._try(answer, rng, shape, Observation())
         # A GPU comes last, because a fault there would end the notebook's CUDA context.
-        has_hardware = not backend().can_trace and backend().can_run(self.oldest_card)
+        has_hardware = not backend().can_trace and not backend().lack(self.oldest_card)
         for shape in self.shapes if has_hardware else ():
             self._try(answer, rng, shape, None)
         where = f"the simulator and on {device().name}" if has_hardware else "the simulator"
@@ -95,7 +97,7 @@ class ArrayExercise:
 
     def _simulate(self, answer: Answer, rng: Generator, shape: Shape, needs_logs: bool) -> Outcome:
         try:
-            outcome = self._try(answer, rng, shape, Trace(logs="all" if needs_logs else "none", judging=True))
+            outcome = self._try(answer, rng, shape, Observation("all" if needs_logs else "none"))
         except Failed as failure:
             sharper = self._unoptimised(answer, rng, shape) if failure.comparison is not None else None
             if sharper and any(finding.kind == "out-of-bounds" for finding in sharper.findings):
@@ -108,7 +110,7 @@ class ArrayExercise:
     def _unoptimised(self, answer: Answer, rng: Generator, shape: Shape) -> Failed | None:
         """The optimiser can delete a fault. It also deletes things that the simulator lacks, which are no fault."""
         try:
-            self._try(answer, rng, shape, Trace(optimise=False, logs="none", judging=True))
+            self._try(answer, rng, shape, Observation(optimise=False))
         except Failed as failure:
             return None if isinstance(failure.__cause__, SimulatorError) else failure
         return None
@@ -132,7 +134,7 @@ class ArrayExercise:
     def case(self, shape: Shape) -> str:
         return case_of(self.sizes, shape)
 
-    def _try(self, answer: Answer, rng: Generator, shape: Shape, trace: Trace | None) -> Outcome:
+    def _try(self, answer: Answer, rng: Generator, shape: Shape, trace: Observation | None) -> Outcome:
         """One run, on the GPU if there is no trace."""
         case = self.case(shape) + ("" if trace else f", on {device().name}")
         with exercises_own("inputs or its reference"):
@@ -141,9 +143,9 @@ class ArrayExercise:
             expected = expected_from(self.reference, inputs)
             allowed = allowed_error(self.reference, self.magnitudes, self.terms(*shape), inputs, expected)
             given = self.arguments(drawn, expected)
-        with blamed(case), tracing(trace), counting() as events, collecting_prints() as printed:
+        with blamed(case), trace.listening() if trace else listening(alone=True), collecting_prints() as printed:
             returned = answer(*given)
-        outcome = Outcome(trace or Trace(), events, expected.size)
+        outcome = Outcome(trace or Observation(), expected.size)
         if trace:
             self._check_means(outcome, inputs)
 
@@ -186,18 +188,18 @@ class ArrayExercise:
         return [*map(_on_device, inputs), out]
 
     def _check_means(self, outcome: Outcome, inputs: list[Any]) -> None:
-        events, launches = outcome.events, len(outcome.runs)
-        if events["course_kernels"]:
+        seen, launches = outcome.trace, len(outcome.runs)
+        if LIBRARY in seen.libraries:
             raise Failed("Your answer calls gpulab.matmul. That is the course's own answer: write yours.")
-        if events["bytes_to_host"] > bytes_relayed(events, inputs) and not self.on_host:
+        if seen.bytes_copied["to the host"] > bytes_relayed(seen.put_in_variables, inputs) and not self.on_host:
             raise Failed(
                 "Your answer copies values to the host. If it makes an array of its own, use gpulab.empty or "
                 "gpulab.zeros, since a NumPy array is copied back after each launch. Do not call .get(), or have "
                 "cuBLAS return a result: the host may use the shapes of the arrays, and not their values."
             )
-        if self.uses_cublas and (launches or not events["cublas_calls"]):
+        if self.uses_cublas and (launches or not seen.cublas_calls):
             raise Failed("This exercise asks for a cuBLAS call, and no kernel of your own.")
-        if not self.uses_cublas and events["cublas_calls"]:
+        if not self.uses_cublas and seen.cublas_calls:
             raise Failed("Your answer calls cuBLAS. This exercise asks for a kernel of your own.")
         if not self.uses_cublas and not launches:
             raise Failed("Your answer launched no kernel. Use @gpulab.kernel or %%cuda, then kernel[grid, block](...).")

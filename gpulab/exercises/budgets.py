@@ -11,8 +11,8 @@ import numpy as np
 from gpusim.geometry import WARP
 from gpusim.interpreter import COUNTERS, SECTOR, Access, Handovers, Run, follow
 
-from ..core import Trace
 from .kinds import Failed
+from .observing import Observation
 
 OVER_BUDGET = "Right values, but misses the budget on "  # how that mistake starts, in saved marks too
 WIDE_BYTES = 16
@@ -37,13 +37,12 @@ class Budget(NamedTuple):
 class Outcome:
     """What one call of an answer did."""
 
-    trace: Trace
-    events: Counter[str]
+    trace: Observation
     results: int
 
     @property
     def runs(self) -> list[Run]:
-        return self.trace._runs
+        return self.trace.runs
 
     @cached_property
     def counters(self) -> dict[str, float]:
@@ -198,8 +197,8 @@ FROM_TOTALS: dict[str, Callable[[Outcome], float]] = {
     "the threads launched": lambda o: sum(run.geometry.blocks * run.geometry.threads for run in o.runs),
     "the bytes moved for each byte loaded": _moved_for_each_byte("load"),
     "the bytes moved for each byte stored": _moved_for_each_byte("store"),
-    "the bytes copied to the device": lambda o: o.events["bytes_to_device"],
-    "the bytes copied to the host": lambda o: o.events["bytes_to_host"],
+    "the bytes copied to the device": lambda o: o.trace.bytes_copied["to the device"],
+    "the bytes copied to the host": lambda o: o.trace.bytes_copied["to the host"],
     "the barriers of each block": _most_for_each("barriers", "block"),
     "the shared bytes of all blocks together": lambda o: sum(run.geometry.blocks * run.shared_bytes for run in o.runs),
     "the shared atomics for each warp": _most_for_each("shared_atomics", "warp"),

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from gpusim.errors import NotSolved, Unavailable
+from gpusim.errors import Unavailable
 from gpusim.findings import Finding, ShortError, wrapped
-from gpusim.host import running_shell
+from gpusim.host import is_our_file, running_shell
 
 from .. import plots
-from ..core import Kernel, is_being_marked, is_our_file, is_strict, under_nbgrader
+from ..core import Kernel, NotSolved, is_being_marked, is_strict, under_nbgrader
 from .kinds import Described, Exercise, Failed
 from .real_size import at_real_size
 from .snapshots import Snapshot
@@ -135,8 +135,8 @@ def describe(error: BaseException) -> str:
         return f"{type(error).__name__}: {error}"
     if any("numba_cuda" in Path(frame.filename).parts for frame in frames):
         return (
-            f"{type(error).__name__}\n    in: {frames[0].line}\nA check starts on the simulator, where Numba's own "
-            "launches and arrays cannot run. Use @gpulab.kernel in place of @cuda.jit, and gpulab's arrays."
+            f"{type(error).__name__}\n    in: {frames[0].line}\nA check starts on the simulator, where Numba has no "
+            "driver to call. Use @gpulab.kernel in place of @cuda.jit, and gpulab's arrays."
         )
     return f"{type(error).__name__}: {error}\n    in: {frames[0].line}"
 

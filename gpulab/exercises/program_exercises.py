@@ -12,17 +12,16 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from gpusim.compile import PLACEHOLDER, TIMED_OUT, Ran, environment, run
-from gpusim.errors import NotSolved
-from gpusim.events import counting
+from gpusim.compile import TIMED_OUT, Ran, environment, run
 from gpusim.findings import Finding
 from gpusim.frontends.c import Hook
 from gpusim.frontends.running import SIMULATED_CARD, simulated
 
-from ..core import Trace, tracing, within
+from ..core import PLACEHOLDER, NotSolved, within
 from .array_exercises import Shape, case_of
 from .budgets import Budget, Outcome, hold_to
 from .kinds import Failed, exercises_own
+from .observing import Observation
 from .tolerance import allowed_error, expected_from
 
 MAX_SOURCE_BYTES, BUILD_SECONDS = 2**20, 120
@@ -106,19 +105,18 @@ class _Trial:
 
     def run(self, hook: Hook | None = None) -> tuple[Outcome, list[Finding], Failed | None]:
         (given := self.program.with_name("input")).write_text(self.given)
-        trace = Trace(logs="all" if self.is_logged else "none", judging=True)
+        trace = Observation("all" if self.is_logged else "none", of_a_program=True)
         with (
             given.open() as stdin,
             self.program.with_name("errors").open("w+", errors="replace") as stderr,
-            tracing(trace),
-            counting() as events,
+            trace.listening(),
         ):
             files = {"stdin": stdin, "stderr": stderr, "cwd": self.program.parent}
             ran, findings = simulated([str(self.program)], self.variables, self.exercise.seconds, hook, **files)
             stderr.seek(0)
             errors = Ran(ran.status, stderr.read())
         findings = [finding for finding in findings if finding.kind not in self.exercise.allow]
-        return Outcome(trace, events, self.expected.size), findings, self._failure(ran, errors, findings)
+        return Outcome(trace, self.expected.size), findings, self._failure(ran, errors, findings)
 
     def _failure(self, ran: Ran, errors: Ran, findings: list[Finding]) -> Failed | None:
         if ran.status == TIMED_OUT:

@@ -1,14 +1,20 @@
 """What an answer may read back to the host: an input that says so, and values on their way to constant memory."""
 
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gpusim.views import INTO_VARIABLE, ReadableArray, SimArray
+from gpusim.frontends.cupy import SimArray
 
 from ..core import to_device
+
+
+class ReadableArray(SimArray):
+    """No listener hears that it was read, so the answer may know it as it knows a shape."""
+
+    def get(self) -> np.ndarray:
+        return self.contents.copy()
 
 
 @dataclass(frozen=True)
@@ -26,8 +32,7 @@ def unwrapped(inputs: list[Any]) -> list[Any]:
     return [x.values if isinstance(x, Readable) else x for x in inputs]
 
 
-def bytes_relayed(events: Counter[str], inputs: list[Any]) -> int:
+def bytes_relayed(put_in_variables: list[bytes], inputs: list[Any]) -> int:
     """Of the inputs, which the host put into variables unchanged. Marking can replay that, and no arithmetic."""
-    given = {event.removeprefix(INTO_VARIABLE): n for event, n in events.items() if event.startswith(INTO_VARIABLE)}
     arrays = [x for x in inputs if isinstance(x, np.ndarray)]
-    return sum(n for text, n in given.items() if any(bytes.fromhex(text) in x.tobytes() for x in arrays))
+    return sum(len(data) for data in put_in_variables if any(data in x.tobytes() for x in arrays))

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from gpusim.cost import Setting, card_named
+from gpusim.h100 import CARD_NAME
 
 from ..core import a_card, duration, estimate_in, roughly, simulating
 from .array_exercises import ArrayExercise, Shape
@@ -17,14 +18,13 @@ from .printing import collecting_prints
 from .tolerance import expected_from
 
 SECONDS = 1.9  # that it may take, so that a check stays quick
-CARD = "H100"
 
 
 def at_real_size(exercise: Exercise, answer: Answer) -> str:
     """Empty if there is no sure estimate in time."""
     if not (SECONDS and isinstance(exercise, ArrayExercise) and exercise.real_size):
         return ""
-    setting, rng = Setting(card_named(CARD), deadline=time.monotonic() + SECONDS), np.random.default_rng(0)
+    setting, rng = Setting(card_named(CARD_NAME), deadline=time.monotonic() + SECONDS), np.random.default_rng(0)
     # The answer has passed, and was never asked to work at this size. So nothing that goes wrong here is a fault.
     with suppress(Exception), simulating(), collecting_prints():
         arguments = exercise.arguments(exercise.inputs(rng, *exercise.real_size), _like_the_result(exercise, rng))
@@ -33,7 +33,7 @@ def at_real_size(exercise: Exercise, answer: Answer) -> str:
             limit, is_named, _ = max(found.steps, key=lambda step: step.seconds).reason.partition(" limits it:")
             return (
                 f"{exercise.case(exercise.real_size)}, it would take about {duration(roughly(found.seconds))} "
-                f"on {a_card(CARD)} (estimated)." + f" {limit} limits it." * bool(is_named)
+                f"on {a_card(CARD_NAME)} (estimated)." + f" {limit} limits it." * bool(is_named)
             )
     return ""
 

@@ -5,3 +5,4 @@ from .bench import run_bench
 from .calibration import calibrate
 from .product import METHODS, matmul
 from .rungs import rung, source
+from .sources import LIBRARY

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpusim.cost import card_named
+from gpusim.h100 import SMS
 
 from ..core import launcher
 from . import tiles
@@ -22,7 +23,6 @@ from .plans import Matrices
 from .rungs import HOPPER, MAX_CONSTANT, RUNGS, Rung, parts_used, rung
 from .tiles import Tile
 
-SIMULATED_SMS = 132  # the simulator has no SMs, and chooses as for an H100's
 LAUNCH_NS, EARLY_LAUNCH_NS = 2500, 1400  # what a further launch adds, and one that starts early (see early.cuh)
 # The bytes that each SM moves in a nanosecond: tiles from L2, layers, and copies of whole matrices.
 TILE_RATE, LAYER_RATE, COPY_RATE = 95, 45, 16
@@ -196,9 +196,7 @@ def _choice(method: str, matrices: Matrices, card: Abilities) -> Choice:
 def _card(name: str | None) -> Abilities:
     if name is None:
         runner = launcher()
-        return Abilities(
-            runner.device.sm_count or SIMULATED_SMS, lambda oldest: runner.can_run(oldest, oldest != HOPPER)
-        )
+        return Abilities(runner.device.sm_count or SMS, lambda oldest: not runner.lack(oldest, oldest != HOPPER))
     row = card_named(name)
     return Abilities(row.sms, lambda oldest: row.capability == HOPPER if oldest == HOPPER else row.capability >= oldest)
 

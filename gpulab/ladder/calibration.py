@@ -113,7 +113,7 @@ def _units(bench: _Bench) -> Row:
     return {
         "float32_lanes": lanes("float32_units"),
         "float64_lanes": lanes("float64_units"),
-        "tensor_flops": per_cycle("tensor_cores", 4 * 2 * 16**3 / WARP) if backend().can_run((7, 0)) else 0,
+        "tensor_flops": per_cycle("tensor_cores", 4 * 2 * 16**3 / WARP) if not backend().lack((7, 0)) else 0,
         "l1_pass_cycles": round(WARP / per_cycle("shared_passes", 16)),
         "integer_atomic_cycles": atomic_cycles("add_integers", np.int32),
         "float_atomic_cycles": atomic_cycles("add_floats", np.float32),

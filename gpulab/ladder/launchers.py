@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpusim.h100 import RESERVED_SHARED_BYTES, SHARED_BYTES_PER_SM
+
 from ..core import Kernel, backend, device, kernel
 from .maps import SIDE, map_of, maps_of_halves, padded
 from .sources import text_of
@@ -13,7 +15,6 @@ from .sources import text_of
 Product = Callable[[Any, Any, Any], None]  # takes A, B and C
 HALF, FLOAT, INT = map(np.dtype, (np.float16, np.float32, np.int32))
 C_TYPES = {"float32": "float", "float16": "half"}
-SHARED_BYTES_PER_SM, RESERVED_BYTES = 228 * 1024, 1024  # on Hopper; the second is for each block
 CUTTERS, ADDERS = 1024, 256  # the threads in a block of halves.cu, and of add_parts.cu
 VALUES_A_CUTTER, PARTS_AN_ADDER = 16, 4  # about as many as each of their threads should take
 WIDE_STRIP, NARROW_STRIP = 8, 4  # the fours across a strip of B that one block cuts
@@ -43,7 +44,7 @@ class Built(NamedTuple):
 
     def for_each_sm(self, m: int, n: int, parts: int = 1) -> Any:
         tiles = -(-n // self.columns) * -(-m // (self.rows * self.cluster))
-        blocks_at_once = (device().sm_count or 0) * max(SHARED_BYTES_PER_SM // (self.shared + RESERVED_BYTES), 1)
+        blocks_at_once = (device().sm_count or 0) * max(SHARED_BYTES_PER_SM // (self.shared + RESERVED_SHARED_BYTES), 1)
         waves = -(-tiles // max(blocks_at_once // self.cluster // parts, 1))
         clusters = -(-tiles // waves)  # more would need as many waves, and measure slower
         return self.kernel[(clusters * self.cluster, 1, parts), (self.x, self.y), 0, self.shared]
@@ -57,7 +58,7 @@ def instance(source: str, name: str) -> Kernel:
 
 def plainly(built: Built, job: Job) -> Product:
     m, n, k = job[:3]
-    launch = built.for_each_tile(m, n, job.parts).for_one_form()
+    launch = built.for_each_tile(m, n, job.parts).for_one_signature()
     return lambda a, b, c: launch(a, b, c, m, n, k)
 
 
@@ -71,19 +72,19 @@ def in_layers_if_split(built: Built, job: Job) -> Product:
 
 def with_maps(built: Built, job: Job) -> Product:
     m, n, k = job[:3]
-    launch = built.for_each_tile(m, n).for_one_form()
+    launch = built.for_each_tile(m, n).for_one_signature()
     return lambda a, b, c: launch(map_of(a), map_of(b), c, m, n, k)
 
 
 def persistently(built: Built, job: Job) -> Product:
     m, n, k = job[:3]
-    launch = built.for_each_sm(m, n).for_one_form()
+    launch = built.for_each_sm(m, n).for_one_signature()
     return lambda a, b, c: launch(map_of(a), map_of(b), map_of(c), c, m, n, k)
 
 
 def in_small_tiles(built: Built, job: Job) -> Product:
     m, n, k, parts, _ = job
-    launch = built.for_each_sm(m, n, parts).for_one_form()
+    launch = built.for_each_sm(m, n, parts).for_one_signature()
     a_box, b_box = (min(m, SIDE), SIDE), (SIDE, min(padded(n), SIDE))
     c_has_a_map = parts == 1 and n % 8 == 0  # otherwise the threads store it, and any map will do
 
@@ -96,7 +97,7 @@ def in_small_tiles(built: Built, job: Job) -> Product:
 
 def in_halves(built: Built, job: Job) -> Product:
     m, n, k, parts, _ = job
-    cut, launch = cutting(job), built.for_each_sm(m, n, parts).for_one_form()
+    cut, launch = cutting(job), built.for_each_sm(m, n, parts).for_one_signature()
 
     def product(a: Any, b: Any, c: Any) -> None:
         halves, powers = cut(a, b)
@@ -111,7 +112,9 @@ def cutting(job: Job) -> Callable[[Any, Any], tuple[Any, Any]]:
     a_across = min(1 << (k // parts // VALUES_A_CUTTER).bit_length(), CUTTERS)
     b_across = WIDE_STRIP if n * parts >= 4096 else NARROW_STRIP  # narrow ones make more blocks
     blocks = -(-m * a_across // CUTTERS) + -(-n // (4 * b_across))
-    launch = instance("halves", f"cut_both<{int(n % 4 == k % 4 == 0)}>")[(blocks, 1, parts), CUTTERS].for_one_form()
+    launch = instance("halves", f"cut_both<{int(n % 4 == k % 4 == 0)}>")[
+        (blocks, 1, parts), CUTTERS
+    ].for_one_signature()
     count, allocate = 2 * (m * padded(k) + k * padded(n)), backend().allocate
 
     def cut(a: Any, b: Any) -> tuple[Any, Any]:
@@ -126,7 +129,7 @@ def _adding_layers(fill_layers: Product, job: Job) -> Product:
     size, parts, allocate = job.m * job.n, job.parts, backend().allocate
     rows = min(1 << ((parts - 1) // PARTS_AN_ADDER).bit_length(), 32)
     add = instance("add_parts", f"add_parts<{C_TYPES[job.dtype.name]}, {int(size % 4 == 0)}>")
-    launch = add[-(-size * rows // (4 * ADDERS)), (ADDERS // rows, rows)].for_one_form()
+    launch = add[-(-size * rows // (4 * ADDERS)), (ADDERS // rows, rows)].for_one_signature()
 
     def product(a: Any, b: Any, c: Any) -> None:
         fill_layers(a, b, layers := allocate((parts, size), FLOAT))

@@ -42,5 +42,7 @@ def _resizing(first: Copy | None, second: Copy | None, old: np.dtype, new: np.dt
     copies = [copy or Copy((0, 0), (0, 0)) for copy in (first, second)]
     sizes = [size for copy in copies for size in (*copy.old, math.prod(copy.new), copy.new[1])]
     blocks = sum(-(-math.prod(copy.new) // SHARE) for copy in copies)
-    launch = instance("resize", f"resize<{C_TYPES[old.name]}, {C_TYPES[new.name]}>")[blocks, THREADS].for_one_form()
+    launch = instance("resize", f"resize<{C_TYPES[old.name]}, {C_TYPES[new.name]}>")[
+        blocks, THREADS
+    ].for_one_signature()
     return lambda *matrices: launch(*matrices, *sizes)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpusim.device import staged
 from gpusim.errors import KernelError, Refused
 from gpusim.findings import Finding
 from gpusim.limits import LIMITS
@@ -15,10 +16,15 @@ from .launchers import Job, Product
 from .maps import padded
 from .padding import Copy, with_copied_inputs, with_copied_result
 from .rungs import Rung
+from .sources import LIBRARY
 
 MAX_INDEX = 2**31 - 2**16  # the kernels index with int, and a ragged block looks a little past the edge
 
-_handle = cache(cublas.Handle)
+
+@cache
+def _handle() -> cublas.Handle:
+    (handle := cublas.Handle()).settings.library = LIBRARY
+    return handle
 
 
 class Matrices(NamedTuple):
@@ -89,7 +95,7 @@ def _in_bands(chosen: Rung, job: Job) -> Product:
 def _staged(product: Product, name: str, a: Any, b: Any, c: Any) -> None:
     """A map holds an address, so NumPy arrays must reach the card before it is made."""
     try:
-        with launcher().staged({"a": a, "b": b, "c": c}, lambda name: name != "c") as placed:
+        with staged(launcher(), {"a": a, "b": b, "c": c}, lambda name: name != "c") as placed:
             product(*placed.values())
     except Refused as refusal:
         raise KernelError([Finding(refusal.kind, None, str(refusal), kernel=name)]) from None

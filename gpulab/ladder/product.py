@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from gpusim.array_kinds import is_array, overlap
-from gpusim.events import note
 
 from ..core import backend, launcher
 from .auto import rung_for
@@ -23,20 +22,19 @@ def matmul(a: Any, b: Any, method: str | Rung = "tiled", out: Any = None) -> Any
     if not isinstance(method, Rung) and method not in METHODS:
         raise ValueError(f"There is no method {method!r}. Choose from {', '.join(METHODS)}.")
     runner = launcher()
-    key = (shortcuts := runner.shortcuts) and (method, shortcuts.form_of((a, b, out)))
-    if not (plan_for := shortcuts and shortcuts.find(key)):
+    key = (fast_paths := runner.fast_paths) and (method, fast_paths.signature_of((a, b, out)))
+    if not (plan_for := fast_paths and fast_paths.find(key)):
         _check(a, b, out)
         are_held = all(runner.holds(array) for array in (a, b, out) if array is not None)
         plan_for = _planner(method, len(a), b.shape[1], len(b), a.dtype, are_held)
-        if shortcuts and are_held:
-            shortcuts.remember(key, plan_for)
+        if fast_paths and are_held:
+            fast_paths.remember(key, plan_for)
 
     if out is None:
         on_host = isinstance(a, np.ndarray) and isinstance(b, np.ndarray)
         out = (np.empty if on_host else backend().allocate)((len(a), b.shape[1]), a.dtype)
     elif overlap(out, a) or overlap(out, b):
         raise ValueError("out shares memory with an input, which would be overwritten while it is read.")
-    note("course_kernels")
     plan_for(*[isinstance(x, np.ndarray) or x.data.ptr % 16 == 0 for x in (a, b, out)])(a, b, out)
     return out
 

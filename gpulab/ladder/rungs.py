@@ -25,7 +25,7 @@ from .launchers import (
     with_maps,
 )
 from .maps import SIDE, padded
-from .sources import Source, text_of
+from .sources import LIBRARY, Source, text_of
 
 MAX_CONSTANT = 1024  # larger tiles fit no card, and would keep the compiler busy for minutes
 HOPPER = (9, 0)  # later cards have other instructions in place of wgmma
@@ -136,7 +136,7 @@ class Rung:
         [found] = [variable for variable in module.ptx.variables if variable.name == "gpulab_launch"]
         data = np.array(found.values, found.dtype).tobytes().ljust(found.size or 0, b"\0")
         [name] = module.entries
-        built = Built(Kernel(CppKernel(module, name, is_the_courses=True)), *np.frombuffer(data, np.int32).tolist())
+        built = Built(Kernel(CppKernel(module, name, LIBRARY)), *np.frombuffer(data, np.int32).tolist())
         built.kernel.allow_shared(built.shared)
         return built
 
@@ -153,10 +153,9 @@ class Rung:
         return used._replace(shared_bytes=used.shared_bytes + self._compiled.shared)
 
     def _require_card(self) -> None:
-        runner, oldest = launcher(), self._needs.oldest_card
-        if runner.can_run(oldest, and_newer=not self._for_hopper):
+        oldest = self._needs.oldest_card
+        if not (lack := launcher().lack(oldest, and_newer=not self._for_hopper)):
             return
-        lack = runner.lack(oldest)
         if self._for_hopper:
             raise Unavailable(
                 f"{self._method} needs the instructions of compute capability 9.0 exactly (an H100 or H200), "

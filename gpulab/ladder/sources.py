@@ -4,6 +4,7 @@ from gpusim.compile import HEADER_FOLDERS
 
 from ..core import KERNELS
 
+LIBRARY = "gpulab.matmul"  # its launches and cuBLAS calls bear this name, so that a check can tell them
 HEADER_FOLDERS.append(KERNELS)
 
 

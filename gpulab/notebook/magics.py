@@ -8,13 +8,13 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, magics_class, no_var_expand
 from IPython.display import display
 
-from gpusim.compile import CppKernel, CppModule, kernel_names, lines_above
+from gpusim.compile import CppKernel, kernel_names, lines_above
 from gpusim.errors import CompileError, Unavailable
 from gpusim.findings import wrapped
 from gpusim.host import running_shell
 
 from .. import plots
-from ..core import Comparison, Kernel, backend, device, is_strict
+from ..core import Comparison, Kernel, backend, cpp_module, device, is_strict
 from ..exercises import Exercise, known_with, verdicts
 from . import ingredients, recordings, terminal
 from .stale import Broken, Watch
@@ -49,7 +49,7 @@ class CourseMagics(Magics):
         if line.strip():
             raise UsageError("%%cuda stands alone on the cell's first line, and the code goes below it.")
         try:
-            module = CppModule("\n" * (lines_above(cell) or 1) + cell)
+            module = cpp_module("\n" * (lines_above(cell) or 1) + cell)
         except (CompileError, Unavailable) as error:
             # Otherwise a check would go on judging the last version that did compile.
             for name in kernel_names(cell):
@@ -130,7 +130,7 @@ def _hold_back(why: str) -> None:
 
 def _needs_a_newer_card(exercise: Exercise) -> bool:
     """Then its check passed on the simulator alone, and its kernel would crash the card's context."""
-    return not backend().can_run(getattr(exercise, "oldest_card", (0, 0)))
+    return bool(backend().lack(getattr(exercise, "oldest_card", (0, 0))))
 
 
 def _replay(cell: str, uses_answers: bool) -> None:

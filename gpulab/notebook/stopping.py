@@ -4,7 +4,7 @@ import traceback
 from types import TracebackType
 from typing import Any
 
-from ..core import is_our_file
+from gpusim.host import is_our_file
 
 
 def show_stop(shell: Any, kind: type, stop: Any, stack: TracebackType, tb_offset: int | None = None) -> None:

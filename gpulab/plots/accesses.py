@@ -16,9 +16,9 @@ def launch_of(trace: Trace) -> Run:
     """Pictures show a trace's last launch."""
     if not isinstance(trace, Trace):
         raise TypeError("Pass the t of `with gpulab.trace() as t:`.")
-    if not trace._runs:
+    if not trace.runs:
         raise ValueError("No kernel was launched inside this trace.")
-    return trace._runs[-1]
+    return trace.runs[-1]
 
 
 def check_name(array: str | None) -> None:

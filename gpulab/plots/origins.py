@@ -30,7 +30,7 @@ def provenance(
     if len(launches) > MOST_LAUNCHES:
         title += f"\nOf the {len(launches)} launches behind it, these are the first and the last {MOST_LAUNCHES - 1}."
         del launches[1 : 1 - MOST_LAUNCHES]
-    if forgotten := len(trace._runs) - len(trace._replays):
+    if forgotten := len(trace.runs) - len(trace.replays):
         title += f"\nThe trace kept nothing from before launch {forgotten + 1}, so the picture goes no further back."
     is_tree = view == "tree" or (view is None and suits_a_tree(launches))
     return (draw_trees if is_tree else draw_arrays)(title, launches).shown()
@@ -47,12 +47,12 @@ def last_writes(trace: Trace, element: int | tuple[int, ...], array: str | None)
             f"{run.kernel} is a large launch, so the simulator watched only {run.sampling}, and a value cannot be "
             "followed through a sample. Trace a smaller problem, such as 64 by 64."
         )
-    if not trace._replays:
+    if not trace.replays:
         raise ValueError(
             f"The arrays of {run.kernel} take more than {MAX_KEPT_BYTES // 2**20} MiB, which is too much to follow a "
             "value through. Trace a smaller problem, such as 64 by 64."
         )
-    flow: Flow | None = Flow(trace._replays, len(trace._runs))
+    flow: Flow | None = Flow(trace.replays, len(trace.runs))
     names: dict[str, None] = {}
     while flow:
         for region in flow.outputs():

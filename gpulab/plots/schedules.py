@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from gpusim.h100 import SMS
+
 from .canvas import BLUE, CYCLE, ORANGE, PALE, SKY, WHITE, Picture, draw_cells
 
 MOST_WAVES = 40
@@ -29,7 +31,7 @@ def ring(timelines: Mapping[str, Sequence[Sequence[float]]]) -> Picture:
     return picture.shown()
 
 
-def sms(launches: Mapping[str, int], count: int = 132) -> Picture:
+def sms(launches: Mapping[str, int], count: int = SMS) -> Picture:
     """A panel for each launch, given as its number of blocks: how they are dealt out to `count` SMs, wave by wave."""
     blocks = [*launches.values(), count] if isinstance(launches, Mapping) else []
     if len(blocks) < 2 or not all(isinstance(n, int | np.integer) and 1 <= n <= MOST_WAVES * count for n in blocks):

@@ -4,11 +4,11 @@ from .cells import lines_above
 from .code import SIMULATED_CAPABILITY, Code, Native, Resources, Simulated, Struct
 from .commands import MAX_OUTPUT, TIMED_OUT, Ran, ended_with_children, run
 from .complaints import advice
-from .cpp import PLACEHOLDER, CppKernel, CppModule, kernel_names
+from .cpp import CppKernel, CppModule, kernel_names
 from .cutlass import cutlass_package
 from .headers import HEADER_FOLDERS, without_comments
 from .labels import cpp_label
-from .numba_driverless import adapt_numba, ignore_the_driver
+from .numba_driverless import ignore_the_driver
 from .numba_exceptions import exception_behind
 from .numba_indices import is_numbas
 from .nvcc import build

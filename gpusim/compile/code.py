@@ -47,7 +47,8 @@ class Resources(NamedTuple):
 
 
 class Code:
-    def __init__(self, name: str, site: Site, rehearsals: int = 0) -> None:
+    def __init__(self, name: str, site: Site, rehearsals: int = 0, library: str = "") -> None:
+        self.library = library  # the one that it belongs to, if it is not the user's
         self.name, self.site = name, site  # where the kernel is declared
         # How many different launches must run clean without the optimiser, which can hide a fault; and those that have.
         self.rehearsals, self.cleared = rehearsals, set[Any]()

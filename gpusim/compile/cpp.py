@@ -1,7 +1,7 @@
 """Kernels in CUDA C++."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -24,7 +24,6 @@ from .signature import Parameter, parameters
 from .type_probe import Prober
 
 ARCHITECTURE = "compute_{}{}".format(*SIMULATED_CAPABILITY)
-PLACEHOLDER = "YOUR CODE HERE"
 BARE_DECLARATION = (
     r"[;{}]\s*(?:float|double|int|unsigned|long|short|char|bool|size_t|T)\w*\s(?:[^;{}]*,)?[^;{}=(,]*[;,]"
 )
@@ -46,8 +45,7 @@ class CppModule:
         # Code pasted from a web page often has no-break spaces.
         text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).replace("\u00a0", " ")
         self.lines = text.split("\n")
-        # nbgrader writes its Python stub into cells of any language.
-        self.text = re.sub(rf"(?m)^[ \t]*(# {PLACEHOLDER}|raise NotImplementedError\(\))", r"// \1", text)
+        self.text = text
         self.code = without_comments(self.text)
         self.instances = [f"&{instance}"] if instance else []
         compiled = compile_cpp(self.text, self.architecture, self.instances)
@@ -114,14 +112,14 @@ class CppModule:
 
 
 class CppKernel(Code):
-    def __init__(self, module: CppModule, name: str, is_the_courses: bool = False) -> None:
+    def __init__(self, module: CppModule, name: str, library: str = "") -> None:
         self.module, self.entry = module, module.entries[name]
         plain = re.escape(name.partition("<")[0].rpartition("::")[2])
         found = re.search(rf"__global__[^;{{]*?\b({plain})\s*\(([^;{{]*)\)\s*\{{", module.code)
         self._declaration = found[2] if found else ""
         line = module.code.count("\n", 0, found.start(1)) + 1 if found else None
         site = Site(line, module.lines[line - 1]) if line else Site()
-        super().__init__(name, site, 0 if is_the_courses else module.rehearsals)
+        super().__init__(name, site, 0 if library else module.rehearsals, library)
         self._programs: dict[bool, Program] = {}
         self._native: tuple[Any, int, int] | None = None
 
@@ -144,17 +142,13 @@ class CppKernel(Code):
     def is_read_only(self, name: str) -> bool:
         return name in self._read_only
 
-    @cached_property
-    def stub_line(self) -> int | None:
-        """Learners often leave the placeholder in, so a stub is also a kernel that writes no result."""
-        lines = enumerate(self.module.lines, 1)
-        placeholders: Iterator[int] = (n for n, text in lines if PLACEHOLDER in text and n >= (self.site.line or 0))
-        for instruction in self.module.ptx.functions[self.entry].body:
-            private = {"shared", "local", "param"} & set(instruction.modifiers)
-            stores = instruction.op in ("st", "atom", "red", "call") or "store" in instruction.modifiers
-            if stores and not private:
-                return None
-        return next(placeholders, None)
+    @property
+    def stores_a_result(self) -> bool:
+        return any(
+            (i.op in ("st", "atom", "red", "call") or "store" in i.modifiers)
+            and not {"shared", "local", "param"} & set(i.modifiers)
+            for i in self.module.ptx.functions[self.entry].body
+        )
 
     def convert(self, arguments: Sequence[Any]) -> list[Any]:
         """Arrays as they are, and the rest in their parameters' types. Raises Refused."""

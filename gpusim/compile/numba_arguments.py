@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..array_kinds import is_array
+from ..array_kinds import View, is_array
 from ..errors import Refused
-from ..views import SimArray
 from .code import Pieces
 
 PYTHON_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
@@ -95,7 +94,7 @@ def numba_type(value: Any) -> Any:
 
 def layout(array: Any) -> str:
     """Arrays are staged in C's order. Only those of plain Numba can be on the device in another."""
-    flags = array._values.flags if isinstance(array, SimArray) else None
+    flags = array.contents.flags if isinstance(array, View) else None
     return "C" if flags is None or flags.c_contiguous else "F" if flags.f_contiguous else "A"
 
 
@@ -103,7 +102,7 @@ def flattened(name: str, value: Any) -> Pieces:
     """One argument as the parameters that Numba makes of it."""
     if is_array(value):
         strides = [value.itemsize * math.prod(value.shape[axis + 1 :]) for axis in range(value.ndim)]
-        strides = strides if layout(value) == "C" else value._values.strides
+        strides = strides if layout(value) == "C" else value.contents.strides
         words = [np.int64(n).tobytes() for n in (0, 0, value.size, value.itemsize, *value.shape, *strides)]
         return [*words[:4], name, *words[4:]]
     if isinstance(value, np.complexfloating):

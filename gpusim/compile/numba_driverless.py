@@ -9,6 +9,8 @@ from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
+from wrapt import register_post_import_hook
+
 from ..interrupts import uninterrupted
 from .code import SIMULATED_CAPABILITY
 from .numba_exceptions import noting_exceptions
@@ -53,7 +55,7 @@ def declared_signatures(function: Any) -> list[tuple[Any, ...]]:
     return [] if getattr(function, "_can_compile", True) else list(function.overloads)
 
 
-def adapt_numba(cuda: Any) -> None:
+def _adapt_numba(cuda: Any) -> None:
     """Called once numba.cuda has been imported. With a driver, it changes only what is compiled for the simulator."""
     if "simulator" in cuda.jit.__module__:  # NUMBA_ENABLE_CUDASIM has put Numba's own simulator in its place
         return
@@ -92,3 +94,6 @@ def adapt_numba(cuda: Any) -> None:
     wrap(dispatcher, "compile", compile_kernel)
     wrap(dispatcher, "disable_compile", disable_compile)
     wrap(cuda, "synchronize", lambda usual: usual() if has_driver() else None)  # the simulator never lags
+
+
+register_post_import_hook(_adapt_numba, "numba.cuda")  # which is slow to import, and which many programs never do

@@ -42,10 +42,10 @@ class PythonKernel(Code):
         self._programs: dict[Any, Program] = {}
         self._natives: dict[Any, tuple[int, int, int, bool]] = {}
         code, tree = self.function.__code__, _tree(self.function)
-        site = self._locate(code.co_filename, code.co_firstlineno + (tree.lineno - 1 if tree else 0))
+        site = self.locate(code.co_filename, code.co_firstlineno + (tree.lineno - 1 if tree else 0))
         super().__init__(self.function.__name__, site or Site())
 
-    def _with_callees(self) -> dict[Any, Any]:
+    def with_callees(self) -> dict[Any, Any]:
         """The kernel's function and every device function that it names, each with its dispatcher."""
         found, pending = {self.function: self._given}, [self.function]
         for function in pending:
@@ -59,8 +59,8 @@ class PythonKernel(Code):
                     pending.append(called)
         return found
 
-    def _locate(self, file: str, line: int) -> Site | None:
-        own, codes = self.function.__code__.co_filename, [function.__code__ for function in self._with_callees()]
+    def locate(self, file: str, line: int) -> Site | None:
+        own, codes = self.function.__code__.co_filename, [function.__code__ for function in self.with_callees()]
         file = next((code.co_filename for code in codes if Path(code.co_filename).name == Path(file).name), file)
         if file != own and (not file or is_numbas(file)):
             return None
@@ -72,23 +72,13 @@ class PythonKernel(Code):
         text = lines[line - 1].rstrip() if line <= len(lines) else ""
         return Site(line + self._offsets[file], text, file, max(above, default=(0, ""))[1])
 
-    @cached_property
-    def stub_line(self) -> int | None:
-        """Numba compiles `raise NotImplementedError` to nothing, so look in the Python code."""
-        for function in self._with_callees():
-            for step in dis.get_instructions(function):
-                if step.opname == "LOAD_GLOBAL" and step.argval == "NotImplementedError" and step.positions:
-                    site = self._locate(function.__code__.co_filename, step.positions.lineno or 1)
-                    return site.line if site else 1
-        return None
-
     def convert(self, arguments: Sequence[Any]) -> list[Any]:
         """Arrays as they are, and numbers in the types that Numba gives them. Raises Refused."""
         return converted(self.parameter_names, arguments, declared_signatures(self._given))
 
     @contextmanager
     def _short_errors(self, types: tuple[Any, ...]) -> Iterator[None]:
-        for function, dispatcher in self._with_callees().items():
+        for function, dispatcher in self.with_callees().items():
             self._refuse_uncalled_barrier(function)
             if function is not self.function and not dispatcher.targetoptions.get("debug"):
                 dispatcher.targetoptions["lineinfo"] = True  # or its faults would be blamed on the line that calls it
@@ -99,7 +89,7 @@ class PythonKernel(Code):
                 if getattr(kind, "ndim", None) == 0 and ", 0d, " in str(error):
                     problem = f"{name} is an array with no axes, which Numba does not take for a number here."
                     raise Refused("argument", f"{problem} Pass the number that it holds: {name}.item().") from None
-            site = next(filter(None, (self._locate(*place) for place in numba_places(error))), self.site)
+            site = next(filter(None, (self.locate(*place) for place in numba_places(error))), self.site)
             given = ", ".join(f"{name}: {kind}" for name, kind in zip(self.parameter_names, types, strict=True))
             raise _error(site, f"{numba_summary(error)}\n(It was compiling {self.name} for {given}.)") from None
 
@@ -108,7 +98,7 @@ class PythonKernel(Code):
         code, tree = function.__code__, _tree(function)
         for node in ast.walk(tree) if tree else ():
             if isinstance(node, ast.Expr) and isinstance(node.value, ast.Attribute) and "sync" in node.value.attr:
-                site = self._locate(code.co_filename, code.co_firstlineno + node.lineno - 1) or self.site
+                site = self.locate(code.co_filename, code.co_firstlineno + node.lineno - 1) or self.site
                 raise _error(site, f"This line does nothing. Call it: {ast.unparse(node)}().")
 
     def _key(self, arguments: Any) -> tuple[Any, ...]:
@@ -127,7 +117,7 @@ class PythonKernel(Code):
         if key not in self._programs:
             module = parse(self._ptx(values, optimise, notes))
             entry = next(function.name for function in module.functions.values() if function.is_kernel)
-            program = Program(module, entry, self._locate, {}, heap)
+            program = Program(module, entry, self.locate, {}, heap)
             program.layout.labels = python_labels(program.layout.variables, self.function, _tree(self.function))
             self._programs[key] = program
         return Simulated(self._programs[key], [[part] for named in values.items() for part in flattened(*named)], set())
@@ -172,7 +162,7 @@ class PythonKernel(Code):
             try:
                 self._dispatcher[geometry.grid, geometry.block, queue, geometry.shared_bytes](*arguments)
             except Exception as error:
-                if finding := finding_of(error, self.name, self._locate, self.site):
+                if finding := finding_of(error, self.name, self.locate, self.site):
                     raise KernelError([finding]) from None
                 raise
 
@@ -180,7 +170,7 @@ class PythonKernel(Code):
 
     def _compile_for_gpu(self, types: tuple[Any, ...], capability: tuple[int, int]) -> tuple[int, int, int, bool]:
         """The driver's handle is 0 if Numba must launch the kernel, which takes several times as long."""
-        steps = (step for function in self._with_callees() for step in dis.get_instructions(function))
+        steps = (step for function in self.with_callees() for step in dis.get_instructions(function))
         with self._short_errors(types):
             compiled = _compiled(self._dispatcher, types, any(step.opname == "RAISE_VARARGS" for step in steps))
         prints = "vprintf" in compiled.inspect_asm(capability)

@@ -74,7 +74,7 @@ def estimate_launch(
         return Sampled(LaunchEstimate(run.kernel, math.nan, str(blind)), space.reached_by(program.requests), written)
     except Fatal as fault:
         run.start_again()
-        run.report(fault.kind, fault.site, fault.message)
+        run.report(fault.kind, fault.site, fault.message, **fault.details)
         return None
 
 

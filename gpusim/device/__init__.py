@@ -1,14 +1,18 @@
-"""The simulator as a program sees it: a named card, with streams that keep their order and events that keep time.
+"""The simulated device: its memory, its work, its streams and events, and the listeners that hear of them.
 
-queues    what is sure to have finished before what, and when on the card's clock
-backend   launches, copies and cuBLAS calls, which are done at once and then put in those queues
-blas      what one of the last touches
-repeats   skips work whose result is known
-times     the estimates behind that clock
-garbage   holds back a read of unwritten memory until its result reaches the host
+work, blas/         what it can be asked to do
+device              does that, with staging for arrays that are elsewhere, and execution for a launch
+queues              what is sure to have finished before what
+repeats             skips work whose result is known
+durations, clock    what work would take on a card, and the events' times that come from that
+listener            how anything else hears of the work. The estimator and the sanitizer are two
 """
 
-from .description import ATTRIBUTES, PROPERTIES
-from .device import ProgramCard
-from .queues import Event, Operation, Place, Stream, Touch
-from .reports import IN_NUMBA, Reports, too_long
+from .device import DEVICE, Device
+from .estimator import Estimator
+from .listener import Listener, Proceed, announce, listeners, listening, report
+from .queues import Event, Operation, Place, Stream, StreamAccess
+from .reports import Reports, too_long
+from .sanitizer import Sanitizer
+from .staging import staged
+from .work import Copy, Launch, launch_of

@@ -16,7 +16,7 @@ from ..spans import Spans
 
 Place = Callable[[], Site]  # the host's line. It is slow to find, and seldom needed
 Clock = dict["Stream", int]
-REMEMBERED = 256  # of one stream's touches of one allocation
+REMEMBERED = 256  # of one stream's accesses of one allocation
 VERBS = {"read": "reads", "write": "writes", "atomic": "updates"}
 
 
@@ -37,14 +37,17 @@ class Event:
     blind_spots: int = 0  # how many operations with no estimate came before it
 
 
-class Touch(NamedTuple):
+class StreamAccess(NamedTuple):
     kind: str  # read, write or atomic
     spans: Spans
     name: str  # of the array, as the operation knows it
 
-    def meets(self, other: "Touch") -> int | None:
+    def meets(self, other: "StreamAccess") -> int | None:
         """The first byte whose value depends on which of the two comes first."""
         return None if self.kind == other.kind != "write" else self.spans.first_in_common(other.spans)
+
+
+Accesses = list[tuple[Allocation, StreamAccess]]
 
 
 @dataclass(eq=False)
@@ -66,7 +69,9 @@ class Queues:
         self.host: Clock = {}
         self.now, self.blind_spots = 0.0, 0
         self.unseen: list[Operation] = []  # those with output or a failure that the host has not waited for
-        self.pending: WeakKeyDictionary[Allocation, dict[Stream, deque[tuple[Operation, Touch]]]] = WeakKeyDictionary()
+        self.pending: WeakKeyDictionary[Allocation, dict[Stream, deque[tuple[Operation, StreamAccess]]]] = (
+            WeakKeyDictionary()
+        )
         self._busy: dict[Stream, None] = {}  # those that the host has not caught up with
         self._free_at = defaultdict[str, float](float)
 
@@ -81,7 +86,7 @@ class Queues:
         stream.ready_at = max(self.now, stream.ready_at, *(other.ready_at for other in others))
         self._busy[stream] = None
 
-    def submit(self, operation: Operation, touches: list[tuple[Allocation, Touch]], unit: str, seconds: float) -> None:
+    def submit(self, operation: Operation, accesses: Accesses, unit: str, seconds: float) -> None:
         """Each `unit` of the card does one thing at a time."""
         self._next_in(stream := operation.stream)
         operation.number = stream.clock[stream] = stream.clock.get(stream, 0) + 1
@@ -89,26 +94,28 @@ class Queues:
             self.blind_spots += 1
         elif seconds:
             stream.ready_at = self._free_at[unit] = max(stream.ready_at, self._free_at[unit]) + seconds
-        for allocation, touch in touches:
+        for allocation, access in accesses:
             for earlier, theirs in self.unfinished(allocation, stream):
-                if touch.meets(theirs) is not None:
-                    self._race(operation, touch, earlier, theirs)
-        for allocation, touch in touches:
+                if access.meets(theirs) is not None:
+                    self._race(operation, access, earlier, theirs)
+        for allocation, access in accesses:
             by_stream = self.pending.setdefault(allocation, {})
-            by_stream.setdefault(stream, deque(maxlen=REMEMBERED)).append((operation, touch))
+            by_stream.setdefault(stream, deque(maxlen=REMEMBERED)).append((operation, access))
         if operation.output or operation.failure:
             self.unseen.append(operation)
 
-    def unfinished(self, allocation: Allocation, before: Stream | None = None) -> Iterator[tuple[Operation, Touch]]:
+    def unfinished(
+        self, allocation: Allocation, before: Stream | None = None
+    ) -> Iterator[tuple[Operation, StreamAccess]]:
         """Latest first: those that may still be at work when that stream's next operation starts, or else now."""
-        for stream, touches in self.pending.get(allocation, {}).items():
+        for stream, accesses in self.pending.get(allocation, {}).items():
             finished = max(self.host.get(stream, 0), before.clock.get(stream, 0) if before else 0)
-            for operation, touch in reversed(touches):
+            for operation, access in reversed(accesses):
                 if operation.number <= finished:
                     break
-                yield operation, touch
+                yield operation, access
 
-    def _race(self, second: Operation, ours: Touch, first: Operation, theirs: Touch) -> None:
+    def _race(self, second: Operation, ours: StreamAccess, first: Operation, theirs: StreamAccess) -> None:
         cure = "Put both in one stream, or make the second wait for an event that is recorded after the first."
         if self.default in (first.stream, second.stream):
             cure = f"A non-blocking stream does not take turns with the default stream. {cure}"

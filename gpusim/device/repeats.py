@@ -5,7 +5,8 @@ An allocation's contents have a token, which is dropped when it is written. Equa
 
 import hashlib
 import time
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
@@ -16,6 +17,7 @@ from ..heap import Allocation
 HASHED_A_SECOND = 5e8  # bytes. Work that is quicker than hashing its arrays is not worth it
 MOST_REMEMBERED, MOST_KEPT_BYTES = 64, 2**28
 Tokens = dict[int, object]  # by address
+Contents = tuple[np.ndarray, np.ndarray | None]  # with the record of what is written
 
 
 @dataclass
@@ -23,7 +25,7 @@ class _Done:
     before: Tokens
     after: Tokens
     seconds: float
-    results: dict[int, tuple[np.ndarray, np.ndarray | None]] = field(default_factory=dict)  # with what is written
+    results: dict[int, Contents] = field(default_factory=dict)
 
 
 class Repeats:
@@ -34,9 +36,28 @@ class Repeats:
     def changed(self, allocation: Allocation) -> None:
         self._tokens.pop(allocation, None)
 
+    @contextmanager
+    def anything_may_change(self) -> Iterator[None]:
+        """That is quicker than finding out what some work writes."""
+        try:
+            yield
+        finally:
+            self._tokens.clear()
+
+    def restorer(self, allocations: Iterable[Allocation]) -> Callable[[], None]:
+        """A function that puts them back as they are now."""
+        saved = {allocation: _contents(allocation) for allocation in allocations}
+
+        def restore() -> None:
+            for allocation, contents in saved.items():
+                _put_back(allocation, contents)
+                self.changed(allocation)
+
+        return restore
+
     def tokens_of(self, allocations: Iterable[Allocation], by_content: bool) -> Tokens:
         for allocation in allocations:
-            if allocation not in self._tokens or allocation.is_mapped:  # the host writes those without telling
+            if allocation not in self._tokens or allocation.is_mapped or allocation.is_pinned:
                 self._tokens[allocation] = hashlib.sha256(allocation.data.data).digest() if by_content else object()
         return {allocation.address: self._tokens[allocation] for allocation in allocations}
 
@@ -49,8 +70,7 @@ class Repeats:
             return
         if last and before == last.before and last.results:
             for allocation in writes:
-                data, written = last.results[allocation.address]
-                allocation.data[:], allocation.written = data, None if written is None else written.copy()
+                _put_back(allocation, last.results[allocation.address])
                 self._tokens[allocation] = last.after[allocation.address]
             return
         self._done.pop(key, None)
@@ -65,8 +85,15 @@ class Repeats:
             self._done[key] = done = _Done(before, before | self.tokens_of(writes, by_content), seconds)
             kept = sum(data.size for other in self._done.values() for data, _ in other.results.values())
             if last and before == last.before and kept + sum(a.data.size for a in writes) < MOST_KEPT_BYTES:
-                done.results = {
-                    a.address: (a.data.copy(), a.written if a.written is None else a.written.copy()) for a in writes
-                }
+                done.results = {allocation.address: _contents(allocation) for allocation in writes}
             if len(self._done) > MOST_REMEMBERED:
                 del self._done[next(iter(self._done))]
+
+
+def _contents(allocation: Allocation) -> Contents:
+    return allocation.data.copy(), None if allocation.written is None else allocation.written.copy()
+
+
+def _put_back(allocation: Allocation, contents: Contents) -> None:
+    data, written = contents
+    allocation.data[:], allocation.written = data, None if written is None else written.copy()

@@ -1,32 +1,16 @@
-"""What `gpulab run` tells the user: each finding once, and in the words of the language that they wrote."""
+"""What `gpulab run` tells the user: each finding, once."""
 
 import json
 import os
-import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from ..findings import Finding, Site, wrapped
+from ..findings import Finding, wrapped
 
 VERSION = 1
 MOST_PRINTED = 50
-
-# The simulator's sentences speak to someone who launches from a notebook.
-IN_C = {
-    r"An array from gpulab\.empty.*?gpulab\.zeros\.": "Memory from cudaMalloc holds garbage until it is written. "
-    "Is a cudaMemset or a copy missing, or was its size a count of elements where bytes are wanted?",
-    r"An array is freed when Python.*?one launch\.": "Has it been given to cudaFree?",
-    r"kernel\[grid, block, 0, shared_bytes\]": "kernel<<<grid, block, shared_bytes>>>",
-    r"in C\+\+ ask for more with kernel\.allow_shared\(bytes\)": "ask for more with cudaFuncSetAttribute",
-    r"memory that is not the simulator's\.": "the host's memory. To copy a struct or a table of pointers to the device "
-    "does not copy what they point to.",
-}
-IN_NUMBA = {
-    r"An array from gpulab\.empty.*?gpulab\.zeros\.": "An array from cuda.device_array holds garbage until it is "
-    "written: write it first, or make it with cuda.to_device(np.zeros(...)).",
-}
 
 
 def too_long(seconds: float, where: str) -> str:
@@ -40,20 +24,13 @@ def to_stderr(text: str) -> None:
 
 
 class Reports:
-    def __init__(self, wording: Mapping[str, str], show: Callable[[str], object] = to_stderr) -> None:
+    def __init__(self, show: Callable[[str], object] = to_stderr) -> None:
         self.findings: list[Finding] = []
-        self._wording, self._show, self._seen = wording, show, set[object]()
-
-    def placed(self, finding: Finding, place: Callable[[], Site]) -> Finding:
-        """One with no line of the user's, as in a library's kernel, gets that of the host's call."""
-        return finding if finding.line else Finding.at(place(), finding.kind, finding.message, finding.kernel)
+        self._show, self._seen = show, set[object]()
 
     def add(self, finding: Finding) -> None:
         if self._is_new((finding.kind, finding.file, finding.line or finding.message)):
-            message = finding.message
-            for pattern, words in self._wording.items():
-                message = re.sub(pattern, words, message)
-            self.keep(finding := replace(finding, message=message, file=_short(finding.file)))
+            self.keep(finding := replace(finding, file=_short(finding.file)))
             if len(self.findings) <= MOST_PRINTED:
                 self._show(_in_words(finding))
             else:

@@ -32,7 +32,7 @@ def simulate(program: Program, run: Run, parameters: Sequence[Parameter], heap: 
     try:
         launch.go(tuple(array.shape for array in arrays))
     except Fatal as fault:
-        run.report(fault.kind, fault.site, fault.message)
+        run.report(fault.kind, fault.site, fault.message, **fault.details)
     except KeyboardInterrupt:
         sites = (i.site for pc in run.lately for i in program.stretches[pc].code if i.site.line)
         raise Interrupted(run.kernel, max(sites, key=lambda site: site.line or 0, default=Site())) from None

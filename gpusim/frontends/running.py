@@ -12,8 +12,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
-from gpulab.core import backend
-
 from ..compile import MAX_OUTPUT, TIMED_OUT, Ran, build, ended_with_children, environment
 from ..device import Reports, too_long
 from ..device import reports as reporting
@@ -28,17 +26,22 @@ SIMULATED_CARD = "sm_80"  # whose instructions the simulator has
 FAULT, INTERRUPTED = 1, 128 + signal.SIGINT
 
 
-def run_program(given: Sequence[str], arguments: Sequence[str], seconds: float, save_as: Path | None) -> int:
-    """`given` is what came before --, and `arguments` are the program's. Returns gpulab's exit status."""
+def run_program(
+    given: Sequence[str], arguments: Sequence[str], seconds: float, save_as: Path | None, is_real: bool
+) -> int:
+    """`given` is what came before --, and `arguments` are the program's. `is_real` runs it on a GPU.
+
+    Returns the command's exit status.
+    """
     if save_as and not os.access(save_as.parent, os.W_OK):
         raise UserError(f"Cannot write {save_as}: its folder is missing or read-only.")
     if save_as and save_as.suffix in (*SOURCES, ".py"):
         raise UserError(f"--json takes the name of a file to write, and {save_as} is a source file.")
-    reports = Reports(reporting.IN_C)
+    reports = Reports()
     status = None
     try:
         with sigterm_as_ctrl_c(), watched() as call_off:
-            status = _run(list(given), list(arguments), seconds or math.inf, reports)
+            status = _run(list(given), list(arguments), is_real, seconds or math.inf, reports)
             if not any(finding.kind in ("timeout", "unsupported") for finding in reports.findings):
                 call_off()
     except KeyboardInterrupt:
@@ -54,7 +57,7 @@ def simulated(
     command: list[str], variables: Mapping[str, str], seconds: float, hook: Hook | None, **own: Any
 ) -> tuple[Ran, list[Finding]]:
     """For a check: runs a built program on the simulator, and prints nothing. `own` is for subprocess."""
-    reports = Reports(reporting.IN_C, show=lambda text: None)
+    reports = Reports(show=lambda text: None)
 
     def limit_its_output() -> None:
         resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_OUTPUT, MAX_OUTPUT))
@@ -67,10 +70,10 @@ def simulated(
         return Ran(status, output.read()), reports.findings
 
 
-def _run(given: list[str], arguments: list[str], seconds: float, reports: Reports) -> int:
+def _run(given: list[str], arguments: list[str], is_real: bool, seconds: float, reports: Reports) -> int:
     if not given:
         raise UserError("Name what to run: source files, a built program, or a Python script.")
-    first, is_real = Path(given[0]), backend().can_time
+    first = Path(given[0])
     is_ready = not given[0].startswith("-") and first.suffix not in SOURCES
     sources = [word for word in given if not word.startswith("-") and word.endswith(SOURCES)]
     for missing in (word for word in (given[:1] if is_ready else sources) if not Path(word).is_file()):

@@ -141,9 +141,7 @@ class AddressSpace:
         if region is None:  # an unsigned index that wrapped round lands far past its shared array
             region = self._whole.get(base_of(low % 2**32)) if 0 < low < 2**40 else None
         if region is None or request.space not in (None, region.space):
-            raise Fatal(
-                "out-of-bounds", request.site, explanations.in_no_array(batch.name(slots[0]), request.kind, low)
-            )
+            raise explanations.in_no_array(batch.name(slots[0]), request.kind, low, request.site)
         if region.space == "const" and request.kind != "read":
             raise unsupported("a write to constant memory", request.site)
         offsets = addresses - (region.base + region.start)
@@ -151,7 +149,8 @@ class AddressSpace:
             bad = int(np.argmax((offsets < 0) | (offsets + reach > region.size)))
             width = request.width if 0 <= offsets[bad] < region.size else itemsize
             message = explanations.out_of_bounds(batch.name(slots[bad]), request.kind, region, int(offsets[bad]), width)
-            raise Fatal("out-of-bounds", request.site, message)
+            topic = "dynamic shared memory" * region.is_dynamic
+            raise Fatal("out-of-bounds", request.site, message, topic=topic, array=region.label.name)
         if (low if low == high else np.bitwise_or.reduce(addresses)) % request.width:
             bad = int(np.argmax(addresses % request.width != 0))
             who = batch.name(slots[bad])
@@ -173,7 +172,7 @@ class AddressSpace:
         """What one thread sees from `address` to the end of its array."""
         region = self._whole_at(base_of(address))
         if region is None or not region.holds(address, address + 1):
-            raise Fatal("out-of-bounds", site, explanations.in_no_array(batch.name(slot), "read", address))
+            raise explanations.in_no_array(batch.name(slot), "read", address, site)
         copy = region.stride * {"local": slot, "shared": batch.local_block[slot]}.get(region.space, 0)
         return batch.buffer_of(region).data[copy + address - region.base : copy + region.size]
 

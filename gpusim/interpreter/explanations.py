@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..findings import Site
+from ..findings import Fatal, Site
 from ..geometry import WARP, Geometry
 from ..heap import HEAP_END, HEAP_START
 from .regions import Region
@@ -15,28 +15,16 @@ def _sentence(text: str) -> str:
     return text[0].upper() + text[1:]
 
 
-def in_no_array(who: str, kind: str, address: int) -> str:
-    if HEAP_START <= address < HEAP_END:
-        cause = (
-            "The index is far too large or small, or the pointer has outlived its array. An array is freed when "
-            "Python no longer holds it, and the copy of a NumPy argument lasts for one launch."
-        )
-    else:
-        cause = (
-            "The index is far too large or small, or the pointer is null, was never set, or points to memory that "
-            "is not the simulator's."
-        )
-    return _sentence(f"{who} {VERBS[kind]} an address in no array. {cause}")
+def in_no_array(who: str, kind: str, address: int, site: Site) -> Fatal:
+    topic = "stale pointer" if HEAP_START <= address < HEAP_END else "stray pointer"
+    return Fatal("out-of-bounds", site, _sentence(f"{who} {VERBS[kind]} an address in no array."), topic=topic)
 
 
 def out_of_bounds(who: str, kind: str, region: Region, offset: int, width: int) -> str:
     label = region.label
     what = _sentence(f"{who} {VERBS[kind]} {label.element(offset, width)}")
     if region.is_dynamic:
-        return (
-            f"{what}, but the launch gave it {region.size} bytes. Dynamic shared memory is sized by the launch, "
-            "in bytes: kernel[grid, block, 0, shared_bytes]."
-        )
+        return f"{what}, but the launch gave it {region.size} bytes."
     count = region.size // (label.itemsize or width)
     size = f"shape {label.shape}" if len(label.shape) > 1 else f"{count} element{'s' * (count != 1)}"
     name = label.name if label.is_named else "that array"
@@ -186,7 +174,7 @@ def deadlock(who: str, waiting: int, unstarted: int) -> str:
 
 def _unwritten_cause(space: str, after_exits: bool) -> str:
     if space == "global":
-        return "An array from gpulab.empty holds garbage until it is written: write it first, or use gpulab.zeros."
+        return ""  # the front end knows how the array was made
     if space == "local":
         return "Local arrays and variables start as garbage: give every element a value first."
     if after_exits:
@@ -199,7 +187,7 @@ def _unwritten_cause(space: str, after_exits: bool) -> str:
 
 def unwritten_read(who: str, kind: str, element: str, space: str, after_exits: bool) -> str:
     cause = _unwritten_cause(space, after_exits)
-    return _sentence(f"{who} {VERBS[kind]} {element}, which nothing has written. {cause}")
+    return _sentence(f"{who} {VERBS[kind]} {element}, which nothing has written. {cause}".strip())
 
 
 def unwritten_variable(who: str, use: str) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..findings import SimulatorError, Unsupported
 from ..geometry import Geometry
+from ..h100 import BLOCKS_PER_SM, SHARED_BYTES_PER_SM, SMS, THREADS_PER_SM
 from ..heap import Heap
 from ..ptx import (
     BARRIERS,
@@ -34,7 +35,6 @@ COSTS |= dict.fromkeys(BARRIERS | WARP_WIDE, (20, 40))
 COSTS |= dict.fromkeys((*TENSOR, "cp"), (40, 250))
 PLAIN_COST = (1, 1)
 STRETCH_COST = (3, 1)  # choosing who runs next
-SMS, SM_BLOCKS, SM_THREADS, SM_SHARED_BYTES = 132, 32, 2048, 228 * 1024  # those of an H100
 
 
 @dataclass
@@ -88,7 +88,7 @@ class Program:
     def resident_blocks(self, geometry: Geometry) -> int:
         """How many can wait for each other."""
         return SMS * min(
-            SM_BLOCKS, SM_THREADS // geometry.slots, SM_SHARED_BYTES // max(self.shared_bytes(geometry), 1)
+            BLOCKS_PER_SM, THREADS_PER_SM // geometry.slots, SHARED_BYTES_PER_SM // max(self.shared_bytes(geometry), 1)
         )
 
 

@@ -68,11 +68,11 @@ class Run:
     output: list[str] = field(default_factory=list)
     reported: set[Any] = field(default_factory=set)
 
-    def report(self, kind: str, site: Site, message: str, key: Any = None) -> None:
+    def report(self, kind: str, site: Site, message: str, key: Any = None, **details: str) -> None:
         """Add a finding, unless the same fault already has one."""
         if (key := (kind, key or site)) not in self.reported:
             self.reported.add(key)
-            self.findings.append(Finding.at(site, kind, message, self.kernel))
+            self.findings.append(Finding.at(site, kind, message, self.kernel, **details))
 
     @property
     def sampling(self) -> str:

@@ -14,9 +14,10 @@ from typing import Any
 
 from numpy.random import Generator
 
+from gpulab.core import PLACEHOLDER, NotSolved
 from gpulab.exercises import Answer, Failed, ValueExercise, blamed, read_source, words
-from gpusim.compile import PLACEHOLDER, TIMED_OUT, advice, environment, run, without_comments
-from gpusim.errors import NotSolved, Unavailable
+from gpusim.compile import TIMED_OUT, advice, environment, run, without_comments
+from gpusim.errors import Unavailable
 from gpusim.findings import Finding
 from gpusim.frontends.c import Failure
 from gpusim.frontends.running import simulated

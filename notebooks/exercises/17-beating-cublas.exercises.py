@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from gpulab.core import Trace, simulating, tracing
+from gpulab.core import simulating
 from gpulab.exercises import (
     ALL_STORED,
     OVER_BUDGET,
@@ -16,6 +16,7 @@ from gpulab.exercises import (
     ArrayExercise,
     Budget,
     Failed,
+    Observation,
     ValueExercise,
     blamed,
     values,
@@ -86,7 +87,7 @@ class SummingOutside(ArrayExercise):
             a_high[row, [16 * negative, 16 * positive, 16 * positive + 1]] = -1, 1, 2**-13
         with simulating():
             arguments = self.arguments(inputs, np.zeros((M, N)))
-            with blamed("With mostly zeros"), tracing(Trace(logs="none", judging=True)):
+            with blamed("With mostly zeros"), Observation().listening():
                 answer(*arguments)
             if arguments[-1].get().any():
                 raise Failed(

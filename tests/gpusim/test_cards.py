@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 import gpulab
 from gpulab.cli import app
 from gpulab.core import simulating
+from gpusim import h100
 from gpusim.cost import card_named, cards_folder, own_cards_folder, room_for, save_card
 from gpusim.errors import UserError
 from gpusim.geometry import Geometry
@@ -99,3 +100,9 @@ def test_as_many_blocks_fit_on_an_sm_as_nvidias_calculator_says(tools, tmp_path)
     theirs = subprocess.run([tmp_path / "calculator"], input=text, text=True, capture_output=True, check=True).stdout
     ours = [room_for(card, Geometry((1, 1, 1), (n, 1, 1)), *needs).blocks for card, (n, *needs) in cases]
     assert len(cards) > 6 and ours == list(map(int, theirs.split()))
+
+
+def test_the_h100s_row_agrees_with_its_answers_to_queries():
+    row = card_named(h100.CARD_NAME)
+    assert (row.capability, row.sms, row.blocks_per_sm) == (h100.CAPABILITY, h100.SMS, h100.BLOCKS_PER_SM)
+    assert (32 * row.warps_per_sm, row.shared_bytes_per_sm) == (h100.THREADS_PER_SM, h100.SHARED_BYTES_PER_SM)

@@ -9,7 +9,8 @@ import pytest
 from numba import cuda, float32
 
 import gpulab
-from gpulab.core import Trace, simulating, tracing
+from gpulab.core import Trace, simulating
+from gpusim.device import listening
 from gpusim.interpreter import budget, interpreting, scheduler
 
 compiled = cache(gpulab.kernel)
@@ -34,7 +35,7 @@ def cpp(body):
 
 def trace_of(source, optimise=True, grid=2, block=64, a=None, out=None):
     a = np.arange(1, 129, dtype=np.float32) if a is None else a
-    with tracing(Trace(optimise)) as trace:
+    with listening(trace := Trace(optimise)):
         compiled(source)[grid, block](a, gpulab.empty(128) if out is None else out, np.zeros(128, np.int32), 128)
     return trace
 

@@ -14,7 +14,7 @@ from numba import cuda
 import gpulab
 from gpulab import plots
 from gpulab.core import simulating
-from gpulab.core.backends import simulator
+from gpusim.device import execution
 from gpusim.engine import chunks, engine, sampling, simulation
 
 N, FAR = 2**22, 2_345_678  # enough threads for a large launch, and one that no sample holds
@@ -271,8 +271,8 @@ def test_an_interrupt_stops_the_engine_and_leaves_it_usable(monkeypatch, extra):
 
 
 def test_progress_is_told_of_the_blocks(monkeypatch):
-    told, usual = [], simulator.simulate
-    monkeypatch.setattr(simulator, "simulate", lambda *arguments: usual(*arguments[:-1], told.append))
+    told, usual = [], execution.simulate
+    monkeypatch.setattr(execution, "simulate", lambda *arguments: usual(*arguments[:-1], told.append))
     monkeypatch.setattr(engine, "_cores", lambda: 1)
     monkeypatch.setattr(chunks, "SLICE", 2**24)
     traced("out[i] = 1;")
@@ -377,5 +377,5 @@ def test_any_number_of_cores_gives_the_bits_of_one(engine_alone, monkeypatch, se
             monkeypatch.setattr(engine.Engine, "_in_other_threads", last_first)
         state, a, b = gpulab.zeros(n, np.int32), gpulab.zeros(n, np.int32), gpulab.empty(n, np.int32)
         k[n // 256, 256](keys, state, a, b, n)
-        outcomes.append([array.get().tobytes() for array in (state, a, b)] + [np.copy(b._allocation.written).tobytes()])
+        outcomes.append([array.get().tobytes() for array in (state, a, b)] + [np.copy(b.allocation.written).tobytes()])
     assert all(outcome == outcomes[0] for outcome in outcomes)

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import gpulab
-from gpulab.core import Trace, tracing
+from gpulab.core import Trace
+from gpusim.device import listening
 
 CASES = sorted((Path(__file__).parents[1] / "data" / "mistakes").iterdir())
 each_case = pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
@@ -47,7 +48,7 @@ def launch(folder, version):
 @each_case
 @pytest.mark.parametrize("optimise", [True, False])
 def test_bad_gets_its_finding_on_its_line(folder, optimise):
-    with tracing(Trace(optimise)) as trace:
+    with listening(trace := Trace(optimise)):
         case, comparison, _ = launch(folder, "bad")
     faults = [finding for finding in trace.findings if finding.is_fault]
     if case["fault"] == "wrong-result":
@@ -67,7 +68,7 @@ def test_bad_gets_its_finding_on_its_line(folder, optimise):
 @each_case
 @pytest.mark.parametrize("optimise", [True, False])
 def test_good_gets_no_fault(folder, optimise):
-    with tracing(Trace(optimise)) as trace:
+    with listening(trace := Trace(optimise)):
         _, comparison, _ = launch(folder, "good")
     assert comparison.passed
     assert [finding for finding in trace.findings if finding.is_fault] == []

@@ -13,9 +13,9 @@ import numpy as np
 import psutil
 import pytest
 
-from gpulab.core import simulating
+from gpulab.core import backend, simulating
 from gpusim.compile import commands, nvcc, toolkit
-from gpusim.device import clock, device
+from gpusim.device import clock, execution
 from gpusim.errors import UserError
 from gpusim.frontends.c import server
 from gpusim.frontends.running import run_program
@@ -42,7 +42,7 @@ def run(tools, tmp_path, capfd, monkeypatch):
     """In this process, which spares each run gpulab's start. Gives the exit status, the output and the JSON."""
 
     def run(*given, arguments=(), seconds=120):
-        status = run_program(list(map(str, given)), arguments, seconds, tmp_path / "found.json")
+        status = run_program(list(map(str, given)), arguments, seconds, tmp_path / "found.json", backend().can_time)
         return status, capfd.readouterr(), json.loads((tmp_path / "found.json").read_text())
 
     monkeypatch.chdir(tmp_path)
@@ -91,8 +91,8 @@ def test_reported_mistakes_and_their_cures(run, folder):
 
 
 def test_repeated_launches_are_skipped_and_their_times_are_called_estimates(run, monkeypatch):
-    simulated, simulate = [], device.simulate
-    monkeypatch.setattr(device, "simulate", lambda *given: (simulated.append(given[1].kernel), simulate(*given)))
+    simulated, simulate = [], execution.simulate
+    monkeypatch.setattr(execution, "simulate", lambda *given: (simulated.append(given[1].kernel), simulate(*given)))
     with simulating():
         _, output, _ = run(PROGRAMS / "timed_loops.cu", "-lcublas", "--extended-lambda")
     assert (simulated.count("copy"), simulated.count("count")) == (4, 1000)

@@ -1,6 +1,5 @@
-"""The backends: a GPU, the simulator, the recorder that marking uses, and the estimator."""
+"""The backends: a GPU, and the simulator."""
 
-from .estimator import Estimator
-from .interface import Backend, BlasCall, Launch
+from .interface import Backend
 from .selection import backend, device, launcher, simulating, using
-from .simulator import SIMULATOR, Simulator, parameters_of
+from .simulator import SIMULATOR

@@ -6,39 +6,34 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
-from gpusim.array_kinds import is_cupy
+from gpusim.array_kinds import is_cupy, make_unwritten
 from gpusim.compile import Code
+from gpusim.device import Launch, announce, listeners, listening, staged
+from gpusim.device.blas import BlasCall
 from gpusim.errors import Unavailable
-from gpusim.heap import fill_with_garbage
 from gpusim.limits import check_resources
 
-from ..devices import Device
-from ..fast_paths import Shortcuts
-from .interface import Backend, BlasCall, Launch
+from ..devices import DeviceProperties
+from ..fast_paths import FastPaths
+from .interface import Backend, WithCublas
 from .packed import PackedLaunch
 
-_from_empty: WeakValueDictionary[int, Any] = WeakValueDictionary()
 _printing = threading.Lock()  # the process has one stdout to borrow
-
-
-def came_from_empty(array: Any) -> bool:
-    return _from_empty.get(id(array)) is array
 
 
 class Gpu(Backend):
     can_time = has_libcublas = True
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: DeviceProperties) -> None:
         self.device, self._capability = device, device.compute_capability or (0, 0)
-        self.shortcuts = Shortcuts(getattr(sys.modules.get("cupy"), "ndarray", ()))  # finding a GPU imports CuPy
+        self.fast_paths = FastPaths(getattr(sys.modules.get("cupy"), "ndarray", ()))  # finding a GPU imports CuPy
 
-    def can_run(self, oldest: tuple[int, int], and_newer: bool = True) -> bool:
-        own = self.device.compute_capability or oldest
-        return own >= oldest if and_newer else own == oldest
+    def lack(self, oldest: tuple[int, int], and_newer: bool = True) -> str:
+        has_them = self._capability >= oldest if and_newer else self._capability == oldest
+        return "" if has_them else "the {} has {}.{}".format(self.device.name, *self._capability)
 
     def holds(self, array: Any) -> bool:
         return is_cupy(array) and array.flags.c_contiguous
@@ -46,12 +41,20 @@ class Gpu(Backend):
     def allocate(self, shape: Any, dtype: np.dtype) -> Any:
         import cupy
 
-        return cupy.ndarray(shape, dtype)
+        array = cupy.ndarray(shape, dtype)
+        if listeners():
+            announce("on_allocation", array, lambda: None)
+        return array
 
     def empty(self, shape: Any, dtype: np.dtype) -> Any:
-        fill_with_garbage(array := self.allocate(shape, dtype))
-        _from_empty[id(array)] = array
+        with listening(alone=True):  # the garbage is gpulab's, and no work of the caller's
+            make_unwritten(array := self.allocate(shape, dtype))
+        announce("on_allocation", array, lambda: None)
         return array
+
+    def borrow(self, array: Any) -> Any:
+        """A copy of the bytes of one of the simulator's arrays."""
+        return self.to_device(array.get().reshape(-1).view(np.uint8))
 
     def variable(self, code: Code, name: str) -> Any:
         return code.variable_on_gpu(name, self._capability)
@@ -59,13 +62,16 @@ class Gpu(Backend):
     def in_stream(self, stream: Any) -> AbstractContextManager[Any]:
         return stream or nullcontext()
 
-    def launch(self, launch: Launch) -> PackedLaunch | None:
+    def launch(self, launch: Launch) -> Any:
+        return announce("on_launch", launch, partial(self._launch, launch))
+
+    def _launch(self, launch: Launch) -> PackedLaunch | None:
         import cupy
         from cupy.cuda import driver
 
         cupy.cuda.Device().use()  # a new thread has no context until it asks for one
         code, geometry, card = launch.code, launch.geometry, self.device
-        with self.in_stream(launch.stream), self.staged(launch.arrays, code.is_read_only) as placed:
+        with self.in_stream(launch.stream), staged(self, launch.arrays, code.is_read_only) as placed:
             stream, native = cupy.cuda.get_current_stream(), code.for_gpu(launch.values, placed, self._capability)
             check_resources(geometry, native.static_shared_bytes, native.max_threads, launch.allowed_shared)
             if (shared := native.static_shared_bytes + geometry.shared_bytes) > card.shared_bytes_opt_in:
@@ -94,9 +100,12 @@ class Gpu(Backend):
             print(output.read(), end="")
         return None
 
-    def run_blas(self, call: BlasCall) -> None:
-        with self.in_stream(call.stream), self.staged(call.arrays, call.read_only.__contains__) as placed:
-            call.with_cublas(placed)
+    def run_blas(self, call: BlasCall, with_cublas: WithCublas) -> None:
+        def run() -> None:
+            with staged(self, call.arrays, call.read_only.__contains__) as placed:
+                with_cublas(placed)
+
+        announce("on_blas", call, run)
 
     def times(self, call: Callable[[], Any], before: Callable[[], Any], cold: bool) -> Iterator[float]:
         import cupy

@@ -25,7 +25,7 @@ class PackedLaunch:
         if native.starts_early:
             self._launch, self._sizes = _early_launcher(native.function, geometry), ()
         data: list[bytes] = []
-        # For each argument that a shortcut must write anew: its position, its place in the bytes, and how.
+        # For each argument that a fast path must write anew: its position, its place in the bytes, and how.
         self._slots: list[tuple[int, int, Callable[..., None], Callable[[Any], Any] | None]] = []
         for position, (name, value) in enumerate(values.items()):
             for pieces in native.parameters[name]:
@@ -42,7 +42,7 @@ class PackedLaunch:
         self._launch(*self._sizes, stream.ptr, self._parameters, 0)
 
     def __call__(self, arguments: Sequence[Any], stream: Any) -> bool:
-        """Starts it again, with arguments of the same form. If one does not fit, the full checks must say why."""
+        """Starts it again, with arguments of the same signature. If one does not fit, the full checks must say why."""
         data = self._bytes
         try:
             for position, start, write, take in self._slots:

@@ -4,30 +4,33 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from functools import cache
 
+from gpusim.device import listeners
 from gpusim.errors import UserError
-from gpusim.views import forced_backend
 
 from .. import devices
-from ..traces import current_trace
+from ..traces import is_tracing
 from .gpu import Gpu
 from .interface import Backend
 from .simulator import SIMULATOR
 
+_forced: ContextVar[Backend | None] = ContextVar("backend", default=None)
+
 
 def backend() -> Backend:
     """The one that holds new arrays, and runs cuBLAS."""
-    return forced_backend.get() or _choose(os.environ.get("GPULAB_BACKEND", "").strip().lower())
+    return _forced.get() or _choose(os.environ.get("GPULAB_BACKEND", "").strip().lower())
 
 
 def launcher() -> Backend:
     """The one that runs kernels. Inside a trace, that is never a GPU."""
     usual = backend()
-    return usual if usual.can_trace or current_trace.get() is None else SIMULATOR
+    return usual if usual.can_trace or not (listeners() and is_tracing()) else SIMULATOR
 
 
-def device() -> devices.Device:
+def device() -> devices.DeviceProperties:
     """The GPU if there is a usable one, or else the simulator. GPULAB_BACKEND=gpu or sim forces a side."""
     return backend().device
 
@@ -35,11 +38,11 @@ def device() -> devices.Device:
 @contextmanager
 def using(chosen: Backend) -> Iterator[None]:
     """For this thread alone."""
-    token = forced_backend.set(chosen)
+    token = _forced.set(chosen)
     try:
         yield
     finally:
-        forced_backend.reset(token)
+        _forced.reset(token)
 
 
 def simulating() -> AbstractContextManager[None]:

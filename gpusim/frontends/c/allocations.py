@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...device import PROPERTIES
+from ...h100 import PROPERTIES
 from .calls import Failure, Pointer, check_flags, serves
 from .host_view import FREED_BY
 from .state import Runtime
@@ -68,7 +68,7 @@ def free(runtime: Runtime, address: int, stream: int | None = None) -> None:
         if stream is None:
             runtime.wait()
         else:
-            runtime.card.discard(runtime.stream(stream), block.allocation)
+            runtime.device.discard(block.allocation, runtime.stream(stream), runtime.here())
         return runtime.memory.free(block)
     raise Failure("cudaErrorInvalidValue", problem, "free")
 

@@ -1,4 +1,4 @@
-"""The calls of cuBLAS, which go to the routines of gpulab.cublas."""
+"""The calls of cuBLAS."""
 
 import re
 from functools import partial
@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from gpulab import cublas
-from gpulab.core import using
-
-from ...views import SimArray
+from ...array_kinds import View
+from ...device.blas import ROUTINES, Routine, Settings, checked_mode
 from .calls import Failure, Pointer, serves
+from .cublas_pointers import call_with_pointers
 from .state import Runtime
 
 STATUS_OF = {"host-pointer": "CUBLAS_STATUS_MAPPING_ERROR", "device-pointer": "CUBLAS_STATUS_MAPPING_ERROR"}
 
 
-def _handle(runtime: Runtime, number: int) -> cublas.Handle:
-    if not isinstance(handle := runtime.handles.get(number), cublas.Handle):
+def _handle(runtime: Runtime, number: int) -> Settings:
+    if not isinstance(handle := runtime.handles.get(number), Settings):
         message = "This handle was never given to cublasCreate, or has been destroyed."
         raise Failure("CUBLAS_STATUS_NOT_INITIALIZED", message, "argument")
     return handle
@@ -27,8 +26,7 @@ def _handle(runtime: Runtime, number: int) -> cublas.Handle:
 def create(runtime: Runtime, out: Pointer) -> None:
     if runtime.sticky:
         raise Failure("CUBLAS_STATUS_NOT_INITIALIZED", "An earlier kernel failed.")
-    with using(runtime.card):
-        out.set(runtime.new_handle(cublas.Handle()))
+    out.set(runtime.new_handle(Settings()))
 
 
 @serves("cublasDestroy_v2")
@@ -45,35 +43,36 @@ def version(runtime: Runtime, number: int, out: Pointer) -> None:
 
 @serves("cublasSetStream_v2")
 def set_stream(runtime: Runtime, number: int, stream: int) -> None:
-    cublas.set_stream(_handle(runtime, number), runtime.stream(stream))
+    _handle(runtime, number).stream = runtime.stream(stream)
 
 
 @serves("cublasGetStream_v2")
 def get_stream(runtime: Runtime, number: int, out: Pointer) -> None:
-    out.set(getattr(cublas.get_stream(_handle(runtime, number)), "ptr", 0))
+    out.set(getattr(_handle(runtime, number).stream, "ptr", 0))
 
 
 def _set_mode(mode: str, runtime: Runtime, number: int, value: int) -> None:
-    getattr(cublas, f"set_{mode}_mode")(_handle(runtime, number), value)
+    handle = _handle(runtime, number)
+    handle.modes[f"{mode}_mode"] = checked_mode(f"{mode}_mode", value)
 
 
 def _get_mode(mode: str, runtime: Runtime, number: int, out: Pointer) -> None:
-    out.set(getattr(cublas, f"get_{mode}_mode")(_handle(runtime, number)))
+    out.set(_handle(runtime, number).modes.get(f"{mode}_mode", 0))
 
 
-class _Memory:
-    """The program's, as cublas.call_with_pointers asks for it."""
+class _Pointees:
+    """The program's, as call_with_pointers asks for it."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._memory = runtime, runtime.memory
         self.must_wait = False
 
-    def on_device(self, name: str, address: int, dtype: np.dtype) -> SimArray:
+    def on_device(self, name: str, address: int, dtype: np.dtype) -> View:
         if not (found := self._memory.bytes_at(address, 0, name)):
             raise Failure("", f"{name} must point to device memory, but points to the host's.", "host-pointer")
         data = found[0].allocation.data[found[1] :]
-        return SimArray(
-            self._runtime.card, found[0].allocation, data[: data.size // dtype.itemsize * dtype.itemsize].view(dtype)
+        return View(
+            self._runtime.device, found[0].allocation, data[: data.size // dtype.itemsize * dtype.itemsize].view(dtype)
         )
 
     def from_host(self, name: str, address: int, dtype: np.dtype, count: int) -> np.ndarray:
@@ -88,28 +87,26 @@ class _Memory:
         self.must_wait = True
 
 
-def _call(routine: str, runtime: Runtime, *arguments: Any) -> None:
+def _call(routine: Routine, runtime: Runtime, *arguments: Any) -> None:
     if runtime.is_doomed:
-        runtime.see(runtime.card.queues.wait())
+        runtime.see(runtime.device.queues.wait())
         raise Failure("CUBLAS_STATUS_EXECUTION_FAILED", "An earlier kernel failed.")
-    values, memory, is_copy = list(arguments), _Memory(runtime), routine.startswith(("set_", "get_"))
-    if not is_copy:
-        values[0] = _handle(runtime, values[0])
-    elif routine.endswith("_async"):
-        values[-1] = runtime.stream(values[-1])
-    with using(runtime.card):
-        try:
-            cublas.call_with_pointers(routine, values, memory)
-        except Failure as failure:
-            status = STATUS_OF.get(failure.kind) if is_copy else None
-            raise Failure(status or "CUBLAS_STATUS_INVALID_VALUE", str(failure), failure.kind) from None
-    if runtime.card.latest and (memory.must_wait or (is_copy and not routine.endswith("_async"))):
-        runtime.wait(runtime.card.latest.stream)
+    given, memory = dict(zip(routine.parameters, arguments, strict=True)), _Pointees(runtime)
+    settings = _handle(runtime, given.pop("handle")) if "handle" in given else None
+    if "stream" in given:
+        given["stream"] = runtime.stream(given["stream"])
+    try:
+        call_with_pointers(runtime.device, routine, settings, given, memory, place=runtime.here(), is_synchronous=False)
+    except Failure as failure:
+        status = None if settings else STATUS_OF.get(failure.kind)
+        raise Failure(status or "CUBLAS_STATUS_INVALID_VALUE", str(failure), failure.kind) from None
+    if memory.must_wait or not (settings or "stream" in given):
+        runtime.wait((settings.stream if settings else given.get("stream")) or runtime.device.queues.default)
 
 
 for _mode in ("pointer", "atomics", "math"):
     for _way, _handler in (("Set", _set_mode), ("Get", _get_mode)):
         serves(f"cublas{_way}{_mode.title()}Mode", f"cublas{_way}{_mode.title()}Mode_v2")(partial(_handler, _mode))
-for _routine in cublas.ROUTINE_NAMES:
-    _name = "cublas" + re.sub(r"(?:^|_)(.)", lambda start: start[1].upper(), _routine)
+for _routine in ROUTINES.values():
+    _name = "cublas" + re.sub(r"(?:^|_)(.)", lambda start: start[1].upper(), _routine.name)
     serves(_name, f"{_name}_v2")(partial(_call, _routine))

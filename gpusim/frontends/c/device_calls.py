@@ -2,7 +2,7 @@
 
 import ctypes
 
-from ...device import ATTRIBUTES, PROPERTIES
+from ...h100 import ATTRIBUTES, PROPERTIES
 from ...interpreter import initialise_variables
 from .calls import Failure, Pointer, check_flags, serves
 from .settings import set_flags
@@ -76,12 +76,13 @@ def no_profiler_is_attached(runtime: Runtime) -> None:
 @serves("cudaDeviceReset")
 def reset(runtime: Runtime) -> None:
     """A kernel's attributes and the last error outlast it. After a kernel's fault, nothing brings the card back."""
-    runtime.see(runtime.card.queues.wait())
+    runtime.see(runtime.device.queues.wait())
     for block in runtime.allocated():
         runtime.memory.free(block)
     for module in (module for module in runtime.modules.values() if module.storage):
         for allocation in initialise_variables(module.variables.values(), module.storage):
-            runtime.card.overwritten(allocation)
+            runtime.device.repeats.changed(allocation)
+            runtime.sanitizer.overwritten(allocation)
     runtime.handles.clear()
     runtime.settings.clear()
     runtime.sticky = runtime.sticky and LOST

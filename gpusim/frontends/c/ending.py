@@ -11,13 +11,13 @@ def conclude(runtime: Runtime, status: int) -> None:
     for failed in runtime.failed:
         _report_failed(runtime, failed, status)
     if status >= 0:
-        for operation in (operation for operation in runtime.card.queues.unseen if operation.output):
+        for operation in (operation for operation in runtime.device.queues.unseen if operation.output):
             message = (
                 f"What {operation.what} printed is lost, since the program ended without waiting for it. "
                 "Call cudaDeviceSynchronize before the end."
             )
             runtime.reports.add(Finding.at(operation.place(), "lost-output", message))
-    runtime.card.garbage.finish()
+    runtime.sanitizer.finish()
     sizes_in_elements(runtime)
     if not status and not runtime.is_doomed:
         _report_leaks(runtime)

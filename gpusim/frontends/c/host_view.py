@@ -6,12 +6,14 @@ Device memory has addresses that the host cannot use. Pinned and managed memory 
 import mmap
 import os
 import resource
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ...device import PROPERTIES, Place, ProgramCard
+from ...device import Device, Place
+from ...h100 import PROPERTIES
 from ...heap import MAPPED_END, MAPPED_SPACING, MAPPED_START, Allocation, base_of
 from ...host import free_memory
 from .calls import CannotServe, Failure
@@ -42,8 +44,11 @@ class Block:
 
 
 class Memory:
-    def __init__(self, process: Process, places: Places, card: ProgramCard, shared_file: int) -> None:
-        self._process, self._places, self._card, self._file = process, places, card, shared_file
+    def __init__(
+        self, process: Process, places: Places, device: Device, here: Callable[[], Place], shared_file: int
+    ) -> None:
+        self._process, self._places, self._device, self._file = process, places, device, shared_file
+        self._here = here
         self.blocks: dict[int, Block] = {}  # by address, the freed ones too
         self.registered: dict[int, Block] = {}  # by the host's address
         self.used = 0
@@ -60,22 +65,22 @@ class Memory:
                 f"It asks for {size / 2**30:.1f} GiB, and the simulator's limit is {limit}. Use a smaller problem."
             )
         is_shared = kind in ("managed", "pinned")
-        allocation = self._card.heap.allocate((size,), np.dtype(np.uint8), self._free_slot() if is_shared else None)
+        allocation = self._device.heap.allocate((size,), np.dtype(np.uint8), self._free_slot() if is_shared else None)
         if is_shared:
             self._share(allocation)
         if kind != "device":
             allocation.written = None  # nobody sees what the host writes
         if kind in ("pinned", "registered"):
-            self._card.pinned.add(allocation)
+            allocation.is_pinned = True
         self.used += size
-        self.blocks[allocation.address] = block = Block(kind, allocation, self._card.here())
+        self.blocks[allocation.address] = block = Block(kind, allocation, self._here())
         return block
 
     def _free_slot(self) -> int:
         slots = range(MAPPED_START, MAPPED_END, MAPPED_SPACING)
         for _ in slots:
             address, self._next_slot = slots[self._next_slot], (self._next_slot + 1) % len(slots)
-            if not self._card.heap.find(address):
+            if not self._device.heap.find(address):
                 return address
         raise CannotServe(f"The simulator's limit is {len(slots):,} allocations of managed or pinned memory at a time.")
 
@@ -94,15 +99,15 @@ class Memory:
 
     def free(self, block: Block) -> None:
         allocation = block.allocation
-        self._card.heap.free(allocation)
-        self._card.queues.pending.pop(allocation, None)
+        self._device.heap.free(allocation)
+        self._device.queues.pending.pop(allocation, None)
         if allocation.is_mapped:
             self._process.call("munmap", allocation.address, block.size)
             allocation.data.base.obj.madvise(mmap.MADV_REMOVE)  # type: ignore[union-attr]
         self.registered.pop(block.host, None)
         self.used, block.freed, allocation.data, allocation.written = (
             self.used - block.size,
-            self._card.here(),
+            self._here(),
             np.empty(0, np.uint8),
             None,
         )
@@ -111,8 +116,8 @@ class Memory:
     def block_at(self, address: int) -> Block | None:
         """The one that this address is in or near, even if it has been freed."""
         base = base_of(address)
-        if base not in self.blocks and (variable := self._card.heap.find(base)):
-            self.blocks[base] = Block("variable", variable, self._card.here())
+        if base not in self.blocks and (variable := self._device.heap.find(base)):
+            self.blocks[base] = Block("variable", variable, self._here())
         return self.blocks.get(base)
 
     def registered_at(self, address: int) -> Block | None:

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from ...cost import assemble, room_for
-from ...device import PROPERTIES
 from ...geometry import WARP, Geometry
+from ...h100 import CARVEOUTS, PROPERTIES
 from .calls import Failure, Pointer, check_flags, serves
 from .launches import kernel_at
 from .modules import BuiltKernel
@@ -12,12 +12,11 @@ from .settings import checked_cache_config, set_bank_width
 from .state import Runtime
 
 MAX_DYNAMIC_SHARED, CARVEOUT, FOR_CLUSTERS = 8, 9, range(11, 16)  # cudaFuncAttribute
-CARVEOUTS = [1024 * kib for kib in (8, 16, 32, 64, 100, 132, 164, 196, 228)]  # the sizes of an SM's shared memory
 PERCENT_SHARED = (100, 100, 0, 50)  # by cudaFuncCache
 
 
 def _registers(runtime: Runtime, kernel: BuiltKernel) -> int:
-    return assemble(kernel.program.ptx, kernel.program.entry, runtime.card.estimates.card.capability).registers
+    return assemble(kernel.program.ptx, kernel.program.entry, runtime.device.clock.card.capability).registers
 
 
 def _usual_shared(kernel: BuiltKernel) -> int:
@@ -28,7 +27,7 @@ def _usual_shared(kernel: BuiltKernel) -> int:
 def _blocks_on_an_sm(runtime: Runtime, kernel: BuiltKernel, threads: int, dynamic: int) -> int:
     if threads > PROPERTIES["maxThreadsPerBlock"] or dynamic > max(_usual_shared(kernel), kernel.allowed_shared or 0):
         return 0
-    card, shape = runtime.card.estimates.card, Geometry((1, 1, 1), (threads, 1, 1), dynamic)
+    card, shape = runtime.device.clock.card, Geometry((1, 1, 1), (threads, 1, 1), dynamic)
     shared, preference = kernel.program.shared_bytes(shape), kernel.cache_config or runtime.settings.get("cache", 0)
     percent = PERCENT_SHARED[preference] if kernel.carveout < 0 else kernel.carveout
     wanted = max(card.shared_bytes_per_sm * percent // 100, card.shared_bytes_taken(shared))
@@ -46,7 +45,7 @@ def occupancy(runtime: Runtime, out: Pointer, stub: int, threads: int, shared: i
 
 @serves("cudaFuncGetAttributes")
 def describe(runtime: Runtime, out: Pointer, stub: int) -> None:
-    kernel, card = kernel_at(runtime, stub), runtime.card.estimates.card
+    kernel, card = kernel_at(runtime, stub), runtime.device.clock.card
     layout, sizes = kernel.program.layout, range(PROPERTIES["maxThreadsPerBlock"], 0, -WARP)
     fitting = next((size for size in sizes if _blocks_on_an_sm(runtime, kernel, size, 0)), 0)
     allowed = kernel.allowed_shared

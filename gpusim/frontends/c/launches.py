@@ -6,20 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from gpulab.core import Launch
-
+from ...array_kinds import View
 from ...compile import Struct
+from ...device import Launch
 from ...errors import Refused
 from ...findings import Finding
 from ...interpreter import allocate_variables
 from ...limits import geometry
-from ...views import SimArray
+from ..advice import IN_C
 from .calls import Failure, Pointer, as_python, serves
 from .host_view import Block
 from .modules import BuiltKernel, Module, ptx_in
 from .state import Runtime
 
 LOWEST_HOST_ADDRESS = 2**16
+BAD_POINTERS = ("stale pointer", "stray pointer")
 NOT_LAUNCHED = "This calls a kernel like a plain function, so it does not run. Launch it with <<<grid, block>>>."
 
 
@@ -36,7 +37,7 @@ def module_is_ready(runtime: Runtime, module: int) -> int:
 
 @serves("__cudaRegisterFunction")
 def register_kernel(runtime: Runtime, module: int, stub: int, entry: int) -> None:
-    runtime.kernels[stub] = BuiltKernel(runtime.modules[module], runtime.process.string_at(entry), runtime.card.heap)
+    runtime.kernels[stub] = BuiltKernel(runtime.modules[module], runtime.process.string_at(entry), runtime.device.heap)
 
 
 @serves("__cudaRegisterVar")
@@ -49,7 +50,7 @@ def register_managed_variable(runtime: Runtime, handle: int, out: Pointer, symbo
     module = runtime.readable(runtime.modules[handle])
     variable = module.variables[runtime.process.string_at(symbol)]
     block = runtime.memory.allocate("managed", variable.size or 0)
-    block.allocation.data[:] = allocate_variables([variable], {}, runtime.card.heap)[variable.name].data
+    block.allocation.data[:] = allocate_variables([variable], {}, runtime.device.heap)[variable.name].data
     module.storage[variable.name] = block.allocation
     out.set(block.allocation.address)
 
@@ -104,16 +105,22 @@ def launch(runtime: Runtime, stub: int, grid: Any, block: Any, arguments: int, s
         shape = geometry((grid.x, grid.y, grid.z), (block.x, block.y, block.z), shared)
         if kernel.allowed_shared is not None and shared > kernel.allowed_shared:
             asks = f"It asks for {shared:,} bytes of dynamic shared memory"
-            raise Refused("launch", f"{asks}, and cudaFuncSetAttribute has allowed {kernel.allowed_shared:,}.")
-        runtime.card.launch(Launch(kernel, shape, values, stream, kernel.allowed_shared or 0))
+            allowed = f"cudaFuncSetAttribute has allowed {kernel.allowed_shared:,}"
+            raise Refused("launch", f"{asks}, and {allowed}.", topic="more shared memory than allowed")
+        # A suspect argument says more about a bad pointer than any general advice.
+        advice = {topic: words for topic, words in IN_C.items() if not (suspects and topic in BAD_POINTERS)}
+        work = Launch(kernel, shape, values, kernel.allowed_shared or 0, advice=advice, **runtime.in_stream(stream))
+        work.progress = lambda blocks: runtime.tick()
+        runtime.device.launch(work)
     except Refused as refusal:
-        is_old = runtime.version < 13000 and "shared" not in str(refusal)
-        raise Failure("cudaErrorInvalidConfiguration" if is_old else "cudaErrorInvalidValue", str(refusal)) from None
+        is_old = runtime.version < 13000 and not refusal.topic  # each topic of a refusal is about shared memory
+        message = refusal.finding(kernel.name, kernel.site).advised(IN_C).message
+        raise Failure("cudaErrorInvalidConfiguration" if is_old else "cudaErrorInvalidValue", message) from None
     for registered in copied:
         runtime.process.write(registered.host, registered.allocation.data)
-        runtime.card.garbage.reaches_the_host(registered.allocation)
-    if runtime.card.latest and (failure := runtime.card.latest.failure):
-        runtime.reports.add(_explained(runtime, failure, suspects, values))
+        runtime.sanitizer.reaches_the_host(registered.allocation)
+    if work.operation and (failure := work.operation.failure):
+        runtime.reports.add(_explained(runtime, failure, suspects, work.arrays))
     if os.environ.get("CUDA_LAUNCH_BLOCKING") == "1":
         runtime.wait(stream)
 
@@ -143,7 +150,7 @@ def _with_arrays(
                 value.as_structs.add(label)
             else:
                 data_from_there = data_from_there.view(dtype)
-            value.arrays[label] = SimArray(runtime.card, block.allocation, data_from_there)
+            value.arrays[label] = View(runtime.device, block.allocation, data_from_there)
             value.pieces.append(label)
             block.itemsize = value.arrays[label].itemsize
             continue
@@ -160,14 +167,11 @@ def _with_arrays(
     return value
 
 
-def _explained(runtime: Runtime, failure: Finding, suspects: list[str], values: dict[str, Struct]) -> Finding:
-    failure = runtime.reports.placed(failure, runtime.here())
-    start, is_astray, _ = failure.message.partition(" an address in no array.")
-    if is_astray and suspects:
-        return replace(failure, message=f"The launch on {runtime.here()()} {suspects[0]} {start}{is_astray}")
-    for name, array in (pair for value in values.values() for pair in value.arrays.items()):
-        if f"but {name} has" in start and (block := runtime.memory.block_at(array.data.ptr)):
-            return replace(
-                failure, message=f"{start} Or the array is too small: it is {block}, of {block.size:,} bytes."
-            )
+def _explained(runtime: Runtime, failure: Finding, suspects: list[str], arrays: dict[str, View]) -> Finding:
+    failure = failure.placed(runtime.here())
+    if failure.topic in BAD_POINTERS and suspects:
+        return replace(failure, message=f"The launch on {runtime.here()()} {suspects[0]} {failure.message}")
+    if failure.array in arrays and (block := runtime.memory.block_at(arrays[failure.array].data.ptr)):
+        cause = f"Or the array is too small: it is {block}, of {block.size:,} bytes."
+        return replace(failure, message=f"{failure.message} {cause}")
     return failure

@@ -1,13 +1,14 @@
 """The calls that copy and set memory. Each is of a box of bytes: some layers, of some rows, of some width."""
 
 import re
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...array_kinds import View
 from ...findings import Finding
 from ...heap import Allocation
-from ...spans import Spans
 from .calls import Failure, Pointer, serves
 from .host_view import Block
 from .state import Runtime
@@ -16,6 +17,7 @@ KINDS = ("HostToHost", "HostToDevice", "DeviceToHost", "DeviceToDevice", "Defaul
 TO_DEVICE, TO_HOST, ON_DEVICE, DEFAULT = 1, 2, 3, 4
 POINTER_BYTES = 8
 Box = tuple[int, int, int]
+Found = tuple[Block, int] | None  # with the offset into it. None is ordinary memory of the host
 
 
 class Side(NamedTuple):
@@ -30,7 +32,7 @@ class Side(NamedTuple):
         return np.lib.stride_tricks.as_strided(data, box, (self.layer_pitch, self.pitch, 1))
 
 
-def _found(runtime: Runtime, side: Side, box: Box, what: str) -> tuple[Block, int] | None:
+def _found(runtime: Runtime, side: Side, box: Box, what: str) -> Found:
     if box[1] > 1 and side.pitch < box[2]:
         message = f"{what} has a pitch of {side.pitch:,}, and its rows are {box[2]:,} wide. Both count bytes."
         error = "cudaErrorInvalidValue" if "Memset" in runtime.call.name else "cudaErrorInvalidPitchValue"
@@ -46,11 +48,8 @@ def _found(runtime: Runtime, side: Side, box: Box, what: str) -> tuple[Block, in
     return found
 
 
-def _spans(found: tuple[Block, int] | None, side: Side, box: Box) -> tuple[Allocation, Spans] | None:
-    if not found:
-        return None
-    allocation = found[0].allocation
-    return allocation, Spans.under(side.view(allocation.data[found[1] :], box), allocation.data)
+def _on_device(runtime: Runtime, found: Found, side: Side, box: Box) -> View | None:
+    return found and View(runtime.device, found[0].allocation, side.view(found[0].allocation.data[found[1] :], box))
 
 
 def _check_direction(runtime: Runtime, kind: int, target: Block | None, source: Block | None) -> None:
@@ -79,7 +78,7 @@ def _check_direction(runtime: Runtime, kind: int, target: Block | None, source: 
 
 
 def _copy(runtime: Runtime, to: Side, origin: Side, box: Box, kind: int, handle: int | None) -> None:
-    stream, process = runtime.stream(handle or 0), runtime.process
+    stream = runtime.stream(handle or 0)
     if not all(box):
         return
     target, source = _found(runtime, to, box, "The destination"), _found(runtime, origin, box, "The source")
@@ -91,6 +90,20 @@ def _copy(runtime: Runtime, to: Side, origin: Side, box: Box, kind: int, handle:
     waits = not is_on_device if handle is None else is_ordinary and not target
     if runtime.is_doomed:
         return runtime.wait() if waits else None
+    move = partial(_move, runtime, to, target, origin, source, box)
+    if target or source:
+        sides = _on_device(runtime, target, to, box), _on_device(runtime, source, origin, box)
+        runtime.device.copy(*sides, move, is_pinned=not is_ordinary, **runtime.in_stream(stream))
+    else:
+        move()
+    for found, use in ((target, "into"), (source, "out of")):
+        _note_size(runtime, found, box, use, host=None if target and source else (origin if target else to).address)
+    if waits:
+        runtime.wait(stream)
+
+
+def _move(runtime: Runtime, to: Side, target: Found, origin: Side, source: Found, box: Box) -> None:
+    process = runtime.process
     if target and not source and box[:2] == (1, 1):
         process.read_into(origin.address, target[0].allocation.data[target[1] :][: box[2]])
     else:
@@ -111,12 +124,6 @@ def _copy(runtime: Runtime, to: Side, origin: Side, box: Box, kind: int, handle:
         _mark(target, to, box, flags)
     elif source and flags is not None and not flags.any():
         runtime.report("suspect", f"This copies garbage to the host: nothing has written that part of {source[0]}.")
-    if target or source:
-        runtime.card.moved(stream, _spans(target, to, box), _spans(source, origin, box), not is_ordinary)
-    for found, use in ((target, "into"), (source, "out of")):
-        _note_size(runtime, found, box, use, host=None if target and source else (origin if target else to).address)
-    if waits:
-        runtime.wait(stream)
 
 
 def _mark(target: tuple[Block, int], side: Side, box: Box, flags: np.ndarray | None) -> None:
@@ -130,7 +137,7 @@ def _mark(target: tuple[Block, int], side: Side, box: Box, flags: np.ndarray | N
         side.view(allocation.written[target[1] :], box)[...] = True if flags is None else flags
 
 
-def _note_size(runtime: Runtime, found: tuple[Block, int] | None, box: Box, use: str, host: int | None) -> None:
+def _note_size(runtime: Runtime, found: Found, box: Box, use: str, host: int | None) -> None:
     """Keeps a block's one size for this use, if that might be a count of elements, or the size of a pointer."""
     if found and found[0].kind != "pinned":
         block, size = found[0], box[2]
@@ -207,7 +214,7 @@ def _variable(runtime: Runtime, symbol: int) -> Allocation:
         message = "The symbol must be a __device__ or __constant__ variable, by its bare name: no &, and no quotes."
         raise Failure("cudaErrorInvalidSymbol", message, "argument")
     module, name = runtime.symbols[symbol]
-    return runtime.readable(module).variable(name, runtime.card.heap)
+    return runtime.readable(module).variable(name, runtime.device.heap)
 
 
 @serves("cudaMemcpyToSymbol", "cudaMemcpyToSymbolAsync")
@@ -245,9 +252,12 @@ def _fill(runtime: Runtime, side: Side, value: int, box: Box, handle: int | None
     if not (target := _found(runtime, side, box, "The array")):
         message = "cudaMemset is for memory that CUDA allocated, and this is the host's own. Use memset."
         raise Failure("cudaErrorInvalidValue", message, "host-pointer")
-    side.view(target[0].allocation.data[target[1] :], box)[...] = value % 256
-    _mark(target, side, box, None)
-    runtime.card.moved(stream, _spans(target, side, box), None, is_fill=True)
+
+    def move() -> None:
+        side.view(target[0].allocation.data[target[1] :], box)[...] = value % 256
+        _mark(target, side, box, None)
+
+    runtime.device.copy(_on_device(runtime, target, side, box), value, move, is_fill=True, **runtime.in_stream(stream))
     _note_size(runtime, target, box, "into", None)
     if handle is None and target[0].allocation.is_mapped:
         runtime.wait(stream)

@@ -11,10 +11,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from gpulab.cublas import CublasError
-
 from ...compile import TIMED_OUT, ended_with_children
 from ...device import Reports, too_long
+from ...device.blas import CublasError
 from ...findings import Finding, SimulatorError
 from . import allocations, crashes, cublas_calls, device_calls, ending, kernel_attributes, memcpy, streams  # noqa: F401 (they fill the table)
 from .calls import SERVED, CannotServe, Failure, as_python
@@ -62,7 +61,7 @@ def simulate_program(
         )
         cleanup.callback(server.process.close)
         status = server.run()
-    if server.runtime.card.latest and reads_the_hosts_clock(program):
+    if server.runtime.device.has_worked and reads_the_hosts_clock(program):
         reports.say(
             "The host's clocks, such as clock() and std::chrono, timed the simulator, and say nothing about a GPU. "
             "CUDA events give estimates."
@@ -147,7 +146,7 @@ class _Server:
             return crashes.on_signal(runtime, self.seconds) if name == "signal" else crashes.on_free(runtime)
         if name not in SERVED:
             raise CannotServe(f"The simulator has no {name.removesuffix('_v2')}.")
-        runtime.card.queues.now += call.host_seconds * (call.host_seconds > NOTICEABLE_SECONDS)
+        runtime.device.queues.now += call.host_seconds * (call.host_seconds > NOTICEABLE_SECONDS)
         try:
             if self.hook and self.hook(name):
                 return 0

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ...device import PROPERTIES
+from ...h100 import PROPERTIES
 from .calls import Failure, Pointer, check_flags, serves
 from .state import Runtime
 

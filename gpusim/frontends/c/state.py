@@ -8,9 +8,8 @@ from functools import cached_property, partial
 from itertools import count
 from typing import Any, TypeVar
 
-from ...device import Event, Operation, Place, ProgramCard, Reports, Stream
+from ...device import Device, Event, Operation, Place, Reports, Sanitizer, Stream
 from ...findings import Finding
-from ...heap import Heap
 from .calls import Failure
 from .host_view import Block, Memory
 from .modules import BuiltKernel, Module
@@ -74,9 +73,10 @@ class Runtime:
             reports,
             libraries.ffi,
         )
-        self.card = ProgramCard(Heap(), reports, self.here, tick)
-        self.memory = Memory(process, places, self.card, shared_file)
-        self.guard = Guard(process, self.card)
+        self.device, self.sanitizer, self.tick = Device(), Sanitizer(reports), tick
+        self.device.listeners.append(self.sanitizer)
+        self.memory = Memory(process, places, self.device, self.here, shared_file)
+        self.guard = Guard(process, self.device, reports)
         self.threads = defaultdict[int, HostThread](HostThread)
         self.modules: dict[int, Module] = {}
         self.kernels: dict[int, BuiltKernel] = {}  # by the address of the host's stub
@@ -93,6 +93,10 @@ class Runtime:
 
     def here(self) -> Place:
         return self.thread.launch_place or partial(self.places.of, self.call.frames)
+
+    def in_stream(self, stream: Stream) -> dict[str, Any]:
+        """The options of the work that the present call gives to the device."""
+        return {"stream": stream, "place": self.here(), "is_synchronous": False}
 
     def report(self, kind: str, message: str) -> None:
         self.reports.add(Finding.at(self.here()(), kind, message))
@@ -124,7 +128,7 @@ class Runtime:
     def stream(self, handle: int = 0) -> Stream:
         if handle == PER_THREAD_STREAM or (not handle and PER_THREAD.search(self.call.name)):
             return self.thread.stream
-        return self.card.queues.default if handle in (0, LEGACY_STREAM) else self.find(handle, Stream)
+        return self.device.queues.default if handle in (0, LEGACY_STREAM) else self.find(handle, Stream)
 
     def allocated(self) -> list[Block]:
         """What the program has allocated and not freed."""
@@ -139,7 +143,7 @@ class Runtime:
     @property
     def is_doomed(self) -> bool:
         """Whether a kernel has failed, though the host may not know it yet. The card then does no more."""
-        return bool(self.sticky) or any(operation.failure for operation in self.card.queues.unseen)
+        return bool(self.sticky) or any(operation.failure for operation in self.device.queues.unseen)
 
     def check_card(self) -> None:
         """Raises the error of a kernel's fault that the host knows of."""
@@ -149,7 +153,7 @@ class Runtime:
 
     def wait(self, until: Stream | Event | None = None) -> None:
         """Raises the error of a kernel that has failed."""
-        self.see(self.card.queues.wait(None if self.is_doomed else until))
+        self.see(self.device.queues.wait(None if self.is_doomed else until))
         self.check_card()
 
     def see(self, operations: list[Operation]) -> None:

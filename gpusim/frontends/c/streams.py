@@ -64,7 +64,7 @@ def _check_not_for_a_graph(flags: int) -> None:
 @serves("cudaStreamWaitEvent")
 def hold_stream(runtime: Runtime, handle: int, event: int, flags: int) -> None:
     _check_not_for_a_graph(flags)
-    runtime.card.queues.hold(runtime.stream(handle), runtime.find(event, Event))
+    runtime.device.queues.hold(runtime.stream(handle), runtime.find(event, Event))
 
 
 @serves("cudaLaunchHostFunc")
@@ -100,7 +100,7 @@ def destroy_event(runtime: Runtime, handle: int) -> None:
 @serves("cudaEventRecord", "cudaEventRecordWithFlags")
 def record_event(runtime: Runtime, handle: int, stream: int, flags: int = 0) -> None:
     _check_not_for_a_graph(flags)
-    runtime.card.record(runtime.find(handle, Event), runtime.stream(stream))
+    runtime.device.record(runtime.find(handle, Event), runtime.stream(stream))
 
 
 @serves("cudaEventSynchronize", "cudaEventQuery")
@@ -114,10 +114,12 @@ def elapsed(runtime: Runtime, out: Pointer, *handles: int) -> None:
     if not all(event.is_timed and event.clock is not None for event in events):
         message = "Both events must have been recorded, and neither made with cudaEventDisableTiming."
         raise Failure("cudaErrorInvalidResourceHandle", message, "argument")
-    if not all(map(runtime.card.queues.has_passed, events)):
+    if not all(map(runtime.device.queues.has_passed, events)):
         runtime.report(
             "unsynchronized",
             "The host asks for a time without having waited for both events. If the card has not reached them, the "
             "call fails with cudaErrorNotReady. Call cudaEventSynchronize on the later one first.",
         )
-    out.set(1000 * runtime.card.seconds_between(start, end))
+    for caveat in runtime.device.clock.caveats:
+        runtime.reports.say(caveat)
+    out.set(1000 * runtime.device.seconds_between(start, end))

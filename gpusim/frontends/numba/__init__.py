@@ -1,3 +1,5 @@
 """Runs code that is written for Numba alone, by standing in for the driver under numba.cuda."""
 
-from .installing import simulate_numba
+from .installing import install_for_a_session
+from .launching import code_of, placed_as_numba_does
+from .real_driver import announce_numbas_copies

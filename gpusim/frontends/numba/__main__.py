@@ -7,7 +7,7 @@ import traceback
 from dataclasses import asdict
 from pathlib import Path
 
-from ...device import IN_NUMBA, Reports
+from ...device import Reports
 from ...errors import CompileError, KernelError, UserError
 from ...findings import Finding, SimulatorError
 from .context import is_the_users
@@ -23,7 +23,7 @@ class _Saved(Reports):
 
 def main() -> None:
     sys.path.insert(0, str(Path(sys.argv[0]).resolve().parent))
-    context = install(reports := _Saved(IN_NUMBA))
+    context = install(reports := _Saved())
     try:
         runpy.run_path(sys.argv[0], run_name="__main__")
     except KernelError as error:
@@ -41,7 +41,7 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
-        context.card.garbage.finish()
+        context.sanitizer.finish()
 
 
 findings, sys.argv = sys.argv[1], sys.argv[2:]

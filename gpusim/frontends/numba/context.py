@@ -15,14 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import wrapt.wrappers
 
-from gpulab.core import SIMULATOR, host_bytes, is_our_file
-
+from ...array_kinds import View, host_bytes
 from ...compile import is_numbas
-from ...device import ATTRIBUTES, PROPERTIES, Event, Place, ProgramCard, Reports, Stream
+from ...device import DEVICE, Event, Place, Reports, Sanitizer, Stream
 from ...findings import Site
+from ...h100 import ATTRIBUTES, CAPABILITY, PROPERTIES
 from ...heap import Allocation
-from ...spans import Spans
-from ...views import SimArray
+from ...host import is_our_file
 
 NOT_THE_USERS = {contextlib.__file__, functools.__file__, wrapt.wrappers.__file__, "<frozen runpy>"}
 
@@ -32,7 +31,7 @@ class MemoryInfo(NamedTuple):
     total: int
 
 
-class Memory:
+class DevicePointer:
     """Part or all of an allocation."""
 
     __cuda_memory__ = True
@@ -41,8 +40,8 @@ class Memory:
         self.allocation, self.start, self.size = allocation, start, size
         self.device_ctypes_pointer, self._cuda_memsize_ = c_void_p(allocation.address + start), size
 
-    def view(self, start: int, stop: int | None = None) -> "Memory":
-        return Memory(self.allocation, self.start + start, (self.size if stop is None else stop) - start)
+    def view(self, start: int, stop: int | None = None) -> "DevicePointer":
+        return DevicePointer(self.allocation, self.start + start, (self.size if stop is None else stop) - start)
 
     def free(self) -> None:
         """It goes when nothing refers to it."""
@@ -71,7 +70,7 @@ class NumbaEvent(Event):
     context: "Context"
 
     def record(self, stream: Any = 0) -> None:
-        self.context.card.record(self, self.context.stream(stream))
+        DEVICE.record(self, self.context.stream(stream))
 
     def synchronize(self) -> None:
         self.context.wait(self)
@@ -81,17 +80,19 @@ class NumbaEvent(Event):
         return True
 
     def wait(self, stream: Any = 0) -> None:
-        self.context.card.queues.hold(self.context.stream(stream), self)
+        DEVICE.queues.hold(self.context.stream(stream), self)
 
     def elapsed_time(self, evtend: "NumbaEvent") -> float:
         if not all(event.is_timed and event.clock is not None for event in (self, evtend)):
             raise ValueError("Both events must have been recorded, and neither made with timing=False.")
-        return 1000 * self.context.card.seconds_between(self, evtend)
+        for caveat in DEVICE.clock.caveats:
+            self.context.reports.say(caveat)
+        return 1000 * DEVICE.seconds_between(self, evtend)
 
 
-class Device:
+class NumbaDevice:
     id, uuid, name = 0, "none", PROPERTIES["name"]
-    compute_capability = PROPERTIES["major"], PROPERTIES.get("minor", 0)
+    compute_capability = CAPABILITY
     supports_float16 = supports_bfloat16 = True
     supports_fp8 = False
 
@@ -128,10 +129,11 @@ def users_line() -> Place:
 
 
 class Context:
-    device = Device()
+    device = NumbaDevice()
 
     def __init__(self, reports: Reports) -> None:
-        self.card = ProgramCard(SIMULATOR.heap, reports, users_line, lambda: None)
+        self.reports, self.sanitizer = reports, Sanitizer(reports)
+        DEVICE.listeners.append(self.sanitizer)
         self._numbers = count(3)
         self._pinned: list[tuple[int, int]] = []
 
@@ -142,13 +144,13 @@ class Context:
 
     def stream(self, given: Any) -> Stream:
         if isinstance(given, NumbaStream):
-            return given if given.ptr else self.card.queues.default
+            return given if given.ptr else DEVICE.queues.default
         if given is None or (isinstance(given, int) and not given):
-            return self.card.queues.default
+            return DEVICE.queues.default
         raise TypeError(f"A stream comes from cuda.stream(), or is 0. This is {given!r:.40}.")
 
     def wait(self, until: Any = None) -> None:
-        self.card.queues.wait(self.stream(until) if isinstance(until, NumbaStream) else until)
+        DEVICE.queues.wait(self.stream(until) if isinstance(until, NumbaStream) else until)
 
     def synchronize(self) -> None:
         self.wait()
@@ -177,8 +179,8 @@ class Context:
 
     # Memory
 
-    def memalloc(self, size: int) -> Memory:
-        return Memory(self.card.allocate(size, np.dtype(np.uint8), stays_unwritten=True)._allocation, 0, size)
+    def memalloc(self, size: int) -> DevicePointer:
+        return DevicePointer(DEVICE.allocate(size, np.dtype(np.uint8), stays_unwritten=True).allocation, 0, size)
 
     def memhostalloc(self, size: int, **options: Any) -> np.ndarray:
         """A kernel gets such memory as it gets any NumPy array: by a copy in, and a copy back."""
@@ -186,16 +188,16 @@ class Context:
 
     memallocmanaged = memhostalloc
 
-    def mempin(self, owner: np.ndarray, address: int, size: int, mapped: bool = False) -> Memory:
+    def mempin(self, owner: np.ndarray, address: int, size: int, mapped: bool = False) -> DevicePointer:
         memory = self.memalloc(size if mapped else 0)
         if mapped:
             memory.allocation.data, memory.allocation.written = owner.ravel("K").view(np.uint8), None
-            self.card.pinned.add(memory.allocation)
+            memory.allocation.is_pinned = True
         self._pinned = [*self._pinned[-63:], (address, size)]
         return memory
 
     def get_memory_info(self) -> MemoryInfo:
-        heap, total = self.card.heap, PROPERTIES["totalGlobalMem"]
+        heap, total = DEVICE.heap, PROPERTIES["totalGlobalMem"]
         return MemoryInfo(total - sum(found.data.size for found in map(heap.find, heap.addresses()) if found), total)
 
     def defer_cleanup(self) -> Any:
@@ -203,42 +205,28 @@ class Context:
 
     deallocations = SimpleNamespace(clear=lambda: None)
 
-    def array_of(self, array: Any) -> SimArray:
+    def array_of(self, array: Any) -> View:
         """One of Numba's device arrays, as the simulator's."""
         if not array.size:
-            return self.card.allocate(array.shape, array.dtype)
+            return DEVICE.allocate(array.shape, array.dtype)
         allocation, start = array.gpu_data.allocation, array.gpu_data.start
-        return SimArray(
-            self.card, allocation, np.ndarray(array.shape, array.dtype, allocation.data, start, array.strides)
-        )
+        return View(DEVICE, allocation, np.ndarray(array.shape, array.dtype, allocation.data, start, array.strides))
 
     def copy(self, to: Any, origin: Any, size: int, stream: Any = 0) -> None:
         """Each side is on the device, or is a NumPy array."""
-        (target, into), (source, out_of), queue = self._bytes(to, size), self._bytes(origin, size), self.stream(stream)
-        with self.card.heap.lock:
-            into[:] = out_of
-            if target:
-                target[0].mark_written(int(target[1].starts[0]), size)
-            is_pinned = any(self._is_pinned(side) for side in (to, origin) if isinstance(side, np.ndarray))
-            self.card.moved(queue, target, source, is_pinned)
-        if not (target and source) and (not stream or not (target or is_pinned)):
+        target, source, queue = self._bytes(to, size), self._bytes(origin, size), self.stream(stream)
+        is_pinned = any(self._is_pinned(side) for side in (to, origin) if isinstance(side, np.ndarray))
+        DEVICE.copy(target, source, is_pinned=is_pinned, stream=queue, place=users_line(), is_synchronous=False)
+        to_device, from_device = isinstance(target, View), isinstance(source, View)
+        if not (to_device and from_device) and (not stream or not (to_device or is_pinned)):
             self.wait(queue)
 
-    def _bytes(self, side: Any, size: int) -> tuple[tuple[Allocation, Spans] | None, np.ndarray]:
+    def _bytes(self, side: Any, size: int) -> View | np.ndarray:
+        """The first bytes of a NumPy array, of one of Numba's device arrays, or of its memory."""
         if isinstance(side, np.ndarray | np.void):
-            return None, host_bytes(side, size)
-        array = self.bytes_of(side, size)
-        return (array._allocation, Spans.of(array._start, array._start + size)), array._values
-
-    def bytes_of(self, side: Any, size: int) -> SimArray:
-        """The first bytes of one of Numba's device arrays, or of its memory."""
+            return host_bytes(side, size)
         memory = getattr(side, "gpu_data", side)
-        return SimArray(self.card, memory.allocation, memory.allocation.data[memory.start :][:size])
-
-    def lent(self, array: SimArray) -> SimArray:
-        """For an estimate, which may write it without the card's knowledge."""
-        self.card.repeats.changed(array._allocation)
-        return array
+        return View(DEVICE, memory.allocation, memory.allocation.data[memory.start :][:size])
 
     def _is_pinned(self, array: Any) -> bool:
         address = array.ctypes.data

@@ -5,21 +5,15 @@ import sys
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cache, partial
+from functools import partial
 from importlib import import_module
 from typing import Any
 
-import numpy as np
-
-from gpulab.core import Estimator, backend, kernel_for, placed_as_numba_does, show_copies_to_estimates, using
-
-from ...compile import exception_behind, ignore_the_driver
-from ...device import IN_NUMBA, Reports
-from ...errors import KernelError
-from ...findings import Finding
+from ...compile import ignore_the_driver
+from ...device import Reports
 from ...host import running_shell
-from ...views import SimArray
-from .context import Context, users_line
+from .context import Context
+from .launching import launch
 
 FORALL_THREADS = 256
 NO_CUPY = (
@@ -28,18 +22,14 @@ NO_CUPY = (
 )
 
 
-def simulate_numba() -> None:
-    """From now on, plain Numba code runs on the simulator, with findings. With a GPU, this does nothing."""
-    if not backend().can_time:
-        _for_a_notebook()
-
-
-@cache
-def _for_a_notebook() -> None:
-    context = install(reports := Reports(IN_NUMBA))
+def install_for_a_session() -> None:
+    """In a notebook, each cell is like a program of its own."""
+    if any(isinstance(finder, NoCuPy) for finder in sys.meta_path):  # it has been done
+        return
+    context = install(reports := Reports())
 
     def after_a_cell(result: object) -> None:
-        context.card.garbage.finish()
+        context.sanitizer.finish()
         reports.forget()
 
     if shell := running_shell():
@@ -72,14 +62,13 @@ def install(reports: Reports) -> Context:
     driver.driver.get_device = lambda devnum=0: _chosen(context, devnum).device
     driver.host_to_device = driver.device_to_device = context.copy
     driver.device_to_host = lambda dst, src, size, stream=0: context.copy(dst, src, size, stream)
-    show_copies_to_estimates(driver, Context, lambda memory, size: context.lent(context.bytes_of(memory, size)))
     cuda.gpus = devices.gpus = _Devices([context.device])
     cuda.is_available, cuda.synchronize, cuda.close = lambda: True, context.synchronize, context.synchronize
     cuda.event_elapsed_time = lambda evtstart, evtend: evtstart.elapsed_time(evtend)
     cuda.profile_start = cuda.profile_stop = lambda: None
     cuda.profiling = nullcontext
     dispatcher.configure = lambda function, griddim, blockdim, stream=0, sharedmem=0: partial(
-        _launch, context, function, (griddim, blockdim, stream, sharedmem)
+        launch, context, function, (griddim, blockdim, stream, sharedmem)
     )
     dispatcher.forall = lambda function, ntasks, tpb=0, stream=0, sharedmem=0: _for_all(
         function, ntasks, tpb, stream, sharedmem
@@ -99,33 +88,3 @@ def _for_all(function: Any, tasks: int, threads: int, stream: Any, shared_bytes:
         raise ValueError(f"forall takes a number of tasks that is 0 or more, not {tasks}.")
     threads = threads or FORALL_THREADS
     return function[-(-tasks // threads), threads, stream, shared_bytes] if tasks else lambda *arguments: None
-
-
-def _launch(context: Context, function: Any, configuration: tuple[Any, ...], *arguments: Any) -> None:
-    card, (grid, block, stream, shared_bytes) = context.card, configuration
-    queue, ours = context.stream(stream), kernel_for(function)
-    with placed_as_numba_does(arguments, stream) as placed:
-        configured = ours[grid, block, queue.ptr and queue, shared_bytes]
-        values = [_argument(context, value) for value in placed]
-        if isinstance(backend(), Estimator):
-            return configured(*(context.lent(value) if isinstance(value, SimArray) else value for value in values))
-        card.latest = None
-        try:
-            with using(card):
-                configured(*values)
-            failure = card.latest and card.latest.failure
-        except KernelError as refusal:
-            failure = Finding.at(users_line()(), refusal.findings[0].kind, refusal.findings[0].message, ours.name)
-        if card.latest and card.latest.output:  # at once, since a notebook has no end at which it could be lost
-            print(card.latest.output, end="")
-        card.queues.unseen.clear()
-        if failure:
-            card.reports.add(failure := card.reports.placed(failure, users_line()))
-            is_debugged = function.targetoptions.get("debug")  # so that Numba would raise the kernel's own exception
-            raise (is_debugged and exception_behind(failure)) or KernelError([failure]) from None
-
-
-def _argument(context: Context, value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return value.view(np.ndarray)
-    return context.array_of(value) if getattr(value, "__cuda_ndarray__", False) else value

@@ -115,7 +115,8 @@ class Unwritten(Observer):
                 message = explanations.unwritten_read(who, kind, element, origin.cause.space, origin.after_exits)
             else:
                 message = origin.cause(who)
-            self.run.report("uninitialized", origin.site, message, (origin.site, id(origin.cause)))
+            topic = "unwritten array" * (isinstance(origin.cause, Region) and origin.cause.space == "global")
+            self.run.report("uninitialized", origin.site, message, (origin.site, id(origin.cause)), topic=topic)
 
     def block_barrier(self, batch: Batch) -> None:
         for region, buffer in batch.buffers.items():

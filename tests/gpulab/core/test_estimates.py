@@ -8,8 +8,8 @@ from numba import cuda
 
 import gpulab
 from gpulab import cublas
-from gpulab.core.backends import estimator
 from gpusim.cost import card_named
+from gpusim.device import estimator
 from gpusim.errors import Unavailable, UserError
 
 pytestmark = pytest.mark.usefixtures("side")

@@ -224,7 +224,7 @@ def test_a_numba_error_is_short_and_names_its_line(side):
 
     with pytest.raises(gpulab.CompileError, match=r"x\[0, 0\] = 1") as error:
         two_indices[1, 1](floats())
-    assert error.value.line == two_indices._code.site.line + 1
+    assert error.value.line == two_indices.code.site.line + 1
     assert len(str(error.value).splitlines()) < 8
 
 

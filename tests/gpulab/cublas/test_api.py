@@ -322,7 +322,7 @@ def test_work_goes_to_the_handles_stream():
     with cublas.Handle() as h:
         cublas.set_stream(h, stream)
         cublas.sscal(h, 2, 3, x, 1)
-        assert cublas.get_stream(h) is stream and native.get_stream(h._native) == stream.ptr
+        assert cublas.get_stream(h) is stream and native.get_stream(h.native) == stream.ptr
     assert x.tolist() == [3, 6]
 
 
@@ -397,7 +397,7 @@ def test_libcublas_itself_refuses_what_the_contract_does(text):
 
     x, y, one, name = gpulab.zeros(16), gpulab.zeros(16), np.ones(1, "f4"), text.partition("(")[0]
     with cublas.Handle() as h, pytest.raises(CublasError, match="INVALID_VALUE: libcublas refused"):
-        names = {"h": h._native, "x": x.data.ptr, "y": y.data.ptr, "one": one.ctypes.data}
+        names = {"h": h.native, "x": x.data.ptr, "y": y.data.ptr, "one": one.ctypes.data}
         library(name, *eval(text.removeprefix(name), names))
 
 

@@ -206,12 +206,16 @@ def test_an_answer_may_wait_as_numba_programs_do(side):
 
 
 @pytest.mark.filterwarnings("ignore:.*Grid size")
-def test_a_plain_numba_launch_gets_advice():
+def test_a_check_sees_a_plain_numba_launch_and_has_advice_for_numbas_own_arrays():
     @cuda.jit
     def plain(x, out):
-        out[0] = x[0]
+        i = cuda.grid(1)
+        if i < x.size:
+            out[i] = x[i] * x[i]
 
-    assert "in place of @cuda.jit" in gpulab.check("squares", lambda x, out: plain[1, 1](x, out)).message
+    assert gpulab.check("squares", lambda x, out: plain[x.size // 64 + 1, 64](x, out)).passed
+    if not gpulab.device().is_gpu:
+        assert "gpulab's arrays" in gpulab.check("squares", lambda x, out: cuda.device_array(4)).message
 
 
 def test_one_mistake_has_one_name_whatever_the_random_inputs():

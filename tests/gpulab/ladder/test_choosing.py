@@ -9,13 +9,14 @@ from test_hopper import card, on_hopper
 from test_matmul import assert_the_sanitizer_finds_nothing, is_product
 
 import gpulab
-from gpulab.core import simulating, using
+from gpulab.core import simulating
 from gpulab.core.backends.gpu import Gpu
+from gpulab.core.backends.selection import using
 from gpulab.ladder import auto, tiles
 from gpulab.ladder.bench.suites import SUITES
 from gpulab.ladder.plans import Matrices
 from gpulab.ladder.rungs import HOPPER, RUNGS
-from gpusim.events import counting
+from gpusim.device import Listener, listening
 
 each_type = pytest.mark.parametrize("dtype", [np.float32, np.float16])
 
@@ -39,13 +40,17 @@ def method_of(choice):
     return str(choice.rung).split()[0]
 
 
+class NoCublas(Listener):
+    def on_blas(self, call, proceed):
+        pytest.fail(f"It calls {call.name}.")
+
+
 @each_type
 def test_auto_is_right_on_random_shapes_and_calls_no_library(side, dtype):
     for shape in shapes(14, 3000, 3e6):
         a, b = inputs(*shape, dtype)
-        with counting() as events:
+        with listening(NoCublas()):
             assert is_product(gpulab.matmul(a, b, "auto"), a, b), shape
-        assert not events["cublas_calls"]
 
 
 @pytest.mark.gpu
@@ -126,7 +131,7 @@ def test_a_large_matrix_times_a_vector_is_read_once_along_its_rows(dtype):
     a, b = inputs(1001, 1, 1051, dtype)
     with gpulab.trace() as trace:
         assert is_product(gpulab.matmul(a, b, "auto"), a, b)
-    assert [run.kernel.split("<")[0] for run in trace._runs] == ["matvec", "add_parts"]
+    assert [run.kernel.split("<")[0] for run in trace.runs] == ["matvec", "add_parts"]
     assert not [finding for finding in trace.findings if finding.is_fault]
     assert trace.counters["global_load_bytes"] < 1.5 * a.nbytes
 
@@ -156,7 +161,7 @@ def test_ragged_and_shifted_matrices_need_no_copy():
         gpulab.matmul(a, b, "auto")
         gpulab.matmul(shifted, shifted, "auto")
     assert not trace.findings
-    assert [run.kernel for run in trace._runs] == ["small", "small"]
+    assert [run.kernel for run in trace.runs] == ["small", "small"]
 
 
 @pytest.mark.parametrize("tile", tiles.ALL, ids=lambda tile: f"{tile.method} {tile.rows}x{tile.columns}")

@@ -9,8 +9,9 @@ import pytest
 from test_matmul import assert_the_sanitizer_finds_nothing, is_product, matrices
 
 import gpulab
-from gpulab.core import simulating, using
+from gpulab.core import simulating
 from gpulab.core.backends.gpu import Gpu
+from gpulab.core.backends.selection import using
 from gpulab.core.devices import SIMULATED_DEVICE
 from gpulab.ladder import launchers as _launches
 from gpulab.ladder.bench import measure, plan
@@ -44,7 +45,7 @@ def error(a, b, method):
 @each_method
 def test_a_rung_assembles_to_wgmma_with_no_spill_and_no_warning(method):
     rung = gpulab.rung(method)
-    module = rung._compiled.kernel._code.module
+    module = rung._compiled.kernel.code.module
     assert "wgmma" in {step.op for function in module.ptx.functions.values() for step in function.body}
     assert not re.search(r"warning|C75\d\d", module.assembled((9, 0), report=True).warnings)  # C75..: lost speed
     assert rung.resources().local_bytes == 0

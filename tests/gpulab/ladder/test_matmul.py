@@ -9,8 +9,9 @@ import pytest
 from cuda.bindings import nvrtc
 
 import gpulab
-from gpulab.core import simulating, using
+from gpulab.core import simulating
 from gpulab.core.backends.gpu import Gpu
+from gpulab.core.backends.selection import using
 from gpulab.ladder import rungs as _rungs
 from gpulab.ladder.rungs import RUNGS
 from gpusim.limits import LIMITS
@@ -104,7 +105,7 @@ def test_one_launch_pads_both_inputs(shape, launches):
     a, b = matrices(*shape)
     with gpulab.trace() as trace:
         assert is_product(gpulab.matmul(a, b, "wide"), a, b)
-    assert [run.kernel.split("<")[0] for run in trace._runs] == launches.split()
+    assert [run.kernel.split("<")[0] for run in trace.runs] == launches.split()
 
 
 @pytest.mark.parametrize("method", PORTABLE)

@@ -6,7 +6,7 @@ from nbclient import NotebookClient
 from notebook_kernels import gpu_cell, notebook_kernel
 
 from gpulab.core.backends.gpu import Gpu
-from gpulab.core.devices import Device
+from gpulab.core.devices import DeviceProperties
 from gpulab.notebook import magics, recordings
 
 CPP = "%%cuda\n__global__ void fill(int* out) {\n    out[threadIdx.x] = 7;\n}"
@@ -89,7 +89,7 @@ def test_a_recording_of_an_answer_says_whose_it_is(run):
 
 
 def test_a_card_too_old_for_an_answer_shows_the_recording(monkeypatch, capsys):
-    monkeypatch.setattr(magics, "backend", lambda: Gpu(Device("T4", True, compute_capability=(7, 5))))
+    monkeypatch.setattr(magics, "backend", lambda: Gpu(DeviceProperties("T4", True, compute_capability=(7, 5))))
     for exercise, shown in [("cutlass-tensor-cores", "[recorded on"), ("cutlass-epilogue", "when the check passes")]:
         monkeypatch.delitem(magics.verdicts, exercise, raising=False)
         line, _, cell = gpu_cell(f"--needs {exercise}").removeprefix("%%gpu").partition("\n")

@@ -270,7 +270,7 @@ def test_a_trace_keeps_only_its_latest_launches():
     with gpulab.trace() as trace:
         for start in range(40):
             cpp("copy")[1, 1](x[start:], x[start + 1 :])
-    assert len(trace._replays) == provenance.MAX_KEPT_LAUNCHES
+    assert len(trace.replays) == provenance.MAX_KEPT_LAUNCHES
     assert "nothing from before launch 9" in plots.provenance(trace, 0).get_suptitle()
 
 

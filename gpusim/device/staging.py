@@ -1,23 +1,43 @@
-"""Copies arrays into a backend's memory for one launch or call, and back."""
+"""Copies arrays into a device's memory for one launch or call, and back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from numpy.lib.array_utils import byte_bounds
 
-from gpusim.array_kinds import address, is_cupy, is_on_device, overlap, peek, whole_of
-from gpusim.errors import Refused
-from gpusim.events import note
+from ..array_kinds import View, address, is_cupy, is_on_device, overlap, peek, whole_of
+from ..errors import Refused
+
+
+@contextmanager
+def staged(device: Any, arrays: Mapping[str, Any], is_read_only: Callable[[str], bool]) -> Iterator[dict[str, Any]]:
+    """The arrays in the device's memory. Those that were elsewhere are copied in, and back if all goes well."""
+    if all(map(device.holds, arrays.values())):
+        yield dict(arrays)
+        return
+    staging = Staging(device, arrays, is_read_only)
+    yield staging.placed
+    staging.copy_back()
+
+
+def _copy_into(values: Any, array: Any) -> None:
+    if isinstance(array, View):
+        array.owner.copy(values, array)
+    else:
+        values[...] = array.get()
 
 
 class Staging:
-    def __init__(self, backend: Any, arrays: Mapping[str, Any], is_read_only: Callable[[str], bool]) -> None:
+    """The device is the simulated one or a GPU: anything with `holds`, `to_device` and `borrow`."""
+
+    def __init__(self, device: Any, arrays: Mapping[str, Any], is_read_only: Callable[[str], bool]) -> None:
         self.placed: dict[str, Any] = {}
         self._copies: dict[Any, tuple[Any, Any]] = {}  # the caller's array, and the copy that stands for it
         self._written: dict[Any, str] = {}
         key: Any
         for name, array in arrays.items():
-            if backend.holds(array):
+            if device.holds(array):
                 self.placed[name] = array
                 continue
             if is_on_device(array):
@@ -26,12 +46,12 @@ class Staging:
                     raise Refused("argument", f"{name} is not contiguous. {advice}")
                 whole = whole_of(array)  # slices of one array must stay so, or races between them would be lost
                 if (key := (address(whole), whole.nbytes)) not in self._copies:
-                    self._copies[key] = whole, backend.borrow(whole)
+                    self._copies[key] = whole, device.borrow(whole)
                 own_bytes = self._copies[key][1][address(array) - address(whole) :][: array.nbytes]
                 self.placed[name] = own_bytes.view(array.dtype).reshape(array.shape)
             else:
                 if (key := (address(array), array.shape, array.strides, array.dtype)) not in self._copies:
-                    self._copies[key] = array, backend.to_device(array)
+                    self._copies[key] = array, device.to_device(array)
                 self.placed[name] = self._copies[key][1]
             if not is_read_only(name):
                 self._written[key] = name
@@ -59,8 +79,7 @@ class Staging:
             if is_on_device(original):
                 original.set(peek(copy).view(original.dtype).reshape(original.shape))
             elif original.flags.writeable:
-                note("bytes_to_host", copy.nbytes)
-                original[...] = peek(copy)
+                _copy_into(original, copy)
             elif original.tobytes() != peek(copy).tobytes():
                 raise Refused(
                     "argument", f"{name} was written to, but is a read-only array. Pass {name}.copy() instead."

@@ -1,20 +1,15 @@
 """Calls a routine with the arguments of the C API, for a program that runs on the simulator."""
 
-import inspect
-from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from gpusim.array_kinds import peek
-
-from .constants import POINTER_MODE_DEVICE
-from .contract import Call, CublasError, integer
-from .handle import get_pointer_mode
-from .routine import DESCRIPTIONS, ROUTINES, SCALARS
+from ...array_kinds import peek
+from ...device import Device
+from ...device.blas import SCALARS, Call, CublasError, Routine, Settings, integer
 
 
-class Memory(Protocol):
+class Pointees(Protocol):
     def on_device(self, name: str, address: int, dtype: np.dtype) -> Any:
         """A device array from there to the end of its allocation."""
 
@@ -23,17 +18,18 @@ class Memory(Protocol):
     def to_host(self, address: int, values: np.ndarray) -> None: ...
 
 
-def call_with_pointers(name: str, arguments: Sequence[Any], memory: Memory) -> None:
-    """A handle and a stream are objects already, and each array is an address."""
-    routine, given = DESCRIPTIONS[name], dict(zip(inspect.signature(ROUTINES[name]).parameters, arguments, strict=True))
-    for parameter in given.keys() - routine.operands.keys() - {"handle", "stream"}:
+def call_with_pointers(
+    device: Device, routine: Routine, settings: Settings | None, given: dict[str, Any], memory: Pointees, **options: Any
+) -> None:
+    """A stream is an object already, and each array is an address. `options` are those of any work."""
+    for parameter in given.keys() - routine.operands.keys() - {"stream"}:
         integer(parameter, given[parameter], routine.signed)
     call, values = Call(**given, dtype=routine.dtype), dict(given)
     if "elem_size" in given:
         call.dtype = np.dtype(f"V{given['elem_size']}")
     else:
         routine.rule(call)
-    scalars_on_host = "handle" not in given or get_pointer_mode(given["handle"]) != POINTER_MODE_DEVICE
+    scalars_on_host = not (settings and settings.has_scalars_on_device)
     for parameter, operand in routine.operands.items():
         address, dtype = given[parameter], np.dtype(operand.dtype(call))
         if not address:
@@ -50,7 +46,8 @@ def call_with_pointers(name: str, arguments: Sequence[Any], memory: Memory) -> N
             values[parameter] = memory.on_device(parameter, address, dtype)
     if not given.get("result", True):
         raise CublasError("result is a null pointer.")
-    if (result := routine.run(dict(values))) is not None:
+    device.run_blas(checked := routine.checked(dict(values), settings, **options))
+    if (result := checked.result) is not None:
         memory.to_host(given["result"], np.array([result], routine.operands["result"].dtype(call)))
     for parameter, operand in routine.operands.items():
         if operand.on_host and operand.written and given[parameter]:

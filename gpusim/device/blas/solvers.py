@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from gpusim.array_kinds import is_array, peek
-
+from ...array_kinds import is_array, peek
 from .constants import FILL_MODE_LOWER, SIDE_LEFT
-from .contract import Call, CublasError, Layout, Operand, matrix
+from .contract import Call, CublasError, ElementLayout, Operand, matrix
 from .routine import blas, routine
 
 SQUARES = Operand(lambda c: matrix(c, "a", c.n, c.n), pointers=True)
 PIVOTS = Operand(
-    lambda c: Layout((c.batch_size, c.n), (c.n, 1), f"{c.batch_size} lists of {c.n} pivots"),
+    lambda c: ElementLayout((c.batch_size, c.n), (c.n, 1), f"{c.batch_size} lists of {c.n} pivots"),
     dtype=lambda c: np.int32,
     optional=lambda c: True,
 )
@@ -33,7 +32,9 @@ def _trsm(c: Call) -> None:
     "handle, n, a, lda, pivots, info, batch_size",
     a=SQUARES._replace(written=True),
     pivots=PIVOTS._replace(written=True),
-    info=Operand(lambda c: Layout((c.batch_size,), (1,), f"{c.batch_size} matrices"), True, dtype=lambda c: np.int32),
+    info=Operand(
+        lambda c: ElementLayout((c.batch_size,), (1,), f"{c.batch_size} matrices"), True, dtype=lambda c: np.int32
+    ),
 )
 def _getrf_batched(c: Call) -> None:
     """Replace each matrix of the list `a` by its LU factors. With pivots=None, rows are never exchanged.
@@ -70,7 +71,7 @@ def _pivots_are_rows(c: Call) -> None:
     a=SQUARES,
     pivots=PIVOTS,
     b=Operand(lambda c: matrix(c, "b", c.n, c.nrhs), written=True, pointers=True),
-    info=Operand(lambda c: Layout((1,), (1,), "statuses"), True, dtype=lambda c: np.int32, on_host=True),
+    info=Operand(lambda c: ElementLayout((1,), (1,), "statuses"), True, dtype=lambda c: np.int32, on_host=True),
 )
 def _getrs_batched(c: Call) -> None:
     """Solve op(A) X = B for each pair of the lists `a` and `b`, given getrf's factors and pivots. X replaces B.

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpusim.array_kinds import is_array
-from gpusim.findings import ShortError
-
+from ...array_kinds import is_array
+from ...findings import ShortError
 from . import constants as _constants
 
 WHOLE = (int, np.integer)
@@ -66,7 +66,34 @@ def integer(name: str, value: Any, may_be_negative: Iterable[str]) -> int:
     return whole(name, value) if name in may_be_negative else whole(name, value, 0)
 
 
-class Layout:
+_MODES = {
+    "pointer_mode": constants("POINTER_MODE_.*"),
+    "atomics_mode": constants("ATOMICS_.*"),
+    "math_mode": constants(".*_MATH"),
+}
+
+
+@dataclass
+class Settings:
+    """What a handle holds."""
+
+    stream: Any = 0
+    modes: dict[str, int] = field(default_factory=dict)
+    library: str = ""  # the one that made the handle, if the user did not
+
+    @property
+    def has_scalars_on_device(self) -> bool:
+        return self.modes.get("pointer_mode") == _constants.POINTER_MODE_DEVICE
+
+
+def checked_mode(setting: str, mode: Any) -> int:
+    if setting != "math_mode":
+        return choice("mode", mode, _MODES[setting])
+    flag = whole("mode", mode, 0) & _constants.MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
+    return choice("mode", mode - flag, _MODES[setting]) | flag
+
+
+class ElementLayout:
     """The elements of an array that a call uses. Strides count elements, and `span` is the length that they need."""
 
     def __init__(self, shape: tuple[int, ...], strides: tuple[int, ...], words: str) -> None:
@@ -75,7 +102,7 @@ class Layout:
         for size, stride in zip(shape, strides, strict=True) if self.span else ():
             self.span += (size - 1) * abs(stride)
 
-    def meets(self, other: "Layout", distance: int) -> bool:
+    def meets(self, other: "ElementLayout", distance: int) -> bool:
         """Whether they share an element, when `other` starts that many elements later."""
         if not (self.span and other.span and -other.span < distance < self.span):
             return False
@@ -89,12 +116,12 @@ class Layout:
         return np.lib.stride_tricks.as_strided(memory, self.shape, strides)[:: -1 if backwards else 1]
 
 
-def vector(call: Call, name: str, length: int) -> Layout:
+def vector(call: Call, name: str, length: int) -> ElementLayout:
     step = getattr(call, f"inc{name}")
-    return Layout((max(length, 0),), (step,), f"{length} elements with inc{name} = {step}")
+    return ElementLayout((max(length, 0),), (step,), f"{length} elements with inc{name} = {step}")
 
 
-def matrix(call: Call, name: str, rows: int, columns: int, op: int = _constants.OP_N) -> Layout:
+def matrix(call: Call, name: str, rows: int, columns: int, op: int = _constants.OP_N) -> ElementLayout:
     """A column-major matrix that is `rows` by `columns` once `op` is applied. With a stride, a batch of them."""
     rows, columns = (rows, columns) if op == _constants.OP_N else (columns, rows)
     leading = getattr(call, f"ld{name}")
@@ -105,15 +132,15 @@ def matrix(call: Call, name: str, rows: int, columns: int, op: int = _constants.
         )
     words = f"{columns} columns of {rows} with ld{name} = {leading}"
     if (stride := getattr(call, f"stride_{name}", None)) is None:
-        return Layout((rows, columns), (1, leading), words)
+        return ElementLayout((rows, columns), (1, leading), words)
     words = f"{call.batch_count} matrices, {stride} apart, of {words}"
-    return Layout((call.batch_count, rows, columns), (stride, 1, leading), words)
+    return ElementLayout((call.batch_count, rows, columns), (stride, 1, leading), words)
 
 
 class Operand(NamedTuple):
     """An argument that is a pointer in C."""
 
-    layout: Callable[[Call], Layout]
+    layout: Callable[[Call], ElementLayout]
     written: bool = False
     apart: str = ""  # the operands that it may not overlap
     in_place: bool = False  # whether it may yet be exactly one of those
@@ -122,7 +149,7 @@ class Operand(NamedTuple):
     on_host: bool = False
     pointers: bool = False  # an array of pointers, one for each matrix of a batch
 
-    def check(self, name: str, array: Any, call: Call, layout: Layout) -> None:
+    def check(self, name: str, array: Any, call: Call, layout: ElementLayout) -> None:
         dtype = np.dtype(self.dtype(call))
         if not is_array(array) or array.dtype != dtype:
             raise CublasError(f"{name} must be an array of {dtype}, not {short(array)}.")
@@ -138,6 +165,6 @@ class Operand(NamedTuple):
         if self.written and any(n > 1 and not step for n, step in zip(layout.shape, layout.strides, strict=True)):
             raise CublasError(f"{name} is written, and {layout.words} would all land in one place.")
         if self.written and len(layout.shape) == 3 and layout.shape[0] > 1:
-            one = Layout(layout.shape[1:], layout.strides[1:], "")
+            one = ElementLayout(layout.shape[1:], layout.strides[1:], "")
             if one.meets(one, layout.strides[0]):
                 raise CublasError(f"{name} is written, and {layout.words} would overlap.")

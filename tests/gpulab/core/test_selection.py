@@ -21,7 +21,7 @@ def machine(monkeypatch):
 
 @pytest.mark.parametrize(("backend", "is_gpu"), [("", True), ("gpu", True), ("sim", False), (" SIM ", False)])
 def test_the_gpu_is_used_unless_the_simulator_is_forced(machine, backend, is_gpu):
-    machine(backend, devices.Device("a card", is_gpu=True))
+    machine(backend, devices.DeviceProperties("a card", is_gpu=True))
     assert gpulab.device().is_gpu == is_gpu
 
 

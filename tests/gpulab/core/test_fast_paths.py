@@ -10,7 +10,7 @@ from numba import cuda
 import gpulab
 from gpulab import cublas
 from gpulab.core import kernels
-from gpulab.cublas import routine
+from gpulab.cublas import functions
 
 pytestmark = pytest.mark.gpu
 SCALE = """#include <cuda_fp16.h>
@@ -26,15 +26,15 @@ def checks(monkeypatch):
     seen = SimpleNamespace(count=0)
 
     def count(owner, name):
-        def counted(*arguments):
+        def counted(*arguments, **named):
             seen.count += 1
-            return usual(*arguments)
+            return usual(*arguments, **named)
 
         usual = getattr(owner, name)
         monkeypatch.setattr(owner, name, counted)
 
-    count(kernels._Configured, "_convert")
-    count(routine._Routine, "run")
+    count(kernels, "launch_of")
+    count(functions, "_run")
     return seen
 
 

@@ -1,34 +1,22 @@
-"""Makes public routines from a description: check the arguments, place the arrays, and call either side."""
+"""Each routine's description, which checks a call's arguments and can compute it."""
 
 import math
 import numbers
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from inspect import Parameter, Signature
 from typing import Any
 
 import numpy as np
 
-from gpusim.array_kinds import address, is_array, is_cupy
-from gpusim.errors import Refused
-from gpusim.events import note
-
-from ..core import backend
-from .constants import (
-    COMPUTE_32F_FAST_16F,
-    MATH_DISALLOW_REDUCED_PRECISION_REDUCTION,
-    POINTER_MODE_DEVICE,
-    TF32_TENSOR_OP_MATH,
-)
-from .contract import Call, CublasError, Layout, Operand, integer, short
-from .fast_call import FACTORS, NUMBERS, CallShortcut, form_of
-from .handle import Handle, as_stream, handle_with, library, opened
+from ...array_kinds import address, is_array, is_cupy
+from ..work import Direction, Work
+from .constants import COMPUTE_32F_FAST_16F, MATH_DISALLOW_REDUCED_PRECISION_REDUCTION, TF32_TENSOR_OP_MATH
+from .contract import Call, CublasError, ElementLayout, Operand, Settings, integer, short
 
 Host = Callable[[Call], None]
-ROUTINES: dict[str, Callable[..., Any]] = {}
-DESCRIPTIONS: dict[str, "_Routine"] = {}
-ONE = Layout((1,), (1,), "scalars")
+ROUTINES: dict[str, "Routine"] = {}
+ONE = ElementLayout((1,), (1,), "scalars")
 SCALARS = ("alpha", "beta", "result")  # what the pointer mode is about
 _S_D_C_Z = (np.float32, np.float64, np.complex64, np.complex128)
 
@@ -51,60 +39,30 @@ def routine(
         pointers = {name: scalar() for name in SCALARS if name in order} | operands
         for name, dtype in zip(names.split(), _S_D_C_Z, strict=False):
             if name != "-":
-                DESCRIPTIONS[name] = _Routine(name, np.dtype(dtype), pointers, signed.split(), rule, host)
-                ROUTINES[name] = _public(DESCRIPTIONS[name], order)
+                ROUTINES[name] = Routine(name, order, np.dtype(dtype), pointers, signed.split(), rule, host)
         return host
 
     return register
 
 
-def _public(described: "_Routine", order: list[str]) -> Callable[..., Any]:
-    defaults = {name: None if name == "result" else Parameter.empty for name in order}
-    signature = Signature([Parameter(n, Parameter.POSITIONAL_OR_KEYWORD, default=d) for n, d in defaults.items()])
-
-    def function(*arguments: Any, **named: Any) -> Any:
-        if not named and order[-1] == "result" and len(arguments) == len(order) - 1:
-            arguments = (*arguments, None)
-        if named or len(arguments) != len(order):  # binding takes longer than a small product does
-            try:
-                bound = signature.bind(*arguments, **named)
-            except TypeError as error:
-                raise TypeError(f"{described.name}{signature}: {error}.") from None
-            bound.apply_defaults()
-            arguments = bound.args
-        key, handle = None, arguments[0]
-        if type(handle) is Handle and handle._open and (shortcuts := backend().shortcuts):
-            key = described.name, handle._modes.get("pointer_mode"), form_of(arguments, shortcuts.array_type)
-            if (shortcut := shortcuts.find(key)) and (outcome := shortcut(handle, arguments[1:])):
-                return outcome[0]
-        return described.run(dict(zip(order, arguments, strict=True)), key)
-
-    function.__name__ = function.__qualname__ = described.name
-    function.__doc__, function.__module__ = described.host.__doc__, __package__
-    function.__signature__ = signature  # type: ignore[attr-defined]
-    return function
-
-
 @dataclass
-class _Routine:
+class Routine:
     name: str
+    parameters: list[str]
     dtype: np.dtype
     operands: dict[str, Operand]
     signed: list[str]
     rule: Host
     host: Host
 
-    def run(self, given: dict[str, Any], key: Hashable = None) -> Any:
-        """With a `key`, a shortcut for the call is remembered under it, if it can have one."""
-        handle = opened(given.pop("handle")) if "handle" in given else None
-        stream = handle._stream if handle else as_stream(given.get("stream"))
+    def checked(self, given: dict[str, Any], settings: Settings | None, **options: Any) -> "BlasCall":
+        """`given` leaves out the handle, whose `settings` a copy does not have. `options` are those of any work."""
         for name in given:
             if name not in self.operands and name != "stream":
                 given[name] = integer(name, given[name], self.signed)
         call = Call(**given, dtype=self.dtype)
-        with backend().in_stream(stream):
-            self.rule(call)
-        on_device = handle is not None and handle._modes.get("pointer_mode") == POINTER_MODE_DEVICE
+        self.rule(call)
+        on_device = settings is not None and settings.has_scalars_on_device
         layouts = {name: operand.layout(call) for name, operand in self.operands.items()}
         on_host: dict[str, Any] = {}
         on_card: dict[str, Any] = {}
@@ -118,39 +76,17 @@ class _Routine:
             elif getattr(call, name) is not None or (layouts[name].span and not operand.optional(call)):
                 for part, array in _parts(name, operand, call):
                     operand.check(part, array, call, layouts[name])
-                    (on_host if operand.on_host else on_card)[part] = _memory(array)
+                    (on_host if operand.on_host else on_card)[part] = as_memory(array)
         self._keep_apart(on_card, layouts)
-
-        note("cublas_calls", handle is not None)
         read_only = {part for part in on_card if not self.operands[part.partition("[")[0]].written}
-        try:
-            backend().run_blas(
-                _Checked(self.name, self, handle, stream, given, call, layouts, on_host, on_card, read_only)
-            )
-        except Refused as refusal:
-            raise CublasError(str(refusal)) from None
-        for name, array in on_host.items():
-            if name not in ("alpha", "beta", "info"):
-                way = "bytes_to_host" if self.operands[name].written else "bytes_to_device"
-                note(way, array.itemsize * math.prod(layouts[name].shape))
-        if key and (shortcuts := backend().shortcuts) and self._can_have_shortcut(given, on_host):
-            shortcuts.remember(key, CallShortcut(self.name, given, self.operands, on_host))
-        return on_host["result"][0].item() if "result" in on_host else None
+        stream = settings.stream if settings else given.get("stream") or 0
+        return BlasCall(self, settings, given, call, layouts, on_host, on_card, read_only, stream=stream, **options)
 
-    def _can_have_shortcut(self, given: dict[str, Any], on_host: dict[str, Any]) -> bool:
-        """Whether each operand is one array on the card, or a scalar that the call's form or a shortcut can carry."""
-        return all(
-            name in SCALARS and isinstance(given[name], (*FACTORS, *NUMBERS, type(None)))
-            if name in on_host
-            else is_cupy(given[name]) and backend().holds(_memory(given[name])) and not operand.pointers
-            for name, operand in self.operands.items()
-        )
-
-    def _keep_apart(self, arrays: dict[str, Any], layouts: dict[str, Layout]) -> None:
+    def _keep_apart(self, arrays: dict[str, Any], layouts: dict[str, ElementLayout]) -> None:
         for name, operand in self.operands.items():
             if operand.pointers and operand.written:
                 starts = Counter(address(array) for part, array in arrays.items() if "[" in part)
-                if layouts[name].span and any(starts[address(array)] > 1 for array in _batch(name, arrays)):
+                if layouts[name].span and any(starts[address(array)] > 1 for array in batch_of(name, arrays)):
                     raise CublasError(f"Each array of {name} is written, so it may appear only once in the call.")
             for other in arrays.keys() & operand.apart.split() if name in arrays else ():
                 distance = (address(arrays[other]) - address(arrays[name])) // arrays[name].itemsize
@@ -159,80 +95,74 @@ class _Routine:
                     raise CublasError(f"{name} overlaps {other}, which would be overwritten while it is read.")
 
 
-@dataclass
-class _Checked:
-    """A call that has met the contract, for a backend to run."""
+@dataclass(eq=False)
+class BlasCall(Work):
+    """A call that has met the contract."""
 
-    name: str
-    routine: _Routine
-    handle: Handle | None
-    stream: Any
+    routine: Routine
+    settings: Settings | None
     given: dict[str, Any]
     call: Call
-    layouts: dict[str, Layout]
+    layouts: dict[str, ElementLayout]
     on_host: dict[str, np.ndarray]
-    arrays: dict[str, Any]
+    arrays: dict[str, Any]  # those that belong in device memory
     read_only: set[str]
 
     @property
-    def as_given(self) -> dict[str, Any]:
-        return self.given | ({"handle": list(self.handle._modes.items())} if self.handle else {})
+    def name(self) -> str:
+        return self.routine.name
+
+    @property
+    def result(self) -> Any:
+        """Once it has run, the number that it gives to the host, if any."""
+        return self.on_host["result"][0].item() if "result" in self.on_host else None
+
+    @property
+    def direction(self) -> Direction:
+        if self.settings:
+            return "on the device"
+        return "to the device" if self.name.startswith("set") else "to the host"
+
+    @property
+    def nbytes(self) -> int:
+        """Those that it uses of its arrays on the device."""
+        return self._bytes_of(self.arrays)
+
+    def host_bytes(self, written: bool) -> int:
+        """Those of its arrays and results on the host that it writes, or else reads."""
+        names = self.on_host.keys() - {"alpha", "beta", "info"}
+        return self._bytes_of({n: self.on_host[n] for n in names if self.routine.operands[n].written == written})
+
+    def _bytes_of(self, arrays: dict[str, Any]) -> int:
+        return sum(a.itemsize * math.prod(self.layouts[name.partition("[")[0]].shape) for name, a in arrays.items())
 
     @property
     def product(self) -> tuple[str, tuple[int, int, int, int]] | None:
-        if "gemm" not in self.name or not self.handle:
+        """If it is a real matrix product at full precision: its type; and M, N, K and how many products."""
+        if "gemm" not in self.name or not self.settings:
             return None
         call, dtype = self.call, np.dtype(self.routine.operands["a"].dtype(self.call)).name
         dtype = dtype.replace("uint16", "float16")  # bfloat16, which is as fast
-        math_mode = self.handle._modes.get("math_mode", 0) & ~MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
+        math_mode = self.settings.modes.get("math_mode", 0) & ~MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
         is_tf32 = math_mode == TF32_TENSOR_OP_MATH or self.given.get("compute_type", 0) >= COMPUTE_32F_FAST_16F
         if not dtype.startswith("float") or (dtype == "float32" and is_tf32):
             return None
         return dtype, (call.m, call.n, call.k, self.given.get("batch_count", 1))
 
-    @property
-    def bytes_copied(self) -> int | None:
-        return None if self.handle else self.call.elem_size * math.prod(next(iter(self.layouts.values())).shape)
-
     def elements_used(self, name: str, flat: np.ndarray) -> np.ndarray:
         return self.layouts[name.partition("[")[0]].view(flat)
-
-    def with_cublas(self, placed: Mapping[str, Any]) -> None:
-        import cupy
-
-        handle, given, arrays, operands = self.handle, self.given, {**self.on_host, **placed}, self.routine.operands
-        stream, values = cupy.cuda.get_current_stream(), []
-        for name, value in given.items():
-            if name in operands:
-                if operands[name].pointers:
-                    arrays[name] = cupy.asarray([address(a) for a in _batch(name, arrays)], np.uint64)
-                value = address(arrays[name]) if name in arrays else 0
-            values.append(stream.ptr if name == "stream" else value)
-        if handle:
-            return handle._call(self.name, *values)
-        if "stream" not in given:  # a plain copy uses the null stream, which does not wait for every other
-            stream.synchronize()
-        library(self.name, *values)
-        if "stream" not in given:
-            cupy.cuda.Stream.null.synchronize()
 
     def with_scipy(self, placed: Mapping[str, np.ndarray]) -> None:
         call, arrays = self.call, {**self.on_host, **placed}
         for name, layout in self.layouts.items():
             if self.routine.operands[name].pointers:
-                setattr(call, name, [layout.view(array) for array in _batch(name, arrays)])
+                setattr(call, name, [layout.view(array) for array in batch_of(name, arrays)])
             elif name in ("alpha", "beta"):
                 setattr(call, name, arrays[name][0])
             elif name in arrays or not layout.span:
                 setattr(call, name, layout.view(arrays.get(name, np.empty(0, call.dtype))))
         with np.errstate(all="ignore"):
             self.routine.host(call)
-
-
-def call_as_given(name: str, arguments: dict[str, Any]) -> Any:
-    """Repeats a call from what the recorder kept of it."""
-    handle = {"handle": handle_with(arguments["handle"])} if "handle" in arguments else {}
-    return ROUTINES[name](**arguments | handle)
 
 
 def _host_scalar(name: str, value: Any, dtype: Any) -> np.ndarray:
@@ -268,11 +198,11 @@ def _parts(name: str, operand: Operand, call: Call) -> Iterator[tuple[str, Any]]
     yield from ((f"{name}[{number}]", value[number]) for number in range(call.batch_size))
 
 
-def _batch(name: str, arrays: dict[str, Any]) -> list[Any]:
+def batch_of(name: str, arrays: dict[str, Any]) -> list[Any]:
     return [array for part, array in arrays.items() if part.startswith(f"{name}[")]
 
 
-def _memory(array: Any) -> Any:
+def as_memory(array: Any) -> Any:
     """The elements in the order that a pointer would see them."""
     if isinstance(array, np.ndarray):
         return array.ravel("A")

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpusim.array_kinds import address, is_array
-
+from ...array_kinds import address, is_array
 from .constants import OP_C, OP_N, R_16BF
 from .contract import COMPUTE_NAMES, TYPE_NAMES, Call, CublasError, Operand, matrix, vector
 from .routine import blas, routine

@@ -4,8 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from gpusim.array_kinds import is_array
-
+from ...array_kinds import is_array
 from .contract import Call, CublasError, Operand, matrix, short, vector, whole
 from .routine import routine
 

@@ -1,0 +1,5 @@
+"""cuBLAS on the simulated device: each routine's contract, and its arithmetic by SciPy."""
+
+from . import matrices, solvers, transfers, vectors  # they fill the table
+from .contract import Call, CublasError, Operand, Settings, checked_mode, integer, short
+from .routine import ROUTINES, SCALARS, BlasCall, Routine, as_memory, batch_of

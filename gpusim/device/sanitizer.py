@@ -1,0 +1,87 @@
+"""A listener that reports the findings of a program's asynchronous work.
+
+Programs often warm up on arrays that nothing has written. That is a fault only if the result reaches the host, so
+such a finding is held back until then.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+from ..array_kinds import View
+from ..findings import SURVIVABLE, Finding
+from ..heap import Allocation
+from .blas import BlasCall, effects
+from .execution import LIBRARIES
+from .listener import Listener, Proceed
+from .reports import Reports
+from .work import Copy, Launch
+
+HARMLESS = " Nothing that was computed from it reached the host, so this is only a remark."
+
+
+class Sanitizer(Listener):
+    def __init__(self, reports: Reports) -> None:
+        self._reports, self._held = reports, dict[tuple[str, int | None], Finding]()
+        self._spoilt: WeakKeyDictionary[Allocation, set[tuple[str, int | None]]] = WeakKeyDictionary()
+
+    def on_finding(self, finding: Finding, proceed: Proceed) -> None:
+        self._reports.add(finding)
+
+    def on_copy(self, copy: Copy, proceed: Proceed) -> None:
+        proceed()
+        sources = [copy.source.allocation] if isinstance(copy.source, View) else []
+        if not isinstance(copy.target, View):
+            return self.reaches_the_host(*sources)
+        if copy.nbytes == copy.target.allocation.data.size:
+            self.overwritten(copy.target.allocation)
+        self._spreads(sources, [copy.target.allocation])
+
+    def on_launch(self, launch: Launch, proceed: Proceed) -> None:
+        """A fault that ends the launch is the front end's to report, since it knows more about the arguments."""
+        run = launch.run
+        proceed()
+        if launch.is_synchronous or launch.is_collected:
+            return
+        findings = [f.placed(launch.place) for f in run.findings if f.kind in SURVIVABLE]
+        can_wait = launch.writes and not run.output and len(findings) == len(run.findings)
+        findings = [] if run.kernel.startswith(LIBRARIES) else findings
+        held = [finding for finding in findings if finding.kind == "uninitialized" and can_wait]
+        self._spreads(launch.reads, launch.writes, held)
+        for finding in (finding for finding in findings if finding not in held):
+            self._reports.add(finding)
+
+    def on_blas(self, call: BlasCall, proceed: Proceed) -> None:
+        messages = [] if call.is_synchronous else list(effects.unwritten(call))
+        proceed()
+        garbage = [Finding.at(call.place(), "uninitialized", message) for message in messages]
+        self._spreads(call.reads, call.writes, garbage)
+        if not call.writes:  # so its result goes to the host
+            self.reaches_the_host(*call.reads)
+            for finding in garbage:
+                self._reports.add(finding)
+
+    def _spreads(
+        self, reads: Iterable[Allocation], writes: Iterable[Allocation], found: Iterable[Finding] = ()
+    ) -> None:
+        """`found` are the reads of unwritten memory by work that reads and writes these."""
+        new = {(finding.file, finding.line): finding for finding in found}
+        self._held = new | self._held
+        if causes := set(new).union(*(self._spoilt.get(allocation, ()) for allocation in reads)):
+            for allocation in writes:
+                self._spoilt.setdefault(allocation, set()).update(causes)
+                if allocation.is_mapped:
+                    self.reaches_the_host(allocation)
+
+    def overwritten(self, allocation: Allocation) -> None:
+        self._spoilt.pop(allocation, None)
+
+    def reaches_the_host(self, *allocations: Allocation) -> None:
+        for cause in (cause for allocation in allocations for cause in self._spoilt.pop(allocation, ())):
+            if finding := self._held.pop(cause, None):
+                self._reports.add(finding)
+
+    def finish(self) -> None:
+        for finding in self._held.values():
+            self._reports.add(replace(finding, kind="suspect", message=finding.message + HARMLESS))
+        self._held.clear()

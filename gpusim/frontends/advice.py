@@ -1,0 +1,26 @@
+"""What each front end adds to a finding, by its topic. The facts are the same for all, and the cure is not."""
+
+_STALE = "The index is far too large or small, or the pointer has outlived its array."
+_STRAY = "The index is far too large or small, or the pointer is null, was never set, or points to"
+_DYNAMIC = "Dynamic shared memory is sized by the launch, in bytes:"
+
+IN_PYTHON = {
+    "stale pointer": f"{_STALE} An array is freed when Python no longer holds it, and the copy of a NumPy argument "
+    "lasts for one launch.",
+    "stray pointer": f"{_STRAY} memory that is not the simulator's.",
+    "dynamic shared memory": f"{_DYNAMIC} kernel[grid, block, 0, shared_bytes].",
+    "too much shared memory": "Use smaller tiles, or in C++ ask for more with kernel.allow_shared(bytes).",
+}
+IN_NUMBA = IN_PYTHON | {
+    "unwritten array": "An array from cuda.device_array holds garbage until it is written: write it first, or make "
+    "it with cuda.to_device(np.zeros(...)).",
+}
+IN_C = {
+    "stale pointer": f"{_STALE} Has it been given to cudaFree?",
+    "stray pointer": f"{_STRAY} the host's memory. To copy a struct or a table of pointers to the device does not "
+    "copy what they point to.",
+    "dynamic shared memory": f"{_DYNAMIC} kernel<<<grid, block, shared_bytes>>>.",
+    "too much shared memory": "Use smaller tiles, or ask for more with cudaFuncSetAttribute.",
+    "unwritten array": "Memory from cudaMalloc holds garbage until it is written. Is a cudaMemset or a copy missing, "
+    "or was its size a count of elements where bytes are wanted?",
+}
