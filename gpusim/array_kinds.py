@@ -35,7 +35,8 @@ class View:
     @classmethod
     def over(cls, array: "View") -> Self:
         """The same memory, as this kind of array."""
-        return cls(array.owner, array.allocation, array.contents)
+        vars(same := object.__new__(cls)).update(vars(array))
+        return same
 
     def _viewing(self, contents: np.ndarray) -> Self:
         return type(self)(self.owner, self.allocation, contents)

@@ -1,7 +1,9 @@
 """A progress bar that leaves nothing behind, in a terminal or in a notebook."""
 
 import sys
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tqdm import tqdm
@@ -38,3 +40,23 @@ def progress_bar(description: str, items: Iterable[Any] | None = None, **options
     elif not sys.stderr.isatty():  # a log, or a %%terminal cell, would keep every state of the bar
         options["disable"] = True
     return tqdm(items, description, leave=False, **options)
+
+
+@contextmanager
+def blocks_finished(kernel: str, blocks: int) -> Iterator[Callable[[int], None]]:
+    """Gives a function to tell how many have. A bar costs as much as a small launch, so only a long one gets it."""
+    bars, shown_from = list[tqdm](), time.monotonic() + 3
+
+    def tell(finished: int) -> None:
+        if bars:
+            bars[0].update(finished - bars[0].n)
+        elif time.monotonic() > shown_from:
+            layout = "{desc}: {n:,} of {total:,} blocks {bar}"  # the simulator's rate says nothing about a GPU's
+            options = {"total": blocks, "initial": finished, "bar_format": layout, "miniters": 0}
+            bars.append(progress_bar(f"Simulating {kernel}", None, **options))
+
+    try:
+        yield tell
+    finally:
+        for bar in bars:
+            bar.close()

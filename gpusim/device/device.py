@@ -158,6 +158,8 @@ class Device:
         return work.stream if isinstance(work.stream, Stream) else self._current_stream
 
     def _submit(self, work: Work, what: str, accesses: Accesses, unit: str, seconds: float, **results: Any) -> None:
+        if work.is_synchronous and not seconds and self.queues.is_idle:  # so it changes no order and no time
+            return
         work.operation, self.has_worked = Operation(what, work.place, self._stream_of(work), **results), True
         self.queues.submit(work.operation, accesses, unit, seconds)
         if work.is_synchronous:

@@ -75,6 +75,10 @@ class Queues:
         self._busy: dict[Stream, None] = {}  # those that the host has not caught up with
         self._free_at = defaultdict[str, float](float)
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._busy
+
     def _next_in(self, stream: Stream) -> None:
         """Brings a stream up to all that its next operation will come after."""
         if stream is self.default:

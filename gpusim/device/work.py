@@ -24,7 +24,7 @@ class Work:
     place: Place = Site
     # The host waits for synchronous work, and hears of its faults at once. For the rest it must ask, as a program does.
     is_synchronous: bool = True
-    # The device fills in these. It leaves out the last two where nothing needs them.
+    # The device fills in these. It may leave them out for synchronous work.
     operation: Operation | None = None
     reads: set[Allocation] = field(default_factory=set)
     writes: set[Allocation] = field(default_factory=set)

@@ -12,7 +12,7 @@ from gpusim.findings import wrapped
 from gpusim.frontends.cupy import SimArray
 
 from ..devices import SIMULATED_DEVICE
-from ..progress import progress_bar
+from ..progress import blocks_finished
 from .interface import Backend, WithCublas
 
 
@@ -39,10 +39,7 @@ class Simulator(Backend):
         DEVICE.run_blas(call)
 
     def launch(self, launch: Launch) -> None:
-        # No rate or clock: the simulator's speed says nothing about a GPU's.
-        description, layout = f"Simulating {launch.code.name}", "{desc}: {n:,} of {total:,} blocks {bar}"
-        with progress_bar(description, total=launch.geometry.blocks, bar_format=layout, delay=3, miniters=0) as bar:
-            launch.progress = lambda done: bar.update(done - bar.n)
+        with blocks_finished(launch.code.name, launch.geometry.blocks) as launch.progress:
             DEVICE.launch(launch)
         # Outside a trace nobody would see a suspect. Once is enough, since a launch may stand in a loop.
         for finding in () if launch.is_collected else launch.run.findings:
