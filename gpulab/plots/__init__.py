@@ -9,13 +9,11 @@ from gpusim.interrupts import uninterrupted as _uninterrupted
 _FILES = {
     "array_maps": "errors reads writers",
     "diagrams": "build_steps host_and_device increment memory_order row_major_trick",
-    "bottlenecks": "ceilings",
-    "line_costs": "costs",
+    "bottlenecks": "ceilings costs",
     "origins": "provenance",
     "schedules": "ring sms waves",
     "speeds": "against_cublas ladder roofline sweep timings",
-    "lane_maps": "fragments warp_tiles",
-    "warps": "activity banks sectors",
+    "warps": "activity banks fragments sectors warp_tiles",
 }
 _HOMES = {name: file for file, names in _FILES.items() for name in names.split()}
 __all__ = sorted(_HOMES)

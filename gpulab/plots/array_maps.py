@@ -7,27 +7,32 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from gpusim.interpreter import Access
+from gpusim.analysis import NOBODY, Subarray, accesses_to, by_phase, elements_of, last_writer, last_writers, writes_to
+from gpusim.interpreter import Run
 
 from ..core import Comparison, Trace
-from .accesses import (
-    NOBODY,
-    Part,
-    elements,
-    flat_index,
-    last_writers,
+from .canvas import (
+    CYCLE,
+    DARK,
+    ORANGE,
+    PALE,
+    SKY,
+    WHITE,
+    Picture,
+    as_matrix,
+    draw_cells,
+    height_for,
     launch_of,
-    not_sampled,
-    phases,
-    select,
-    shape_of,
-    titled,
-    writes_to,
+    name_axes,
+    write,
 )
-from .canvas import CYCLE, DARK, ORANGE, PALE, SKY, WHITE, Picture, as_matrix, draw_cells, height_for, name_axes, write
 
 FILLER = -2
 MAX_STILL_PHASES, MAX_SLIDER_PHASES, MAX_LABELLED_BLOCKS = 4, 32, 36
+
+
+def _titled(run: Run, title: str) -> str:
+    return f"{title}\n(from a sample of the launch: {run.sampling})" if run.sample else title
 
 
 def writers(trace: Trace, array: str | None = None) -> Picture:
@@ -35,7 +40,7 @@ def writers(trace: Trace, array: str | None = None) -> Picture:
     run = launch_of(trace)
     geometry, writes = run.geometry, writes_to(run, array)
     at_the_start = [block for block in run.sample if max(np.unravel_index(block, geometry.grid, order="F")) < 2]
-    owners = last_writers(run, writes, part := Part.around(run, writes, at_the_start))
+    owners = last_writers(run, writes, part := Subarray.around(run, writes, at_the_start))
     matrix = as_matrix(owners, FILLER)
     block, thread = np.divmod(matrix, geometry.slots)
     x, y, z = np.unravel_index(block.clip(0), geometry.grid, order="F")
@@ -46,7 +51,7 @@ def writers(trace: Trace, array: str | None = None) -> Picture:
 
     caption = "one colour a block" + ("; numbers are threadIdx" if numbered else "; numbers are blockIdx" * labelled)
     title = f"{run.kernel}: who wrote each element of {part.named(writes[0].label.name)}\n({caption})"
-    picture = Picture(titled(run, title), 8, height_for(matrix, 7.4) + 1.6)
+    picture = Picture(_titled(run, title), 8, height_for(matrix, 7.4) + 1.6)
     axes = picture.subplots()
     draw_cells(axes, codes, (*CYCLE[:6], WHITE, DARK))
     name_axes(axes, owners.shape, matrix)
@@ -77,34 +82,25 @@ def reads(trace: Trace, element: int | tuple[int, ...], slider: bool = False) ->
     """What the thread that wrote `element`, and its block, read from global memory between barriers."""
     run = launch_of(trace)
     writes, index, slots = writes_to(run, None), np.atleast_1d(element), run.geometry.slots
-    output, shape = writes[0].label.name, shape_of(writes[0])
-    flat_index(output, shape, element)
-    name = f"{output}[{', '.join(map(str, index))}]"
-    if (owner := last_writers(run, writes, Part(shape, tuple(index), (1,) * len(shape))).item()) == NOBODY:
-        raise ValueError(f"No thread wrote {name}{not_sampled(run)}")
-    loads, block = select(run, "global", ("read",)), owner // slots
+    name, owner = last_writer(run, writes, element)
+    loads, block = accesses_to(run, "global", ("read",)), owner // slots
     inputs = {
-        label: Part.around(run, [access for access in loads if access.label.name == label], [block])
+        label: Subarray.around(run, [access for access in loads if access.label.name == label], [block])
         for label in sorted({access.label.name for access in loads})
     }
-    frames: dict[int, list[Access]] = {}
-    for access in loads:
-        if (ours := run.threads_of(access) // slots == block).any():
-            own = access._replace(slots=access.slots[ours], offsets=access.offsets[ours])
-            frames.setdefault(int(phases(run, own)[0]), []).append(own)
-    if not frames:
+    if not (frames := by_phase(run, loads, block)):
         raise ValueError(f"The block that wrote {name} read no global memory.")
-    written = Part.around(run, writes, [block], index)
+    written = Subarray.around(run, writes, [block], index)
     target = (last_writers(run, writes, written) // slots == block).astype(int)
     target[tuple(index - written.first)] = 2
-    title, rows = titled(run, f"Behind {name}: {run.geometry.name(*divmod(owner, slots))}"), []
-    for number, phase in enumerate(sorted(frames)[: MAX_SLIDER_PHASES if slider else MAX_STILL_PHASES], 1):
+    title, rows = _titled(run, f"Behind {name}: {run.geometry.name(*divmod(owner, slots))}"), []
+    for number, phase in enumerate(list(frames)[: MAX_SLIDER_PHASES if slider else MAX_STILL_PHASES], 1):
         marks = {label: np.zeros(part.shape, int) for label, part in inputs.items()}
         for access in frames[phase]:
-            places = inputs[access.label.name].places(elements(access), 1 + (run.threads_of(access) == owner))
+            places = inputs[access.label.name].places(elements_of(access), 1 + (run.threads_of(access) == owner))
             np.maximum.at(marks[access.label.name].reshape(-1), *places)
         panels = {inputs[label].named(label): marks[label] for label in inputs}
-        panels[f"{written.named(output)} (written)"] = target
+        panels[f"{written.named(writes[0].label.name)} (written)"] = target
         rows.append((f"phase {number} of {len(frames)}" if len(frames) > 1 else "", panels))
     if not slider:
         return _panels(title, rows).shown()

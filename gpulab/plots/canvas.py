@@ -12,8 +12,9 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from gpusim.host import running_shell
+from gpusim.interpreter import Run
 
-from ..core import is_being_marked
+from ..core import Trace, is_being_marked
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 BLUE, ORANGE, SKY, GREEN, YELLOW, PINK, RED = (
@@ -53,6 +54,19 @@ class Picture(Figure):
 
     def _ipython_display_(self) -> None:
         """It was shown when it was drawn."""
+
+
+def launch_of(trace: Trace) -> Run:
+    """Pictures show a trace's last launch."""
+    if not isinstance(trace, Trace):
+        raise TypeError("Pass the t of `with gpulab.trace() as t:`.")
+    if not trace.runs:
+        raise ValueError("No kernel was launched inside this trace.")
+    return trace.runs[-1]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def hatched(colour: str) -> dict[str, Any]:

@@ -1,18 +1,17 @@
 """Where a value came from, as cells marked in arrays: inputs on the left, then shared memory, then the result."""
 
-from collections import Counter
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
+from gpusim.analysis import BlockTiling, Contribution, grouped, indices, pitch_of
 from gpusim.geometry import WARP
-from gpusim.interpreter import Value, behind
+from gpusim.interpreter import Value
 
 from .canvas import BLUE, DARK, GREEN, ORANGE, PALE, PINK, RED, SKY, WHITE, Picture, as_matrix, draw_cells
-from .origin_steps import Launch, grouped, indices
 
 WIDTH, MOST_STAGES, MOST_ACROSS, MARGIN = 9, 4, 6, 4
 MOST_ALONG = 32  # cells of an axis that are drawn even where nothing is marked
@@ -32,7 +31,9 @@ MEANINGS = {
 }
 UNUSED, REACHED, FROM_HALO, CONSTANT, GARBAGE, OTHER_STEP, SHUFFLED, LOADED, HALO, PADDING, EMPTY, RESULT = range(12)
 IN_THE_RESULT = (REACHED, FROM_HALO, CONSTANT, GARBAGE, OTHER_STEP, SHUFFLED, RESULT)
-STRONG = {LOADED: REACHED, HALO: FROM_HALO, PADDING: CONSTANT}
+# By the origin of a cell of shared memory: its code if it was merely stored, and if it reached the result.
+FAINT = {"patch": LOADED, "halo": HALO, "constant": PADDING}
+STRONG = {"patch": REACHED, "halo": FROM_HALO, "constant": CONSTANT}
 
 
 class Panel(NamedTuple):
@@ -62,12 +63,12 @@ def _panel(name: str, where: str, codes: np.ndarray, patch: np.ndarray | None = 
     return Panel(f"{name}[{', '.join(words)}]", where, kept.reshape(kept.shape[-2:]), patch)
 
 
-def draw_arrays(title: str, launches: list[Launch]) -> Picture:
+def draw_arrays(title: str, launches: list[Contribution]) -> Picture:
     marks = list(map(_Marks, launches))
     grids = [one.rows(max(1, MOST_STAGES // len(launches))) for one in marks]
     are_strips = all(panel.codes.ndim == 1 for panel in _panels_in(grids))  # they need the whole width
     grids = [
-        _folded(rows, len(one.inputs), len(one.launch.results), are_strips)
+        _folded(rows, len(one.tiling.inputs), len(one.launch.results), are_strips)
         for one, rows in zip(marks, grids, strict=True)
     ]
     panels = _panels_in(grids)
@@ -112,77 +113,26 @@ def _folded(rows: list[Row], inputs: int, outputs: int, are_strips: bool) -> lis
     return [(step, half) for step, *both in halves for half in both if any(half)]
 
 
-def _stages(takes: list[Value], spaces: tuple[str, ...]) -> list[list[Value]]:
-    """A new one starts where an array in these spaces is read again after a barrier."""
-    stages, phases = [list[Value]()], dict[str, int]()
-    for value in sorted(takes, key=lambda value: (value.phase, value.time)):
-        if value.space in spaces and phases.setdefault(value.label.name, value.phase) != value.phase:
-            stages.append([])
-            phases = {value.label.name: value.phase}
-        stages[-1].append(value)
-    return stages
-
-
-def _loads_behind(value: Value) -> list[Value]:
-    found = behind([value], passes=lambda other: other.space != "global" or other.kind != "read")
-    return [other for other in found if other.kind == "read"]
-
-
-def _is_inside(index: np.ndarray, patch: np.ndarray) -> np.ndarray:
-    return ((patch[0] <= index.T) & (patch[1] >= index.T)).all(axis=1)
-
-
 class _Marks:
     """One launch's."""
 
-    def __init__(self, launch: Launch) -> None:
-        self.launch, self.flow = launch, launch.flow
-        takes, spaces = [value for step in launch.steps for value in step], ("global", "const", "shared", "")
-        in_order = sorted(takes, key=lambda v: (spaces.index(v.space), self.flow.position(v.label.name), v.label.name))
-        self.arrays = grouped(in_order, lambda value: value.label.name)
-        self.inputs = [name for name, values in self.arrays.items() if values[0].space in ("global", "const")]
-        tiles = _stages(takes, ("global",))
-        self.stages = tiles if len(tiles) > 1 else _stages(takes, ("global", "shared"))
-        writes = launch.results[-1]
-        self.block = Counter(write.block for write in writes).most_common(1)[0][0]
-        self.patches = self._patches(writes[0]) if len(tiles) == 1 else {}
-
-    def _patches(self, write: Value) -> dict[str, np.ndarray]:
-        """The box that the block wrote, and where it lies in each input of that shape, or with a border round it.
-
-        A result that needs whole rows, as a product's does, has no halo. Nor has one that comes from elsewhere.
-        """
-        index = np.unique(indices(self.flow.accesses(self.block, write)), axis=1)
-        box, output, patches = np.array([index.min(axis=1), index.max(axis=1)]), write.label.shape, {}
-        for name, reads in self.arrays.items():
-            if reads[0].space == "global" and len(shape := reads[0].label.shape) == len(output):
-                border, odd = np.divmod(np.subtract(shape, output), 2)
-                if not odd.any() and ((border >= 0) & (border <= MARGIN)).all():
-                    if any(len(set(along)) == size > MARGIN for along, size in zip(indices(reads), shape, strict=True)):
-                        return {}
-                    loads = self.flow.accesses(self.block, reads[0])
-                    if loads and _is_inside(indices(loads), box + border).any():
-                        patches[name] = box + border
-        is_box = 1 < index.shape[1] == np.prod(box[1] - box[0] + 1) < np.prod(output)
-        return patches | {write.label.name: box} if patches and is_box else {}
-
-    def _origin(self, value: Value) -> int:
-        """LOADED, HALO or PADDING, for what a write stored."""
-        if not self.patches or value.block != self.block:
-            return LOADED if value.sources else PADDING
-        for read in (reads := _loads_behind(value)):
-            patch = self.patches.get(read.label.name)
-            if read.space == "global" and patch is not None and not _is_inside(indices([read]), patch).all():
-                return HALO
-        return LOADED if reads else PADDING
+    def __init__(self, launch: Contribution) -> None:
+        self.launch, self.flow, self.tiling = launch, launch.flow, BlockTiling(launch)
 
     def rows(self, most: int) -> list[Row]:
         """One for each stage. If not all fit, the last is kept, then those with a fault, then the earliest."""
-        last, rows = len(self.stages) - 1, list[Row]()
-        order = sorted(range(last + 1), key=lambda n: (n < last, not any(v.is_unwritten for v in self.stages[n])))
+        last, rows = len(self.tiling.stages) - 1, list[Row]()
+        order = sorted(
+            range(last + 1), key=lambda n: (n < last, not any(v.is_unwritten for v in self.tiling.stages[n]))
+        )
         for number in sorted(order[:most]):
-            now, others = grouped(self.stages[number], lambda v: v.label.name), list(self.arrays)[len(self.inputs) :]
-            panels: list[Panel | None] = [self._input(self.arrays[name], now.get(name, [])) for name in self.inputs]
+            now, others = (
+                grouped(self.tiling.stages[number], lambda v: v.label.name),
+                list(self.tiling.arrays)[len(self.tiling.inputs) :],
+            )
+            panels: list[Panel | None] = [
+                self._input(self.tiling.arrays[name], now.get(name, [])) for name in self.tiling.inputs
+            ]
             panels += [self._in_block(now[name]) if name in now else None for name in others]
             panels += [self._output(writes) if number == last else None for writes in self.launch.results]
             rows.append((f"step {number + 1} of {last + 1}" * (last > 0), panels))
@@ -191,12 +141,12 @@ class _Marks:
     def _output(self, writes: list[Value]) -> Panel:
         codes, name = np.full(writes[0].label.shape, UNUSED, np.int8), writes[0].label.name
         codes[tuple(indices(writes))] = RESULT if self.launch.is_last else REACHED
-        return _panel(name, "written", codes, self.patches.get(name))
+        return _panel(name, "written", codes, self.tiling.patches.get(name))
 
     def _input(self, every: list[Value], now: list[Value]) -> Panel:
         first, phases = every[0], {value.phase for value in now}
-        codes, patch = np.full(first.label.shape, UNUSED, np.int8), self.patches.get(first.label.name)
-        loads = [read for read in self.flow.accesses(self.block, first) if read.phase in phases]
+        codes, patch = np.full(first.label.shape, UNUSED, np.int8), self.tiling.patches.get(first.label.name)
+        loads = [read for read in self.flow.accesses(self.tiling.block, first) if read.phase in phases]
         garbage = [read for read in now if read.is_unwritten]
         for reads, code in ((loads, LOADED), (every, OTHER_STEP), (now, REACHED), (garbage, GARBAGE)):
             codes.flat[[element for read in reads for element in read.elements]] = code
@@ -204,7 +154,7 @@ class _Marks:
             outside = np.ones(codes.shape, bool)
             outside[tuple(map(slice, patch[0], patch[1] + 1))] = False
             ours = np.zeros(codes.shape, bool)  # other blocks have other patches
-            ours.flat[[element for read in now if read.block == self.block for element in read.elements]] = True
+            ours.flat[[element for read in now if read.block == self.tiling.block for element in read.elements]] = True
             codes[outside & (codes == LOADED)], codes[outside & ours & (codes == REACHED)] = HALO, FROM_HALO
         where = self.launch.came_from(every) or f"in {first.space.replace('const', 'constant')} memory"
         return _panel(first.label.name, where, codes, patch)
@@ -212,42 +162,25 @@ class _Marks:
     def _in_block(self, takes: list[Value]) -> Panel:
         """A shared array, or the threads that shuffled, in one block."""
         blocks, first, geometry = grouped(takes, lambda value: value.block), takes[0], self.flow.geometry
-        block = max(blocks, key=lambda b: (any(value.is_unwritten for value in blocks[b]), b == self.block))
+        block = max(blocks, key=lambda b: (any(value.is_unwritten for value in blocks[b]), b == self.tiling.block))
         where = f"block {geometry.index(block, geometry.grid)}" + f", one of {len(blocks)}" * (len(blocks) > 1)
         if not first.space:
             codes = np.full(geometry.slots, UNUSED, np.int8)
             codes[[v.thread for value in blocks[block] for v in (value, *value.sources)]] = SHUFFLED
-            if any(len(values[0].label.shape) > 1 for values in self.arrays.values()):
+            if any(len(values[0].label.shape) > 1 for values in self.tiling.arrays.values()):
                 return Panel("warps and lanes", f"of {where}", codes.reshape(-1, WARP))
             return Panel("the threads", f"of {where}", codes)
         writes = [w for w in self.flow.accesses(block, first, ("write", "atomic")) if w.time < blocks[block][-1].time]
         has_garbage = any(read.is_unwritten for read in blocks[block])
         codes = np.full(first.label.shape, EMPTY if has_garbage else UNUSED, np.int8)
         for write in {write.offset: write for write in writes}.values():
-            codes.flat[write.elements] = self._origin(write)
+            codes.flat[write.elements] = FAINT[self.tiling.origin(write)]
         for read in blocks[block]:
-            codes.flat[read.elements] = STRONG[self._origin(read.sources[-1])] if read.sources else GARBAGE
-        if codes.ndim == 1 and (pitch := _pitch(writes)) > 1:
+            codes.flat[read.elements] = STRONG[self.tiling.origin(read.sources[-1])] if read.sources else GARBAGE
+        if codes.ndim == 1 and (pitch := pitch_of(writes)) > 1:
             in_rows = np.pad(codes, (0, -codes.size % pitch)).reshape(-1, pitch)
             return Panel(f"{first.label.name}, in rows of {pitch}", f"shared by {where}", in_rows)
         return _panel(first.label.name, f"shared by {where}", codes)
-
-
-def _pitch(writes: list[Value]) -> int:
-    """In a flat shared array, the usual distance between the copies of neighbouring rows of a matrix; or 0."""
-    copies: dict[tuple[Any, ...], int] = {
-        (source.label, *indices([source])[-2:, 0].tolist()): write.elements[0]
-        for write in writes
-        for source in write.sources
-        if source.space == "global" and len(source.label.shape) > 1
-    }
-    distances = Counter(
-        distance
-        for (label, row, column), cell in copies.items()
-        for neighbour in ((label, row + 1, column), (label, row, column + 1))
-        if (distance := copies.get(neighbour, cell) - cell) > 1
-    )
-    return max(distances, key=distances.__getitem__, default=0)
 
 
 def _window(panel: Panel) -> tuple[np.ndarray, np.ndarray]:

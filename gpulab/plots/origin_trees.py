@@ -6,15 +6,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
+from gpusim.analysis import Contribution, Step, combine_along_a_row, givers, indices
 from gpusim.geometry import WARP
 from gpusim.interpreter import Value, behind
 
-from .canvas import BLUE, DARK, GREEN, ORANGE, PALE, PINK, RED, WHITE, Picture, write
-from .origin_steps import Launch, Step, counted, givers, grouped, indices
+from .canvas import BLUE, DARK, GREEN, GREY, ORANGE, PALE, PINK, RED, WHITE, Picture, counted, write
 
 MOST_STEPS, MOST_THREADS = 48, 4096
 STRIP = 0.2  # half a strip's height, where a step takes 1
-GREY = "#999999"
 COLOURS = {"global": BLUE, "const": BLUE, "shared": ORANGE, "": GREEN}
 MEANINGS = {
     "through global memory": BLUE,
@@ -27,26 +26,14 @@ MEANINGS = {
 }
 
 
-def _blocks(launch: Launch) -> list[int]:
-    takes = [value for step in launch.steps for value in step]
-    values = [*takes, *(giver for take in takes for giver in givers(take)), *(w for r in launch.results for w in r)]
-    return sorted({value.block for value in values if value.flow is launch.flow})
-
-
-def suits_a_tree(launches: list[Launch]) -> bool:
-    """Whether threads combine each other's results, along one row of each array, and are few enough to see."""
+def suits_a_tree(launches: list[Contribution]) -> bool:
+    """Whether it is a reduction, or the like, with few enough threads and steps to see."""
     steps = [step for launch in launches for step in (*launch.steps, *launch.results)]
-    widest = max(len(_blocks(launch)) * launch.flow.geometry.threads for launch in launches)
-    arrays = grouped((v for step in steps for v in step if v.space), lambda value: (value.flow, value.label))
-    if len(steps) > MOST_STEPS or widest > MOST_THREADS:
-        return False
-    if any(np.ptp(indices(values)[:-1], axis=1).any() for values in arrays.values() if values[0].space == "global"):
-        return False
-    rounds = grouped((step for step in steps if step[0].space == "shared"), lambda step: (step[0].flow, step[0].label))
-    return any(step[0].kind in ("shuffle", "atomic") for step in steps) or any(len(r) > 1 for r in rounds.values())
+    widest = max(len(launch.blocks) * launch.flow.geometry.threads for launch in launches)
+    return len(steps) <= MOST_STEPS and widest <= MOST_THREADS and combine_along_a_row(steps)
 
 
-def draw_trees(title: str, launches: list[Launch]) -> Picture:
+def draw_trees(title: str, launches: list[Contribution]) -> Picture:
     if (count := sum(len(launch.steps) + len(launch.results) for launch in launches)) > MOST_STEPS:
         advice = 'Trace a smaller problem, or use view="arrays".'
         raise ValueError(f"This tree has {count:,} steps, and only {MOST_STEPS} fit. {advice}")
@@ -67,9 +54,9 @@ def _has_strip(step: Step) -> bool:
 class _Tree:
     """One launch's. Across, it runs from 0 to 1."""
 
-    def __init__(self, axes: Axes, launch: Launch) -> None:
+    def __init__(self, axes: Axes, launch: Contribution) -> None:
         self.axes, self.launch, self.colours = axes, launch, set[str]()
-        self.blocks = {block: rank for rank, block in enumerate(_blocks(launch))}
+        self.blocks = {block: rank for rank, block in enumerate(launch.blocks)}
         self.threads = launch.flow.geometry.threads
         self.pitch = self.threads * 1.04  # leaves a gap between blocks
         self.width = self.pitch * (len(self.blocks) - 1) + self.threads

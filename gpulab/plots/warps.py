@@ -1,36 +1,40 @@
-"""Pictures of warps: their addresses over sectors and banks, and which of their lanes work."""
+"""Pictures of warps: their addresses over sectors and banks, which lanes work, and how they divide a tile."""
 
 import numpy as np
 
+from gpusim.analysis import (
+    Subarray,
+    accesses_to,
+    by_phase,
+    conflicts_in,
+    lanes_by_word,
+    last_writers,
+    requests_of_warp,
+    writes_to,
+)
 from gpusim.geometry import WARP
-from gpusim.interpreter import BANKS, SECTOR, Access, Run, bank_conflicts
+from gpusim.interpreter import BANKS, SECTOR, Access, holders
 
 from ..core import Trace
-from .accesses import launch_of, not_sampled, phases, select
-from .canvas import BLUE, DARK, ORANGE, PALE, SKY, WHITE, Picture, draw_cells, write
+from .canvas import (
+    BLUE,
+    CYCLE,
+    DARK,
+    GREY,
+    ORANGE,
+    PALE,
+    SKY,
+    WHITE,
+    Picture,
+    draw_cells,
+    height_for,
+    launch_of,
+    name_axes,
+    write,
+)
 
 LINE_WORDS, SECTOR_WORDS = 32, SECTOR // 4
-
-
-def _requests(run: Run, space: str, array: str | None, kind: str, warp: int) -> list[Access]:
-    """The accesses of one warp, counted through the whole launch."""
-    if kind not in ("read", "write"):
-        raise ValueError(f'kind is "read" or "write", not {kind!r}.')
-    requests = []
-    for access in select(run, space, (kind,), array):
-        if (ours := run.threads_of(access) // WARP == warp).any():
-            requests.append(access._replace(slots=access.slots[ours] % WARP, offsets=access.offsets[ours].astype(int)))
-    if not requests:
-        raise ValueError(f"Warp {warp} made no such {kind}{not_sampled(run)}")
-    return requests
-
-
-def _lanes_by_word(request: Access) -> dict[int, list[int]]:
-    words: dict[int, list[int]] = {}
-    for lane, offset in zip(request.slots.tolist(), (request.offsets + request.start).tolist(), strict=True):
-        for word in range(offset // 4, (offset + request.width - 1) // 4 + 1):
-            words.setdefault(word, []).append(lane)
-    return words
+WARP_COLOURS = (*CYCLE, GREY)
 
 
 def _label(lanes: list[int]) -> str:
@@ -43,8 +47,8 @@ def _title(request: Access, warp: int) -> str:
 
 def sectors(trace: Trace, array: str | None = None, kind: str = "read", warp: int = 0) -> Picture:
     """A warp's first request to global memory, laid over 32-byte sectors."""
-    request = _requests(launch_of(trace), "global", array, kind, warp)[0]
-    words = _lanes_by_word(request)
+    request = requests_of_warp(launch_of(trace), "global", array, kind, warp)[0]
+    words = lanes_by_word(request)
     lines = sorted({word // LINE_WORDS for word in words})
     moved = {word // SECTOR_WORDS for word in words}
     shown = np.array(lines)[:, None] * LINE_WORDS + np.arange(LINE_WORDS)
@@ -72,14 +76,10 @@ def sectors(trace: Trace, array: str | None = None, kind: str = "read", warp: in
 
 def banks(trace: Trace, array: str | None = None, kind: str = "read", warp: int = 0) -> Picture:
     """A warp's worst request to shared memory: the words that queue at each bank."""
-
-    def conflicts(request: Access) -> int:
-        return int(bank_conflicts(request.slots, request.offsets, request.width, kind == "read", None).sum())
-
-    request = max(_requests(launch_of(trace), "shared", array, kind, warp), key=conflicts)
-    words = _lanes_by_word(request)
+    request = max(requests_of_warp(launch_of(trace), "shared", array, kind, warp), key=conflicts_in)
+    words = lanes_by_word(request)
     queues = [sorted(word for word in words if word % BANKS == bank) for bank in range(BANKS)]
-    depth, extra = max(map(len, queues)), conflicts(request)
+    depth, extra = max(map(len, queues)), conflicts_in(request)
     codes = np.array([[(row < len(q)) * (1 + (row >= depth - extra)) for q in queues] for row in range(depth)])
     summary = f"{extra} extra pass{'es' * (extra > 1)}" if extra else "no conflict"
     picture = Picture(f"{_title(request, warp)}: {summary}", 8, min(0.23 * depth, 4.2) + 1.4)
@@ -100,16 +100,11 @@ def banks(trace: Trace, array: str | None = None, kind: str = "read", warp: int 
 def activity(trace: Trace) -> Picture:
     """Which threads of the first block write shared memory between one barrier and the next."""
     run = launch_of(trace)
-    working: dict[int, np.ndarray] = {}
-    for access in select(run, "shared", ("write", "atomic")):
-        who = run.threads_of(access)
-        if (ours := who < run.geometry.slots).any():
-            phase = int(phases(run, access)[ours][0])
-            working.setdefault(phase, np.zeros(run.geometry.slots, int))[who[ours]] = 1
-    if not working:
+    if not (writes := by_phase(run, accesses_to(run, "shared", ("write", "atomic")), block=0)):
         raise ValueError(f"The first block of {run.kernel} wrote no shared memory.")
-    order = sorted(working)[:32]
-    warps = np.array([working[phase] for phase in order]).reshape(len(order), -1, WARP)
+    order = list(writes)[:32]
+    working = [np.concatenate([run.threads_of(access) for access in writes[phase]]) for phase in order]
+    warps = np.array([np.isin(range(run.geometry.slots), who).reshape(-1, WARP) for who in working], int)
     codes = (warps + warps.any(axis=2, keepdims=True)).reshape(len(order), -1)
     picture = Picture(f"{run.kernel}: who works in the first block", 8, 0.25 * len(order) + 1.4)
     axes = picture.subplots()
@@ -121,4 +116,48 @@ def activity(trace: Trace) -> Picture:
     axes.set_xlabel("thread (lines divide warps)", fontsize=9)
     axes.set_ylabel("barriers passed", fontsize=9)
     picture.key({"works": BLUE, "idles in a warp that works": ORANGE, "its whole warp rests": PALE})
+    return picture.shown()
+
+
+def warp_tiles(trace: Trace, thread: int = 0) -> Picture:
+    """The first block's part of a matrix: which warp wrote each element, and which of them one thread wrote."""
+    run = launch_of(trace)
+    writes = writes_to(run, None)
+    owners = last_writers(run, writes, Subarray.around(run, writes, [0]))
+    ours = (owners >= 0) & (owners < run.geometry.slots)
+    if owners.ndim != 2 or not ours.any():
+        raise ValueError(f"The first block of {run.kernel} wrote no part of a matrix.")
+    if thread not in range(run.geometry.threads):
+        raise ValueError(f"A block has threads 0 to {run.geometry.threads - 1}, and no thread {thread}.")
+    rows, columns = (slice(places.max() + 1) for places in np.nonzero(ours))
+    tile, ours = owners[rows, columns], ours[rows, columns]
+    codes = np.select([tile == thread, ours], [-2, tile // WARP % len(WARP_COLOURS)], -1)
+    title = f"{run.kernel}: who wrote {writes[0].label.name} in the first block"
+    picture = Picture(title, 5.5, height_for(tile, 3.6) + 1.4)
+    axes = picture.subplots()
+    draw_cells(axes, codes, (*WARP_COLOURS, DARK, WHITE), lines=False)
+    name_axes(axes, tile.shape, tile)
+    warps = range(run.geometry.slots // WARP)
+    alike = (warps[first :: len(WARP_COLOURS)] for first in warps)
+    names = {"warp " + ", ".join(map(str, group)): colour for group, colour in zip(alike, WARP_COLOURS, strict=False)}
+    picture.key({f"thread {thread}": DARK, **names})
+    return picture.shown()
+
+
+def fragments(lane: int = 0) -> Picture:
+    """Which lane holds each element of the operands of mma.sync's m16n8k16, and in which registers one lane does."""
+    if lane not in range(WARP):
+        raise ValueError(f"A warp has lanes 0 to {WARP - 1}, and no lane {lane}.")
+    a, b, c = holders(16, 16), holders(8, 16).swapaxes(1, 2), holders(16, 8)
+    picture = Picture("The fragments of mma.sync, m16n8k16", 9, 5.1)
+    panels = (("A", "from_a", a, 2), ("B", "from_b", b, 2), ("C", "total", c, 1))
+    for axes, (name, array, (lanes, places), packed) in zip(
+        picture.subplots(1, 3, width_ratios=[2, 1, 1]), panels, strict=True
+    ):
+        squares = (np.indices(lanes.shape) // 8).sum(axis=0) % 2
+        draw_cells(axes, np.where(lanes == lane, 2, squares), (PALE, SKY, ORANGE))
+        for (row, column), holder in np.ndenumerate(lanes):
+            write(axes, column, row, f"[{places[row, column] // packed}]" if holder == lane else holder, 8)
+        axes.set_title(f"{name}, in {array}", fontsize=10)
+    picture.key({f"lane {lane}, with the index in its array": ORANGE})
     return picture.shown()

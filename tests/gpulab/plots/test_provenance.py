@@ -8,7 +8,7 @@ from numba import cuda, float32
 import gpulab
 from gpulab import plots
 from gpulab.plots.canvas import BLUE, DARK, GREEN, ORANGE, PINK
-from gpulab.plots.origins import last_writes
+from gpusim.analysis import last_writes
 from gpusim.interpreter import behind, dataflow, provenance
 
 SOURCE = """
@@ -102,7 +102,7 @@ def traced(kernel, configuration, *arguments):
 def inputs(trace, element, array=None):
     """The flat indices of each array that were read and that no kernel had written."""
     found = {}
-    for value in behind(last_writes(trace, element, array)[1]):
+    for value in behind(last_writes(trace.runs, trace.replays, element, array)[1]):
         if value.kind == "read" and not value.sources:
             found.setdefault("unwritten" if value.is_unwritten else value.label.name, set()).update(value.elements)
     return found
