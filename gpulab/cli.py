@@ -1,5 +1,6 @@
 """The `gpulab` command: its options and its help."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,15 +8,16 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from gpuclass import subcommands
+from gpusim import calibration
 from gpusim.compile import exports
 from gpusim.errors import UserError
 from gpusim.frontends.running import run_program
 
-from .core import backend
+from . import cublas
+from .core import Kernel, backend, benchmark
 from .doctor import examine
 from .hub import HubError
-from .ladder import calibrate as calibrate_card
-from .ladder import run_bench
+from .ladder.bench import estimating, measure, pictures, plan, report
 
 
 class _ShortErrors(TyperGroup):
@@ -122,9 +124,33 @@ def bench(
     ] = None,
 ) -> None:
     """Verify each rung of the ladder, and time it in turn with cuBLAS. Exits with 1 if a result is wrong."""
-    chosen = sizes or [], shapes or [], methods or []
-    all_right = run_bench(*chosen, device, repeats, memory_size, json, plots, load, estimate, suite)
-    raise typer.Exit(not all_right)
+    sizes, shapes, methods = sizes or [], shapes or [], methods or []
+    if load and (sizes or shapes or methods or suite is not None):
+        raise UserError("--load shows a whole saved run, so it takes no sizes, shapes, methods or suite.")
+    if suite is not None and (sizes or shapes):
+        raise UserError("A suite has its own shapes, so --suite takes no sizes or shapes.")
+    if load and estimate is not None:
+        raise UserError("--load shows a saved run and --estimate makes a new one. Choose one of them.")
+    if json and not os.access(json.parent, os.W_OK):
+        raise UserError(f"Cannot write {json}: its folder is missing or read-only.")
+    if estimate is not None and not (sizes or shapes):
+        sizes = ["4096"]  # each further size adds most of a minute
+    if suite is None:
+        wanted = plan.plan_of_shapes(sizes, shapes, methods, repeats, memory_size)
+    else:
+        wanted = plan.plan_of_suite(suite, methods, repeats)
+    if estimate is not None:
+        done = estimating.estimate_plan(wanted, estimate)
+    else:
+        done = report.load(load) if load else measure.measure(wanted, device)
+    typer.echo(done.tables())
+    try:
+        if json:
+            done.save(json)
+        typer.echo(f"Pictures: {', '.join(map(str, pictures.draw(done, plots))) or 'none'}", err=True)
+    except OSError as error:
+        raise UserError(f"Cannot write {error.filename}: {error.strerror}.") from None
+    raise typer.Exit(any(result.status == "wrong" for result in done.results))
 
 
 @app.command()
@@ -135,4 +161,8 @@ def calibrate(
     ] = None,
 ) -> None:
     """Time the microbenchmarks on this GPU, and write its row of constants for gpulab.estimate."""
-    typer.echo(calibrate_card(name, out))
+    if not backend().can_time:
+        raise UserError(
+            "calibrate needs a GPU, since it measures one. Without one, estimate for a card that gpulab knows."
+        )
+    typer.echo(calibration.calibrate(calibration.Harness(Kernel, benchmark, cublas), name, out))

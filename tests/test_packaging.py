@@ -22,7 +22,8 @@ def test_the_wheel_hands_out_its_own_lessons(tmp_path):
         shipped = set(wheel.namelist())
     data = [path for kind in ("cu", "c", "json", "html") for path in ROOT.glob(f"gpulab/**/*.{kind}")]
     assert {path.relative_to(ROOT).as_posix() for path in data} <= shipped
-    content = [path for folder in ("exercises", "recordings") for path in ROOT.glob(f"notebooks/{folder}/**/*.*")]
+    folders = "exercises", "kernels", "recordings"
+    content = [path for folder in folders for path in ROOT.glob(f"notebooks/{folder}/**/*.*")]
     assert content and {f"gpulab/{path.relative_to(ROOT)}" for path in content} <= shipped
     assert any(name.endswith("share/jupyter/lab/settings/overrides.d/gpulab.json") for name in shipped)
 

@@ -1,8 +1,6 @@
 """The ladder of matrix products: one .cu file a rung, the table that launches them, and their benchmark."""
 
 from .auto import choose
-from .bench import run_bench
-from .calibration import calibrate
 from .product import METHODS, matmul
 from .rungs import rung, source
 from .sources import LIBRARY

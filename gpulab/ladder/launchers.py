@@ -1,22 +1,22 @@
 """The host's side of each kind of rung. Each works out a shape's launches once, and returns what starts them."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpusim.h100 import RESERVED_SHARED_BYTES, SHARED_BYTES_PER_SM
+from gpusim.tensor_maps import SIDE, encode_map, map_of, padded
 
 from ..core import Kernel, backend, device, kernel
-from .maps import SIDE, map_of, maps_of_halves, padded
 from .sources import text_of
 
 Product = Callable[[Any, Any, Any], None]  # takes A, B and C
 HALF, FLOAT, INT = map(np.dtype, (np.float16, np.float32, np.int32))
 C_TYPES = {"float32": "float", "float16": "half"}
 CUTTERS, ADDERS = 1024, 256  # the threads in a block of halves.cu, and of add_parts.cu
-VALUES_A_CUTTER, PARTS_AN_ADDER = 16, 4  # about as many as each of their threads should take
+VALUES_A_CUTTER, PARTIALS_AN_ADDER = 16, 4  # about as many as each of their threads should take
 WIDE_STRIP, NARROW_STRIP = 8, 4  # the fours across a strip of B that one block cuts
 
 
@@ -24,7 +24,7 @@ class Job(NamedTuple):
     m: int
     n: int
     k: int
-    parts: int  # of K
+    partials: int  # into which K is split
     dtype: np.dtype
 
 
@@ -39,15 +39,15 @@ class Built(NamedTuple):
     shared: int  # dynamic, in bytes
     cluster: int = 1
 
-    def for_each_tile(self, m: int, n: int, parts: int = 1) -> Any:
-        return self.kernel[(-(-n // self.columns), -(-m // self.rows), parts), (self.x, self.y), 0, self.shared]
+    def for_each_tile(self, m: int, n: int, partials: int = 1) -> Any:
+        return self.kernel[(-(-n // self.columns), -(-m // self.rows), partials), (self.x, self.y), 0, self.shared]
 
-    def for_each_sm(self, m: int, n: int, parts: int = 1) -> Any:
+    def for_each_sm(self, m: int, n: int, partials: int = 1) -> Any:
         tiles = -(-n // self.columns) * -(-m // (self.rows * self.cluster))
         blocks_at_once = (device().sm_count or 0) * max(SHARED_BYTES_PER_SM // (self.shared + RESERVED_SHARED_BYTES), 1)
-        waves = -(-tiles // max(blocks_at_once // self.cluster // parts, 1))
+        waves = -(-tiles // max(blocks_at_once // self.cluster // partials, 1))
         clusters = -(-tiles // waves)  # more would need as many waves, and measure slower
-        return self.kernel[(clusters * self.cluster, 1, parts), (self.x, self.y), 0, self.shared]
+        return self.kernel[(clusters * self.cluster, 1, partials), (self.x, self.y), 0, self.shared]
 
 
 @cache
@@ -58,16 +58,16 @@ def instance(source: str, name: str) -> Kernel:
 
 def plainly(built: Built, job: Job) -> Product:
     m, n, k = job[:3]
-    launch = built.for_each_tile(m, n, job.parts).for_one_signature()
+    launch = built.for_each_tile(m, n, job.partials).for_one_signature()
     return lambda a, b, c: launch(a, b, c, m, n, k)
 
 
-def in_layers(built: Built, job: Job) -> Product:
-    return _adding_layers(plainly(built, job), job)
+def in_partials(built: Built, job: Job) -> Product:
+    return _adding_partials(plainly(built, job), job)
 
 
-def in_layers_if_split(built: Built, job: Job) -> Product:
-    return (in_layers if job.parts > 1 else plainly)(built, job)
+def in_partials_if_split(built: Built, job: Job) -> Product:
+    return (in_partials if job.partials > 1 else plainly)(built, job)
 
 
 def with_maps(built: Built, job: Job) -> Product:
@@ -83,56 +83,65 @@ def persistently(built: Built, job: Job) -> Product:
 
 
 def in_small_tiles(built: Built, job: Job) -> Product:
-    m, n, k, parts, _ = job
-    launch = built.for_each_sm(m, n, parts).for_one_signature()
+    m, n, k, partials, _ = job
+    launch = built.for_each_sm(m, n, partials).for_one_signature()
     a_box, b_box = (min(m, SIDE), SIDE), (SIDE, min(padded(n), SIDE))
-    c_has_a_map = parts == 1 and n % 8 == 0  # otherwise the threads store it, and any map will do
+    c_has_a_map = partials == 1 and n % 8 == 0  # otherwise the threads store it, and any map will do
 
     def product(a: Any, b: Any, c: Any) -> None:
         of_b = map_of(b, b_box)
         launch(map_of(a, a_box), of_b, map_of(c) if c_has_a_map else of_b, c, m, n, k)
 
-    return _adding_layers(product, job) if parts > 1 else product
+    return _adding_partials(product, job) if partials > 1 else product
 
 
 def in_halves(built: Built, job: Job) -> Product:
-    m, n, k, parts, _ = job
-    cut, launch = cutting(job), built.for_each_sm(m, n, parts).for_one_signature()
+    m, n, k, partials, _ = job
+    cut, launch = cutting(job), built.for_each_sm(m, n, partials).for_one_signature()
 
     def product(a: Any, b: Any, c: Any) -> None:
         halves, powers = cut(a, b)
         launch(maps_of_halves(halves.data.ptr, m, n, k), powers, c, m, n, k)
 
-    return _adding_layers(product, job) if parts > 1 else product
+    return _adding_partials(product, job) if partials > 1 else product
+
+
+@lru_cache(1024)
+def maps_of_halves(address: int, m: int, n: int, k: int) -> np.void:
+    """Of A's high and low halves, and then B's, which lie one after the other as halves.cu leaves them."""
+    maps = b""
+    for rows, columns in ((m, k), (m, k), (k, n), (k, n)):
+        maps += encode_map(address, rows, columns, padded(columns)).tobytes()
+        address += 2 * rows * padded(columns)
+    return np.void(maps)
 
 
 def cutting(job: Job) -> Callable[[Any, Any], tuple[Any, Any]]:
-    """It returns the halves of both matrices; and for each part, the powers of A's rows and then of B's columns."""
-    m, n, k, parts, _ = job
-    a_across = min(1 << (k // parts // VALUES_A_CUTTER).bit_length(), CUTTERS)
-    b_across = WIDE_STRIP if n * parts >= 4096 else NARROW_STRIP  # narrow ones make more blocks
+    """It returns the halves of both matrices; and for each partial, the powers of A's rows and then of B's columns."""
+    m, n, k, partials, _ = job
+    a_across = min(1 << (k // partials // VALUES_A_CUTTER).bit_length(), CUTTERS)
+    b_across = WIDE_STRIP if n * partials >= 4096 else NARROW_STRIP  # narrow ones make more blocks
     blocks = -(-m * a_across // CUTTERS) + -(-n // (4 * b_across))
-    launch = instance("halves", f"cut_both<{int(n % 4 == k % 4 == 0)}>")[
-        (blocks, 1, parts), CUTTERS
-    ].for_one_signature()
+    cut_both = instance("halves", f"cut_both<{int(n % 4 == k % 4 == 0)}>")
+    launch = cut_both[(blocks, 1, partials), CUTTERS].for_one_signature()
     count, allocate = 2 * (m * padded(k) + k * padded(n)), backend().allocate
 
     def cut(a: Any, b: Any) -> tuple[Any, Any]:
-        halves, powers = allocate(count, HALF), allocate((parts, m + n), INT)
+        halves, powers = allocate(count, HALF), allocate((partials, m + n), INT)
         launch(a, b, halves, powers, m, n, k, a_across, b_across)
         return halves, powers
 
     return cut
 
 
-def _adding_layers(fill_layers: Product, job: Job) -> Product:
-    size, parts, allocate = job.m * job.n, job.parts, backend().allocate
-    rows = min(1 << ((parts - 1) // PARTS_AN_ADDER).bit_length(), 32)
+def _adding_partials(fill_partials: Product, job: Job) -> Product:
+    size, partials, allocate = job.m * job.n, job.partials, backend().allocate
+    rows = min(1 << ((partials - 1) // PARTIALS_AN_ADDER).bit_length(), 32)
     add = instance("add_parts", f"add_parts<{C_TYPES[job.dtype.name]}, {int(size % 4 == 0)}>")
     launch = add[-(-size * rows // (4 * ADDERS)), (ADDERS // rows, rows)].for_one_signature()
 
     def product(a: Any, b: Any, c: Any) -> None:
-        fill_layers(a, b, layers := allocate((parts, size), FLOAT))
-        launch(layers, c, size, parts)
+        fill_partials(a, b, workspace := allocate((partials, size), FLOAT))
+        launch(workspace, c, size, partials)
 
     return product

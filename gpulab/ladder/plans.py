@@ -1,24 +1,35 @@
 """How one shape is multiplied by one method: the copies that the method needs, and its launches."""
 
+import math
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpusim.cost import Gemm, partials_used
 from gpusim.device import staged
 from gpusim.errors import KernelError, Refused
 from gpusim.findings import Finding
 from gpusim.limits import LIMITS
+from gpusim.tensor_maps import SIDE, padded
 
 from .. import cublas
-from ..core import launcher
-from .launchers import Job, Product
-from .maps import padded
-from .padding import Copy, with_copied_inputs, with_copied_result
+from ..core import backend, launcher
+from . import launchers
+from .launchers import C_TYPES, Job, Product, instance
 from .rungs import Rung
 from .sources import LIBRARY
 
+THREADS, CHUNK = 256, 2048  # of a block of resize.cu, and the elements that it writes
 MAX_INDEX = 2**31 - 2**16  # the kernels index with int, and a ragged block looks a little past the edge
+
+
+class Resize(NamedTuple):
+    """A copy around a product, for a rung that needs a matrix padded, aligned, or of another type."""
+
+    old: tuple[int, int]
+    new: tuple[int, int]
 
 
 @cache
@@ -27,23 +38,13 @@ def _handle() -> cublas.Handle:
     return handle
 
 
-class Matrices(NamedTuple):
-    """What a plan must know of A, B and C."""
-
-    m: int
-    n: int
-    k: int
-    dtype: np.dtype
-    aligned: tuple[bool, ...]  # whether each starts at a multiple of 16 bytes
-    are_held: bool  # whether all lie, in one piece, in the memory of the backend that launches
-
-
-def by_cublas(matrices: Matrices) -> Product:
-    m, n, k = matrices[:3]
+def by_cublas(gemm: Gemm, are_held: bool) -> Product:
+    """`are_held` says that all three matrices lie, in one piece, in the memory of the backend that launches."""
+    m, n, k = gemm[:3]
     half, start = cublas.R_16F, (_handle(), cublas.OP_N, cublas.OP_N, n, m, k, 1.0)
 
     def product(a: Any, b: Any, c: Any) -> None:
-        if matrices.dtype == np.float32:
+        if gemm.dtype == np.float32:
             cublas.sgemm(*start, b, n, a, k, 0.0, c, n)
         else:
             cublas.gemm_ex(*start, b, half, n, a, half, k, 0.0, c, half, n, cublas.COMPUTE_32F, cublas.GEMM_DEFAULT)
@@ -54,31 +55,33 @@ def by_cublas(matrices: Matrices) -> Product:
         if c is not given[2]:
             given[2][...] = c
 
-    return product if matrices.are_held else in_rows
+    return product if are_held else in_rows
 
 
-def by_rung(chosen: Rung, matrices: Matrices) -> Product:
-    chosen._require_card()
-    (m, n, k), needs = matrices[:3], chosen._needs
-    given, shapes, dtype = ((m, k), (k, n), (m, n)), needs.shapes(m, n, k), np.dtype(needs.dtype)
+def by_rung(chosen: Rung, gemm: Gemm, are_held: bool) -> Product:
+    chosen.require_card()
+    (m, n, k), needs = gemm[:3], chosen.needs
+    shapes, dtype = needs.padded_shapes(gemm), np.dtype(needs.dtype)
     if needs.row_length(n) * needs.row_length(k) > MAX_INDEX:
         raise ValueError(f"b has {k * n:,} elements, and {chosen} takes at most {MAX_INDEX:,}, padding included.")
     _, (kernels_k, _), (_, kernels_n) = shapes
-    product = _in_bands(chosen, Job(m, kernels_n, kernels_k, chosen._parts_for(k), dtype))
-    if chosen._for_hopper and not matrices.are_held:
-        product = partial(_staged, product, chosen._method)
-    copy_a, copy_b, copy_c = (
-        Copy(old, new) if (new, dtype) != (old, matrices.dtype) or (needs.aligned and not is_aligned) else None
-        for old, new, is_aligned in zip(given, shapes, matrices.aligned, strict=True)
+    partials = partials_used(k, chosen.constants.get("BK", SIDE), chosen.constants.get("PARTS", 1))
+    product = _in_bands(chosen, Job(m, kernels_n, kernels_k, partials, dtype))
+    if chosen.for_hopper and not are_held:
+        product = partial(_staged, product, chosen.method)
+    must_align = needs.multiple > 1 or needs.needs_alignment
+    of_a, of_b, of_c = (
+        Resize(old, new) if (new, dtype) != (old, gemm.dtype) or (must_align and not is_aligned) else None
+        for old, new, is_aligned in zip(gemm.shapes, shapes, gemm.aligned, strict=True)
     )
-    if copy_c:
-        product = with_copied_result(product, copy_c, matrices.dtype, dtype)
-    return with_copied_inputs(product, copy_a, copy_b, matrices.dtype, dtype) if copy_a or copy_b else product
+    if of_c:
+        product = _with_copied_result(product, of_c, gemm.dtype, dtype)
+    return _with_copied_inputs(product, of_a, of_b, gemm.dtype, dtype) if of_a or of_b else product
 
 
 def _in_bands(chosen: Rung, job: Job) -> Product:
     """A very tall product takes several launches."""
-    built, prepare = chosen._compiled, chosen._needs.prepare
+    built, prepare = chosen.built, getattr(launchers, chosen.needs.launcher)
     band = min(built.rows * LIMITS["grid"][1], MAX_INDEX // padded(max(job.n, job.k)))
     if job.m <= band:
         return prepare(built, job)
@@ -86,8 +89,8 @@ def _in_bands(chosen: Rung, job: Job) -> Product:
     bands = [(top, prepare(built, job._replace(m=min(band, job.m - top)))) for top in range(0, job.m, band)]
 
     def product(a: Any, b: Any, c: Any) -> None:
-        for top, part in bands:
-            part(a[top : top + band], b, c[top : top + band])
+        for top, of_band in bands:
+            of_band(a[top : top + band], b, c[top : top + band])
 
     return product
 
@@ -99,3 +102,35 @@ def _staged(product: Product, name: str, a: Any, b: Any, c: Any) -> None:
             product(*placed.values())
     except Refused as refusal:
         raise KernelError([Finding(refusal.kind, None, str(refusal), kernel=name)]) from None
+
+
+def _with_copied_inputs(
+    inner: Product, of_a: Resize | None, of_b: Resize | None, old: np.dtype, new: np.dtype
+) -> Product:
+    resize, allocate = _resizing(of_a, of_b, old, new), backend().allocate
+
+    def with_copies(a: Any, b: Any, c: Any) -> None:
+        new_a, new_b = allocate(of_a.new, new) if of_a else None, allocate(of_b.new, new) if of_b else None
+        resize(a if of_a else None, new_a, b if of_b else None, new_b)
+        inner(new_a if of_a else a, new_b if of_b else b, c)
+
+    return with_copies
+
+
+def _with_copied_result(inner: Product, of_c: Resize, old: np.dtype, new: np.dtype) -> Product:
+    resize, allocate = _resizing(Resize(of_c.new, of_c.old), None, new, old), backend().allocate
+
+    def with_copy(a: Any, b: Any, c: Any) -> None:
+        inner(a, b, new_c := allocate(of_c.new, new))
+        resize(new_c, c, None, None)
+
+    return with_copy
+
+
+def _resizing(first: Resize | None, second: Resize | None, old: np.dtype, new: np.dtype) -> Callable[..., None]:
+    copies = [copy or Resize((0, 0), (0, 0)) for copy in (first, second)]
+    sizes = [size for copy in copies for size in (*copy.old, math.prod(copy.new), copy.new[1])]
+    blocks = sum(-(-math.prod(copy.new) // CHUNK) for copy in copies)
+    resize = instance("resize", f"resize<{C_TYPES[old.name]}, {C_TYPES[new.name]}>")
+    launch = resize[blocks, THREADS].for_one_signature()
+    return lambda *matrices: launch(*matrices, *sizes)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from gpusim.array_kinds import is_array, overlap
+from gpusim.cost import Gemm
 
 from ..core import backend, launcher
 from .auto import rung_for
 from .launchers import Product
-from .plans import Matrices, by_cublas, by_rung
+from .plans import by_cublas, by_rung
 from .rungs import RUNGS, Rung
 
 METHODS = ("naive", "tiled", "cublas", *list(RUNGS)[2:], "auto")
@@ -63,11 +64,11 @@ def _planner(method: str | Rung, m: int, n: int, k: int, dtype: np.dtype, are_he
 
     @cache
     def plan_for(*aligned: bool) -> Product:
-        matrices = Matrices(m, n, k, dtype, aligned, are_held)
+        gemm = Gemm(m, n, k, dtype, aligned)
         if 0 in (m, n, k):
             return lambda a, b, c: c.fill(0)
         if method == "cublas":
-            return by_cublas(matrices)
-        return by_rung(method if isinstance(method, Rung) else rung_for(method, matrices), matrices)
+            return by_cublas(gemm, are_held)
+        return by_rung(method if isinstance(method, Rung) else rung_for(method, gemm), gemm, are_held)
 
     return plan_for

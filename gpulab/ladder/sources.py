@@ -1,14 +1,19 @@
-"""The CUDA C++ files of notebooks/kernels, as text."""
+"""The files of notebooks/kernels: CUDA C++ as text, and the tables that describe it."""
+
+import json
+import tomllib
+from typing import Any
 
 from gpusim.compile import HEADER_FOLDERS
 
 from ..core import KERNELS
 
 LIBRARY = "gpulab.matmul"  # its launches and cuBLAS calls bear this name, so that a check can tell them
+TABLE_VERSION = 1
 HEADER_FOLDERS.append(KERNELS)
 
 
-class Source(str):
+class Listing(str):
     def _repr_markdown_(self) -> str:
         return f"```cpp\n{self}```"
 
@@ -22,6 +27,13 @@ class Source(str):
         return str(highlight(self, CudaLexer(stripnl=False), formatter))
 
 
-def text_of(name: str) -> Source:
-    """A header is named with its suffix, and a kernel's file without."""
-    return Source((KERNELS / (name if "." in name else f"{name}.cu")).read_text(encoding="utf-8"))
+def text_of(name: str) -> Listing:
+    """A kernel's file is named without its suffix, and any other with it."""
+    return Listing((KERNELS / (name if "." in name else f"{name}.cu")).read_text(encoding="utf-8"))
+
+
+def table_of(name: str) -> dict[str, Any]:
+    table = (json if name.endswith(".json") else tomllib).loads(text_of(name))
+    if table["version"] != TABLE_VERSION:
+        raise RuntimeError(f"{KERNELS / name} belongs to another version of gpulab. Install gpulab again.")
+    return table

@@ -4,6 +4,7 @@ from .cells import lines_above
 from .code import SIMULATED_CAPABILITY, Code, Native, Resources, Simulated, Struct
 from .commands import MAX_OUTPUT, TIMED_OUT, Ran, ended_with_children, run
 from .complaints import advice
+from .constexprs import compile_and_evaluate, constexprs_in, with_constexprs
 from .cpp import CppKernel, CppModule, kernel_names
 from .cutlass import cutlass_package
 from .headers import HEADER_FOLDERS, without_comments

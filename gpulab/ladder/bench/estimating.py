@@ -11,36 +11,29 @@ from gpusim.errors import KernelError, Unavailable, UserError
 
 from ...core import allocate, estimate, progress_bar, simulating
 from ..product import matmul
-from .measure import add_launch, sum_launch
-from .plan import Plan, Shape
-from .report import Report, Result
-from .workloads import WORKLOADS
-
-Call = Callable[[], object]
+from .plan import Plan, workload
+from .report import BenchReport, BenchResult
 
 
-def estimate_plan(plan: Plan, name: str) -> Report:
+def estimate_plan(plan: Plan, name: str) -> BenchReport:
     try:
         card = card_named(name)
     except ValueError as unknown:
         raise UserError(str(unknown)) from None
-    results = [Result(method, dtype, shape) for shape in plan.shapes for method, dtype in plan.products]
-    results += [Result(method, "float32", (plan.memory_size,) * 2) for method in plan.memory_methods]
+    results = [BenchResult(method, dtype, shape) for shape in plan.shapes for method, dtype in plan.products]
+    results += [BenchResult(method, workload(method).DTYPE, shape) for method, shape in plan.workloads.items()]
     with simulating():
         for result in progress_bar("Estimating", results):
             try:
-                (_product if result.is_product else _move)(result, card)
+                (_product if result.is_product else _workload)(result, card)
             except (Unavailable, ValueError, MemoryError, KernelError) as refusal:
                 result.status, result.note, result.times, result.baseline_times = "skipped", str(refusal), [], []
-    for method in (method for method in plan.methods if method in WORKLOADS):
-        dtype, shape = WORKLOADS[method][:2]
-        results.append(Result(method, dtype, shape, "skipped", "bench has no estimate for it, but its lesson has."))
     basis = "microbenchmarks" if card.is_measured else "data sheet"
     versions = {"gpulab": metadata.version("gpulab")}
-    return Report(card.name, datetime.date.today().isoformat(), versions, results, basis, plan.suite)
+    return BenchReport(card.name, datetime.date.today().isoformat(), versions, results, basis, plan.suite)
 
 
-def _seconds(result: Result, card: Card, call: Call) -> float:
+def _seconds(result: BenchResult, card: Card, call: Callable[[], object]) -> float:
     found = estimate(call, card=card.name)
     if math.isnan(found.seconds):
         raise Unavailable(str(found))
@@ -48,21 +41,16 @@ def _seconds(result: Result, card: Card, call: Call) -> float:
     return found.seconds
 
 
-def _arrays(dtype: str, *shapes: Shape) -> list[object]:
-    return [allocate(shape, dtype) for shape in shapes]  # their values steer none of these kernels
-
-
-def _product(result: Result, card: Card) -> None:
+def _product(result: BenchResult, card: Card) -> None:
     m, n, k = result.shape
-    a, b, out = _arrays(result.dtype, (m, k), (k, n), (m, n))
+    a, b, out = (allocate(shape, result.dtype) for shape in ((m, k), (k, n), (m, n)))  # their values steer no rung
     for times, method in ((result.times, result.method), (result.baseline_times, "cublas")):
         times.append(_seconds(result, card, partial(matmul, a, b, method, out)))
 
 
-def _move(result: Result, card: Card) -> None:
-    size = math.prod(result.shape)
-    result.times = result.baseline_times = [device_copy_step(card, 4 * size, is_first=True).seconds]
-    if result.method == "add":
-        result.times = [_seconds(result, card, add_launch(*_arrays("float32", (size,), (size,), (size,))))]
-    elif result.method == "sum":
-        result.times = [_seconds(result, card, sum_launch(*_arrays("float32", (size,), (1,))))]
+def _workload(result: BenchResult, card: Card) -> None:
+    result.times = result.baseline_times = [device_copy_step(card, 4 * math.prod(result.shape), is_first=True).seconds]
+    if result.method != "copy":
+        if not hasattr(given := workload(result.method), "for_estimate"):
+            raise Unavailable("bench has no estimate for it, but its lesson has.")
+        result.times = [_seconds(result, card, given.for_estimate(result.shape))]

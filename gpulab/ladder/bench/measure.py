@@ -4,6 +4,7 @@ import datetime
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from importlib import metadata
 from typing import Any
@@ -12,20 +13,17 @@ import numpy as np
 
 from gpusim.errors import Unavailable, UserError
 
-from ...core import backend, benchmark, device, empty, kernel, progress_bar
+from ...core import backend, benchmark, device, progress_bar
 from ...cublas import library
 from ..product import matmul
-from ..rungs import source
-from .plan import Plan, Shape
-from .report import Report, Result
-from .summary import IN_A_ROW
-from .workloads import WORKLOADS
+from .plan import Plan, Shape, workload
+from .report import IN_A_ROW, BenchReport, BenchResult
 
 EPSILON = float(np.finfo(np.float32).eps)
 Call = Callable[[], object]
 
 
-def measure(plan: Plan, card: int) -> Report:
+def measure(plan: Plan, card: int) -> BenchReport:
     _use(card)
     import cupy
 
@@ -36,22 +34,18 @@ def measure(plan: Plan, card: int) -> Report:
                 f"{m}x{n}x{k} needs about {needed / 2**30:,.0f} GiB with its float64 reference, "
                 f"and the {device().name} has {free / 2**30:,.1f} GiB free."
             )
-    side = plan.memory_size
-    while 20 * side**2 > free:
-        side //= 2
-    products, memory = plan.products, plan.memory_methods
-    workloads = [method for method in plan.methods if method in WORKLOADS]
+    while 20 * plan.memory_size**2 > free:
+        plan = plan._replace(memory_size=plan.memory_size // 2)
     batches = [_products(plan, shape) for shape in plan.shapes]
-    batches += [_moves(memory, side, plan.repeats)] * bool(memory)
-    batches += [_workload(method, free, plan.repeats) for method in workloads]
-    results, count = [], len(products) * len(plan.shapes) + len(memory) + len(workloads)
+    batches += [_workload(method, shape, free, plan.repeats) for method, shape in plan.workloads.items()]
+    results, count = [], len(plan.products) * len(plan.shapes) + len(plan.workloads)
     with progress_bar("Verifying and timing", total=count) as bar:
         for batch in batches:
             for result in batch:
                 results.append(result)
                 bar.update()
             cupy.get_default_memory_pool().free_all_blocks()
-    return Report(device().name, datetime.date.today().isoformat(), _versions(), results, suite=plan.suite)
+    return BenchReport(device().name, datetime.date.today().isoformat(), _versions(), results, suite=plan.suite)
 
 
 def _use(card: int) -> None:
@@ -88,24 +82,25 @@ def _versions() -> dict[str, str]:
     return versions
 
 
-def judge(result: Result, got: Any, exact: Any, allowed: Any) -> None:
+def judge(result: BenchResult, got: Any, exact: Any, allowed: Any) -> BenchResult:
     """On the device, since copying large results back would take longer than timing them."""
     difference = abs(got - exact)
     error = float(np.sqrt((difference**2).sum() / (exact**2).sum()))
     result.error = error if np.isfinite(error) else None
     if wrong := int((~(difference <= allowed)).sum()):
         result.status, result.note = "wrong", f"{wrong:,} of {got.size:,} elements differ from float64's."
+    return result
 
 
 def allowance(exact: Any, k: int, dtype: str) -> Any:
-    """For standard normal inputs: k roundings of a total near √k, and one of the result.
+    """For standard normal inputs: k roundings of a sum near √k, and one of the result.
 
     The 32 is for the last bits of the largest terms, which split drops. In a short sum they are most of the error.
     """
     return 8 * EPSILON * (k + 32) + float(np.finfo(dtype).eps) * abs(exact)
 
 
-def _time(result: Result, call: Call, baseline: Call, repeats: int) -> Result:
+def _time(result: BenchResult, call: Call, baseline: Call, repeats: int) -> BenchResult:
     """In turn, so that both meet the same clocks and the same heat."""
     for repeat in range(repeats if result.status == "ok" else 0):
         for times, function in ((result.times, call), (result.baseline_times, baseline)):
@@ -129,7 +124,7 @@ def _back_to_back(calls: tuple[Call, Call]) -> list[float]:
     return [float(f"{median:.6g}") for median in np.median([list(map(seconds, calls)) for _ in range(5)], axis=0)]
 
 
-def _products(plan: Plan, shape: Shape) -> Iterator[Result]:
+def _products(plan: Plan, shape: Shape) -> Iterator[BenchResult]:
     import cupy
 
     (m, n, k), rng = shape, cupy.random.default_rng()
@@ -137,7 +132,7 @@ def _products(plan: Plan, shape: Shape) -> Iterator[Result]:
         a, b = (rng.standard_normal(size, np.float32).astype(dtype) for size in ((m, k), (k, n)))
         exact = a.astype(np.float64) @ b.astype(np.float64)
         for method in (method for method, its_dtype in plan.products if its_dtype == dtype):
-            result, out = Result(method, dtype, shape), cupy.full((m, n), np.nan, dtype)
+            result, out = BenchResult(method, dtype, shape), cupy.full((m, n), np.nan, dtype)
             call, baseline = (partial(matmul, a, b, name, out) for name in (method, "cublas"))
             try:
                 judge(result, call(), exact, allowance(exact, k, dtype))
@@ -149,54 +144,14 @@ def _products(plan: Plan, shape: Shape) -> Iterator[Result]:
             yield result
 
 
-def _moves(methods: list[str], side: int, repeats: int) -> Iterator[Result]:
-    import cupy
-
-    size, rng = side**2, cupy.random.default_rng()
-    a, b, spare = rng.random(size, np.float32), rng.random(size, np.float32), empty(size)
-    copy = partial(cupy.copyto, spare, a)
-    for method in methods:
-        result = Result(method, "float32", (side, side))
-        call: Call = copy
-        if method == "add":
-            spare.fill(np.nan)
-            call = add_launch(a, b, spare)
-            call()
-            step = 2**24  # in parts, to need little memory
-            parts = [Result(method, "float32", result.shape) for _ in range(0, size, step)]
-            for part, first in zip(parts, range(0, size, step), strict=True):
-                exact = a[first : first + step].astype(np.float64) + b[first : first + step]
-                judge(part, spare[first : first + step], exact, EPSILON * exact)
-            result = max(parts, key=lambda part: (part.status != "ok", part.error or 0))
-        elif method == "sum":
-            call = sum_launch(a, total := empty(1))
-            call()
-            exact = a.sum(dtype=np.float64)
-            judge(result, total, exact, 4 * EPSILON * np.sqrt(1 + size / 8192) * exact)
-        yield _time(result, call, copy, repeats)
-
-
-def _workload(method: str, free_bytes: int, repeats: int) -> Iterator[Result]:
-    workload = WORKLOADS[method]
-    result = Result(method, workload.dtype, workload.shape)
-    if free_bytes < workload.gibibytes * 2**30:
-        result.status, result.note = "skipped", f"It needs {workload.gibibytes} GiB free, with its reference."
+def _workload(method: str, shape: Shape, free_bytes: int, repeats: int) -> Iterator[BenchResult]:
+    given = workload(method)
+    result = BenchResult(method, given.DTYPE, shape)
+    if free_bytes < given.GIBIBYTES * 2**30:
+        result.status, result.note = "skipped", f"It needs {given.GIBIBYTES} GiB free, with its reference."
         yield result
     else:
-        call, baseline, got, exact, allowed = workload.on_gpu(workload.shape)
-        judge(result, got, exact, allowed)
-        yield _time(result, call, baseline, repeats)
-
-
-def add_launch(a: Any, b: Any, out: Any) -> Call:
-    return partial(kernel(source("add"))[-(-a.size // 1024), 256], a, b, out, a.size)
-
-
-def sum_launch(x: Any, total: Any) -> Call:
-    launch = kernel(source("sum"))[-(-x.size // 8192), 256]
-
-    def call() -> None:
-        total.fill(0)
-        launch(x, total, x.size)
-
-    return call
+        call, baseline, pieces = given.on_gpu(shape)
+        judged = (judge(replace(result), *piece) for piece in pieces)
+        worst = max(judged, key=lambda one: (one.status != "ok", one.error or 0), default=result)
+        yield _time(worst, call, baseline, repeats)

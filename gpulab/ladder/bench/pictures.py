@@ -10,11 +10,10 @@ from typing import Any
 from ... import plots
 from ...core import Timing
 from .plan import MEMORY_METHODS
-from .report import Report
-from .summary import columns_of
+from .report import BenchReport, columns_of
 
 
-def draw(report: Report, folder: Path) -> list[Path]:
+def draw(report: BenchReport, folder: Path) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     paths = []
     for name, picture in (_of_suite if report.suite else _pictures)(report):
@@ -24,7 +23,7 @@ def draw(report: Report, folder: Path) -> list[Path]:
     return paths
 
 
-def _of_suite(report: Report) -> Iterator[tuple[str, Any]]:
+def _of_suite(report: BenchReport) -> Iterator[tuple[str, Any]]:
     for name, column in columns_of(report).items():
         pairs = {
             "×".join(map(str, shape)): result.timings(report.card, report.estimated_from)
@@ -35,7 +34,7 @@ def _of_suite(report: Report) -> Iterator[tuple[str, Any]]:
             yield re.sub(r"\W+", "-", f"suite {name}"), plots.against_cublas(pairs, name)
 
 
-def _pictures(report: Report) -> Iterator[tuple[str, Any]]:
+def _pictures(report: BenchReport) -> Iterator[tuple[str, Any]]:
     timed = [(r, *r.timings(report.card, report.estimated_from)) for r in report.results if r.status == "ok"]
     moves = {result.method: own for result, own, _ in timed if result.method in (*MEMORY_METHODS, "copy")}
     for dtype, suffix in (("float32", ""), ("float16", "-float16")):

@@ -1,24 +1,37 @@
 """What to measure, from the command's options as people type them."""
 
 import re
+import runpy
 from collections.abc import Sequence
+from functools import cache
+from types import SimpleNamespace
 from typing import NamedTuple
-
-import numpy as np
 
 from gpusim.errors import UserError
 
+from ...core import KERNELS
 from ..product import METHODS
 from ..rungs import RUNGS
-from .suites import SUITE_METHODS, SUITES
-from .workloads import WORKLOADS
+from ..sources import table_of
 
-MEMORY_METHODS = ("add", "sum")
-CHOICES = (*METHODS, *MEMORY_METHODS, *WORKLOADS)
+Shape = tuple[int, ...]
+
+_TABLE = table_of("bench.toml")
+MEMORY_METHODS, LESSON_METHODS = _TABLE["memory_workloads"], _TABLE["lesson_workloads"]
+WORKLOADS = ("copy", *MEMORY_METHODS, *LESSON_METHODS)  # all that is not a matrix product
+CHOICES = (*METHODS, *MEMORY_METHODS, *LESSON_METHODS)
+SUITES = {
+    name: {tuple(map(int, shape.split("x"))): kind for shape, kind in shapes.items()}
+    for name, shapes in _TABLE["suites"].items()
+}
 DEFAULT_SIZES = ("512,1024,2048,4096",)
 MAX_SIZE = 2**24
 
-Shape = tuple[int, ...]
+
+@cache
+def workload(method: str) -> SimpleNamespace:
+    """What its file defines. docs/ladder.md lists the names."""
+    return SimpleNamespace(**runpy.run_path(str(KERNELS / f"{method}.bench.py")))
 
 
 class Plan(NamedTuple):
@@ -29,14 +42,16 @@ class Plan(NamedTuple):
     suite: str = ""
 
     @property
-    def memory_methods(self) -> list[str]:
-        """With the copy that they are held against, which a roofline needs too."""
-        return [] if self.suite else ["copy", *(method for method in self.methods if method in MEMORY_METHODS)]
+    def workloads(self) -> dict[str, Shape]:
+        """With the copy that some are held against, which a roofline needs too."""
+        moves = [] if self.suite else ["copy", *(method for method in self.methods if method in MEMORY_METHODS)]
+        others = {method: workload(method).SHAPE for method in self.methods if method in LESSON_METHODS}
+        return dict.fromkeys(moves, (self.memory_size,) * 2) | others
 
     @property
     def products(self) -> list[tuple[str, str]]:
         """Each method with the type that it is made for. `auto` is made for both."""
-        dtypes = {method: [np.dtype(needs.dtype).name] for method, needs in RUNGS.items()}
+        dtypes = {method: [needs.dtype] for method, needs in RUNGS.items()}
         dtypes |= {"cublas": ["float32"], "auto": ["float32", "float16"]}
         return [(method, dtype) for method in self.methods for dtype in dtypes.get(method, ())]
 
@@ -62,14 +77,16 @@ def _methods(options: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(chosen))
 
 
-def plan(sizes: Sequence[str], shapes: Sequence[str], methods: Sequence[str], repeats: int, memory_size: int) -> Plan:
+def plan_of_shapes(
+    sizes: Sequence[str], shapes: Sequence[str], methods: Sequence[str], repeats: int, memory_size: int
+) -> Plan:
     cubes = [_shape(size, 1, "sizes as 1024,4096") for size in _items(sizes if sizes or shapes else DEFAULT_SIZES)]
     others = [_shape(shape, 3, "a shape as MxNxK, such as 4352x4x4") for shape in _items(shapes)]
     if not cubes + others:
         raise UserError("No size or shape was given.")
     # cuBLAS is timed beside each product anyway, and matvec is for a single column.
-    # The workloads have sizes of their own, so other sizes leave them out.
-    left_out = ("cublas", "matvec", *(WORKLOADS if sizes or shapes else ()))
+    # The lessons' kernels have sizes of their own, so other sizes leave them out.
+    left_out = ("cublas", "matvec", *(LESSON_METHODS if sizes or shapes else ()))
     chosen = _methods(methods) or [method for method in CHOICES if method not in left_out]
     return Plan(list(dict.fromkeys(cubes + others)), chosen, repeats, memory_size)
 
@@ -77,7 +94,7 @@ def plan(sizes: Sequence[str], shapes: Sequence[str], methods: Sequence[str], re
 def plan_of_suite(suite: str, methods: Sequence[str], repeats: int) -> Plan:
     if (name := suite.strip().lower()) not in SUITES:
         raise UserError(f"There is no suite {suite!r}. Choose from {', '.join(SUITES)}.")
-    chosen = _methods(methods) or list(SUITE_METHODS)
+    chosen = _methods(methods) or _TABLE["suite_methods"]
     if others := [method for method in chosen if method not in METHODS]:
         raise UserError(f"A suite is a list of matrix products, and {others[0]} is not a way to compute those.")
     return Plan(list(SUITES[name]), chosen, repeats, 0, name)

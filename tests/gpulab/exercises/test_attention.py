@@ -6,8 +6,9 @@ from answers import answer
 from test_budgets import edited
 
 import gpulab
-from gpulab.ladder.bench import attention
+from gpulab.ladder.bench.plan import workload
 
+attention = workload("attention")
 SYNC = "__syncthreads();"
 HELPERS = """
 __device__ float sum32(float x) { for (int d = 16; d; d /= 2) x += __shfl_xor_sync(~0u, x, d); return x; }

@@ -8,8 +8,9 @@ from scipy.ndimage import correlate
 
 import gpulab
 from gpulab.core import simulating
-from gpulab.ladder.bench import convolution
+from gpulab.ladder.bench.plan import workload
 
+convolution = workload("convolution")
 PRELUDE = """
 struct Filter { float w[25]; };
 __constant__ float FIXED[32];
@@ -217,5 +218,5 @@ def test_the_last_kernel_is_right_and_clean_at_ragged_sizes(shape):
 
 @pytest.mark.gpu
 def test_the_benchmark_verifies_the_last_kernel_on_a_gpu():
-    _, _, got, exact, allowed = convolution.on_gpu((700, 333))
+    _, _, [(got, exact, allowed)] = convolution.on_gpu((700, 333))
     assert got.shape == (512, 333) and bool((abs(got - exact) <= allowed).all())

@@ -8,8 +8,9 @@ from numba import cuda, int32
 from test_budgets import edited
 
 import gpulab
-from gpulab.ladder.bench import scan
+from gpulab.ladder.bench.plan import workload
 
+scan = workload("scan")
 SYNC, CPP_SYNC = "cuda.syncthreads()", "__syncthreads();"
 EACH = "for (int j = i; j < n; j += gridDim.x * blockDim.x)"
 CLEAR = f"for (int j = t; j < sizeof own / 4; j += blockDim.x) own[j] = 0; {CPP_SYNC}"

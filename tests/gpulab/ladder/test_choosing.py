@@ -12,10 +12,10 @@ import gpulab
 from gpulab.core import simulating
 from gpulab.core.backends.gpu import Gpu
 from gpulab.core.backends.selection import using
-from gpulab.ladder import auto, tiles
-from gpulab.ladder.bench.suites import SUITES
-from gpulab.ladder.plans import Matrices
+from gpulab.ladder import auto
+from gpulab.ladder.bench.plan import SUITES
 from gpulab.ladder.rungs import HOPPER, RUNGS
+from gpusim.cost import Gemm, Tiling
 from gpusim.device import Listener, listening
 
 each_type = pytest.mark.parametrize("dtype", [np.float32, np.float16])
@@ -95,7 +95,7 @@ def test_it_picks_among_the_rungs_that_a_card_can_run(capability):
     with using(Gpu(dataclasses.replace(card(capability), sm_count=40))):
         chosen = [gpulab.choose(*shape, np.float16).rung for shape in shapes(100, 20_000, 1e12)]
         for rung in chosen:
-            rung._require_card()
+            rung.require_card()
     newest = max(RUNGS[str(rung).split()[0]].oldest_card for rung in chosen)
     assert newest == {(6, 1): (5, 0), (7, 5): (7, 0), (9, 0): HOPPER}.get(capability, (8, 0))
 
@@ -117,8 +117,8 @@ def test_the_choice_follows_the_shape_and_the_card():
 )
 def test_split_cuts_in_advance_just_where_each_value_has_many_uses(shape, method):
     with using(Gpu(card(HOPPER))):
-        chosen = auto.rung_for("split", Matrices(*shape, np.dtype(np.float32), (True,) * 3, True))
-    assert chosen._method == method
+        chosen = auto.rung_for("split", Gemm(*shape, np.dtype(np.float32)))
+    assert chosen.method == method
 
 
 @pytest.mark.parametrize(("shape", "side"), [((5000, 3, 5000), "BN"), ((3, 5000, 5000), "BM")])
@@ -138,7 +138,7 @@ def test_a_large_matrix_times_a_vector_is_read_once_along_its_rows(dtype):
 
 def test_the_table_shows_how_each_cost_adds_up():
     rows = [line.split() for line in str(gpulab.choose(640, 320, 480, card="H100")).splitlines()[4:]]
-    assert len(rows) == len(tiles.PLAIN) + len(tiles.LARGEST)
+    assert len(rows) == len(auto.tiles("plain")) + len(auto.tiles("largest"))
     for _, step, parts, _, _, _, _, steps, each, other, cost, _ in rows:
         assert int(steps) == math.ceil(480 / int(step) / int(parts))
         assert float(cost) == pytest.approx(int(steps) * float(each) + float(other), abs=0.1 + 0.005 * int(steps))
@@ -164,14 +164,14 @@ def test_ragged_and_shifted_matrices_need_no_copy():
     assert [run.kernel for run in trace.runs] == ["small", "small"]
 
 
-@pytest.mark.parametrize("tile", tiles.ALL, ids=lambda tile: f"{tile.method} {tile.rows}x{tile.columns}")
+@pytest.mark.parametrize("tile", auto.tiles(), ids=lambda tile: f"{tile.name} {tile.rows}x{tile.columns}")
 def test_each_tile_is_as_the_table_says_and_right_whole_or_split(tile):
-    needs = RUNGS[tile.method]
+    needs = RUNGS[tile.name]
     a, b = inputs(70, 72, 200, needs.dtype)
-    for parts in (1, 3) if tile.method in auto.SPLITTING and gpulab.device().is_gpu else (1,):
-        candidate = auto.Candidate(tile, parts, 0, 0, 0, 0, 0)
-        rung = auto.as_rung(candidate, Matrices(70, 72, 200, a.dtype, (True,) * 3, True))
-        assert (rung._compiled.rows, rung._compiled.columns) == (tile.rows, tile.columns)
+    for parts in (1, 3) if needs.splits_k and gpulab.device().is_gpu else (1,):
+        tiling = Tiling(tile, parts, 0, 0, 0, 0, 0)
+        rung = auto.as_rung(tiling, Gemm(70, 72, 200, a.dtype))
+        assert (rung.built.rows, rung.built.columns, rung.built.cluster) == (tile.rows, tile.columns, tile.cluster)
         used = rung.resources((9, 0))
         assert used.local_bytes == 0
         assert used.shared_bytes <= 1024 * {HOPPER: 227, (8, 0): 99}.get(needs.oldest_card, 48)

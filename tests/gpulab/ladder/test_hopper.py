@@ -15,9 +15,9 @@ from gpulab.core.backends.selection import using
 from gpulab.core.devices import SIMULATED_DEVICE
 from gpulab.ladder import launchers as _launches
 from gpulab.ladder.bench import measure, plan
-from gpulab.ladder.maps import padded
 from gpulab.ladder.rungs import OTHER_SOURCES
 from gpulab.ladder.sources import text_of
+from gpusim.tensor_maps import padded
 
 METHODS = ["wgmma", "tma", "specialised", "hopper", "split", "hopper_small", "split_small"]
 each_method = pytest.mark.parametrize("method", METHODS)
@@ -45,7 +45,7 @@ def error(a, b, method):
 @each_method
 def test_a_rung_assembles_to_wgmma_with_no_spill_and_no_warning(method):
     rung = gpulab.rung(method)
-    module = rung._compiled.kernel.code.module
+    module = rung.built.kernel.code.module
     assert "wgmma" in {step.op for function in module.ptx.functions.values() for step in function.body}
     assert not re.search(r"warning|C75\d\d", module.assembled((9, 0), report=True).warnings)  # C75..: lost speed
     assert rung.resources().local_bytes == 0
@@ -101,7 +101,7 @@ def test_an_unknown_source_lists_the_headers_too():
 @pytest.mark.parametrize(("m", "n", "blocks"), [(1, 8, 2), (257, 520, 12), (8192, 8192, 128), (256, 66 * 256, 132)])
 def test_a_persistent_grid_has_the_fewest_clusters_for_its_waves(m, n, blocks):
     with using(Gpu(card((9, 0)))):
-        assert gpulab.rung("hopper")._compiled.for_each_sm(m, n).grid == (blocks, 1, 1)
+        assert gpulab.rung("hopper").built.for_each_sm(m, n).grid == (blocks, 1, 1)
 
 
 @pytest.mark.parametrize(("cluster", "band", "blocks"), [(1, 1, 3), (2, 2, 4), (2, 8, 6), (4, 3, 4)])
@@ -323,7 +323,7 @@ def test_in_split_an_infinity_or_a_nan_spoils_its_own_row_or_column_alone(method
 
 @on_hopper
 def test_bench_finds_them_right_even_on_the_shortest_sums():
-    run = measure.measure(plan.plan([], ["3000x3000x1,3000x3000x2,129x65x33"], METHODS, 1, 64), 0)
+    run = measure.measure(plan.plan_of_shapes([], ["3000x3000x1,3000x3000x2,129x65x33"], METHODS, 1, 64), 0)
     assert [result.status for result in run.results if result.is_product] == ["ok"] * 3 * len(METHODS)
 
 

@@ -1,17 +1,23 @@
 """The fused attention of lesson 21, against the unfused form: two batched cuBLAS products, and CuPy between them."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...core import empty, kernel
-from ..rungs import source
+from gpulab import empty, kernel, source
 
+DTYPE, BASELINE, GIBIBYTES = "float32", "Unfused", 2
 SHAPE = (16, 4096, 64)  # heads, tokens and width
 WIDTH, QUERIES, THREADS = 64, 64, 128  # as in attention.cu
 Call = Callable[[], object]
+
+
+def work(shape: tuple[int, ...]) -> tuple[int, int]:
+    """Two products, of which the mask leaves half; and four arrays."""
+    return 2 * math.prod(shape) * shape[1], 4 * 4 * math.prod(shape)
 
 
 def launch(q: Any, k: Any, v: Any, out: Any) -> Call:
@@ -21,7 +27,7 @@ def launch(q: Any, k: Any, v: Any, out: Any) -> Call:
     return partial(kernel(source("attention"))[heads * -(-n // QUERIES), THREADS], q, k, v, out, heads, n)
 
 
-def on_gpu(shape: tuple[int, ...]) -> tuple[Call, Call, Any, Any, Any]:
+def on_gpu(shape: tuple[int, ...]) -> tuple[Call, Call, list[tuple[Any, Any, Any]]]:
     import cupy
 
     rng = cupy.random.default_rng()
@@ -34,7 +40,7 @@ def on_gpu(shape: tuple[int, ...]) -> tuple[Call, Call, Any, Any, Any]:
     weights = cupy.exp(last_q @ last_k.T / WIDTH**0.5) * cupy.tri(shape[1])
     weights /= weights.sum(axis=1, keepdims=True)
     allowed = WIDTH * float(np.finfo(np.float32).eps) * (weights @ abs(last_v))  # a score is rounded WIDTH times
-    return call, _unfused(q, k, v, empty(shape)), out[-1], weights @ last_v, allowed
+    return call, _unfused(q, k, v, empty(shape)), [(out[-1], weights @ last_v, allowed)]
 
 
 def _unfused(q: Any, k: Any, v: Any, out: Any) -> Call:
@@ -42,7 +48,7 @@ def _unfused(q: Any, k: Any, v: Any, out: Any) -> Call:
     import cupy
 
     heads, n, _ = q.shape
-    scores, peaks, totals = empty((heads, n, n)), empty((heads, n, 1)), empty((heads, n, 1))
+    scores, peaks, sums = empty((heads, n, n)), empty((heads, n, 1)), empty((heads, n, 1))
     keys = cupy.arange(n, dtype=np.int32)
     find_peaks = cupy.ReductionKernel(
         "float32 score, int32 query, int32 key",
@@ -64,8 +70,8 @@ def _unfused(q: Any, k: Any, v: Any, out: Any) -> Call:
         cupy.matmul(q, k.transpose(0, 2, 1), out=scores)
         find_peaks(scores, keys[:, None], keys, peaks, axis=2, keepdims=True)
         make_terms(peaks, keys[:, None], keys, scores)
-        scores.sum(axis=2, out=totals, keepdims=True)
+        scores.sum(axis=2, out=sums, keepdims=True)
         cupy.matmul(scores, v, out=out)
-        cupy.divide(out, totals, out=out)
+        cupy.divide(out, sums, out=out)
 
     return call

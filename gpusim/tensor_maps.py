@@ -6,34 +6,25 @@ from typing import Any
 
 import numpy as np
 
-SIDE = 64  # as in hopper.cuh
+SIDE = 64  # the halves that a swizzle of 128 bytes spans
 SQUARE = SIDE, SIDE
 MAP_BYTES = 128
 
 
 def padded(columns: int) -> int:
-    """The length to give a row of halves, as in halves.cu. TMA needs whole eights, and is fastest with whole lines."""
+    """The length to give a row of halves. TMA needs whole eights, and is fastest with whole lines."""
     multiple = 8 if columns < SIDE else SIDE
     return -(-columns // multiple) * multiple
 
 
 def map_of(matrix: Any, box: tuple[int, int] = SQUARE) -> np.void:
     """`box` is the rows and columns that one copy moves."""
-    return _map(matrix.data.ptr, *matrix.shape, matrix.shape[1], box)
-
-
-@lru_cache(1024)
-def maps_of_halves(address: int, m: int, n: int, k: int) -> np.void:
-    """Of A's high and low halves, and then B's, which lie one after the other as halves.cu leaves them."""
-    maps = b""
-    for rows, columns in ((m, k), (m, k), (k, n), (k, n)):
-        maps += _map(address, rows, columns, padded(columns)).tobytes()
-        address += 2 * rows * padded(columns)
-    return np.void(maps)
+    return encode_map(matrix.data.ptr, *matrix.shape, matrix.shape[1], box)
 
 
 @lru_cache(4096)  # a map holds nothing but these numbers, so it never goes stale
-def _map(address: int, rows: int, columns: int, row_length: int, box: tuple[int, int] = SQUARE) -> np.void:
+def encode_map(address: int, rows: int, columns: int, row_length: int, box: tuple[int, int] = SQUARE) -> np.void:
+    """By the driver, so it needs a GPU."""
     import cupy
     from cuda.bindings import driver
 

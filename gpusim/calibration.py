@@ -1,93 +1,99 @@
-"""`gpulab calibrate`: times the microbenchmarks on this GPU, and turns the times into a card's row of constants."""
+"""Times the microbenchmarks on this GPU, and turns the times into a card's row of constants."""
 
 import datetime
 import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpusim.compile import CppKernel, CppModule
-from gpusim.cost import Card, cards_folder, own_cards_folder, plain_name, save_card
-from gpusim.errors import UserError
-from gpusim.geometry import WARP
-from gpusim.interpreter import SECTOR
-
-from .. import cublas
-from ..core import Kernel, backend, benchmark, device, zeros
-from .product import matmul
+from .compile import CppKernel, CppModule
+from .cost import Card, cards_folder, own_cards_folder, plain_name, save_card
+from .errors import UserError
+from .geometry import WARP
+from .interpreter import SECTOR
 
 LINE, FLOAT4 = 128, 16
 Row = dict[str, Any]
 
 
-def _seconds(call: Callable[[], object]) -> float:
-    return benchmark(call, repeats=7, warmup=2).median
+class Harness(NamedTuple):
+    """How the caller launches and times work on a GPU. A row must be measured as the times that it is to predict."""
+
+    kernel: Callable[[CppKernel], Any]  # gives what is launched as kernel[grid, block](...)
+    benchmark: Callable[..., Any]  # takes a call, `repeats` and `warmup`, and gives what has a `median` in seconds
+    cublas: Any  # has cuBLAS's routines and constants, under the names of gpusim.device.blas
 
 
 class _Bench:
-    def __init__(self) -> None:
+    def __init__(self, harness: Harness, properties: Row) -> None:
+        import cupy
+
         module = CppModule((cards_folder() / "microbenchmarks.cu").read_text(encoding="utf-8"))
-        self.kernels = {name: Kernel(CppKernel(module, name)) for name in module.entries}
-        self.sms, self.out = device().sm_count or 0, zeros(256)
-        self.full = self.sms * (device().threads_per_sm or 0) // 256, 256  # a launch that just fills the card
-        self.launch = _seconds(self.kernels["nothing"][1, 1])
-        self.hertz = 2 * 10**7 / (_seconds(partial(self.kernels["spin"][1, 1], 2 * 10**7)) - self.launch)
+        self.kernels = {name: harness.kernel(CppKernel(module, name)) for name in module.entries}
+        self.harness, self.properties = harness, properties
+        self.sms, self.out = properties["multiProcessorCount"], cupy.zeros(256, np.float32)
+        self.full = (
+            self.sms * properties["maxThreadsPerMultiProcessor"] // 256,
+            256,
+        )  # a launch that just fills the card
+        self.launch = self.seconds(self.kernels["nothing"][1, 1])
+        self.hertz = 2 * 10**7 / (self.seconds(partial(self.kernels["spin"][1, 1], 2 * 10**7)) - self.launch)
+
+    def seconds(self, call: Callable[[], object]) -> float:
+        return self.harness.benchmark(call, repeats=7, warmup=2).median
 
     def cycles(self, name: str, shape: tuple[int, ...], *arguments: Any) -> float:
-        return (_seconds(partial(self.kernels[name][shape], *arguments)) - self.launch) * self.hertz
+        return (self.seconds(partial(self.kernels[name][shape], *arguments)) - self.launch) * self.hertz
 
 
-def calibrate(name: str | None, out: Path | None) -> str:
-    """Returns what to tell the user."""
-    if not backend().can_time:
-        raise UserError(
-            "calibrate needs a GPU, since it measures one. Without one, estimate for a card that gpulab knows."
-        )
-    name = (name or re.sub(r"NVIDIA|GeForce|Tesla", "", device().name)).strip()
+def calibrate(harness: Harness, name: str | None, out: Path | None) -> str:
+    """Measures CuPy's current device, and returns what to tell the user."""
+    import cupy
+
+    properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)
+    name = (name or re.sub(r"NVIDIA|GeForce|Tesla", "", properties["name"].decode())).strip()
     if not plain_name(name):
         raise UserError(f"A card's name needs a letter or a digit, and {name!r} has none.")
     path = out or own_cards_folder() / f"{plain_name(name)}.json"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        save_card(_measure(name), path)
+        save_card(_measure(_Bench(harness, properties), name), path)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from None
     advice = f"copy it into {own_cards_folder()}, and pass" if out else "pass"
     return f'Wrote {path}. To use it, {advice} card="{name}" to gpulab.estimate.'
 
 
-def _measure(name: str) -> Card:
-    bench = _Bench()
-    row = _limits() | _launches(bench) | _units(bench) | _caches(bench) | _bus()
+def _measure(bench: _Bench, name: str) -> Card:
+    row = _limits(bench.properties) | _launches(bench) | _units(bench) | _caches(bench) | _bus(bench)
     row = {key: _rounded(value) if isinstance(value, float) else value for key, value in row.items()}
-    return Card(name, source=f"gpulab calibrate, {datetime.date.today()}", is_measured=True, **row, **_cublas(row))
+    row |= _cublas(bench, row)
+    return Card(name, source=f"gpulab calibrate, {datetime.date.today()}", is_measured=True, **row)
 
 
 def _rounded(value: float) -> float:
     return float(f"{value:.4g}")
 
 
-def _limits() -> Row:
-    import cupy
-
-    card = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)
+def _limits(card: Row) -> Row:
     return {
-        "device": device().name,
-        "capability": device().compute_capability,
-        "sms": device().sm_count,
-        "warps_per_sm": device().warps_per_sm,
+        "device": card["name"].decode(),
+        "capability": (card["major"], card["minor"]),
+        "sms": card["multiProcessorCount"],
+        "warps_per_sm": card["maxThreadsPerMultiProcessor"] // WARP,
         "blocks_per_sm": card["maxBlocksPerMultiProcessor"],
         "shared_bytes_per_sm": card["sharedMemPerMultiprocessor"],
     }
 
 
 def _launches(bench: _Bench) -> Row:
-    nothing, blocks, room = bench.kernels["nothing"], 1000, device().shared_bytes_opt_in
+    nothing, blocks = bench.kernels["nothing"], 1000
+    room = max(bench.properties["sharedMemPerBlockOptin"], bench.properties["sharedMemPerBlock"])
     nothing.allow_shared(room)
-    ten_more = _seconds(lambda: [nothing[1, 1]() for _ in range(11)]) - bench.launch
+    ten_more = bench.seconds(lambda: [nothing[1, 1]() for _ in range(11)]) - bench.launch
     return {
         "clock_ghz": bench.hertz / 1e9,
         "first_launch_us": bench.launch * 1e6,
@@ -99,6 +105,8 @@ def _launches(bench: _Bench) -> Row:
 
 
 def _units(bench: _Bench) -> Row:
+    import cupy
+
     turns, threads = 500, bench.full[0] * bench.full[1] // bench.sms
 
     def per_cycle(name: str, each_turn: float) -> float:
@@ -108,12 +116,12 @@ def _units(bench: _Bench) -> Row:
         return 2 ** round(np.log2(per_cycle(name, 64)))
 
     def atomic_cycles(name: str, dtype: type) -> float:
-        return bench.cycles(name, (1024, 256), zeros(1, dtype), 0) / (1024 * 256)
+        return bench.cycles(name, (1024, 256), cupy.zeros(1, dtype), 0) / (1024 * 256)
 
     return {
         "float32_lanes": lanes("float32_units"),
         "float64_lanes": lanes("float64_units"),
-        "tensor_flops": per_cycle("tensor_cores", 4 * 2 * 16**3 / WARP) if not backend().lack((7, 0)) else 0,
+        "tensor_flops": per_cycle("tensor_cores", 4 * 2 * 16**3 / WARP) if bench.properties["major"] >= 7 else 0,
         "l1_pass_cycles": round(WARP / per_cycle("shared_passes", 16)),
         "integer_atomic_cycles": atomic_cycles("add_integers", np.int32),
         "float_atomic_cycles": atomic_cycles("add_floats", np.float32),
@@ -123,8 +131,8 @@ def _units(bench: _Bench) -> Row:
 def _caches(bench: _Bench) -> Row:
     import cupy
 
-    l2 = device().l2_bytes or 0
-    large = 2 ** int(np.log2(min(max(32 * l2, 2**28), (device().memory_bytes or 0) / 4)))
+    l2 = bench.properties["l2CacheSize"]
+    large = 2 ** int(np.log2(min(max(32 * l2, 2**28), bench.properties["totalGlobalMem"] / 4)))
     data, small = cupy.random.default_rng(0).random(large // 4, np.float32), l2 // 4
 
     def reading(nbytes: int, stride: int = FLOAT4) -> float:
@@ -134,7 +142,8 @@ def _caches(bench: _Bench) -> Row:
         return cycles * bench.sms / (turns * nbytes / stride)
 
     def latency(nbytes: int, lanes: int = 1) -> float:
-        order, links = np.random.default_rng(0).permutation(nbytes // LINE) * (LINE // 4), zeros(nbytes // 4, np.uint32)
+        order = np.random.default_rng(0).permutation(nbytes // LINE) * (LINE // 4)
+        links = cupy.zeros(nbytes // 4, np.uint32)
         links[cupy.asarray(order)] = cupy.asarray(np.roll(order, -1), np.uint32)
         places = cupy.asarray(order[:: len(order) // lanes], np.uint32)
         steps = len(order) if nbytes <= l2 else 1000
@@ -173,33 +182,44 @@ def _caches(bench: _Bench) -> Row:
     return row | {"l2_write_cycles": writing * bench.sms / (turns * small / SECTOR)}
 
 
-def _bus() -> Row:
+def _bus(bench: _Bench) -> Row:
+    import cupy
     import cupyx
 
     size = 2**24
-    array, pageable, pinned = zeros(size), np.ones(size, np.float32), cupyx.zeros_pinned(size, np.float32)
+    array = cupy.zeros(size, np.float32)
+    pageable, pinned = np.ones(size, np.float32), cupyx.zeros_pinned(size, np.float32)
 
     def rate(call: Callable[[], object]) -> float:
-        return array.nbytes / _seconds(call) / 1e9
+        return array.nbytes / bench.seconds(call) / 1e9
 
     return {
         "to_device_gb_per_s": rate(lambda: array.set(pageable)),
         "to_host_gb_per_s": rate(lambda: array.get(out=pageable)),
         "pinned_gb_per_s": rate(lambda: array.set(pinned)),
-        "copy_us": _seconds(lambda: array[:1].get(out=pageable[:1])) * 1e6,
+        "copy_us": bench.seconds(lambda: array[:1].get(out=pageable[:1])) * 1e6,
     }
 
 
-def _cublas(row: Row) -> Row:
+def _product(cublas: Any, a: Any, b: Any, c: Any) -> Callable[[], object]:
+    """Of square matrices."""
+    n, half = len(a), cublas.R_16F
+    start = cublas.Handle(), cublas.OP_N, cublas.OP_N, n, n, n, 1.0
+    if a.dtype == np.float16:
+        how = cublas.COMPUTE_32F, cublas.GEMM_DEFAULT
+        return partial(cublas.gemm_ex, *start, a, half, n, b, half, n, 0.0, c, half, n, *how)
+    return partial(cublas.sgemm if a.dtype == np.float32 else cublas.dgemm, *start, a, n, b, n, 0.0, c, n)
+
+
+def _cublas(bench: _Bench, row: Row) -> Row:
     import cupy
 
-    n, handle, cycles = 4096, cublas.Handle(), row["sms"] * row["clock_ghz"]
+    n, cycles = 4096, row["sms"] * row["clock_ghz"]
     units = {"float32": 2 * row["float32_lanes"], "float16": row["tensor_flops"], "float64": 2 * row["float64_lanes"]}
     peaks, shares = {}, {}
     for dtype, measured in units.items():
         a, b, c = (cupy.random.default_rng(seed).standard_normal((n, n)).astype(dtype) for seed in range(3))
-        doubles = partial(cublas.dgemm, handle, cublas.OP_N, cublas.OP_N, n, n, n, 1.0, a, n, b, n, 0.0, c, n)
-        gflops = 2 * n**3 / _seconds(doubles if dtype == "float64" else partial(matmul, a, b, "cublas", c)) / 1e9
+        gflops = 2 * n**3 / bench.seconds(_product(bench.harness.cublas, a, b, c)) / 1e9
         # An SM's peak in a cycle is a power of two. cuBLAS may use units that the microbenchmarks do not.
         peaks[dtype] = _rounded(2 ** np.ceil(np.log2(max(measured * 0.95, gflops / cycles))) * cycles)
         shares[dtype] = _rounded(gflops / peaks[dtype])

@@ -1,17 +1,22 @@
 """The scan of lesson 20, against a device copy, which also reads and writes each element once."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...core import empty, kernel
-from ..rungs import source
+from gpulab import empty, kernel, source
 
+DTYPE, BASELINE, GIBIBYTES = "int32", "Copy", 12
 SHAPE = (2**28,)
 THREADS, TILE = 128, 8192  # as in scan.cu
 Call = Callable[[], object]
+
+
+def work(shape: tuple[int, ...]) -> tuple[int, int]:
+    return math.prod(shape), 2 * 4 * math.prod(shape)
 
 
 def launch(x: Any, out: Any) -> Call:
@@ -26,7 +31,7 @@ def launch(x: Any, out: Any) -> Call:
     return call
 
 
-def on_gpu(shape: tuple[int, ...]) -> tuple[Call, Call, Any, Any, Any]:
+def on_gpu(shape: tuple[int, ...]) -> tuple[Call, Call, list[tuple[Any, Any, Any]]]:
     import cupy
 
     [size] = shape
@@ -34,4 +39,4 @@ def on_gpu(shape: tuple[int, ...]) -> tuple[Call, Call, Any, Any, Any]:
     out, spare = empty(size, np.int32), cupy.empty_like(x)
     call = launch(x, out)
     call()
-    return call, partial(cupy.copyto, spare, x), out, cupy.cumsum(x, dtype=np.float64), cupy.zeros(())
+    return call, partial(cupy.copyto, spare, x), [(out, cupy.cumsum(x, dtype=np.float64), cupy.zeros(()))]
