@@ -1,4 +1,4 @@
-"""Replays the recorder's tape on the simulator, with other arrays. It runs none of the student's Python."""
+"""Replays the recorder's command log on the simulator, with other arrays. It runs none of the student's Python."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from gpulab.core import ADVICE
 from gpusim.array_kinds import View
-from gpusim.compile import Code, Simulated
+from gpusim.compile import Code, KernelPtx, Programs, Simulated
 from gpusim.device import Device, Launch, report
 from gpusim.device.blas import ROUTINES, Settings
 from gpusim.errors import Refused
@@ -22,24 +22,24 @@ from .encoding import decode, dtype_of, unpack, view
 
 
 class Player:
-    """For the tapes of one answer."""
+    """For the command logs of one answer."""
 
     def __init__(self, builds: list[dict[str, Any]]) -> None:
         self._builds = builds
-        self._programs: dict[int, Program] = {}
+        self._programs = Programs()
         self.cleared: dict[int, set[Any]] = {}
 
-    def play(self, tape: dict[str, Any], arguments: Sequence[Any]) -> Any:
+    def play(self, log: dict[str, Any], arguments: Sequence[Any]) -> Any:
         """In a heap of its own, where each array has the address that it had, so that stored pointers still hold."""
-        self._device = Device(Heap(max(tape["last_address"] + SPACING, HEAP_START)))
+        self._device = Device(Heap(max(log["last_address"] + SPACING, HEAP_START)))
         self._hosts = dict(enumerate(x for x in arguments if isinstance(x, np.ndarray)))
         self._held, given = {}, [x.allocation for x in arguments if isinstance(x, View)]
-        for address, original in zip(tape["arguments"], given, strict=True):
+        for address, original in zip(log["arguments"], given, strict=True):
             twin = self._held[address] = self._device.heap.allocate(original.shape, original.dtype, address)
             twin.data, twin.written = original.data, original.written
-        for kind, *details in tape["steps"]:
+        for kind, *details in log["steps"]:
             getattr(self, f"do_{kind}")(*details)
-        return self._decode(tape["returned"])
+        return self._decode(log["returned"])
 
     def _decode(self, data: Any) -> Any:
         def special(place: dict[str, Any]) -> Any:
@@ -76,7 +76,7 @@ class Player:
         report(Finding(*finding))
 
     def do_launch(self, step: dict[str, Any]) -> None:
-        arrays, code = {name: self._decode(place) for name, place in step["arrays"].items()}, _TapedCode(step, self)
+        arrays, code = {name: self._decode(place) for name, place in step["arrays"].items()}, _LoggedCode(step, self)
         try:
             shape = geometry(*step["configuration"])
             self._device.launch(Launch(code, shape, arrays, step["allowed_shared"], advice=ADVICE))
@@ -85,18 +85,18 @@ class Player:
         self._hosts |= {number: arrays[name] for name, number in step["copied_back"].items()}
 
     def program(self, number: int, heap: Heap) -> Program:
-        if number not in self._programs:
-            build = self._builds[number]
-            sites = {(file, line): Site(*site) for file, line, site in build["sites"]}
-            storage = {name: self._held[address] for name, address in build["variables"].items()}
-            program = Program(parse(build["ptx"]), build["entry"], lambda *place: sites.get(place), storage, heap)
-            for key, (name, shape, size) in build["labels"].items():
-                program.layout.labels[key] = Label(name, tuple(shape), size)
-            self._programs[number] = program
-        return self._programs[number]
+        return self._programs.get(number, heap, lambda: self._compiled(self._builds[number]))
+
+    def _compiled(self, build: dict[str, Any]) -> KernelPtx:
+        sites = {(file, line): Site(*site) for file, line, site in build["sites"]}
+        storage = {name: self._held[address] for name, address in build["variables"].items()}
+        labels = {key: Label(name, tuple(shape), size) for key, (name, shape, size) in build["labels"].items()}
+        return KernelPtx(
+            parse(build["ptx"]), build["entry"], lambda *place: sites.get(place), storage, lambda _: labels
+        )
 
 
-class _TapedCode(Code):
+class _LoggedCode(Code):
     """As much of a kernel as a launch on the simulator uses. Its only parameters are its arrays."""
 
     def __init__(self, step: dict[str, Any], player: Player) -> None:

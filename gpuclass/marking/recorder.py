@@ -1,4 +1,4 @@
-"""For marking: writes down on a tape what one call of an answer asks of the device, and launches nothing."""
+"""For marking: writes down in a command log what one call of an answer asks of the device, and launches nothing."""
 
 from collections.abc import Sequence
 from dataclasses import astuple
@@ -44,7 +44,7 @@ class Builds:
 
 class Recorder(Listener):
     """Device arrays are known by their addresses. Host arrays are known by their random contents, so that a copy of
-    an input, or of what was read back, still stands for it. player.py replays the tape."""
+    an input, or of what was read back, still stands for it. player.py replays the command log."""
 
     is_dry_run = True
 
@@ -76,7 +76,7 @@ class Recorder(Listener):
         self._steps.append(list(step))
 
     def _meet(self, allocation: Allocation, is_about_to_be_overwritten: bool = False) -> None:
-        """An allocation goes on the tape, as it then is, when it is first used; and so do those that it points to."""
+        """An allocation goes into the log, as it then is, when it is first used; and so do those that it points to."""
         if allocation not in self._known:
             self._known.add(allocation)
             data, written = allocation.data, allocation.written
@@ -112,7 +112,7 @@ class Recorder(Listener):
 
         return encode(value, special)
 
-    def _stand_in(self, values: np.ndarray) -> int:
+    def _fill_at_random(self, values: np.ndarray) -> int:
         """Fill an array that the device would have written. Returns the number that it is known by."""
         values[...] = self._rng.uniform(1, 100, values.shape)
         self._contents.append(values.tobytes())
@@ -120,7 +120,7 @@ class Recorder(Listener):
 
     def on_copy(self, copy: Copy, proceed: Proceed) -> None:
         if not isinstance(copy.target, View):
-            return self._write("get", self._on_device(copy.source), self._stand_in(copy.target))
+            return self._write("get", self._on_device(copy.source), self._fill_at_random(copy.target))
         place = self._on_device(copy.target, is_about_to_be_overwritten=True)
         proceed()
         self._meet_those_in(copy.target.contents.reshape(-1)[:1].tobytes())
@@ -170,5 +170,5 @@ class Recorder(Listener):
         for name, array in arrays.items():
             if isinstance(array, np.ndarray) and array.flags.writeable and name not in read_only:
                 self._overwritten.append((array, array.copy()))
-                step["copied_back"][name] = self._stand_in(array)
+                step["copied_back"][name] = self._fill_at_random(array)
         self._write("launch", step)

@@ -1,12 +1,13 @@
 """What a backend needs from a kernel of either language."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 from ..findings import Site
 from ..geometry import Geometry
 from ..heap import Allocation, Heap
-from ..interpreter import Program
+from ..interpreter import Label, Program, Storage
+from ..ptx import Locate, Module, Variable
 
 SIMULATED_CAPABILITY = (8, 0)
 Pieces = list[bytes | str]  # a parameter's bytes in order, with an array's name in the place of each pointer to one
@@ -18,6 +19,31 @@ class Struct(NamedTuple):
     pieces: Pieces
     arrays: dict[str, Any]
     as_structs: set[str]
+
+
+class KernelPtx(NamedTuple):
+    """A kernel as a compiler leaves it, with what only its source can tell."""
+
+    module: Module
+    entry: str
+    locate: Locate
+    storage: Storage  # the module's variables, which its kernels share
+    labels: Callable[[list[Variable]], dict[str, Label]]
+
+
+class Programs:
+    """Makes each variant of a kernel ready to run, when it is first asked for."""
+
+    def __init__(self) -> None:
+        self._made: dict[Hashable, Program] = {}
+
+    def get(self, variant: Hashable, heap: Heap, compiled: Callable[[], KernelPtx]) -> Program:
+        if variant not in self._made:
+            kernel = compiled()
+            program = Program(kernel.module, kernel.entry, kernel.locate, kernel.storage, heap)
+            program.layout.labels = kernel.labels(program.layout.variables)
+            self._made[variant] = program
+        return self._made[variant]
 
 
 class Simulated(NamedTuple):

@@ -14,7 +14,7 @@ NUMBA_ADVICE = {
     r"(shared|local)\.array": "Write cuda.shared.array(shape, float32), with sizes that are plain numbers or names "
     "defined outside the kernel. Even TILE + 1 must be worked out there.",
     r"etitem\(array\(.*?\), (Dim3|float|.*Tuple.*(float|Dim3))": "An index must be a whole number. Is a .x missing, "
-    "or a / meant to be //? Or was it read from an array of floats, which is what gpulab.empty makes by default?",
+    "or a / meant to be //? Or was it read from an array of floats, which is what empty and zeros make by default?",
     r"etitem\(array\(.*?\), (Uni)?Tuple": "Does the array have as many dimensions as this line gives it indices?",
     r"etitem\((float|int)": "This indexes a single number, not an array. Are the arguments in the right order?",
     r"xor\(.*float": "In Python, ^ is not a power. Write x * x, or x ** 2.",
@@ -39,7 +39,8 @@ CPP_ADVICE = {
     "array's name? If not, remember that a pointer takes one index: a[row * cols + col].",
     r"pointer-to-object type": "A pointer takes one index: a[row * cols + col].",
     r'overloaded function "(load|store)_matrix_sync': "It takes the address of the tile's first element, as in "
-    "&a[row * k + col], and the arguments in the order of the lesson's example.",
+    "&a[row * k + col]. Write load_matrix_sync(fragment, address, row_length), or "
+    "store_matrix_sync(address, fragment, row_length, wmma::mem_row_major).",
     r"two warp-level GEMM operations|iteration must be an even number": "A step must hold an even number of "
     "instructions along K. Make the K of the threadblock and warp shapes a multiple of twice the instruction's.",
     r"Padding must be divisible": "CUTLASS cannot lay such tiles out in shared memory. Try a step of 8.",
@@ -88,7 +89,7 @@ def numba_summary(error: Exception) -> str:
     return "Numba says: " + re.sub(r" at 0x\w+", "", summary) + advice(NUMBA_ADVICE, summary)
 
 
-def numba_places(error: Exception) -> Iterator[tuple[str, int]]:
+def numba_lines(error: Exception) -> Iterator[tuple[str, int]]:
     """Files and lines that Numba was working on, the likeliest first. Its messages seldom give them."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     subjects = [frame.f_locals.get(name) for frame in reversed(frames) for name in ("inst", "constraint")]

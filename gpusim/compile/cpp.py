@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,10 +15,11 @@ from ..heap import Allocation, Heap
 from ..interpreter import Program, Storage, allocate_variables
 from ..ptx import Module, Pointers, parse, source_name
 from . import cutlass
-from .code import SIMULATED_CAPABILITY, Code, Native, Pieces, Resources, Simulated, Struct
+from .call_graph import may_print, waits_for_earlier_launch
+from .code import SIMULATED_CAPABILITY, Code, KernelPtx, Native, Pieces, Programs, Resources, Simulated, Struct
 from .cpp_rows import spelt_out, with_row_notes
-from .headers import without_comments
-from .labels import cpp_label
+from .labels import cpp_labels
+from .lexer import includes, kernel_definition, without_comments
 from .nvrtc import FILE_NAME, Compiled, compile_cpp
 from .signature import Parameter, parameters
 from .type_probe import Prober
@@ -30,9 +31,11 @@ BARE_DECLARATION = (
 ROW_REHEARSALS = 8  # an index can leave its row in one launch and not in another
 
 
-def kernel_names(text: str) -> list[str]:
-    """As far as they can be told without compiling."""
-    return re.findall(r"__global__[^;{]*?(?!__launch)\b(\w+)\s*\(", text)
+class Loaded(NamedTuple):
+    """A module on the GPU."""
+
+    module: Any  # CuPy's
+    ptx: str  # for that card, which __CUDA_ARCH__ may make unlike the simulator's
 
 
 class CppModule:
@@ -49,10 +52,10 @@ class CppModule:
         self.code = without_comments(self.text)
         self.instances = [f"&{instance}"] if instance else []
         compiled = compile_cpp(self.text, self.architecture, self.instances)
-        self.warnings, self.ptx = compiled.warnings, parse(compiled.image.decode())
+        self.warnings, self.ptx = compiled.warnings, parse(compiled.ptx)
         self.storage: Storage = {}
         self.prober = Prober(self.text, self.architecture)
-        self._on_gpu: Any = None
+        self._on_gpu: Loaded | None = None
         self.entries = {instance: compiled.lowered[0]} if instance else {}
         for entry in (f.name for f in self.ptx.functions.values() if f.is_kernel and not instance):
             name, is_template = source_name(entry)
@@ -64,7 +67,7 @@ class CppModule:
     @cached_property
     def is_mostly_templates(self) -> bool:
         """Unoptimised, such a text is far too long to simulate."""
-        return cutlass.is_included(self.text) or bool(re.search(r'#\s*include\s*[<"]cub/', self.code))
+        return cutlass.is_included(self.text) or any(name.startswith("cub/") for name in includes(self.text))
 
     @cached_property
     def rehearsals(self) -> int:
@@ -78,7 +81,7 @@ class CppModule:
             return self.ptx
 
         def compiled(text: str) -> str:
-            return compile_cpp(text, self.architecture, self.instances, optimise=False).image.decode()
+            return compile_cpp(text, self.architecture, self.instances, optimise=False).ptx
 
         noted, notes = with_row_notes(self.code)
         with suppress(CompileError):
@@ -90,14 +93,14 @@ class CppModule:
     def signatures(self) -> dict[str, Any]:
         return dict(zip(self.entries, self.prober.parameters_of(list(self.entries)), strict=True))
 
-    def on_gpu(self, capability: tuple[int, int]) -> Any:
+    def on_gpu(self, capability: tuple[int, int]) -> Loaded:
         import cupy
 
         if self._on_gpu is None:
             # Machine code, because a driver refuses PTX that is newer than itself.
-            module = cupy.cuda.Module()
-            module.load(self.assembled(capability).image)
-            self._on_gpu = self._on_gpu or module  # another thread may have been quicker
+            module, compiled = cupy.cuda.Module(), self.assembled(capability)
+            module.load(compiled.cubin)
+            self._on_gpu = self._on_gpu or Loaded(module, compiled.ptx)  # another thread may have been quicker
         return self._on_gpu
 
     def assembled(self, capability: tuple[int, ...], report: bool = False) -> Compiled:
@@ -114,14 +117,12 @@ class CppModule:
 class CppKernel(Code):
     def __init__(self, module: CppModule, name: str, library: str = "") -> None:
         self.module, self.entry = module, module.entries[name]
-        plain = re.escape(name.partition("<")[0].rpartition("::")[2])
-        found = re.search(rf"__global__[^;{{]*?\b({plain})\s*\(([^;{{]*)\)\s*\{{", module.code)
-        self._declaration = found[2] if found else ""
-        line = module.code.count("\n", 0, found.start(1)) + 1 if found else None
+        self._declaration = kernel_definition(module.text, name)
+        line = self._declaration.line if self._declaration else None
         site = Site(line, module.lines[line - 1]) if line else Site()
         super().__init__(name, site, 0 if library else module.rehearsals, library)
-        self._programs: dict[bool, Program] = {}
-        self._native: tuple[Any, int, int] | None = None
+        self._programs = Programs()
+        self._native: tuple[Any, int, int, bool, bool] | None = None
 
     @cached_property
     def _parameters(self) -> list[Parameter]:
@@ -155,16 +156,14 @@ class CppKernel(Code):
         return [parameter.convert(value) for parameter, value in zip(self._parameters, arguments, strict=True)]
 
     def _program(self, optimise: bool, heap: Heap) -> Program:
-        if optimise not in self._programs:
-            module, ptx, storage = self.module, self.module.ptx, self.module.storage
-            allocate_variables([v for v in ptx.variables if v.space in ("global", "const")], storage, heap)
-            if not optimise:  # string literals, named with $, are numbered differently
-                ptx, storage = module.unoptimised, {name: data for name, data in storage.items() if "$" not in name}
-            program = Program(ptx, self.entry, module.locate, storage, heap)
-            layout = program.layout
-            layout.labels = {v.name: cpp_label(v, module.code) for v in layout.variables if v.space != "local"}
-            self._programs[optimise] = program
-        return self._programs[optimise]
+        return self._programs.get(optimise, heap, lambda: self._compiled(optimise, heap))
+
+    def _compiled(self, optimise: bool, heap: Heap) -> KernelPtx:
+        module, ptx, storage = self.module, self.module.ptx, self.module.storage
+        allocate_variables([v for v in ptx.variables if v.space in ("global", "const")], storage, heap)
+        if not optimise:  # string literals, named with $, are numbered differently
+            ptx, storage = module.unoptimised, {name: data for name, data in storage.items() if "$" not in name}
+        return KernelPtx(ptx, self.entry, module.locate, storage, partial(cpp_labels, code=module.code))
 
     def for_simulator(self, values: dict[str, Any], optimise: bool, heap: Heap) -> Simulated:
         as_structs = {parameter.name for parameter in self._parameters if parameter.type.may_point_to_structs}
@@ -175,13 +174,15 @@ class CppKernel(Code):
         from cupy.cuda import driver
 
         if self._native is None:
-            function = self.module.on_gpu(capability).get_function(self.entry)
+            module, ptx = self.module.on_gpu(capability)
+            function = module.get_function(self.entry)
             wanted = driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, driver.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
-            self._native = function, *(driver.funcGetAttribute(attribute, function.ptr) for attribute in wanted)
-        function, shared, threads = self._native
+            shared, threads = (driver.funcGetAttribute(attribute, function.ptr) for attribute in wanted)
+            prints, starts_early = may_print(ptx, self.entry), waits_for_earlier_launch(ptx, self.entry)
+            self._native = function, shared, threads, prints, starts_early
+        function, shared, threads, prints, starts_early = self._native
         parameters = {name: [_pieces(name, value)] for name, value in values.items()}
-        starts_early = capability[0] >= 9 and "await_earlier_launch()" in self.module.code
-        return Native(function.ptr, parameters, shared, threads, "printf" in self.module.code, starts_early)
+        return Native(function.ptr, parameters, shared, threads, prints, starts_early)
 
     def resources(self, capability: tuple[int, int]) -> Resources:
         report = self.module.assembled(capability, report=True).warnings
@@ -203,7 +204,7 @@ class CppKernel(Code):
         import cupy
 
         size = self._size_of_variable(name)
-        memory = cupy.cuda.UnownedMemory(self.module.on_gpu(capability).get_global_var(name), size, self.module)
+        memory = cupy.cuda.UnownedMemory(self.module.on_gpu(capability).module.get_global_var(name), size, self.module)
         return cupy.ndarray(size, np.uint8, cupy.cuda.MemoryPointer(memory, 0))
 
 

@@ -3,7 +3,7 @@
 import re
 
 from ..ptx import IndexNote
-from .headers import bare_code
+from .lexer import bare_code
 
 # The compiler knows the row's length. Where the row is only a pointer, that is 0, and there is no note.
 HELPERS = r"""

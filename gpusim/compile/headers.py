@@ -1,8 +1,11 @@
-"""Stand-ins for the headers that programs include, or that nvcc includes for them, and that NVRTC lacks."""
+"""Where #include leads, and shims for the headers that NVRTC lacks."""
 
 import re
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
+
+from .lexer import bare_code, includes
 
 HEADER_FOLDERS: list[Path] = []  # where else #include looks
 ALWAYS = "gpulab_prelude.h"
@@ -72,54 +75,34 @@ EMPTY = (
 )
 # CUTLASS calls std::sqrt on cards older than 5.3, and includes nothing for it.
 PRELUDE = "typedef unsigned int uint; typedef unsigned short ushort; namespace std { using ::size_t, ::sqrt; }"
-# Whichever starts first hides the others. A number is here because it may hold an apostrophe, as 1'000 does.
-LITERAL_OR_COMMENT = re.compile(
-    r"""(?P<comment> //(?:\\\n|[^\n])* | /\*.*?\*/ )
-    | (?P<number> \b\d\w*(?:'\w+)+ )
-    | \b(?:u8|[uUL])?R"(?P<delimiter>[^\s()\\]*)\(.*?\)(?P=delimiter)"
-    | "(?:\\.|[^"\\\n])*"
-    | '(?:\\.|[^'\\\n])*'
-    """,
-    re.DOTALL | re.VERBOSE,
-)
 
 
 @cache
-def include_folders() -> list[str]:
-    """NVIDIA's headers, and those of the course's own kernels."""
+def toolkit_folders() -> list[str]:
+    """Those of NVIDIA's headers."""
     from cuda.pathfinder import find_nvidia_header_directory
 
     folders = (find_nvidia_header_directory(library) for library in ("cudart", "cccl", "nvcc", "curand"))
-    return [*(folder for folder in dict.fromkeys(folders) if folder), *map(str, HEADER_FOLDERS)]
+    return [folder for folder in dict.fromkeys(folders) if folder]
 
 
-def own_headers(source: str) -> list[str]:
-    """The text of each header of the user's or the course's that it includes, directly or not."""
-    found, pending = dict[Path, str](), [(Path(), source)]
-    for folder, text in pending:
-        for name in re.findall(r'(?m)^\s*#\s*include\s*[<"]([^>"]+)', text):
-            for path in ((start / name).resolve() for start in (folder, *HEADER_FOLDERS)):
-                if path not in found and path.is_file():
+def included_files(source: str, folder: Path = Path()) -> dict[Path, str]:
+    """The text of each file that it may include, directly or not, from beside the includer or from HEADER_FOLDERS.
+
+    `folder` is where the source lies.
+    """
+    found, pending = dict[Path, str](), [(folder, source)]
+    for beside, text in pending:
+        for path in (start / name for name in includes(text) for start in (beside, *HEADER_FOLDERS)):
+            with suppress(OSError, ValueError):  # the compiler will say what is wrong with it
+                # A header that is a link looks for others beside the link.
+                if path.is_file() and (path := path.parent.resolve() / path.name) not in found:
                     found[path] = path.read_text("utf-8", "surrogateescape")
                     pending.append((path.parent, found[path]))
-    return list(found.values())
+    return found
 
 
-def without_comments(text: str) -> str:
-    """Every line keeps its number."""
-    return LITERAL_OR_COMMENT.sub(lambda found: _blank(found[0]) if found["comment"] else found[0], text)
-
-
-def bare_code(text: str) -> str:
-    """With spaces in the place of comments, strings and characters, so that every position stays the same."""
-    return LITERAL_OR_COMMENT.sub(lambda found: found["number"] or _blank(found[0]), text)
-
-
-def _blank(text: str) -> str:
-    return re.sub(".", " ", text)
-
-
-def stand_ins(source: str) -> dict[str, str]:
+def header_shims(source: str) -> dict[str, str]:
     """Each header's text, for this source."""
     code = bare_code(source)
     words, typedefs = set(re.findall(r"\w+", code)), "".join(f"typedef {c} {name};" for name, c in INTEGERS.items())
@@ -149,7 +132,7 @@ def _cub(words: set[str]) -> str:
     """The real cub.cuh holds host code. This has the parts for blocks, warps and threads that the source names."""
     spelt = {word.replace("_", "").lower() for word in words}
     parts = (
-        path for folder in include_folders() for path in sorted(Path(folder).glob("cub/[btw]*/*.cuh")) if "cub" in words
+        path for folder in toolkit_folders() for path in sorted(Path(folder).glob("cub/[btw]*/*.cuh")) if "cub" in words
     )
     named = [f"{path.parent.name}/{path.name}" for path in parts if path.stem.replace("_", "") in spelt]
     return "".join(f"#include <cub/{name}>\n" for name in ("util_ptx.cuh", "thread/thread_operators.cuh", *named))

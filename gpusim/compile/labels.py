@@ -14,7 +14,12 @@ from ..interpreter import Label
 from ..ptx import Variable
 
 
-def cpp_label(variable: Variable, code: str) -> Label:
+def cpp_labels(variables: list[Variable], code: str) -> dict[str, Label]:
+    """`code` has no comments."""
+    return {variable.name: _cpp_label(variable, code) for variable in variables if variable.space != "local"}
+
+
+def _cpp_label(variable: Variable, code: str) -> Label:
     symbol, size = re.sub(r"_\$_\d+$", "", variable.name), variable.size or 0  # the optimiser splits small arrays
     tails = (re.match(r"(\d+)(\w+)", symbol[m.end() :]) for m in re.finditer("E", symbol))
     names = [t[2][: int(t[1])] for t in tails if t and re.fullmatch(rf"\w{{{t[1]}}}(_+\d+_?)?", t[2])]

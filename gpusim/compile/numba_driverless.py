@@ -16,10 +16,11 @@ from .code import SIMULATED_CAPABILITY
 from .numba_exceptions import noting_exceptions
 from .numba_indices import lower_with_notes
 
+DECLARED = "_declared_for_gpulab"  # the attribute in which a dispatcher keeps the signatures that it could not compile
 _compiling: ContextVar[ExitStack | None] = ContextVar("compiling", default=None)
 _has_notes: ContextVar[bool] = ContextVar("has_notes", default=True)
 _driver_is_ignored = threading.Event()
-ignore_the_driver = _driver_is_ignored.set  # for when the simulator is to stand in for a GPU that is there
+ignore_the_driver = _driver_is_ignored.set  # for when the simulator is to replace a GPU that is there
 
 
 @contextmanager
@@ -50,8 +51,8 @@ def for_the_simulator(notes: bool = True) -> Iterator[None]:
 
 def declared_signatures(function: Any) -> list[tuple[Any, ...]]:
     """The types of the arguments that `cuda.jit` was given for a kernel."""
-    if hasattr(function, "_declared_for_gpulab"):
-        return list(function._declared_for_gpulab)
+    if hasattr(function, DECLARED):
+        return list(getattr(function, DECLARED))
     return [] if getattr(function, "_can_compile", True) else list(function.overloads)
 
 
@@ -84,10 +85,10 @@ def _adapt_numba(cuda: Any) -> None:
     def compile_kernel(usual: Callable[..., Any], function: Any, signature: Any) -> Any:
         if has_driver() or not isinstance(signature, tuple):
             return usual(function, signature)
-        return vars(function).setdefault("_declared_for_gpulab", []).append(signature)  # gpulab.kernel compiles it
+        return vars(function).setdefault(DECLARED, []).append(signature)  # PythonKernel compiles it
 
     def disable_compile(usual: Callable[..., Any], function: Any, *arguments: Any) -> None:
-        if not hasattr(function, "_declared_for_gpulab"):
+        if not hasattr(function, DECLARED):
             usual(function, *arguments)
 
     wrap(dispatcher, "compile_device", compile_device)

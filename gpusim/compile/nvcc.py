@@ -1,4 +1,4 @@
-"""Builds sources with nvcc, into a cache, so that the user's folder stays clean."""
+"""Builds whole programs with nvcc. A build is kept until a file that it read, or looked for, has changed."""
 
 import hashlib
 import json
@@ -8,22 +8,23 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
+from ..cache import BUILD_BYTES, Entry, check_room, key_of, load, scratch_folder, stamp, store
 from ..errors import UserError
-from .commands import ADVICE, MAX_SECONDS, ended_with_children
+from .commands import ADVICE, MAX_SECONDS, TIMED_OUT, Ran, ended_with_children
 from .complaints import advice
-from .toolkit import BUILD_BYTES, cache_folder, check_room, published, writing_the_cache
+from .lexer import includes
 
-MOST_KEPT = 64  # builds
-INPUTS_VERSION = 2  # of what a build's list of inputs takes in
+INPUTS_VERSION = 3  # of what a build's list of inputs takes in
+MAX_LOG = 2**22  # characters
 FLAGS = ("NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS")
 SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 NAMES_A_CARD = re.compile(r"-(arch|gencode|code|-gpu-architecture|-generate-code|-gpu-code)\b")
-HAS_INCLUDE = re.compile(rb'__has_include\s*\(\s*[<"]([^>"\0]+)')
+MORE_OPTIONS = re.compile(r"@|-optf|--options-file")
 BUILD_ADVICE = {
     r"undefined reference to .cublas": "It uses cuBLAS: add -lcublas.",
     r"undefined reference to .cu[A-Z]": "That is the driver's API, which needs a GPU and -lcuda.",
@@ -37,39 +38,88 @@ class DoesNotBuild(UserError):
     """nvcc has already said why."""
 
 
-@writing_the_cache()
-def build(arguments: Sequence[str], variables: Mapping[str, str], default_card: str) -> Path:
-    """`arguments` are nvcc's. With -o, the program is also copied there."""
+class BuiltProgram(NamedTuple):
+    ran: Ran  # nvcc's status and warnings
+    name: str  # that of the first source, without its suffix
+    program: bytes  # empty if there is none
+
+    def save_as(self, path: Path) -> Path:
+        path.write_bytes(self.program)
+        path.chmod(path.stat().st_mode | 0o111)
+        return path
+
+
+class _Command(NamedTuple):
+    arguments: Sequence[str]
+    folder: Path  # in which nvcc runs
+    variables: Mapping[str, str]
+
+    @property
+    def words(self) -> list[str]:
+        """The arguments, and the parts of those that pass options on to another tool."""
+        given = (*self.arguments, *(self.variables.get(name, "") for name in FLAGS))
+        return [*self.arguments, *(part for text in given for part in re.split(r"[,=\s]", text) if part)]
+
+    @property
+    def paths(self) -> set[str]:
+        """All that may name a file or a folder."""
+        named = {re.sub(r"^(-I|-L|-isystem|-iquote|-include|-idirafter|@)", "", word) for word in self.words} - {""}
+        searched = (self.variables[name].split(os.pathsep) for name in SEARCH_PATHS if self.variables.get(name))
+        return named | {folder or "." for folders in searched for folder in folders}
+
+    @property
+    def key(self) -> str:
+        variables = self.variables
+        settings = [variables.get(name) for name in ("CUDA_HOME", "NVCC_CCBIN", *FLAGS, *SEARCH_PATHS)]
+        tools = (shutil.which(name, path=variables["PATH"]) for name in ("nvcc", "gcc", "g++"))
+        present = sorted(path for path in self.paths if os.path.exists(self.folder / path))
+        # A command that names nothing in its folder builds the same program from any folder.
+        is_local = not all(map(os.path.isabs, present)) or any(map(MORE_OPTIONS.match, self.words))
+        folder, compilers = self.folder if is_local else None, [stamp(tool) for tool in tools if tool]
+        return key_of("nvcc", INPUTS_VERSION, list(self.arguments), present, folder, settings, compilers)
+
+
+def build(arguments: Sequence[str], variables: Mapping[str, str], default_card: str) -> BuiltProgram:
+    """As a user's command: it prints nvcc's warnings, and raises its errors. With -o, the program is saved there."""
     arguments, copy = _without_output(list(arguments))
     arguments += [f"-arch={default_card}"] * (not any(map(NAMES_A_CARD.match, arguments)))
-    settings = [variables.get(name) for name in ("CUDA_HOME", "NVCC_CCBIN", *FLAGS, *SEARCH_PATHS)]
-    compilers = [
-        Path(found).stat().st_mtime for name in ("nvcc", "gcc") if (found := shutil.which(name, path=variables["PATH"]))
-    ]
-    recipe = repr((INPUTS_VERSION, arguments, Path.cwd(), settings, compilers))
-    (builds := cache_folder() / "builds").mkdir(exist_ok=True)
-    folder = builds / hashlib.sha256(recipe.encode()).hexdigest()[:16]
-    name = next(
-        Path(argument).stem for argument in arguments if not argument.startswith("-") and Path(argument).is_file()
-    )
-    if not _is_fresh(folder):
-        with TemporaryDirectory(dir=builds.parent) as scratch:
-            (new := Path(scratch, "new")).mkdir()
-            _compile(arguments, variables, new / name, Path(scratch))
-            shutil.rmtree(folder, ignore_errors=True)
-            published(new, folder)
-    else:
-        print((folder / ".log").read_text(errors="replace"), end="", file=sys.stderr)  # its warnings still hold
-    folder.touch()
-    with suppress(FileNotFoundError):  # another run is tidying up too
-        for old in sorted(builds.iterdir(), key=lambda path: -path.stat().st_mtime)[MOST_KEPT:]:
-            shutil.rmtree(old, ignore_errors=True)
+    built = try_build(arguments, Path.cwd(), variables)
+    if built.ran.status == TIMED_OUT:
+        raise UserError(f"nvcc did not finish in {MAX_SECONDS} seconds.")
+    print(built.ran.output, end="", file=sys.stderr)
+    if built.ran.status:
+        raise DoesNotBuild(f"nvcc could not build the program.{advice(BUILD_ADVICE, built.ran.output)}")
+    if not built.program:
+        raise UserError("With these options nvcc makes no program to run. Leave out -c, -ptx and the like.")
     if copy:
         try:
-            shutil.copy(folder / name, copy)
+            built.save_as(Path(copy, built.name) if os.path.isdir(copy) else Path(copy))
         except OSError as error:
             raise UserError(f"Cannot write {copy}: {error.strerror}.") from None
-    return folder / name
+    return built
+
+
+def try_build(
+    arguments: Sequence[str], folder: Path, variables: Mapping[str, str], seconds: float = MAX_SECONDS
+) -> BuiltProgram:
+    """Runs nvcc in `folder`, unless the cache has the program. `arguments` have no -o."""
+    command = _Command(arguments, folder.absolute(), variables)
+    sources = (word for word in arguments if not word.startswith("-") and os.path.isfile(folder / word))
+    name, key = Path(next(sources, "program")).stem, command.key
+    if (entry := load(key)) and _is_fresh(entry):
+        return BuiltProgram(Ran(0, entry["log"].decode()), name, entry["program"])
+    with scratch_folder() as scratch:
+        started = scratch.stat().st_mtime_ns  # by the clock that dates files
+        if (ran := _compile(command, scratch, seconds)).status:
+            check_room(scratch.parent, ran.output, BUILD_BYTES)
+        if ran.status or not (program := scratch / "program").is_file() or not program.stat().st_mode & 0o100:
+            return BuiltProgram(ran, name, b"")
+        built = BuiltProgram(ran, name, program.read_bytes())
+        inputs, now = _digests(_inputs(command, _headers_read(command, scratch))), time.time_ns()
+    with suppress(FileNotFoundError):  # a file that was saved or deleted while nvcc worked may not be the one it read
+        if not any(digest and started < os.stat(file).st_mtime_ns <= now for file, digest in inputs.items()):
+            store(key, {"program": built.program, "log": ran.output.encode(), "inputs": json.dumps(inputs).encode()})
+    return built
 
 
 def _without_output(arguments: list[str]) -> tuple[list[str], str | None]:
@@ -79,28 +129,28 @@ def _without_output(arguments: list[str]) -> tuple[list[str], str | None]:
     return arguments, None
 
 
-def _digests(files: list[str]) -> dict[str, str | None]:
-    return {
-        file: hashlib.sha256(Path(file).read_bytes()).hexdigest() if os.path.isfile(file) else None for file in files
-    }
+def _digests(files: Iterable[str]) -> dict[str, str | None]:
+    digests: dict[str, str | None] = dict.fromkeys(files)
+    for file in filter(os.path.isfile, digests):
+        with suppress(PermissionError):  # nor can nvcc read it
+            digests[file] = hashlib.sha256(Path(file).read_bytes()).hexdigest()
+    return digests
 
 
-def _is_fresh(folder: Path) -> bool:
-    with suppress(OSError, ValueError):
-        inputs = json.loads((folder / ".inputs").read_bytes())
-        return bool(_digests(list(inputs)) == inputs)
-    return False
+def _is_fresh(entry: Entry) -> bool:
+    inputs = json.loads(entry["inputs"])
+    return bool(_digests(inputs) == inputs)
 
 
-def _compile(arguments: list[str], variables: Mapping[str, str], program: Path, scratch: Path) -> None:
-    started, said = scratch.stat().st_mtime_ns, program.with_name(".log")  # by the clock that dates files
-    with (scratch / "headers").open("a+") as headers, said.open("w") as log:
-        # gcc lists there every header that it reads. The variable cannot hold a path with a space.
+def _compile(command: _Command, scratch: Path, seconds: float) -> Ran:
+    """Leaves the program in `scratch`, with gcc's list of the headers that it read."""
+    with (scratch / "headers").open("a+") as headers, (scratch / "log").open("w+", errors="replace") as log:
+        # That variable cannot hold a path with a space.
         added = {"TMPDIR": str(scratch), "SUNPRO_DEPENDENCIES": f"/dev/fd/{headers.fileno()}"}
-        command = ["nvcc", *arguments, "-o", str(program)]
         nvcc = subprocess.Popen(
-            command,
-            env={**variables, **added},
+            ["nvcc", *command.arguments, "-o", str(scratch / "program")],
+            cwd=command.folder,
+            env={**command.variables, **added},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -108,43 +158,30 @@ def _compile(arguments: list[str], variables: Mapping[str, str], program: Path, 
         )
         with ended_with_children(nvcc):
             try:
-                nvcc.wait(MAX_SECONDS)
+                nvcc.wait(seconds)
             except subprocess.TimeoutExpired:
-                raise UserError(f"nvcc did not finish in {MAX_SECONDS} seconds.") from None
-    output = said.read_text(errors="replace")
-    if nvcc.returncode:
-        check_room(output, BUILD_BYTES)
-    print(output, end="", file=sys.stderr)
-    if nvcc.returncode:
-        raise DoesNotBuild(f"nvcc could not build the program.{advice(BUILD_ADVICE, output)}")
-    if not program.is_file() or not program.stat().st_mode & 0o100:
-        raise UserError("With these options nvcc makes no program to run. Leave out -c, -ptx and the like.")
+                return Ran(TIMED_OUT, f"[stopped after {seconds} seconds]\n")
+        log.seek(0)
+        return Ran(nvcc.returncode, log.read(MAX_LOG))
+
+
+def _headers_read(command: _Command, scratch: Path) -> list[str]:
     listed = re.findall(r"(?:\\.|[^\s\\])+", (scratch / "headers").read_text(errors="surrogateescape"))
-    files = {re.sub(r"\\([ #])", r"\1", word).replace("$$", "$") for word in listed}
-    read = [file for file in files if not file.startswith(str(scratch)) and os.path.isfile(file)]
-    inputs = _digests(_inputs(arguments, variables, read))
-    now = time.time_ns()
-    if not any(digest and started < os.stat(file).st_mtime_ns <= now for file, digest in inputs.items()):
-        program.with_name(".inputs").write_text(json.dumps(inputs))  # or else one was saved while nvcc worked
+    files = {os.path.join(command.folder, re.sub(r"\\([ #])", r"\1", word).replace("$$", "$")) for word in listed}
+    return [file for file in files if not file.startswith(str(scratch)) and os.path.isfile(file)]
 
 
-def _inputs(arguments: list[str], variables: Mapping[str, str], headers: list[str]) -> list[str]:
+def _inputs(command: _Command, headers: list[str]) -> list[str]:
     """The files that were read, and those that would have been read in their place, if they had been there."""
-    flags = (word for name in FLAGS for word in variables.get(name, "").split())
-    words = [*arguments, *(part for word in (*arguments, *flags) for part in re.split("[,=]", word))]
-    named = {re.sub(r"^-(I|L|isystem|iquote)", "", word) for word in words}
-    own = [
-        file
-        for file in (*headers, *filter(os.path.isfile, named))
-        if not file.startswith(("/usr/", variables["CUDA_HOME"]))
-    ]
-    searched = {folder for name in SEARCH_PATHS for folder in variables.get(name, "").split(os.pathsep)}
-    folders = {*filter(os.path.isdir, named | searched), *(os.path.dirname(file) for file in own)}
-    folders = {folder for folder in folders if not folder.startswith(variables["CUDA_HOME"])}
+    toolkit, named = command.variables["CUDA_HOME"], {os.path.join(command.folder, path) for path in command.paths}
+    theirs = [file for file in (*headers, *filter(os.path.isfile, named)) if not file.startswith(f"{toolkit}/")]
+    own = [file for file in theirs if not file.startswith("/usr/") or file in named]
+    folders = {*filter(os.path.isdir, named), *(os.path.dirname(file) for file in own)}
+    folders = {folder for folder in folders if not f"{folder}/".startswith(f"{toolkit}/")}
     # gcc does not say how an #include spelt a header, nor which ones it looked for in vain.
     sought = {"/".join(file.split("/")[-depth:]) for file in headers for depth in (1, 2, 3)}
-    sought.update(os.fsdecode(name) for file in own for name in HAS_INCLUDE.findall(Path(file).read_bytes()))
-    libraries = re.findall(r"\0(?:-l|--library)\0?([^\0]+)", "\0".join(["", *words]))
+    for data in (Path(file).read_bytes() for file in own):
+        sought.update(includes(os.fsdecode(data)) if b"__has_include" in data and b"\0" not in data else ())
+    libraries = re.findall(r"\0(?:-l|--library)\0?([^\0]+)", "\0".join(["", *command.words]))
     sought.update(f"lib{name}.{suffix}" for name in libraries for suffix in ("a", "so"))
-    theirs = [file for file in headers if not file.startswith(variables["CUDA_HOME"])]
-    return [*own, *theirs, *(os.path.join(folder, name) for folder in folders for name in sought)]
+    return [*theirs, *(os.path.join(folder, name) for folder in folders for name in sought)]

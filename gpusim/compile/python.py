@@ -18,12 +18,11 @@ from ..errors import CompileError, KernelError, Refused
 from ..findings import Site
 from ..geometry import Geometry
 from ..heap import Heap
-from ..interpreter import Program
 from ..interrupts import uninterrupted
 from ..ptx import parse
 from .cells import lines_above
-from .code import SIMULATED_CAPABILITY, Code, Native, Simulated
-from .complaints import numba_places, numba_summary
+from .code import SIMULATED_CAPABILITY, Code, KernelPtx, Native, Programs, Simulated
+from .complaints import numba_lines, numba_summary
 from .labels import python_labels
 from .numba_arguments import as_numba_array, converted, flattened, layout, numba_type
 from .numba_driverless import declared_signatures, for_the_simulator
@@ -39,7 +38,7 @@ class PythonKernel(Code):
         self.function: Callable[..., Any] = getattr(function, "py_func", function)
         self.parameter_names = list(inspect.signature(self.function).parameters)
         self._offsets: dict[str, int] = {}
-        self._programs: dict[Any, Program] = {}
+        self._programs = Programs()
         self._natives: dict[Any, tuple[int, int, int, bool]] = {}
         code, tree = self.function.__code__, _tree(self.function)
         site = self.locate(code.co_filename, code.co_firstlineno + (tree.lineno - 1 if tree else 0))
@@ -89,7 +88,7 @@ class PythonKernel(Code):
                 if getattr(kind, "ndim", None) == 0 and ", 0d, " in str(error):
                     problem = f"{name} is an array with no axes, which Numba does not take for a number here."
                     raise Refused("argument", f"{problem} Pass the number that it holds: {name}.item().") from None
-            site = next(filter(None, (self.locate(*place) for place in numba_places(error))), self.site)
+            site = next(filter(None, (self.locate(*place) for place in numba_lines(error))), self.site)
             given = ", ".join(f"{name}: {kind}" for name, kind in zip(self.parameter_names, types, strict=True))
             raise _error(site, f"{numba_summary(error)}\n(It was compiling {self.name} for {given}.)") from None
 
@@ -113,14 +112,15 @@ class PythonKernel(Code):
         return self._simulated(values, True, heap, notes=False)
 
     def _simulated(self, values: dict[str, Any], optimise: bool, heap: Heap, notes: bool) -> Simulated:
-        key = (self._key(values.values()), optimise, notes)
-        if key not in self._programs:
-            module = parse(self._ptx(values, optimise, notes))
-            entry = next(function.name for function in module.functions.values() if function.is_kernel)
-            program = Program(module, entry, self.locate, {}, heap)
-            program.layout.labels = python_labels(program.layout.variables, self.function, _tree(self.function))
-            self._programs[key] = program
-        return Simulated(self._programs[key], [[part] for named in values.items() for part in flattened(*named)], set())
+        variant = (self._key(values.values()), optimise, notes)
+        program = self._programs.get(variant, heap, lambda: self._compiled(values, optimise, notes))
+        return Simulated(program, [[part] for named in values.items() for part in flattened(*named)], set())
+
+    def _compiled(self, values: dict[str, Any], optimise: bool, notes: bool) -> KernelPtx:
+        module = parse(self._ptx(values, optimise, notes))
+        entry = next(function.name for function in module.functions.values() if function.is_kernel)
+        labels = partial(python_labels, function=self.function, tree=_tree(self.function))
+        return KernelPtx(module, entry, self.locate, {}, labels)
 
     def _ptx(self, values: dict[str, Any], optimise: bool, notes: bool) -> str:
         given = getattr(self._given, "targetoptions", {})
@@ -134,7 +134,8 @@ class PythonKernel(Code):
                 library, _ = _compile_pyfunc_with_fixup(self.function, types, cc=SIMULATED_CAPABILITY, **options)
                 texts = library.get_asm_strs(cc=SIMULATED_CAPABILITY)
             # Numba leaves the arithmetic of float16 and bfloat16 to small C++ functions, which it links in.
-            linked = [file.data for file in library._linking_files if getattr(file, "kind", None) == "cu"]
+            files = library._linking_files
+            linked = [file.data for file in files if getattr(file, "kind", None) == "cu"]
         return "\n".join([*texts, *map(_linked_in, linked)])
 
     @cached_property
@@ -172,14 +173,14 @@ class PythonKernel(Code):
         """The driver's handle is 0 if Numba must launch the kernel, which takes several times as long."""
         steps = (step for function in self.with_callees() for step in dis.get_instructions(function))
         with self._short_errors(types):
-            compiled = _compiled(self._dispatcher, types, any(step.opname == "RAISE_VARARGS" for step in steps))
+            compiled = _for_gpu(self._dispatcher, types, any(step.opname == "RAISE_VARARGS" for step in steps))
         prints = "vprintf" in compiled.inspect_asm(capability)
         is_plain = not (compiled.debug or compiled.cooperative or compiled.extensions)
-        function = int(compiled._codelibrary.get_cufunc().handle) if is_plain else 0
+        function = int(compiled.library.get_cufunc().handle) if is_plain else 0
         return function, compiled.shared_mem_per_block, compiled.max_threads_per_block, prints
 
 
-def _compiled(dispatcher: Any, types: tuple[Any, ...], may_raise: bool) -> Any:
+def _for_gpu(dispatcher: Any, types: tuple[Any, ...], may_raise: bool) -> Any:
     build = partial(compile_watched, dispatcher) if may_raise else dispatcher.compile
     try:
         return build(types)
@@ -194,8 +195,8 @@ def _compiled(dispatcher: Any, types: tuple[Any, ...], may_raise: bool) -> Any:
 
 @cache
 def _linked_in(source: str) -> str:
-    """Without its lines, so that what it does is blamed on the learner's."""
-    text = compile_cpp(source, "compute_{}{}".format(*SIMULATED_CAPABILITY), relocatable=True).image.decode()
+    """Without its lines, so that what it does is blamed on the user's line that calls it."""
+    text = compile_cpp(source, "compute_{}{}".format(*SIMULATED_CAPABILITY), relocatable=True).ptx
     return re.sub(r"(?m)^\s*\.(loc|file)\s.*", "", text)
 
 

@@ -1,7 +1,6 @@
 """Python values converted to the C types of a kernel's parameters."""
 
 import numbers
-import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from ..array_kinds import is_array, is_on_device
 from ..errors import CompileError, Refused
 from .code import Struct
+from .lexer import Declaration
 from .type_probe import CType, Prober
 
 MAX_FIELDS = 256
@@ -110,11 +110,14 @@ def _field_name(values: Any, number: int) -> str:
     return values._fields[number] if hasattr(values, "_fields") else f"field{number + 1}"
 
 
-def names_in(declaration: str, count: int) -> list[str]:
-    """Those of a kernel's parameters, from the text between its parentheses."""
-    names = re.findall(r"(\w+)\s*\)?\s*(?:=[^,]*)?(?:,|$)", re.sub(r"\[.*?\]|<.*?>", "", declaration.strip()))
-    return names if len(set(names)) == len(names) == count else [f"#{position + 1}" for position in range(count)]
+def names_in(declaration: Declaration | None, count: int) -> list[str]:
+    """Those of a kernel's parameters. A macro or a pack may hide them, and then they are numbered."""
+    names = declaration.parameters if declaration else []
+    named = list(filter(None, names))
+    if len(names) != count or len(set(named)) != len(named):
+        names = [""] * count
+    return [name or f"#{position}" for position, name in enumerate(names, 1)]
 
 
-def parameters(types: list[CType], declaration: str, prober: Prober) -> list[Parameter]:
+def parameters(types: list[CType], declaration: Declaration | None, prober: Prober) -> list[Parameter]:
     return [Parameter(name, kind, prober) for name, kind in zip(names_in(declaration, len(types)), types, strict=True)]

@@ -1,15 +1,14 @@
 """Finds nvcc, with the headers and libraries that a whole program needs."""
 
-import errno
 import hashlib
 import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
+from .. import cache
 from ..errors import Unavailable
 
 GET_TOOLKIT = "Install NVIDIA's CUDA Toolkit, from developer.nvidia.com/cuda-downloads, or use gpulab's Docker image."
@@ -19,7 +18,6 @@ NEEDED = {"nvcc": GET_TOOLKIT, "gcc": GET_COMPILERS, "g++": GET_COMPILERS, "make
 OPTIONAL = dict.fromkeys(("compute-sanitizer", "cuda-gdb", "ncu", "cuobjdump"), GET_TOOLKIT)
 # The last gives the host's lines, in a format that addr2line reads rightly in templates too.
 FOR_THE_SIMULATOR = "-cudart shared -no-compress -lineinfo -Xcompiler -gdwarf-4"
-BUILD_BYTES = 2**23  # a build that fails with less room than this has probably run out of it
 LIBCUBLAS = ("lib64/libcublas.so", "lib/*-linux-gnu/libcublas.so")  # NVIDIA's layout, and Debian's
 
 
@@ -49,49 +47,21 @@ def home() -> Path | None:
     return _mirror([found[0], *_packaged("cublas")]) if found else None
 
 
-def _cache_path() -> Path:
-    from platformdirs import user_cache_path
-
-    return user_cache_path("gpulab")
-
-
-def cache_folder() -> Path:
-    try:
-        (folder := _cache_path()).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        check_room(str(error))
-    if not os.access(folder, os.W_OK):
-        raise Unavailable(f"Cannot write {folder}. Set XDG_CACHE_HOME to a folder of yours.")
-    return folder
-
-
-def check_room(said: str, needed: int = 0) -> None:
-    """Raises Unavailable if a write to the cache failed for want of room. Not every tool says so, hence `needed`."""
-    is_said = any(os.strerror(number) in said for number in (errno.ENOSPC, errno.EDQUOT))
-    if is_said or (needed and shutil.disk_usage(_cache_path()).free < needed):
-        cure = "Make room there, or set XDG_CACHE_HOME to a folder on another disk."
-        raise Unavailable(f"The disk that holds {_cache_path()} is full. {cure}") from None
-
-
-@contextmanager
-def writing_the_cache() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        check_room(str(error))
-        raise
-
-
-def published(new: Path, folder: Path) -> None:
-    """Gives a finished folder its name, unless another process has been quicker."""
-    with suppress(OSError):
-        new.rename(folder)
-
-
-@writing_the_cache()
 def _mirror(roots: list[Path]) -> Path:
-    """The packages have lib for lib64, and lack the names that -l looks for. Links give them a toolkit's layout."""
-    mirror = cache_folder() / f"cuda-{hashlib.sha256(repr(roots).encode()).hexdigest()[:8]}"
+    """The packages have lib for lib64, and lack the names that -l looks for. Links give them a toolkit's layout.
+
+    They are no entry of the cache, and are never trimmed, because built programs find their libraries through them.
+    """
+    mirror = cache.root() / f"cuda-{hashlib.sha256(repr(roots).encode()).hexdigest()[:8]}"
+    try:
+        _link(roots, mirror)
+    except OSError as error:
+        cache.check_room(cache.root(), str(error))
+        raise Unavailable(f"Cannot write {cache.root()}. Set XDG_CACHE_HOME to a folder of yours.") from None
+    return mirror
+
+
+def _link(roots: list[Path], mirror: Path) -> None:
     for source, folder in (("bin", "bin"), ("nvvm", "nvvm"), ("include", "include"), ("lib*", "lib64")):
         (mirror / folder).mkdir(parents=True, exist_ok=True)
         for target in (path for root in roots for path in root.glob(f"{source}/*")):
@@ -100,7 +70,6 @@ def _mirror(roots: list[Path]) -> Path:
                     link.unlink(missing_ok=True)  # its package may have been upgraded
                     with suppress(FileExistsError):  # another notebook was quicker
                         link.symlink_to(target)
-    return mirror
 
 
 def _nvcc_flags(root: Path, own: str) -> str:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ptx import parse
-from .headers import without_comments
+from .lexer import macros
 from .nvrtc import Compiled, compile_cpp
 
 _SCALARS = {
@@ -109,8 +109,7 @@ class Prober:
     def _compile(self, expressions: list[str], names_only: bool) -> Compiled:
         probe = PROBE + "".join(self._helpers.values())
         # The text's own macros, such as N, must not reach into the probe.
-        defined = re.findall(r"#\s*define\s+(\w+)", without_comments(self._text))
-        text = self._text.rstrip() + "".join(f"\n#undef {name}" for name in defined if name in probe) + probe
+        text = self._text.rstrip() + "".join(f"\n#undef {name}" for name in macros(self._text) if name in probe) + probe
         return compile_cpp(text, self._architecture, expressions, names_only=names_only)
 
     def parameters_of(self, kernels: list[str]) -> list[list[CType]]:
@@ -126,8 +125,9 @@ class Prober:
         self._helpers[count] = FIELDS.format(count=count, names=", ".join(names), types=types, addresses=addresses)
         pack = f"decltype(gpulab_probe::fields{count}(*({whole.spelling}*)0))"
         expressions = [DESCRIBED.format(pack), f"&gpulab_probe::offsets{count}<{whole.spelling}>"]
-        ptx, (described, measuring), _ = self._compile(expressions, names_only=False)
-        code = parse(ptx.decode()).functions[measuring].body  # in which the optimiser has worked the offsets out
+        compiled = self._compile(expressions, names_only=False)
+        described, measuring = compiled.lowered
+        code = parse(compiled.ptx).functions[measuring].body  # in which the optimiser has worked the offsets out
         constants = dict(instruction.operands for instruction in code if instruction.op == "mov")
         offsets = [constants[instruction.operands[0]] for instruction in code if instruction.op == "offset"]
         return self._fields.setdefault(key, list(zip(offsets, _types(pack, described), strict=True)))

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from ..bitfields import fields
+from ..cache import Entry, cached, key_of, stamp
 from ..findings import SimulatorError
 
 OLDEST_TARGET, SIMULATED_TARGET = 75, 80  # older cards are taken to run the code of the oldest
@@ -58,20 +59,32 @@ class MachineCode(NamedTuple):
 @lru_cache(maxsize=64)
 def assemble(ptx: str, entry: str, capability: tuple[int, int]) -> MachineCode:
     target = max(10 * capability[0] + capability[1], OLDEST_TARGET)
-    with TemporaryDirectory() as folder:
-        source, binary = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
-        source.write_text(_as_one_module(ptx, min(target, SIMULATED_TARGET)), encoding="utf-8")
-        report = _run("ptxas", f"-arch=sm_{target}", "-lineinfo", "-v", "-e", entry, "-o", binary, source).stderr
-        listing = _run("nvdisasm", "--print-code", "--print-line-info-ptx", "-hex", binary).stdout
-    return MachineCode(_pieces(listing), int(re.findall(r"Used (\d+) registers", report)[0]))
+    text = _as_one_module(ptx, min(target, SIMULATED_TARGET))
+    assembler = _tool("ptxas"), f"-arch=sm_{target}", "-lineinfo", "-v", "-e", entry
+    disassembler = _tool("nvdisasm"), "--print-code", "--print-line-info-ptx", "-hex"
+
+    def build() -> Entry:
+        with TemporaryDirectory() as folder:
+            source, binary = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
+            source.write_text(text, encoding="utf-8")
+            report = _run(*assembler, "-o", binary, source).stderr
+            return {"report": report.encode(), "listing": _run(*disassembler, binary).stdout.encode()}
+
+    built = cached(key_of("ptxas", stamp(assembler[0]), stamp(disassembler[0]), assembler, disassembler, text), build)
+    registers = int(re.findall(rb"Used (\d+) registers", built["report"])[0])
+    return MachineCode(_pieces(built["listing"].decode()), registers)
 
 
-def _run(tool: str, *arguments: object) -> subprocess.CompletedProcess[str]:
+def _tool(name: str) -> str:
     from cuda.pathfinder import find_nvidia_binary_utility
 
-    if not (path := find_nvidia_binary_utility(tool)):
-        raise SimulatorError(f"An estimate needs NVIDIA's {tool}, which is not installed. Install gpulab again.")
-    done = subprocess.run([path, *map(str, arguments)], capture_output=True, text=True, timeout=MAX_SECONDS)
+    if not (path := find_nvidia_binary_utility(name)):
+        raise SimulatorError(f"An estimate needs NVIDIA's {name}, which is not installed. Install gpulab again.")
+    return str(path)
+
+
+def _run(*command: object) -> subprocess.CompletedProcess[str]:
+    done = subprocess.run([*map(str, command)], capture_output=True, text=True, timeout=MAX_SECONDS)
     if done.returncode:
         raise NotForThisCard(re.split(r"(?:error|fatal)\s*:", done.stderr.partition("\n")[0])[-1].strip())
     return done

@@ -2,20 +2,24 @@
 
 import ctypes
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
+
+from ..cache import key_of, load, stamp, store
 
 Function = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 LONG_LINES = 10_000
+ROUGH, GOOD = 0, 1  # levels of optimisation
 
 
-class MachineCode:
+class HostCode:
     """It is compiled in another thread, so that the interpreter can run meanwhile and the stop button need not wait.
 
     A long text is first compiled roughly, which is ten times as quick, and runs so until the better code is ready.
     """
 
     def __init__(self, text: str, name: str) -> None:
-        compiler, levels = ThreadPoolExecutor(1), (0, 1) if text.count("\n") > LONG_LINES else (1,)
+        compiler, levels = ThreadPoolExecutor(1), (ROUGH, GOOD) if text.count("\n") > LONG_LINES else (GOOD,)
         self._builds = [compiler.submit(_compile, text, name, level) for level in levels]
         compiler.shutdown(wait=False)
 
@@ -24,16 +28,31 @@ class MachineCode:
         return self._builds[-self._builds[-1].done()].result()[0]
 
 
+MachineCode = HostCode
+
+
 def _compile(text: str, name: str, level: int) -> tuple[int, Any]:
     """The function's address, and what must be kept for it to stay there."""
+    import llvmlite
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    features = llvm.get_host_cpu_features().flatten()
-    machine = llvm.Target.from_default_triple().create_target_machine(
-        llvm.get_host_cpu_name(), features, level, jit=True
-    )
+    processor = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    machine = llvm.Target.from_default_triple().create_target_machine(*processor, level, jit=True)
+    compiler = llvmlite.__version__, stamp(llvm.__file__), Path(__file__).read_bytes()
+    inputs = key_of("llvm", compiler, machine.triple, processor, text)
+    if (entry := load(key_of(inputs, GOOD)) or load(key_of(inputs, level))) is None:
+        store(key_of(inputs, level), entry := {"object": _object_code(text, machine)})
+    owner = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    owner.add_object_file(llvm.ObjectFileRef.from_data(entry["object"]))
+    owner.finalize_object()
+    return owner.get_function_address(name), owner
+
+
+def _object_code(text: str, machine: Any) -> bytes:
+    import llvmlite.binding as llvm
+
     module = llvm.parse_assembly(text)  # in the global context: the garbage collector could free our own too soon
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
@@ -42,6 +61,4 @@ def _compile(text: str, name: str, level: int) -> tuple[int, Any]:
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    owner = llvm.create_mcjit_compiler(module, machine)
-    owner.finalize_object()
-    return owner.get_function_address(name), owner
+    return bytes(machine.emit_object(module))

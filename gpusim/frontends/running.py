@@ -8,10 +8,12 @@ import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
+from ..cache import scratch_folder
 from ..compile import MAX_OUTPUT, TIMED_OUT, Ran, build, ended_with_children, environment
 from ..device import Reports, too_long
 from ..device import reports as reporting
@@ -92,10 +94,14 @@ def _run(given: list[str], arguments: list[str], is_real: bool, seconds: float, 
         raise UserError(f"{first} is neither a program that may be run, nor a file that ends in .cu, .cpp, .c or .py.")
     variables = dict(os.environ) if is_ready and is_real else environment()
     given = [word for word in given if is_real or word != "-lcuda"]  # many commands name the driver, and few use it
-    program = first.absolute() if is_ready else build(given, variables, "native" if is_real else SIMULATED_CARD)
-    if is_real:
-        return _wait_for([str(program), *arguments], variables, seconds, reports)
-    return simulate_program([str(program), *arguments], variables, reports, seconds)
+    with ExitStack() as cleanup:
+        program = first.absolute()
+        if not is_ready:
+            built = build(given, variables, "native" if is_real else SIMULATED_CARD)
+            program = built.save_as(cleanup.enter_context(scratch_folder()) / built.name)
+        if is_real:
+            return _wait_for([str(program), *arguments], variables, seconds, reports)
+        return simulate_program([str(program), *arguments], variables, reports, seconds)
 
 
 def _run_script(command: list[str], is_real: bool, seconds: float, reports: Reports) -> int:

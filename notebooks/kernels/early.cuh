@@ -1,6 +1,6 @@
 // A launch normally starts only when the one before it has finished, which leaves a gap of a
 // microsecond or two. On Hopper and later, a kernel may start early if it does the waiting itself.
-// gpulab launches a kernel in that way if its text calls await_earlier_launch.
+// gpulab launches a kernel in that way if its compiled code holds the wait below.
 
 // Call this before touching global memory.
 __device__ void await_earlier_launch()

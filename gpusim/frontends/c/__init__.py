@@ -1,13 +1,14 @@
-"""Runs a built program against stand-ins for libcudart and libcublas, which pass each call to the simulator.
+"""Runs a built program against shims for libcudart and libcublas, which pass each call to the simulator.
 
-channel.c, stand_ins   the libraries that the program loads, generated from NVIDIA's headers
-process, places        the running program: its memory, its calls, and their source lines
-executables, modules   whether it can be run, and the PTX inside it
-state, calls           what the runtime knows, and the table of the calls that it serves
-memory, visibility     allocations; and the host's use of memory that the card may still be working on
-server                 serves the calls until the program ends
-crashes, ending        the findings that come from a signal, and from the end
-the others             the calls of one chapter of NVIDIA's manual each
+channel.c, shims        the libraries that the program loads, generated from NVIDIA's headers
+process, symboliser     the running program: its memory, its calls, and their source lines
+executables, modules    whether it can be run, and the PTX inside it
+state, calls            what the runtime knows, and the table of the calls that it serves
+host_view, visibility   what its pointers point to; and the host's use of memory that the card may still be working on
+server                  serves the calls until the program ends
+crashes, ending         the findings that come from a signal, and from the end
+cublas_pointers         turns the pointers of a cuBLAS call into the device's arrays
+the others              the calls of one chapter of NVIDIA's manual each
 """
 
 from .calls import Failure

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...h100 import PROPERTIES
-from .calls import Failure, Pointer, check_flags, serves
+from .calls import CPointer, Failure, check_flags, serves
 from .host_view import FREED_BY
 from .state import Runtime
 
@@ -12,39 +12,39 @@ ATTACH_GLOBAL, ATTACH_HOST, ATTACH_SINGLE = 1, 2, 4
 TYPES = {"pinned": 1, "registered": 1, "device": 2, "variable": 2, "managed": 3}  # cudaMemoryType
 
 
-def _allocate(runtime: Runtime, kind: str, out: Pointer, size: int) -> int:
+def _allocate(runtime: Runtime, kind: str, out: CPointer, size: int) -> int:
     out.set(0)
     out.set(address := runtime.memory.allocate(kind, size).allocation.address if size else 0)
     return address
 
 
 @serves("cudaMalloc", "cudaMallocAsync")
-def allocate_on_device(runtime: Runtime, out: Pointer, size: int, stream: int = 0) -> None:
+def allocate_on_device(runtime: Runtime, out: CPointer, size: int, stream: int = 0) -> None:
     runtime.stream(stream)
     _allocate(runtime, "device", out, size)
 
 
 @serves("cudaMallocManaged")
-def allocate_managed(runtime: Runtime, out: Pointer, size: int, flags: int) -> None:
+def allocate_managed(runtime: Runtime, out: CPointer, size: int, flags: int) -> None:
     if flags not in (ATTACH_GLOBAL, ATTACH_HOST):
         raise Failure("cudaErrorInvalidValue", "Its flags must be cudaMemAttachGlobal or cudaMemAttachHost.")
     _allocate(runtime, "managed", out, size)
 
 
 @serves("cudaMallocHost", "cudaHostAlloc")
-def allocate_pinned(runtime: Runtime, out: Pointer, size: int, flags: int = 0) -> None:
+def allocate_pinned(runtime: Runtime, out: CPointer, size: int, flags: int = 0) -> None:
     check_flags(flags, 7)
     _allocate(runtime, "pinned", out, size)
 
 
 @serves("cudaMallocPitch")
-def allocate_rows(runtime: Runtime, out: Pointer, pitch_out: Pointer, width: int, height: int) -> None:
+def allocate_rows(runtime: Runtime, out: CPointer, pitch_out: CPointer, width: int, height: int) -> None:
     pitch_out.set(pitch := -(-width // PITCH) * PITCH if height else 0)
     _allocate(runtime, "device", out, pitch * height)
 
 
 @serves("cudaMalloc3D")
-def allocate_layers(runtime: Runtime, out: Pointer, extent: Any) -> None:
+def allocate_layers(runtime: Runtime, out: CPointer, extent: Any) -> None:
     pitch = -(-extent.width // PITCH) * PITCH
     size = pitch * extent.height * extent.depth
     address = runtime.memory.allocate("device", size).allocation.address if size else 0
@@ -95,7 +95,7 @@ def unregister(runtime: Runtime, address: int) -> None:
 
 
 @serves("cudaHostGetDevicePointer")
-def device_pointer(runtime: Runtime, out: Pointer, address: int, flags: int) -> None:
+def device_pointer(runtime: Runtime, out: CPointer, address: int, flags: int) -> None:
     check_flags(flags, 0)
     block = runtime.memory.block_at(address)
     if not (runtime.memory.registered_at(address) or (block and block.allocation.is_mapped and not block.freed)):
@@ -105,7 +105,7 @@ def device_pointer(runtime: Runtime, out: Pointer, address: int, flags: int) -> 
 
 
 @serves("cudaPointerGetAttributes")
-def describe_pointer(runtime: Runtime, out: Pointer, address: int) -> None:
+def describe_pointer(runtime: Runtime, out: CPointer, address: int) -> None:
     block = runtime.memory.block_at(address) or runtime.memory.registered_at(address)
     kind = TYPES[block.kind] if block and not block.freed else 0
     pointers = {"hostPointer": address * (kind != TYPES["device"]), "devicePointer": address * bool(kind)}
@@ -113,7 +113,7 @@ def describe_pointer(runtime: Runtime, out: Pointer, address: int) -> None:
 
 
 @serves("cudaMemGetInfo")
-def describe_memory(runtime: Runtime, free_out: Pointer, total_out: Pointer) -> None:
+def describe_memory(runtime: Runtime, free_out: CPointer, total_out: CPointer) -> None:
     for out, used in ((free_out, runtime.memory.used), (total_out, 0)):
         if out:
             out.set(PROPERTIES["totalGlobalMem"] - used)

@@ -33,7 +33,7 @@ def serves(*names: str) -> Callable[[Handler], Handler]:
     return register
 
 
-class Pointer(int):
+class CPointer(int):
     """An address in the program, with the C type of what it points to."""
 
     runtime: Any
@@ -66,7 +66,7 @@ def as_python(runtime: Any, value: Any) -> Any:
         return value
     if ffi.typeof(value).kind == "struct":  # a copy, which outlives the memory that it came in
         return ffi.new(ffi.getctype(ffi.typeof(value), "*"), value)[0]
-    pointer = Pointer(ffi.cast("uintptr_t", value))
+    pointer = CPointer(ffi.cast("uintptr_t", value))
     pointer.runtime, pointer.ctype = runtime, ffi.typeof(value)
     return pointer
 

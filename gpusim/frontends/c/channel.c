@@ -33,12 +33,12 @@ static word nanoseconds(void)
 }
 
 // For each function that is under way: where it will go on, and where the stack stood at its call to the next.
-struct Frames { word count, places[FRAMES], stack[FRAMES]; };
+struct Frames { word count, addresses[FRAMES], stack[FRAMES]; };
 
 static _Unwind_Reason_Code note_frame(struct _Unwind_Context* context, void* into)
 {
     struct Frames* frames = into;
-    frames->places[frames->count] = _Unwind_GetIP(context);
+    frames->addresses[frames->count] = _Unwind_GetIP(context);
     frames->stack[frames->count] = _Unwind_GetCFA(context);
     return ++frames->count < FRAMES ? _URC_NO_REASON : _URC_END_OF_STACK;
 }

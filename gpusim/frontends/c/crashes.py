@@ -21,7 +21,7 @@ def on_signal(runtime: Runtime, seconds: float) -> bool:
     """Returns whether the program may go on."""
     number, address, registers = struct.unpack("3Q", runtime.call.arguments)
     interrupted, *callers = runtime.call.frames[3:]  # past gpulab's two, and the system's one
-    site = runtime.places.of((interrupted + 1, *callers))
+    site = runtime.symboliser.of((interrupted + 1, *callers))
     if number == signal.SIGSEGV and runtime.guard.excuses(address, site):
         return True
     if number == signal.SIGXCPU:
@@ -43,8 +43,9 @@ def _bad_address(runtime: Runtime, address: int, registers: int) -> tuple[str, s
         block = next(filter(None, (runtime.memory.block_at(word) for word in words if word >= HEAP_START)), None)
     if block:
         return _in_block(block, address)
-    stack = next((mapping.start for mapping in runtime.places.mappings() if mapping.path == "[stack]"), 0)
-    if 0 < stack - address < STACK_REACH and address > max(m.end for m in runtime.places.mappings() if m.end < stack):
+    mappings = runtime.symboliser.mappings()
+    stack = next((mapping.start for mapping in mappings if mapping.path == "[stack]"), 0)
+    if 0 < stack - address < STACK_REACH and address > max(m.end for m in mappings if m.end < stack):
         return "crash", "The program's stack overflowed. A large array must come from malloc, or be static."
     cause = "a null pointer" if address < PAGE else "an address where it has no memory. Is an index too large"
     return "crash", f"The program crashed: the host used {cause}{'.' if address < PAGE else '?'}"

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...array_kinds import View
 from ...device.blas import ROUTINES, Routine, Settings, checked_mode
-from .calls import Failure, Pointer, serves
+from .calls import CPointer, Failure, serves
 from .cublas_pointers import call_with_pointers
 from .state import Runtime
 
@@ -23,7 +23,7 @@ def _handle(runtime: Runtime, number: int) -> Settings:
 
 
 @serves("cublasCreate_v2")
-def create(runtime: Runtime, out: Pointer) -> None:
+def create(runtime: Runtime, out: CPointer) -> None:
     if runtime.sticky:
         raise Failure("CUBLAS_STATUS_NOT_INITIALIZED", "An earlier kernel failed.")
     out.set(runtime.new_handle(Settings()))
@@ -37,7 +37,7 @@ def destroy(runtime: Runtime, number: int) -> None:
 
 
 @serves("cublasGetVersion_v2")
-def version(runtime: Runtime, number: int, out: Pointer) -> None:
+def version(runtime: Runtime, number: int, out: CPointer) -> None:
     out.set(runtime.version * 10)
 
 
@@ -47,7 +47,7 @@ def set_stream(runtime: Runtime, number: int, stream: int) -> None:
 
 
 @serves("cublasGetStream_v2")
-def get_stream(runtime: Runtime, number: int, out: Pointer) -> None:
+def get_stream(runtime: Runtime, number: int, out: CPointer) -> None:
     out.set(getattr(_handle(runtime, number).stream, "ptr", 0))
 
 
@@ -56,7 +56,7 @@ def _set_mode(mode: str, runtime: Runtime, number: int, value: int) -> None:
     handle.modes[f"{mode}_mode"] = checked_mode(f"{mode}_mode", value)
 
 
-def _get_mode(mode: str, runtime: Runtime, number: int, out: Pointer) -> None:
+def _get_mode(mode: str, runtime: Runtime, number: int, out: CPointer) -> None:
     out.set(_handle(runtime, number).modes.get(f"{mode}_mode", 0))
 
 

@@ -4,7 +4,7 @@ import ctypes
 
 from ...h100 import ATTRIBUTES, PROPERTIES
 from ...interpreter import initialise_variables
-from .calls import Failure, Pointer, check_flags, serves
+from .calls import CPointer, Failure, check_flags, serves
 from .settings import set_flags
 from .state import LOST, Runtime
 
@@ -25,24 +25,24 @@ def start(runtime: Runtime, device: int, device_flags: int, flags: int) -> None:
 
 
 @serves("cudaGetDeviceCount")
-def count(runtime: Runtime, out: Pointer) -> None:
+def count(runtime: Runtime, out: CPointer) -> None:
     out.set(1)
 
 
 @serves("cudaGetDevice", "cudaChooseDevice")
-def current(runtime: Runtime, out: Pointer, wishes: int = 0) -> None:
+def current(runtime: Runtime, out: CPointer, wishes: int = 0) -> None:
     out.set(0)
 
 
 @serves("cudaGetDeviceProperties", "cudaGetDeviceProperties_v2")
-def properties(runtime: Runtime, out: Pointer, device: int) -> None:
+def properties(runtime: Runtime, out: CPointer, device: int) -> None:
     choose(runtime, device)
     older = {name[0].lower() + name[1:]: ATTRIBUTES[name] for name in ("ClockRate", "MemoryClockRate")}  # until 12.9
     out.set(PROPERTIES | older | {"deviceOverlap": 1})
 
 
 @serves("cudaDeviceGetAttribute")
-def attribute(runtime: Runtime, out: Pointer, number: int, device: int) -> None:
+def attribute(runtime: Runtime, out: CPointer, number: int, device: int) -> None:
     choose(runtime, device)
     names = [name for name, value in runtime.ffi.typeof("enum cudaDeviceAttr").relements.items() if value == number]
     if not names:
@@ -51,12 +51,12 @@ def attribute(runtime: Runtime, out: Pointer, number: int, device: int) -> None:
 
 
 @serves("cudaDriverGetVersion", "cudaRuntimeGetVersion")
-def version(runtime: Runtime, out: Pointer) -> None:
+def version(runtime: Runtime, out: CPointer) -> None:
     out.set(runtime.version)
 
 
 @serves("cudaDeviceCanAccessPeer")
-def can_reach(runtime: Runtime, out: Pointer, device: int, peer: int) -> None:
+def can_reach(runtime: Runtime, out: CPointer, device: int, peer: int) -> None:
     choose(runtime, device or peer)
     out.set(0)
 
@@ -101,7 +101,7 @@ def last_error(runtime: Runtime) -> int:
 def error_in_words(runtime: Runtime, code: int) -> int:
     """NVIDIA's library needs no driver for this."""
     is_blas = runtime.call.name.startswith("cublas")
-    function = getattr(ctypes.CDLL(str(runtime.libraries.real["cublas" if is_blas else "cudart"])), runtime.call.name)
+    function = getattr(ctypes.CDLL(str(runtime.shims.real["cublas" if is_blas else "cudart"])), runtime.call.name)
     function.restype = ctypes.c_char_p
     if not is_blas:
         runtime.notice(runtime.ffi.typeof("cudaError_t").elements.get(code, ""), by_its_result=True)

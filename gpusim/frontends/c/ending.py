@@ -4,7 +4,7 @@ import re
 
 from ...findings import Finding
 from .memcpy import sizes_in_elements
-from .state import Failed, Runtime
+from .state import FailedCall, Runtime
 
 
 def conclude(runtime: Runtime, status: int) -> None:
@@ -23,7 +23,7 @@ def conclude(runtime: Runtime, status: int) -> None:
         _report_leaks(runtime)
 
 
-def _report_failed(runtime: Runtime, failed: Failed, status: int) -> None:
+def _report_failed(runtime: Runtime, failed: FailedCall, status: int) -> None:
     """A program may try a call that can fail. That is no fault if it looks at the result, and all ends well."""
     site, what = failed.place(), "This launch" if failed.is_launch else failed.name
     is_dropped = failed.is_launch or not site.text or re.search(r"(^|[;{)]|else)\s*cu(da|blas)[A-Z]\w*\s*\(", site.text)

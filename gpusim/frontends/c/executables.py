@@ -12,7 +12,7 @@ REBUILD = 'Build it again after `eval "$(gpulab toolkit)"`, or with nvcc -cudart
 
 
 def refuse_if_unfit(program: Path, offered: Collection[str]) -> None:
-    """`offered` names the libraries that have stand-ins."""
+    """`offered` names the libraries that have shims."""
     data = program.read_bytes()
     if not data.startswith(b"\x7fELF"):
         raise UserError(f"{program} is neither a built program, nor a file that ends in .cu, .cpp, .c or .py.")

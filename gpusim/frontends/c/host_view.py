@@ -18,7 +18,7 @@ from ...heap import MAPPED_END, MAPPED_SPACING, MAPPED_START, Allocation, base_o
 from ...host import free_memory
 from .calls import CannotServe, Failure
 from .process import Process
-from .symboliser import Places
+from .symboliser import Symboliser
 
 MAX_BYTES, SMALL_BYTES = 2**32, 2**26
 MAP_FIXED_NOREPLACE = 0x100000
@@ -33,7 +33,7 @@ class Block:
     freed: Place | None = None
     host: int = 0  # where registered memory really is
     itemsize: int = 0  # of its elements, once a kernel's parameter has told
-    uses: dict[str, tuple[int, Place] | None] = field(default_factory=dict)  # see copies.py
+    uses: dict[str, tuple[int, Place] | None] = field(default_factory=dict)  # see memcpy.py
 
     @property
     def size(self) -> int:
@@ -43,11 +43,11 @@ class Block:
         return "a variable on the device" if self.kind == "variable" else f"the {self.kind} memory from {self.made()}"
 
 
-class Memory:
+class ProgramMemory:
     def __init__(
-        self, process: Process, places: Places, device: Device, here: Callable[[], Place], shared_file: int
+        self, process: Process, symboliser: Symboliser, device: Device, here: Callable[[], Place], shared_file: int
     ) -> None:
-        self._process, self._places, self._device, self._file = process, places, device, shared_file
+        self._process, self._symboliser, self._device, self._file = process, symboliser, device, shared_file
         self._here = here
         self.blocks: dict[int, Block] = {}  # by address, the freed ones too
         self.registered: dict[int, Block] = {}  # by the host's address
@@ -159,7 +159,7 @@ class Memory:
 
     def room_at(self, address: int) -> int | None:
         """The size of the host's array that starts here, if that is known. One on the stack is not."""
-        return self._process.size_of_block(address) or self._places.size_of_variable(address)
+        return self._process.size_of_block(address) or self._symboliser.size_of_variable(address)
 
     def check_host(self, address: int, size: int, what: str, stack: tuple[int, ...]) -> None:
         """That the host has so many bytes there, as far as can be told. `stack` is that of the present call."""

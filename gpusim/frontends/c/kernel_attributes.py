@@ -5,7 +5,7 @@ from dataclasses import replace
 from ...cost import assemble, room_for
 from ...geometry import WARP, Geometry
 from ...h100 import CARVEOUTS, PROPERTIES
-from .calls import Failure, Pointer, check_flags, serves
+from .calls import CPointer, Failure, check_flags, serves
 from .launches import kernel_at
 from .modules import BuiltKernel
 from .settings import checked_cache_config, set_bank_width
@@ -36,7 +36,7 @@ def _blocks_on_an_sm(runtime: Runtime, kernel: BuiltKernel, threads: int, dynami
 
 
 @serves("cudaOccupancyMaxActiveBlocksPerMultiprocessor", "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags")
-def occupancy(runtime: Runtime, out: Pointer, stub: int, threads: int, shared: int, flags: int = 0) -> None:
+def occupancy(runtime: Runtime, out: CPointer, stub: int, threads: int, shared: int, flags: int = 0) -> None:
     check_flags(flags, 1)
     if threads < 1:
         raise Failure("cudaErrorInvalidValue", f"A block cannot have {threads} threads.")
@@ -44,7 +44,7 @@ def occupancy(runtime: Runtime, out: Pointer, stub: int, threads: int, shared: i
 
 
 @serves("cudaFuncGetAttributes")
-def describe(runtime: Runtime, out: Pointer, stub: int) -> None:
+def describe(runtime: Runtime, out: CPointer, stub: int) -> None:
     kernel, card = kernel_at(runtime, stub), runtime.device.clock.card
     layout, sizes = kernel.program.layout, range(PROPERTIES["maxThreadsPerBlock"], 0, -WARP)
     fitting = next((size for size in sizes if _blocks_on_an_sm(runtime, kernel, size, 0)), 0)

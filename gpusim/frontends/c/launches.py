@@ -14,9 +14,9 @@ from ...findings import Finding
 from ...interpreter import allocate_variables
 from ...limits import geometry
 from ..advice import IN_C
-from .calls import Failure, Pointer, as_python, serves
+from .calls import CPointer, Failure, as_python, serves
 from .host_view import Block
-from .modules import BuiltKernel, Module, ptx_in
+from .modules import BuiltKernel, FatBinary, ptx_in
 from .state import Runtime
 
 LOWEST_HOST_ADDRESS = 2**16
@@ -26,7 +26,7 @@ NOT_LAUNCHED = "This calls a kernel like a plain function, so it does not run. L
 
 @serves("__cudaRegisterFatBinary")
 def register_module(runtime: Runtime, wrapper: int) -> int:
-    runtime.modules[wrapper] = Module(ptx_in(runtime.process, wrapper), runtime.places.site)
+    runtime.modules[wrapper] = FatBinary(ptx_in(runtime.process, wrapper), runtime.symboliser.site)
     return wrapper
 
 
@@ -46,7 +46,7 @@ def register_variable(runtime: Runtime, module: int, shadow: int, symbol: int) -
 
 
 @serves("__cudaRegisterManagedVar")
-def register_managed_variable(runtime: Runtime, handle: int, out: Pointer, symbol: int) -> None:
+def register_managed_variable(runtime: Runtime, handle: int, out: CPointer, symbol: int) -> None:
     module = runtime.readable(runtime.modules[handle])
     variable = module.variables[runtime.process.string_at(symbol)]
     block = runtime.memory.allocate("managed", variable.size or 0)
@@ -62,9 +62,9 @@ def push_configuration(runtime: Runtime, *configuration: Any) -> None:
 
 
 @serves("__cudaPopCallConfiguration")
-def pop_configuration(runtime: Runtime, *outs: Pointer) -> None:
+def pop_configuration(runtime: Runtime, *outs: CPointer) -> None:
     if not runtime.thread.configurations:
-        caller = runtime.places.of(runtime.call.frames, other_than=runtime.here()())  # which is the kernel's line
+        caller = runtime.symboliser.of(runtime.call.frames, other_than=runtime.here()())  # which is the kernel's line
         runtime.thread.launch_place = lambda: caller
         runtime.report("suspect", NOT_LAUNCHED)
         raise Failure("cudaErrorMissingConfiguration", "It has no grid and no block.")
@@ -74,7 +74,7 @@ def pop_configuration(runtime: Runtime, *outs: Pointer) -> None:
 
 
 @serves("__cudaGetKernel", "cudaGetKernel")
-def get_kernel(runtime: Runtime, out: Pointer, stub: int) -> None:
+def get_kernel(runtime: Runtime, out: CPointer, stub: int) -> None:
     out.set(stub)
 
 
@@ -126,7 +126,7 @@ def launch(runtime: Runtime, stub: int, grid: Any, block: Any, arguments: int, s
 
 
 @serves("cudaLaunchKernelExC")
-def launch_as_described(runtime: Runtime, description: Pointer, stub: int, arguments: int) -> None:
+def launch_as_described(runtime: Runtime, description: CPointer, stub: int, arguments: int) -> None:
     c = description.get()
     launch(runtime, stub, c.gridDim, c.blockDim, arguments, c.dynamicSmemBytes, as_python(runtime, c.stream))
 

@@ -9,7 +9,7 @@ import numpy as np
 from ...array_kinds import View
 from ...findings import Finding
 from ...heap import Allocation
-from .calls import Failure, Pointer, serves
+from .calls import CPointer, Failure, serves
 from .host_view import Block
 from .state import Runtime
 
@@ -20,7 +20,7 @@ Box = tuple[int, int, int]
 Found = tuple[Block, int] | None  # with the offset into it. None is ordinary memory of the host
 
 
-class Side(NamedTuple):
+class Endpoint(NamedTuple):
     address: int
     pitch: int = 0
     layer_pitch: int = 0
@@ -32,24 +32,24 @@ class Side(NamedTuple):
         return np.lib.stride_tricks.as_strided(data, box, (self.layer_pitch, self.pitch, 1))
 
 
-def _found(runtime: Runtime, side: Side, box: Box, what: str) -> Found:
-    if box[1] > 1 and side.pitch < box[2]:
-        message = f"{what} has a pitch of {side.pitch:,}, and its rows are {box[2]:,} wide. Both count bytes."
+def _found(runtime: Runtime, endpoint: Endpoint, box: Box, what: str) -> Found:
+    if box[1] > 1 and endpoint.pitch < box[2]:
+        message = f"{what} has a pitch of {endpoint.pitch:,}, and its rows are {box[2]:,} wide. Both count bytes."
         error = "cudaErrorInvalidValue" if "Memset" in runtime.call.name else "cudaErrorInvalidPitchValue"
         raise Failure(error, message, "argument")
-    if side.address in runtime.symbols:
+    if endpoint.address in runtime.symbols:
         message = (
             f"{what} is a __device__ or __constant__ variable. The host reaches those by cudaMemcpyToSymbol, "
             "cudaMemcpyFromSymbol and cudaGetSymbolAddress."
         )
         raise Failure("cudaErrorInvalidValue", message, "argument")
-    if not (found := runtime.memory.bytes_at(side.address, side.span(box), what)):
-        runtime.memory.check_host(side.address, side.span(box), what, runtime.call.stack)
+    if not (found := runtime.memory.bytes_at(endpoint.address, endpoint.span(box), what)):
+        runtime.memory.check_host(endpoint.address, endpoint.span(box), what, runtime.call.stack)
     return found
 
 
-def _on_device(runtime: Runtime, found: Found, side: Side, box: Box) -> View | None:
-    return found and View(runtime.device, found[0].allocation, side.view(found[0].allocation.data[found[1] :], box))
+def _on_device(runtime: Runtime, found: Found, endpoint: Endpoint, box: Box) -> View | None:
+    return found and View(runtime.device, found[0].allocation, endpoint.view(found[0].allocation.data[found[1] :], box))
 
 
 def _check_direction(runtime: Runtime, kind: int, target: Block | None, source: Block | None) -> None:
@@ -77,14 +77,15 @@ def _check_direction(runtime: Runtime, kind: int, target: Block | None, source: 
         runtime.report("suspect", f"{message} It works only because CUDA can tell where these pointers are.")
 
 
-def _copy(runtime: Runtime, to: Side, origin: Side, box: Box, kind: int, handle: int | None) -> None:
+def _copy(runtime: Runtime, to: Endpoint, origin: Endpoint, box: Box, kind: int, handle: int | None) -> None:
     stream = runtime.stream(handle or 0)
     if not all(box):
         return
     target, source = _found(runtime, to, box, "The destination"), _found(runtime, origin, box, "The source")
     _check_direction(runtime, kind, target and target[0], source and source[0])
     is_ordinary = any(
-        not found and not runtime.memory.registered_at(side.address) for found, side in ((target, to), (source, origin))
+        not found and not runtime.memory.registered_at(endpoint.address)
+        for found, endpoint in ((target, to), (source, origin))
     )
     is_on_device = all(found and not found[0].allocation.is_mapped for found in (target, source))
     waits = not is_on_device if handle is None else is_ordinary and not target
@@ -102,7 +103,7 @@ def _copy(runtime: Runtime, to: Side, origin: Side, box: Box, kind: int, handle:
         runtime.wait(stream)
 
 
-def _move(runtime: Runtime, to: Side, target: Found, origin: Side, source: Found, box: Box) -> None:
+def _move(runtime: Runtime, to: Endpoint, target: Found, origin: Endpoint, source: Found, box: Box) -> None:
     process = runtime.process
     if target and not source and box[:2] == (1, 1):
         process.read_into(origin.address, target[0].allocation.data[target[1] :][: box[2]])
@@ -126,7 +127,7 @@ def _move(runtime: Runtime, to: Side, target: Found, origin: Side, source: Found
         runtime.report("suspect", f"This copies garbage to the host: nothing has written that part of {source[0]}.")
 
 
-def _mark(target: tuple[Block, int], side: Side, box: Box, flags: np.ndarray | None) -> None:
+def _mark(target: tuple[Block, int], endpoint: Endpoint, box: Box, flags: np.ndarray | None) -> None:
     """Which bytes are now written: all of them, unless they come from device memory that was not."""
     allocation = target[0].allocation
     if flags is None and box[:2] == (1, 1):
@@ -134,7 +135,7 @@ def _mark(target: tuple[Block, int], side: Side, box: Box, flags: np.ndarray | N
     if allocation.written is None and flags is not None:
         allocation.written = np.ones(allocation.data.size, bool)
     if allocation.written is not None:
-        side.view(allocation.written[target[1] :], box)[...] = True if flags is None else flags
+        endpoint.view(allocation.written[target[1] :], box)[...] = True if flags is None else flags
 
 
 def _note_size(runtime: Runtime, found: Found, box: Box, use: str, host: int | None) -> None:
@@ -174,7 +175,7 @@ def sizes_in_elements(runtime: Runtime) -> None:
 
 @serves("cudaMemcpy", "cudaMemcpyAsync")
 def copy(runtime: Runtime, to: int, origin: int, size: int, kind: int, stream: int | None = None) -> None:
-    _copy(runtime, Side(to), Side(origin), (1, 1, size), kind, stream)
+    _copy(runtime, Endpoint(to), Endpoint(origin), (1, 1, size), kind, stream)
 
 
 @serves("cudaMemcpy2D", "cudaMemcpy2DAsync")
@@ -191,17 +192,17 @@ def copy_rows(
 ) -> None:
     if height == 1 and width > min(to_pitch, pitch):
         raise Failure("cudaErrorInvalidValue", "A pitch is smaller than the row. Both count bytes.", "argument")
-    _copy(runtime, Side(to, to_pitch), Side(origin, pitch), (1, height, width), kind, stream)
+    _copy(runtime, Endpoint(to, to_pitch), Endpoint(origin, pitch), (1, height, width), kind, stream)
 
 
-def _pitched(runtime: Runtime, pointer: Any, corner: Any = None) -> Side:
+def _pitched(runtime: Runtime, pointer: Any, corner: Any = None) -> Endpoint:
     layer_pitch = pointer.pitch * pointer.ysize
     start = corner.z * layer_pitch + corner.y * pointer.pitch + corner.x if corner else 0
-    return Side(int(runtime.ffi.cast("uintptr_t", pointer.ptr)) + start, pointer.pitch, layer_pitch)
+    return Endpoint(int(runtime.ffi.cast("uintptr_t", pointer.ptr)) + start, pointer.pitch, layer_pitch)
 
 
 @serves("cudaMemcpy3D", "cudaMemcpy3DAsync")
-def copy_layers(runtime: Runtime, description: Pointer, stream: int | None = None) -> None:
+def copy_layers(runtime: Runtime, description: CPointer, stream: int | None = None) -> None:
     c = description.get()
     box = c.extent.depth, c.extent.height, c.extent.width
     _copy(runtime, _pitched(runtime, c.dstPtr, c.dstPos), _pitched(runtime, c.srcPtr, c.srcPos), box, c.kind, stream)
@@ -236,28 +237,30 @@ def copy_from_symbol(
 
 
 @serves("cudaGetSymbolAddress")
-def symbol_address(runtime: Runtime, out: Pointer, symbol: int) -> None:
+def symbol_address(runtime: Runtime, out: CPointer, symbol: int) -> None:
     out.set(_variable(runtime, symbol).address)
 
 
 @serves("cudaGetSymbolSize")
-def symbol_size(runtime: Runtime, out: Pointer, symbol: int) -> None:
+def symbol_size(runtime: Runtime, out: CPointer, symbol: int) -> None:
     out.set(_variable(runtime, symbol).data.size)
 
 
-def _fill(runtime: Runtime, side: Side, value: int, box: Box, handle: int | None) -> None:
+def _fill(runtime: Runtime, endpoint: Endpoint, value: int, box: Box, handle: int | None) -> None:
     stream = runtime.stream(handle or 0)
     if not all(box) or runtime.is_doomed:
         return
-    if not (target := _found(runtime, side, box, "The array")):
+    if not (target := _found(runtime, endpoint, box, "The array")):
         message = "cudaMemset is for memory that CUDA allocated, and this is the host's own. Use memset."
         raise Failure("cudaErrorInvalidValue", message, "host-pointer")
 
     def move() -> None:
-        side.view(target[0].allocation.data[target[1] :], box)[...] = value % 256
-        _mark(target, side, box, None)
+        endpoint.view(target[0].allocation.data[target[1] :], box)[...] = value % 256
+        _mark(target, endpoint, box, None)
 
-    runtime.device.copy(_on_device(runtime, target, side, box), value, move, is_fill=True, **runtime.in_stream(stream))
+    runtime.device.copy(
+        _on_device(runtime, target, endpoint, box), value, move, is_fill=True, **runtime.in_stream(stream)
+    )
     _note_size(runtime, target, box, "into", None)
     if handle is None and target[0].allocation.is_mapped:
         runtime.wait(stream)
@@ -265,14 +268,14 @@ def _fill(runtime: Runtime, side: Side, value: int, box: Box, handle: int | None
 
 @serves("cudaMemset", "cudaMemsetAsync")
 def fill(runtime: Runtime, address: int, value: int, size: int, stream: int | None = None) -> None:
-    _fill(runtime, Side(address), value, (1, 1, size), stream)
+    _fill(runtime, Endpoint(address), value, (1, 1, size), stream)
 
 
 @serves("cudaMemset2D", "cudaMemset2DAsync")
 def fill_rows(
     runtime: Runtime, address: int, pitch: int, value: int, width: int, height: int, stream: int | None = None
 ) -> None:
-    _fill(runtime, Side(address, pitch), value, (1, height, width), stream)
+    _fill(runtime, Endpoint(address, pitch), value, (1, height, width), stream)
 
 
 @serves("cudaMemset3D", "cudaMemset3DAsync")

@@ -4,12 +4,22 @@ import re
 import struct
 import subprocess
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from ...compile import Code, Simulated, Struct, cpp_label, names_in, without_comments
+from ...compile import (
+    Code,
+    KernelPtx,
+    Programs,
+    Simulated,
+    Struct,
+    cpp_labels,
+    kernel_definition,
+    names_in,
+    without_comments,
+)
 from ...findings import Site
 from ...heap import Allocation, Heap
 from ...interpreter import Program, Storage, allocate_variables
@@ -55,7 +65,7 @@ def _kept_apart(text: str, number: int) -> str:
     return text
 
 
-class Module:
+class FatBinary:
     def __init__(self, text: str, locate: Callable[[str, int], Site | None]) -> None:
         self.text, self.locate = text, locate
         self.storage: Storage = {}
@@ -98,9 +108,10 @@ class Module:
 
 
 class BuiltKernel(Code):
-    def __init__(self, module: Module, entry: str, heap: Heap) -> None:
+    def __init__(self, module: FatBinary, entry: str, heap: Heap) -> None:
         super().__init__(source_name(entry)[0] or entry, Site())
         self.module, self.entry, self._heap = module, entry, heap
+        self._programs = Programs()
         # What the program has set for it.
         self.allowed_shared: int | None = None
         self.carveout, self.cache_config = -1, 0
@@ -109,12 +120,13 @@ class BuiltKernel(Code):
     def _parsed(self) -> Any:
         return parse(f"{self.module.common}\n{self.module.kernels[self.entry]}\n")
 
-    @cached_property
+    @property
     def program(self) -> Program:
-        program = Program(self._parsed, self.entry, self.module.locate, self.module.storage, self._heap)
-        layout = program.layout
-        layout.labels = {v.name: cpp_label(v, self._source) for v in layout.variables if v.space != "local"}
-        return program
+        return self._programs.get(self.entry, self._heap, self._compiled)
+
+    def _compiled(self) -> KernelPtx:
+        labels = partial(cpp_labels, code=self._source)
+        return KernelPtx(self._parsed, self.entry, self.module.locate, self.module.storage, labels)
 
     @cached_property
     def _source(self) -> str:
@@ -125,8 +137,7 @@ class BuiltKernel(Code):
     def parameters(self) -> list[tuple[str, int, np.dtype | None]]:
         """The name and size of each; and for a pointer to plain numbers, their type."""
         sizes = [parameter.size or 0 for parameter in self._parsed.functions[self.entry].parameters]
-        plain = re.escape(self.name.rpartition("::")[2])
-        declared = re.search(rf"__global__[^;{{]*?\b{plain}\s*\(([^;{{]*)\)\s*\{{", self._source)
+        names = names_in(kernel_definition(self._source, self.name), len(sizes))
         spelt = subprocess.run(["c++filt", self.entry], capture_output=True, text=True).stdout.strip()
         while (simpler := re.sub(r"<[^<>]*>|\(\*\) \[[\d\]\[ ]*\]", lambda m: "*" * (m[0][0] == "("), spelt)) != spelt:
             spelt = simpler
@@ -137,7 +148,7 @@ class BuiltKernel(Code):
             if len(types) == len(sizes)
             else [None] * len(sizes)
         )
-        return list(zip(names_in(declared[1] if declared else "", len(sizes)), sizes, dtypes, strict=True))
+        return list(zip(names, sizes, dtypes, strict=True))
 
     def for_simulator(self, values: dict[str, Struct], optimise: bool, heap: Heap) -> Simulated:
         as_structs = {name for value in values.values() for name in value.as_structs}

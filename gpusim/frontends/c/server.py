@@ -1,4 +1,4 @@
-"""Starts a program with the stand-ins, and serves its calls until it ends."""
+"""Starts a program with the shims, and serves its calls until it ends."""
 
 import os
 import re
@@ -19,9 +19,9 @@ from . import allocations, crashes, cublas_calls, device_calls, ending, kernel_a
 from .calls import SERVED, CannotServe, Failure, as_python
 from .executables import reads_the_hosts_clock, refuse_if_unfit
 from .process import BadAddress, Call, Ended, Process
-from .shims import PER_THREAD, StandIns, stand_ins
-from .state import LOST, Failed, Runtime
-from .symboliser import Places
+from .shims import PER_THREAD, Shims, unpacked_shims
+from .state import LOST, FailedCall, Runtime
+from .symboliser import Symboliser
 
 STOPPED = 1  # the exit status of a program that gpulab could not take further
 NOTICEABLE_SECONDS = 2e-3  # of the host's own work between two calls. Less is left off the card's clock, as noise
@@ -47,17 +47,17 @@ def simulate_program(
     **options: Any,
 ) -> int:
     """Returns its exit status, as a shell would report it. `options` are for subprocess."""
-    libraries = stand_ins(variables, SERVED)
-    refuse_if_unfit(program := Path(command[0]), libraries.libraries.keys())
     with ExitStack() as cleanup:
+        shims = cleanup.enter_context(unpacked_shims(variables, SERVED))
+        refuse_if_unfit(program := Path(command[0]), shims.libraries.keys())
         ours, theirs = map(cleanup.enter_context, socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET))
         cleanup.callback(os.close, shared_file := os.memfd_create("gpulab"))
-        variables = {**variables, **libraries.loading(variables), "GPULAB_CHANNEL": str(theirs.fileno())}
+        variables = {**variables, **shims.loading(variables), "GPULAB_CHANNEL": str(theirs.fileno())}
         child = subprocess.Popen(command, env=variables, pass_fds=(theirs.fileno(), shared_file), **options)
         cleanup.enter_context(ended_with_children(child))
         theirs.close()
         server = _Server(
-            child, ours, Places(child.pid, variables["CUDA_HOME"]), libraries, reports, shared_file, seconds, hook
+            child, ours, Symboliser(child.pid, variables["CUDA_HOME"]), shims, reports, shared_file, seconds, hook
         )
         cleanup.callback(server.process.close)
         status = server.run()
@@ -74,8 +74,8 @@ class _Server:
         self,
         child: subprocess.Popen,
         channel: socket.socket,
-        places: Places,
-        libraries: StandIns,
+        symboliser: Symboliser,
+        shims: Shims,
         reports: Reports,
         shared_file: int,
         seconds: float,
@@ -85,7 +85,7 @@ class _Server:
         self.deadline = time.monotonic() + seconds
         self.has_warned = False  # the program, that its time is up
         self.process = Process(child.pid, channel, self._serve, self._while_waiting)
-        self.runtime = Runtime(self.process, places, libraries, reports, shared_file, self._while_working)
+        self.runtime = Runtime(self.process, symboliser, shims, reports, shared_file, self._while_working)
 
     def run(self) -> int:
         status = None
@@ -121,7 +121,7 @@ class _Server:
     def _serve(self, call: Call) -> None:
         runtime, outer = self.runtime, getattr(self.runtime, "call", call)
         runtime.call = call
-        runtime.places.note(call.frames)
+        runtime.symboliser.note(call.frames)
         try:
             result = self._result(call)
         except (CannotServe, SimulatorError, _OutOfTime) as lack:
@@ -178,5 +178,5 @@ class _Server:
             what = "This launch" if name.startswith("__") else name
             runtime.report(failure.kind, f"{what} fails with {failure.error}. {failure}")
         elif not runtime.sticky and len(runtime.failed) < MOST_FAILED:
-            runtime.failed.append(Failed(name, failure, runtime.here()))
+            runtime.failed.append(FailedCall(name, failure, runtime.here()))
         return runtime.code_of(failure.error)

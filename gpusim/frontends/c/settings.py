@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ...h100 import PROPERTIES
-from .calls import Failure, Pointer, check_flags, serves
+from .calls import CPointer, Failure, check_flags, serves
 from .state import Runtime
 
 SCHEDULE, MAP_HOST, KEPT_FLAGS = 7, 8, 0x9F  # among a device's flags
@@ -47,7 +47,7 @@ def set_limit(runtime: Runtime, number: int, value: int) -> None:
 
 
 @serves("cudaDeviceGetLimit")
-def get_limit(runtime: Runtime, out: Pointer, number: int) -> None:
+def get_limit(runtime: Runtime, out: CPointer, number: int) -> None:
     out.set(runtime.settings.get(number, _limit(number).first))
 
 
@@ -60,7 +60,7 @@ def set_flags(runtime: Runtime, flags: int) -> None:
 
 
 @serves("cudaGetDeviceFlags")
-def get_flags(runtime: Runtime, out: Pointer) -> None:
+def get_flags(runtime: Runtime, out: CPointer) -> None:
     out.set(runtime.settings.get("flags", 0) | MAP_HOST)
 
 
@@ -75,7 +75,7 @@ def set_cache_config(runtime: Runtime, config: int) -> None:
 
 
 @serves("cudaDeviceGetCacheConfig")
-def get_cache_config(runtime: Runtime, out: Pointer) -> None:
+def get_cache_config(runtime: Runtime, out: CPointer) -> None:
     out.set(runtime.settings.get("cache", 0))
 
 
@@ -87,5 +87,5 @@ def set_bank_width(runtime: Runtime, config: int) -> None:
 
 
 @serves("cudaDeviceGetSharedMemConfig")
-def get_bank_width(runtime: Runtime, out: Pointer) -> None:
+def get_bank_width(runtime: Runtime, out: CPointer) -> None:
     out.set(FOUR_BYTE_BANKS)

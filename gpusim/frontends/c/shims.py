@@ -1,19 +1,21 @@
 """Builds the libraries that take the place of NVIDIA's. Each function packs its arguments, and calls gpulab."""
 
-import hashlib
 import re
-import runpy
-from collections.abc import Collection, Mapping
+import shutil
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from ...compile import BUILD_BYTES, cache_folder, check_room, published, run, writing_the_cache
+from ...cache import BUILD_BYTES, Entry, cached, check_room, key_of, scratch_folder, stamp
+from ...compile import run
 from ...errors import Unavailable
 from ...heap import HEAP_START, MAPPED_END, MAPPED_START
 
 FRAMES, BLOCKS = 24, 65521  # of a backtrace; and in the table of the host's blocks, which is best a prime
+CONSTANTS = {"FRAMES": FRAMES, "BLOCKS": BLOCKS}  # for channel.c
+CONSTANTS |= {"HEAP_START": HEAP_START, "MAPPED_START": MAPPED_START, "MAPPED_END": MAPPED_END}
 CHANNEL = Path(__file__).with_name("channel.c")
 LIBRARIES = ("cudart", "cublas", "curand", "cufft", "cusparse", "cusolver")
 HEADERS = {"cudart": "cuda_runtime_api.h", "cublas": "cublas_v2.h"}
@@ -39,7 +41,7 @@ cudaError_t cudaProfilerStop(void);
 """
 
 
-class StandIns(NamedTuple):
+class Shims(NamedTuple):
     libraries: dict[str, Path]  # by the name that a program asks for, such as libcudart.so.13
     ffi: Any  # CUDA's types, and for each function a struct of its arguments
     real: dict[str, Path]  # NVIDIA's own, by their short names
@@ -56,35 +58,50 @@ class StandIns(NamedTuple):
         }
 
 
-@writing_the_cache()
-def stand_ins(variables: Mapping[str, str], served: Collection[str]) -> StandIns:
+_built: dict[str, Entry] = {}  # for a process that cannot write to the cache
+
+
+@contextmanager
+def unpacked_shims(variables: Mapping[str, str], served: Collection[str]) -> Iterator[Shims]:
+    """A copy for one run, which no trimming of the cache can take away."""
+    from _cffi_backend import __version__ as cffi_version
+
     home = Path(variables["CUDA_HOME"])
     found = {name: [*home.glob(f"lib64/lib{name}.so"), *home.glob(f"lib/*-gnu/lib{name}.so")] for name in LIBRARIES}
     real = {name: paths[0].resolve() for name, paths in found.items() if paths}
-    stamps = [(path, path.stat().st_mtime) for path in real.values()]
-    recipe = repr((stamps, sorted(served), CHANNEL.read_bytes(), Path(__file__).read_bytes()))
-    folder = cache_folder() / f"stand-ins-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
-    if not folder.exists():
-        with TemporaryDirectory(dir=folder.parent) as scratch:
-            (new := Path(scratch, "new")).mkdir()
-            _build(new, variables, real, served)
-            published(new, folder)
-    return StandIns({path.name.removeprefix("gpulab-"): path for path in folder.glob("gpulab-*")}, _types(folder), real)
+    installed = [*real.values(), *filter(None, [shutil.which("gcc", path=variables["PATH"])])]
+    sources = CHANNEL.read_bytes(), Path(__file__).read_bytes()
+    key = key_of("shims", [*map(stamp, installed)], cffi_version, sorted(served), sources, CONSTANTS)
+    if key not in _built:
+        _built[key] = cached(key, lambda: _build(variables, real, served), is_public=True)
+    with scratch_folder() as folder:
+        libraries = {name: folder / f"gpulab-{name}" for name in _built[key] if name != "types.py"}
+        for name, path in libraries.items():
+            path.write_bytes(_built[key][name])
+        yield Shims(libraries, _types(_built[key]["types.py"]), real)
 
 
 @cache
-def _types(folder: Path) -> Any:
-    return runpy.run_path(str(folder / "types.py"))["ffi"]
+def _types(module: bytes) -> Any:
+    exec(module, names := dict[str, Any]())
+    return names["ffi"]
 
 
-def _build(folder: Path, variables: Mapping[str, str], real: dict[str, Path], served: Collection[str]) -> None:
+def _build(variables: Mapping[str, str], real: dict[str, Path], served: Collection[str]) -> Entry:
+    with scratch_folder() as folder:
+        _build_in(folder, variables, real, served)
+        made = [*folder.glob("gpulab-*"), folder / "types.py"]
+        return {path.name.removeprefix("gpulab-"): path.read_bytes() for path in made}
+
+
+def _build_in(folder: Path, variables: Mapping[str, str], real: dict[str, Path], served: Collection[str]) -> None:
     import cffi
     from cffi.recompiler import make_py_source
 
     def tool(*command: str) -> str:
         if (ran := run(command, folder, variables)).status:
-            check_room(ran.output, BUILD_BYTES)
-            raise Unavailable(f"gpulab cannot build its stand-in for the CUDA runtime:\n{ran.output[-2000:]}")
+            check_room(folder.parent, ran.output, BUILD_BYTES)
+            raise Unavailable(f"gpulab cannot build its shim for the CUDA runtime:\n{ran.output[-2000:]}")
         return ran.output
 
     includes = "".join(f"#include <{header}>\n" for name, header in HEADERS.items() if name in real)
@@ -100,9 +117,7 @@ def _build(folder: Path, variables: Mapping[str, str], real: dict[str, Path], se
         head = f"{includes}{structs}size_t gpulab_call(const char*, const void*, size_t);\n"
         (folder / "calls.c").write_text(head + "".join(functions))
         (folder / "versions").write_text(f"{(soname := exported[0][1])} {{ global: *cu*; *CU*; }};")
-        constants = {"FRAMES": FRAMES, "BLOCKS": BLOCKS, "HEAP_START": HEAP_START}
-        constants |= {"MAPPED_START": MAPPED_START, "MAPPED_END": MAPPED_END}
-        own = [str(CHANNEL), "-pthread", *(f"-D{key}={value}" for key, value in constants.items())] * (name == "cudart")
+        own = [str(CHANNEL), "-pthread", *(f"-D{key}={value}" for key, value in CONSTANTS.items())] * (name == "cudart")
         link = f"-Wl,-soname,{soname},--version-script,versions"
         tool(*gcc, "-shared", "-fPIC", "calls.c", *own, link, "-o", f"gpulab-{soname}")
     types = cffi.FFI()

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 from ...device import Device, Event, Operation, Place, Reports, Sanitizer, Stream
 from ...findings import Finding
 from .calls import Failure
-from .host_view import Block, Memory
-from .modules import BuiltKernel, Module
+from .host_view import Block, ProgramMemory
+from .modules import BuiltKernel, FatBinary
 from .process import Call, Process
-from .shims import PER_THREAD, StandIns
-from .symboliser import Places
+from .shims import PER_THREAD, Shims
+from .symboliser import Symboliser
 from .visibility import Guard
 
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 
 @dataclass
-class Failed:
+class FailedCall:
     """A call that returned an error, of which the program may never hear."""
 
     name: str
@@ -60,30 +60,30 @@ class Runtime:
     def __init__(
         self,
         process: Process,
-        places: Places,
-        libraries: StandIns,
+        symboliser: Symboliser,
+        shims: Shims,
         reports: Reports,
         shared_file: int,
         tick: Callable[[], None],
     ) -> None:
-        self.process, self.places, self.libraries, self.reports, self.ffi = (
+        self.process, self.symboliser, self.shims, self.reports, self.ffi = (
             process,
-            places,
-            libraries,
+            symboliser,
+            shims,
             reports,
-            libraries.ffi,
+            shims.ffi,
         )
         self.device, self.sanitizer, self.tick = Device(), Sanitizer(reports), tick
         self.device.listeners.append(self.sanitizer)
-        self.memory = Memory(process, places, self.device, self.here, shared_file)
+        self.memory = ProgramMemory(process, symboliser, self.device, self.here, shared_file)
         self.guard = Guard(process, self.device, reports)
         self.threads = defaultdict[int, HostThread](HostThread)
-        self.modules: dict[int, Module] = {}
+        self.modules: dict[int, FatBinary] = {}
         self.kernels: dict[int, BuiltKernel] = {}  # by the address of the host's stub
-        self.symbols: dict[int, tuple[Module, str]] = {}  # by the address of the host's shadow of a variable
+        self.symbols: dict[int, tuple[FatBinary, str]] = {}  # by the address of the host's shadow of a variable
         self.handles: dict[int, Any] = {}  # streams, events and cuBLAS's
         self.settings: dict[Any, int] = {}  # that change nothing here, and can be read back
-        self.failed: list[Failed] = []
+        self.failed: list[FailedCall] = []
         self.sticky: str | None = None  # once the host knows of it
         self._numbers: Iterator[int] = count(0x1000, 0x10)
 
@@ -92,7 +92,7 @@ class Runtime:
         return self.threads[self.call.thread]
 
     def here(self) -> Place:
-        return self.thread.launch_place or partial(self.places.of, self.call.frames)
+        return self.thread.launch_place or partial(self.symboliser.of, self.call.frames)
 
     def in_stream(self, stream: Stream) -> dict[str, Any]:
         """The options of the work that the present call gives to the device."""
@@ -111,7 +111,7 @@ class Runtime:
 
     @cached_property
     def version(self) -> int:
-        ctypes.CDLL(str(self.libraries.real["cudart"])).cudaRuntimeGetVersion(ctypes.byref(number := ctypes.c_int()))
+        ctypes.CDLL(str(self.shims.real["cudart"])).cudaRuntimeGetVersion(ctypes.byref(number := ctypes.c_int()))
         return number.value
 
     def new_handle(self, thing: Any) -> int:
@@ -135,7 +135,7 @@ class Runtime:
         variables = {allocation for module in self.modules.values() for allocation in module.storage.values()}
         return [block for block in self.memory.blocks.values() if not block.freed and block.allocation not in variables]
 
-    def readable(self, module: Module) -> Module:
+    def readable(self, module: FatBinary) -> FatBinary:
         if not module.text:
             raise Failure("cudaErrorNoKernelImageForDevice", NO_PTX, "launch")
         return module

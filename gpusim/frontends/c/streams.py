@@ -1,7 +1,7 @@
 """The calls for streams, events and waiting."""
 
 from ...device import Event, Stream
-from .calls import Failure, Pointer, check_flags, serves
+from .calls import CPointer, Failure, check_flags, serves
 from .state import Runtime
 
 NON_BLOCKING, HIGHEST_PRIORITY = 1, -5  # of a stream
@@ -9,7 +9,7 @@ BLOCKING_SYNC, DISABLE_TIMING, INTERPROCESS = 1, 2, 4  # of an event
 
 
 @serves("cudaStreamCreate", "cudaStreamCreateWithFlags", "cudaStreamCreateWithPriority")
-def create_stream(runtime: Runtime, out: Pointer, flags: int = 0, priority: int = 0) -> None:
+def create_stream(runtime: Runtime, out: CPointer, flags: int = 0, priority: int = 0) -> None:
     check_flags(flags, NON_BLOCKING)
     stream = Stream(0, not flags & NON_BLOCKING, min(max(priority, HIGHEST_PRIORITY), 0))
     stream.ptr = runtime.new_handle(stream)
@@ -23,23 +23,23 @@ def destroy_stream(runtime: Runtime, handle: int) -> None:
 
 
 @serves("cudaStreamGetFlags")
-def stream_flags(runtime: Runtime, handle: int, out: Pointer) -> None:
+def stream_flags(runtime: Runtime, handle: int, out: CPointer) -> None:
     out.set(int(not runtime.stream(handle).is_blocking))
 
 
 @serves("cudaStreamGetPriority")
-def stream_priority(runtime: Runtime, handle: int, out: Pointer) -> None:
+def stream_priority(runtime: Runtime, handle: int, out: CPointer) -> None:
     out.set(runtime.stream(handle).priority)
 
 
 @serves("cudaStreamIsCapturing", "cudaStreamGetDevice")
-def always_zero(runtime: Runtime, handle: int, out: Pointer) -> None:
+def always_zero(runtime: Runtime, handle: int, out: CPointer) -> None:
     runtime.stream(handle)
     out.set(0)
 
 
 @serves("cudaDeviceGetStreamPriorityRange")
-def priorities(runtime: Runtime, least: Pointer, greatest: Pointer) -> None:
+def priorities(runtime: Runtime, least: CPointer, greatest: CPointer) -> None:
     for out, priority in ((least, 0), (greatest, HIGHEST_PRIORITY)):
         if out:
             out.set(priority)
@@ -84,7 +84,7 @@ def call_back(runtime: Runtime, handle: int, function: int, data: int, flags: in
 
 
 @serves("cudaEventCreate", "cudaEventCreateWithFlags")
-def create_event(runtime: Runtime, out: Pointer, flags: int = 0) -> None:
+def create_event(runtime: Runtime, out: CPointer, flags: int = 0) -> None:
     check_flags(flags, BLOCKING_SYNC | DISABLE_TIMING | INTERPROCESS)
     if flags & INTERPROCESS and not flags & DISABLE_TIMING:
         raise Failure("cudaErrorInvalidValue", "cudaEventInterprocess needs cudaEventDisableTiming beside it.")
@@ -109,7 +109,7 @@ def wait_for_event(runtime: Runtime, handle: int) -> None:
 
 
 @serves("cudaEventElapsedTime", "cudaEventElapsedTime_v2")
-def elapsed(runtime: Runtime, out: Pointer, *handles: int) -> None:
+def elapsed(runtime: Runtime, out: CPointer, *handles: int) -> None:
     start, end = events = [runtime.find(handle, Event) for handle in handles]
     if not all(event.is_timed and event.clock is not None for event in events):
         message = "Both events must have been recorded, and neither made with cudaEventDisableTiming."

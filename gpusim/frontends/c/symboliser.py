@@ -19,7 +19,7 @@ class _Mapping(NamedTuple):
     path: str
 
 
-class Places:
+class Symboliser:
     def __init__(self, pid: int, toolkit: str) -> None:
         self._pid, self._mappings = pid, list[_Mapping]()
         self._theirs = tuple(

@@ -42,12 +42,12 @@ def test_a_build_is_not_kept_when_a_header_of_the_users_changes(builds, tmp_path
         assert result(f'#include "{tmp_path}/outer.h"\n' + SOURCE.replace("+ 0", "+ MORE")) == 32 + more
 
 
-@pytest.mark.parametrize("damage", ["", '["cut', "[1]"])
+@pytest.mark.parametrize("damage", [b"", b'["cut', b"[1]"])
 def test_a_damaged_cache_is_rebuilt(builds, tmp_path, damage):
     result(SOURCE)
-    files = list(tmp_path.rglob("*.json"))
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
     for file in files:
-        file.write_text(damage)
+        file.write_bytes(damage)
     assert files
     assert result(SOURCE) == 32
 

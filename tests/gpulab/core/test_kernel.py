@@ -212,8 +212,8 @@ def test_python_habits_in_cpp_get_advice(old, new, advice):
     assert advice in str(error.value)
 
 
-def test_host_code_points_to_its_lesson():
-    with pytest.raises(gpulab.CompileError, match="lesson 12"):
+def test_host_code_points_to_the_command_that_runs_it():
+    with pytest.raises(gpulab.CompileError, match="gpulab run"):
         gpulab.kernel(SCALE + "\nint main() { float* p; cudaMalloc(&p, 4); scale<<<1, 1>>>(p, p, 1, 1); }")
 
 
