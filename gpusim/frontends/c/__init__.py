@@ -2,7 +2,8 @@
 
 channel.c, shims        the libraries that the program loads, generated from NVIDIA's headers
 process, symboliser     the running program: its memory, its calls, and their source lines
-executables, modules    whether it can be run, and the PTX inside it
+executables, elf        whether it can be run, and its symbols
+modules                 the PTX inside it
 state, calls            what the runtime knows, and the table of the calls that it serves
 host_view, visibility   what its pointers point to; and the host's use of memory that the card may still be working on
 server                  serves the calls until the program ends

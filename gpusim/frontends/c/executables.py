@@ -1,13 +1,13 @@
 """What can be told about a built program before it starts."""
 
 import re
-import subprocess
 from collections.abc import Collection
 from pathlib import Path
 
 from ...errors import UserError
+from .elf import imported_names
 
-HOST_CLOCKS = re.compile(r" U (clock|clock_gettime|gettimeofday|omp_get_wtime|_ZNSt6chrono\w+3nowEv)\b")
+HOST_CLOCKS = re.compile(r"clock|clock_gettime|gettimeofday|omp_get_wtime|_ZNSt6chrono\w+3nowEv")
 REBUILD = 'Build it again after `eval "$(gpulab toolkit)"`, or with nvcc -cudart shared -no-compress -lineinfo -g.'
 
 
@@ -27,4 +27,4 @@ def refuse_if_unfit(program: Path, offered: Collection[str]) -> None:
 
 
 def reads_the_hosts_clock(program: Path) -> bool:
-    return bool(HOST_CLOCKS.search(subprocess.run(["nm", "-D", "-u", program], capture_output=True, text=True).stdout))
+    return any(map(HOST_CLOCKS.fullmatch, imported_names(program)))

@@ -12,6 +12,7 @@ from ...cache import BUILD_BYTES, Entry, cached, check_room, key_of, scratch_fol
 from ...compile import run
 from ...errors import Unavailable
 from ...heap import HEAP_START, MAPPED_END, MAPPED_START
+from . import elf
 
 FRAMES, BLOCKS = 24, 65521  # of a backtrace; and in the table of the host's blocks, which is best a prime
 CONSTANTS = {"FRAMES": FRAMES, "BLOCKS": BLOCKS}  # for channel.c
@@ -70,7 +71,7 @@ def unpacked_shims(variables: Mapping[str, str], served: Collection[str]) -> Ite
     found = {name: [*home.glob(f"lib64/lib{name}.so"), *home.glob(f"lib/*-gnu/lib{name}.so")] for name in LIBRARIES}
     real = {name: paths[0].resolve() for name, paths in found.items() if paths}
     installed = [*real.values(), *filter(None, [shutil.which("gcc", path=variables["PATH"])])]
-    sources = CHANNEL.read_bytes(), Path(__file__).read_bytes()
+    sources = [Path(file).read_bytes() for file in (CHANNEL, __file__, elf.__file__)]
     key = key_of("shims", [*map(stamp, installed)], cffi_version, sorted(served), sources, CONSTANTS)
     if key not in _built:
         _built[key] = cached(key, lambda: _build(variables, real, served), is_public=True)
@@ -98,11 +99,10 @@ def _build_in(folder: Path, variables: Mapping[str, str], real: dict[str, Path],
     import cffi
     from cffi.recompiler import make_py_source
 
-    def tool(*command: str) -> str:
+    def tool(*command: str) -> None:
         if (ran := run(command, folder, variables)).status:
             check_room(folder.parent, ran.output, BUILD_BYTES)
             raise Unavailable(f"gpulab cannot build its shim for the CUDA runtime:\n{ran.output[-2000:]}")
-        return ran.output
 
     includes = "".join(f"#include <{header}>\n" for name, header in HEADERS.items() if name in real)
     (folder / "headers.c").write_text(includes)
@@ -112,11 +112,12 @@ def _build_in(folder: Path, variables: Mapping[str, str], real: dict[str, Path],
     prototypes = {name: (result, _split(text)) for result, name, text in PROTOTYPE.findall(declared) if name in served}
     structs = "".join(f"struct {name}_arguments {{ {_fields(p)} }};\n" for name, (_, p) in prototypes.items())
     for name, library in real.items():
-        exported = re.findall(r" T (\w+)@@(\S+)", tool("nm", "-D", "--defined-only", str(library)))
-        functions = (_forwarder(symbol, prototypes.get(PER_THREAD.sub("", symbol))) for symbol, _ in exported)
+        exported = elf.exported_functions(library)
+        functions = (_forwarder(symbol, prototypes.get(PER_THREAD.sub("", symbol))) for symbol in exported)
         head = f"{includes}{structs}size_t gpulab_call(const char*, const void*, size_t);\n"
         (folder / "calls.c").write_text(head + "".join(functions))
-        (folder / "versions").write_text(f"{(soname := exported[0][1])} {{ global: *cu*; *CU*; }};")
+        soname = exported[min(exported)]  # NVIDIA names a library's one version after the library
+        (folder / "versions").write_text(f"{soname} {{ global: *cu*; *CU*; }};")
         own = [str(CHANNEL), "-pthread", *(f"-D{key}={value}" for key, value in CONSTANTS.items())] * (name == "cudart")
         link = f"-Wl,-soname,{soname},--version-script,versions"
         tool(*gcc, "-shared", "-fPIC", "calls.c", *own, link, "-o", f"gpulab-{soname}")

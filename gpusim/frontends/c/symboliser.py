@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...findings import Site
+from .elf import variable_sizes, writable_ranges
 
 SYSTEMS = re.compile(r"/(gpulab-lib\w+|libc|libstdc\+\+|ld-[\w-]+)\.so")
 NOT_THE_USERS = re.compile(r"^/usr/(include|lib)|/include/(cccl|crt|cuda|cub|thrust|nv)/|/tmpxft_|^\?\?|^<|^\./")
@@ -26,6 +27,7 @@ class Symboliser:
             {f"{toolkit}/include/", f"{toolkit}/bin/", f"{Path(toolkit, 'include/crt').resolve().parent}/"}
         )
         self._lines_at = cache(self._lines_at)  # type: ignore[method-assign]
+        self._variable_sizes = cache(variable_sizes)
         self._seen: set[int] = {0}
 
     def site(self, file: str, line: int) -> Site | None:
@@ -57,16 +59,15 @@ class Symboliser:
 
     def size_of_variable(self, address: int) -> int | None:
         """If a global or static array of the program's starts at this very address."""
-        return self._variables.get(address)
+        program, base, ranges = self._program
+        is_among_them = any(address - base in addresses for addresses in ranges)  # a long table is slow to read
+        return self._variable_sizes(program).get(address - base) if is_among_them else None
 
     @cached_property
-    def _variables(self) -> dict[int, int]:
+    def _program(self) -> tuple[Path, int, list[range]]:
+        """Its file, the address at which that is loaded, and where in it the variables lie."""
         program = os.readlink(f"/proc/{self._pid}/exe")
-        listed = subprocess.run(
-            ["nm", "--print-size", program], capture_output=True, text=True, errors="replace"
-        ).stdout
-        base = self._base_of(program)
-        return {base + int(start, 16): int(size, 16) for start, size in re.findall(r"(?m)^(\w+) (\w+) [bBdD] ", listed)}
+        return Path(program), self._base_of(program), writable_ranges(Path(program))
 
     def _base_of(self, path: str) -> int:
         with open(path, "rb") as file:
@@ -77,6 +78,7 @@ class Symboliser:
         mapping = self.mapping_of(address)
         if not mapping or SYSTEMS.search(mapping.path) or not os.path.isfile(mapping.path):
             return []
+        # pyelftools would take over ten times as long to read the lines and inlined calls of even a small program.
         command = "addr2line", "--inlines", "--exe", mapping.path, hex(address - self._base_of(mapping.path))
         found = subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
         return [(file, int(line)) for file, line in re.findall(r"(?m)^(.+):(\d+)", found)]
