@@ -6,13 +6,13 @@ from .commands import MAX_OUTPUT, TIMED_OUT, Ran, ended_with_children, run
 from .complaints import advice
 from .cpp import CppKernel, CppModule
 from .cutlass import cutlass_package
-from .headers import HEADER_FOLDERS, included_files
+from .headers import HEADER_FOLDERS
 from .labels import cpp_labels
 from .lexer import kernel_definition, kernel_names, without_comments
 from .numba_driverless import ignore_the_driver
 from .numba_exceptions import exception_behind
 from .numba_indices import is_numbas
-from .nvcc import build, try_build
+from .nvcc import build
 from .python import PythonKernel
 from .signature import names_in
 from .toolkit import OPTIONAL, environment, exports

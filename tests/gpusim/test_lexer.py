@@ -2,9 +2,8 @@
 
 import pytest
 
-from gpusim.compile import CppModule, lexer
+from gpusim.compile import CppModule, lexer, names_in
 from gpusim.compile.call_graph import may_print, waits_for_earlier_launch
-from gpusim.compile.signature import names_in
 
 
 @pytest.mark.parametrize(

@@ -70,9 +70,9 @@ def unpacked_shims(variables: Mapping[str, str], served: Collection[str]) -> Ite
     home = Path(variables["CUDA_HOME"])
     found = {name: [*home.glob(f"lib64/lib{name}.so"), *home.glob(f"lib/*-gnu/lib{name}.so")] for name in LIBRARIES}
     real = {name: paths[0].resolve() for name, paths in found.items() if paths}
-    installed = [*real.values(), *filter(None, [shutil.which("gcc", path=variables["PATH"])])]
+    installed = [stamp(path) for path in (*real.values(), shutil.which("gcc", path=variables["PATH"])) if path]
     sources = [Path(file).read_bytes() for file in (CHANNEL, __file__, elf.__file__)]
-    key = key_of("shims", [*map(stamp, installed)], cffi_version, sorted(served), sources, CONSTANTS)
+    key = key_of("shims", installed, cffi_version, sorted(served), sources, CONSTANTS)
     if key not in _built:
         _built[key] = cached(key, lambda: _build(variables, real, served), is_public=True)
     with scratch_folder() as folder:
