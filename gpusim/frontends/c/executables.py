@@ -1,18 +1,18 @@
 """What can be told about a built program before it starts."""
 
 import re
-import subprocess
 from collections.abc import Collection
 from pathlib import Path
 
 from ...errors import UserError
+from .elf import imported_names
 
-HOST_CLOCKS = re.compile(r" U (clock|clock_gettime|gettimeofday|omp_get_wtime|_ZNSt6chrono\w+3nowEv)\b")
+HOST_CLOCKS = re.compile(r"clock|clock_gettime|gettimeofday|omp_get_wtime|_ZNSt6chrono\w+3nowEv")
 REBUILD = 'Build it again after `eval "$(gpulab toolkit)"`, or with nvcc -cudart shared -no-compress -lineinfo -g.'
 
 
 def refuse_if_unfit(program: Path, offered: Collection[str]) -> None:
-    """`offered` names the libraries that have stand-ins."""
+    """`offered` names the libraries that have shims."""
     data = program.read_bytes()
     if not data.startswith(b"\x7fELF"):
         raise UserError(f"{program} is neither a built program, nor a file that ends in .cu, .cpp, .c or .py.")
@@ -27,4 +27,4 @@ def refuse_if_unfit(program: Path, offered: Collection[str]) -> None:
 
 
 def reads_the_hosts_clock(program: Path) -> bool:
-    return bool(HOST_CLOCKS.search(subprocess.run(["nm", "-D", "-u", program], capture_output=True, text=True).stdout))
+    return any(map(HOST_CLOCKS.fullmatch, imported_names(program)))
