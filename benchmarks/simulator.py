@@ -130,9 +130,9 @@ def compiling() -> bool:
 
     usual, threads, times = engine._compiled, simulation.SMALL_THREADS, {}
 
-    def timed(program: Any, windows: Any) -> Any:
-        times.setdefault(method, seconds(lambda: usual(program, windows)[1].address))
-        built = usual(program, windows)
+    def timed(program: Any, alias_sets: Any) -> Any:
+        times.setdefault(method, seconds(lambda: usual(program, alias_sets)[1].address))
+        built = usual(program, alias_sets)
         built[1]._builds[-1].result()  # so that the better code of one does not hold up the next
         return built
 

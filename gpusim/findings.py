@@ -84,7 +84,7 @@ class Fatal(Exception):
 
 
 class ShortError(Exception):
-    """An error about the learner's code. Jupyter shows its message without gpulab's own stack."""
+    """An error about the user's code. Jupyter shows its message without the library's own stack."""
 
     def _render_traceback_(self) -> list[str]:
         return [wrapped(f"{type(self).__name__}: {self}")]
@@ -102,7 +102,7 @@ class Stopped(SimulatorError):
         self.who, self.site, self.is_trap = who, site, is_trap
 
 
-class Interrupted(KeyboardInterrupt):
+class LaunchInterrupted(KeyboardInterrupt):
     """Ctrl-C, or a notebook's stop button, during a launch."""
 
     def __init__(self, kernel: str, site: Site) -> None:

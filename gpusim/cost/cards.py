@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..geometry import WARP, Geometry
 
-REGISTERS_PER_SM, SCHEDULERS, REGISTER_PIECE = 2**16, 4, 256  # a warp gets whole pieces, from its scheduler's quarter
+REGISTERS_PER_SM, SCHEDULERS, REGISTER_UNIT = 2**16, 4, 256  # a warp gets whole units, from its scheduler's quarter
 L1_BEYOND_SHARED = 28 * 1024  # what is left to L1 when shared memory takes all that it can
 SHARED_KEPT_BACK = 1024  # for each block, from compute capability 8.0 on
 
@@ -69,9 +69,9 @@ class Card:
         return self.shared_bytes_per_sm - SHARED_KEPT_BACK * (self.capability >= (8, 0))
 
     def shared_bytes_taken(self, wanted: int) -> int:
-        """By a block that asks for so many. They are handed out in whole pieces."""
-        piece = 128 if self.capability >= (8, 0) else 256
-        return -(-(wanted + self.shared_bytes_per_sm - self.shared_bytes_per_block) // piece) * piece
+        """By a block that asks for so many. They are handed out in whole units."""
+        unit = 128 if self.capability >= (8, 0) else 256
+        return -(-(wanted + self.shared_bytes_per_sm - self.shared_bytes_per_block) // unit) * unit
 
 
 class Room(NamedTuple):
@@ -86,7 +86,7 @@ def room_for(card: Card, geometry: Geometry, registers: int, shared_bytes: int) 
     """As NVIDIA's cuda_occupancy.h has it."""
     warps, shared = geometry.slots // WARP, card.shared_bytes_taken(shared_bytes)
     schedulers = 2 if card.capability == (6, 0) else SCHEDULERS
-    warp_registers = -(-registers * WARP // REGISTER_PIECE) * REGISTER_PIECE
+    warp_registers = -(-registers * WARP // REGISTER_UNIT) * REGISTER_UNIT
 
     def by_registers(parts: int) -> int:
         return REGISTERS_PER_SM // parts // warp_registers * parts // warps

@@ -6,16 +6,16 @@ import numpy as np
 
 from ..heap import Array
 from ..interpreter.observers import SECTOR
-from .profile import LINE, Survey
+from .profile import LINE, Profile
 
 ARRAY_SHIFT, BLOCK_SHIFT = 28, 44  # in a key, above the number of a sector in its array
 
 
-class Touches:
-    """A row is a sector that a warp touches in one instruction. A block's rows are in the order of time."""
+class GlobalAccesses:
+    """A row is a sector that a warp accesses in one instruction. A block's rows are in the order of time."""
 
-    def __init__(self, survey: Survey) -> None:
-        steps, self.survey = survey.steps, survey
+    def __init__(self, profile: Profile) -> None:
+        steps, self.profile = profile.steps, profile
         self.instances = list(dict.fromkeys(step.instance for step in steps))
         numbers, sizes = {instance: n for n, instance in enumerate(self.instances)}, [s.warps.size for s in steps]
         self.warp, self.sector, self.amount, self.factor, self.clock = (
@@ -25,22 +25,22 @@ class Touches:
         self.step = np.arange(len(steps)).repeat(sizes)
         self.instance = np.array([numbers[step.instance] for step in steps]).repeat(sizes)
         self.array = np.array([step.region for step in steps]).repeat(sizes)
-        self.block, self.arrays = self.warp // survey.warps, int(self.array.max()) + 1
-        self.weight = self.factor * survey.choice.weights[self.block]  # the rows of the launch that it stands for
+        self.block, self.arrays = self.warp // profile.warps, int(self.array.max()) + 1
+        self.weight = self.factor * profile.choice.weights[self.block]  # the rows of the launch that it stands for
         kinds = np.array([instance.kind for instance in self.instances])
         self.reads, self.writes = (kinds == "read")[self.instance], (kinds == "write")[self.instance]
         is_new = (np.diff(self.step, prepend=-1) != 0) | (np.diff(self.warp, prepend=-1) != 0)
-        self.accesses = np.flatnonzero(is_new)  # where the rows of each warp's instruction start
-        self.requests = np.flatnonzero(is_new | (np.diff(self.places(LINE), prepend=-1) != 0))  # and of each line
+        self.warp_starts = np.flatnonzero(is_new)  # where the rows of each warp's instruction start
+        self.line_starts = np.flatnonzero(is_new | (np.diff(self.places(LINE), prepend=-1) != 0))  # and of each line
         self.ages = cache(self._ages)
 
     def places(self, size: int) -> Array:
-        """The piece of this many bytes that each row lies in."""
+        """The granule of this many bytes that each row lies in."""
         return self.array << ARRAY_SHIFT | self.sector >> (size // SECTOR).bit_length() - 1
 
     def _ages(self, size: int, kind: str = "any") -> tuple[Array, Array]:
-        """The steps since the block last used the same piece (infinite if it never has), and each row's leader:
-        the row that came first to that piece in this step. Rows of another kind have the age 0."""
+        """The steps since the block last used the same granule (infinite if it never has), and each row's leader:
+        the row that came first to that granule in this step. Rows of another kind have the age 0."""
         rows = np.flatnonzero(~self.writes if kind == "read" else ~self.reads if kind == "write" else self.step >= 0)
         keys = self.block[rows] << BLOCK_SHIFT | self.places(size)[rows]
         order = keys.argsort(kind="stable")
@@ -59,10 +59,10 @@ class Touches:
     def bytes_between(self, ages: Array) -> Array:
         """What an average block brings into a cache in so many steps. A cache takes it in whole lines."""
         line_ages = self.ages(LINE)[0]
-        durations = np.zeros(len(self.survey.choice.blocks))
+        durations = np.zeros(len(self.profile.choice.blocks))
         np.maximum.at(durations, self.block, self.clock)
-        total_time = durations @ self.survey.choice.weights
-        # A line is new to a stretch of time if its last use was before that stretch began.
+        total_time = durations @ self.profile.choice.weights
+        # A line is new to an interval of time if its last use was before that interval began.
         spans = np.append(0, np.geomspace(1, durations.max() + 1, 24))
         counts = np.bincount(bins := np.searchsorted(spans, line_ages), self.weight, spans.size + 1)
         sums = np.bincount(bins, self.weight * np.minimum(line_ages, spans[-1]), spans.size + 1)

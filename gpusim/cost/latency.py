@@ -1,4 +1,4 @@
-"""How long a warp would take with an SM to itself: its pauses, and its waits for results that are on their way."""
+"""How long a warp would take with an SM to itself: its stalls, and its waits for results that are on their way."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -11,10 +11,10 @@ from ..heap import Array
 from .cards import Card
 from .machine_code import NO_SCOREBOARD, OPERAND_BOARD, RESULT_BOARD, STALL, WAIT_MASK, MachineCode, Operation
 from .opcodes import unit_cycles
-from .wavefronts import SWAP_PASSES, Passes
+from .wavefronts import SWAP_WAVEFRONTS, Wavefronts
 
 # In cycles, as measured on an H100.
-SHORT_WAIT, SHARED_WAIT, OPERAND_WAIT, JUMP_WAIT, BARRIER_WAIT, PER_WARP_OR_PASS = 17, 22, 8, 6, 12, 2
+SHORT_WAIT, SHARED_WAIT, OPERAND_WAIT, JUMP_WAIT, BARRIER_WAIT, PER_WARP_OR_WAVEFRONT = 17, 22, 8, 6, 12, 2
 COPIES = NO_SCOREBOARD + 1  # stands for the scoreboard of cp.async
 
 
@@ -40,25 +40,27 @@ class Walk:
     """It goes through the code in order, and counts each instruction's cycles as often as that instruction runs."""
 
     def __init__(
-        self, card: Card, warps: int, passes: Callable[[Operation], Passes], trips: Mapping[int, Trip]
+        self, card: Card, warps: int, wavefronts: Callable[[Operation], Wavefronts], trips: Mapping[int, Trip]
     ) -> None:
-        self.card, self.warps, self.passes, self.trips = card, warps, passes, trips
-        self.carried: dict[int, dict[int, list[_Pending]]] = {}  # from the end of a turn to the start of the next
+        self.card, self.warps, self.wavefronts, self.trips = card, warps, wavefronts, trips
+        self.carried: dict[int, dict[int, list[_Pending]]] = {}  # from the end of an iteration to the start of the next
 
     def cycles_by_line(self, code: MachineCode, counts: Array) -> dict[int, float]:
         """A wait is put down to the line whose result is waited for."""
-        self.has_barriers = any(operation.opcode == "BAR" for piece in code.pieces for operation in piece.operations)
+        self.has_barriers = any(
+            operation.opcode == "BAR" for basic_block in code.pieces for operation in basic_block.operations
+        )
         for _ in range(2):  # the first walk finds out what is carried
             self.clock, self.spent = 0.0, defaultdict[int, float](float)
             self.boards = defaultdict[int, list[_Pending]](list)
-            for number, (piece, runs) in enumerate(zip(code.pieces, counts.tolist(), strict=True)):
+            for number, (basic_block, runs) in enumerate(zip(code.pieces, counts.tolist(), strict=True)):
                 if runs > 1e-6:
                     for board, pending in self.carried.get(number, {}).items():
                         self.boards[board] += [replace(p, started=p.started + self.clock) for p in pending]
-                    for operation in piece.operations:
+                    for operation in basic_block.operations:
                         self._run(operation, runs)
-                    for start in (successor for successor in piece.successors if successor <= number):
-                        self._spend(piece.operations[-1].ptx_line, runs * JUMP_WAIT)
+                    for start in (successor for successor in basic_block.successors if successor <= number):
+                        self._spend(basic_block.operations[-1].ptx_line, runs * JUMP_WAIT)
                         self.carried[start] = {
                             board: [replace(p, started=p.started - self.clock) for p in pending if p.runs <= runs * 1.5]
                             for board, pending in self.boards.items()
@@ -77,19 +79,19 @@ class Walk:
             self._wait(COPIES, runs)
         self._spend(line, runs * STALL.of(operation.upper))
         if operation.opcode == "BAR":
-            self._spend(line, runs * (BARRIER_WAIT + PER_WARP_OR_PASS * self.warps))
+            self._spend(line, runs * (BARRIER_WAIT + PER_WARP_OR_WAVEFRONT * self.warps))
         if (board := OPERAND_BOARD.of(operation.upper)) != NO_SCOREBOARD:
             self.boards[board].append(_Pending(line, runs, self.clock, [(1, OPERAND_WAIT)]))
         if (board := COPIES if operation.opcode == "LDGSTS" else RESULT_BOARD.of(operation.upper)) != NO_SCOREBOARD:
             self.boards[board] = [*self.boards[board][-63:], self._started(operation, runs)]
 
     def _started(self, operation: Operation, runs: float) -> _Pending:
-        card, line, (passes, _, instance) = self.card, operation.ptx_line, self.passes(operation)
-        queue = PER_WARP_OR_PASS * passes
-        if not passes:
+        card, line, (wavefronts, _, instance) = self.card, operation.ptx_line, self.wavefronts(operation)
+        queue = PER_WARP_OR_WAVEFRONT * wavefronts
+        if not wavefronts:
             outcomes = [(1.0, SHORT_WAIT + 4 * max(unit_cycles(operation.name, card).values(), default=0) - 8)]
         elif "CAST" in operation.name:
-            outcomes = [(1, passes / SWAP_PASSES * (2 * SHARED_WAIT + SHORT_WAIT))]
+            outcomes = [(1, wavefronts / SWAP_WAVEFRONTS * (2 * SHARED_WAIT + SHORT_WAIT))]
         elif not (instance and instance.space == "global"):
             outcomes = [(1, SHARED_WAIT + queue)]
         else:

@@ -17,7 +17,7 @@ from .cards import Card, room_for
 from .ceilings import ceilings_of
 from .demands import demands_of
 from .machine_code import MachineCode, assemble
-from .profile import Blind, Line, Survey, lines_of, survey_of
+from .profile import Blind, Line, Profile, lines_of, profile_of
 from .reasons import Reasons
 from .steps import Step
 
@@ -63,10 +63,10 @@ def estimate_launch(
     try:
         if program.has_real_calls:
             raise Blind("It uses recursion, malloc or a call through a pointer, whose cost the model does not know.")
-        survey = survey_of(program, run, space, setting.stale, setting.deadline)
+        profile = profile_of(program, run, space, setting.stale, setting.deadline)
         code = assembling.result(setting.deadline - time.monotonic() if setting.deadline < math.inf else None)
-        estimate = _timed(run.kernel, survey, code, lines_of(program), program.shared_bytes(run.geometry), setting)
-        steering, stored = (set(filter(None, map(heap.find, found))) for found in (survey.steering, survey.written))
+        estimate = _timed(run.kernel, profile, code, lines_of(program), program.shared_bytes(run.geometry), setting)
+        steering, stored = (set(filter(None, map(heap.find, found))) for found in (profile.steering, profile.written))
         if steering & stored:  # what it stores there may come from any array
             steering |= space.reached_by(program.requests)
         return Sampled(estimate, steering, written | stored)
@@ -79,25 +79,25 @@ def estimate_launch(
 
 
 def _timed(
-    kernel: str, survey: Survey, code: MachineCode, stretches: list[list[Line]], shared_bytes: int, setting: Setting
+    kernel: str, profile: Profile, code: MachineCode, ptx_blocks: list[list[Line]], shared_bytes: int, setting: Setting
 ) -> LaunchEstimate:
-    card, geometry = setting.card, survey.geometry
+    card, geometry = setting.card, profile.geometry
     room = room_for(card, geometry, code.registers, shared_bytes)
     if not room.blocks:
         needs = f"{geometry.threads:,} threads with {code.registers} registers each and {shared_bytes:,} shared bytes"
         message = f"An SM of the {card.name} has too few {room.limit} for a block of {needs}. Use smaller blocks."
         raise Fatal("launch", Site(), message.replace("few shared", "little shared"))
-    demands = demands_of(survey, code, stretches, card, room, setting.is_cold)
+    demands = demands_of(profile, code, ptx_blocks, card, room, setting.is_cold)
     cycles, total = ceilings_of(demands, card, room, geometry.blocks)
     ceilings = {name: float(card.seconds(value)) for name, value in cycles.items() if value}
     ceilings["launch"] = card.launch_seconds(is_first=False)  # the least that a launch costs
     ceilings = dict(sorted(ceilings.items(), key=lambda ceiling: -ceiling[1]))
-    reasons = Reasons(survey, stretches, code, demands, card, room)
+    reasons = Reasons(profile, ptx_blocks, code, demands, card, room)
     return LaunchEstimate(
         kernel,
         float(card.seconds(total)) + card.launch_seconds(is_first=True),
         reasons.why(ceilings),
         tuple(reasons.doubts(ceilings)),
-        room.blocks * survey.warps / card.warps_per_sm,
+        room.blocks * profile.warps / card.warps_per_sm,
         ceilings,
     )

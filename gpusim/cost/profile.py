@@ -14,7 +14,7 @@ from ..findings import Fatal, Site
 from ..geometry import WARP, WARP_SHIFT, Geometry
 from ..heap import Array
 from ..interpreter.addressing import AddressSpace
-from ..interpreter.batch import Batch
+from ..interpreter.batch import BlockBatch
 from ..interpreter.budget import TooLarge
 from ..interpreter.interpreting import BATCH_THREADS, interpret
 from ..interpreter.observers import SECTOR, Observer, distinct
@@ -22,13 +22,13 @@ from ..interpreter.program import Program
 from ..interpreter.regions import Region
 from ..interpreter.requests import Target
 from ..interpreter.run import Run
-from ..ptx import addresses, behind, conditions
+from ..ptx import addresses, backward_slice, conditions
 from .skipping import SECOND_JUMP, Skipper, countable_loops
 
 LINE = 128
 DISTANCES = (1, 2, 4, 8, 16)  # of the neighbours that show what blocks share
 FEW_SPREAD, MANY_SPREAD = 6, 256
-SURVEY_WORK, HEAVY_BLOCK = 5 * 10**9, 3 * 10**7
+PROFILE_WORK, HEAVY_BLOCK = 5 * 10**9, 3 * 10**7
 LARGER_WORK, LARGER_ROWS = 2 * 10**9, 10**6  # of a second sample, for a launch whose blocks differ
 PATTERN_SLOTS = 512
 UNEVEN = 1.1  # the most work of a block over the mean, past which a few blocks say too little
@@ -56,8 +56,8 @@ class Line(NamedTuple):
 
 
 def lines_of(program: Program) -> list[list[Line]]:
-    """Those of each stretch."""
-    return [[Line(i.ptx_line, ".".join((i.op, *i.modifiers)), i.site) for i in s.code] for s in program.stretches]
+    """Those of each basic block."""
+    return [[Line(i.ptx_line, ".".join((i.op, *i.modifiers)), i.site) for i in s.code] for s in program.basic_blocks]
 
 
 class Instance(NamedTuple):
@@ -73,7 +73,7 @@ class Instance(NamedTuple):
 
 
 class Sweep(NamedTuple):
-    """One instruction's accesses to global memory, with an entry for each sector that a warp touches."""
+    """One instruction's accesses to global memory, with an entry for each sector that a warp accesses."""
 
     instance: Instance
     region: int
@@ -85,10 +85,10 @@ class Sweep(NamedTuple):
 
 
 @dataclass
-class Survey:
+class Profile:
     geometry: Geometry
     choice: Choice
-    visits: Array  # to each stretch, by each warp
+    visits: Array  # to each basic block, by each warp
     lanes: Array  # the same, counted in threads
     steps: list[Sweep] = field(default_factory=list)
     # The lanes and the offsets of a few warps, as bytes, and how often each such pattern came.
@@ -126,54 +126,54 @@ def choose(geometry: Geometry, count: int, distances: Sequence[int]) -> Choice:
     return Choice(blocks, weights, blocks.index(centre), neighbours, list(map(blocks.index, spread)))
 
 
-class _Surveyor(Observer):
+class _Profiler(Observer):
     spaces = ("global", "shared", "local", "const")
 
     def __init__(
         self, program: Program, geometry: Geometry, choice: Choice, skips: bool, stale: Collection[int], deadline: float
     ) -> None:
-        shape = len(program.stretches), len(choice.blocks) * geometry.slots // WARP
-        self.survey, self.program = Survey(geometry, choice, np.zeros(shape), np.zeros(shape)), program
+        shape = len(program.basic_blocks), len(choice.blocks) * geometry.slots // WARP
+        self.profile, self.program = Profile(geometry, choice, np.zeros(shape), np.zeros(shape)), program
         self.loops, self.stale, self.deadline = countable_loops(program) if skips else {}, stale, deadline
-        steering = behind(program.code, [*conditions(program.code), *addresses(program.code)])
+        steering = backward_slice(program.code, [*conditions(program.code), *addresses(program.code)])
         self.steering = {instruction.ptx_line for instruction in steering}
         self.waiting = _waiting_lines(program) if len(choice.blocks) < geometry.blocks else set()
         self.skippers: dict[int, Skipper] = {}
         self.regions: dict[Region, int] = {}
 
-    def started(self, batch: Batch) -> None:
+    def started(self, batch: BlockBatch) -> None:
         self.skippers[batch.first_turn] = Skipper(self.program, self.loops, batch)
 
-    def entering(self, pc: int, batch: Batch) -> None:
+    def entering(self, pc: int, batch: BlockBatch) -> None:
         if time.monotonic() > self.deadline:
             raise TimeoutError
-        warps = self.survey.warps
+        warps = self.profile.warps
         lanes = np.bincount(batch.slots >> WARP_SHIFT, minlength=batch.size // WARP)
         self.factors = self.skippers[batch.first_turn].entering(pc, distinct(np.flatnonzero(lanes) // warps))
         own, factors = np.s_[pc, batch.first_turn * warps :][:2], self.factors.repeat(warps)
-        self.survey.visits[own][: lanes.size] += factors * (lanes > 0)
-        self.survey.lanes[own][: lanes.size] += factors * lanes
+        self.profile.visits[own][: lanes.size] += factors * (lanes > 0)
+        self.profile.lanes[own][: lanes.size] += factors * lanes
 
     def accessing(self, target: Target) -> None:
         request, region, slots = target.request, target.region, target.slots
         if request.ptx_line in self.steering and request.kind != "write":
-            self.survey.steering.add(region.base)
+            self.profile.steering.add(region.base)
         if not request.counted or (region.space == "const" and target.offsets.size == 1):
             return
         what = request.kind, region.space, region.label.name, request.width, request.dtype.kind == "f"
         instance, offsets = Instance(request.ptx_line, request.site, *what), target.offsets + region.start
         self._keep_pattern(instance, target.batch, slots, offsets)
         if region.space == "global":
-            self._look_out(instance, target)
+            self._check_if_blind(instance, target)
             self._keep_step(instance, self.regions.setdefault(region, len(self.regions)), target.batch, slots, offsets)
 
-    def _look_out(self, instance: Instance, target: Target) -> None:
+    def _check_if_blind(self, instance: Instance, target: Target) -> None:
         if instance.kind != "read":
-            self.survey.written.add(target.region.base)
+            self.profile.written.add(target.region.base)
         if instance.ptx_line in self.waiting:
             raise Blind(f"On {instance.site}, its blocks wait for each other or share out their work as they run.")
         if instance.ptx_line in self.steering and instance.kind != "write":
-            self.survey.is_steered = True
+            self.profile.is_steered = True
             start = f"What {instance.site} reads from {instance.array} decides its path or its addresses, and"
             if target.region.base in self.stale:
                 raise Blind(f"{start} an earlier launch, which was not run, writes that array. Pass run=True.")
@@ -182,17 +182,17 @@ class _Surveyor(Observer):
             ].all():
                 raise Blind(f"{start} nothing has written those values. Fill the array with data like the real data.")
 
-    def _keep_pattern(self, instance: Instance, batch: Batch, slots: Array, offsets: Array) -> None:
+    def _keep_pattern(self, instance: Instance, batch: BlockBatch, slots: Array, offsets: Array) -> None:
         """Of the threads from the middle of the sample on."""
         block, size = batch.local_block[slots[slots.size // 2]], batch.geometry.slots
         start, stop = np.searchsorted(slots, [block * size, block * size + max(size, PATTERN_SLOTS)])
         offsets = offsets[start:stop]
         key = (slots[start:stop] - block * size).tobytes(), (offsets - offsets.min() // LINE * LINE).tobytes()
-        patterns = self.survey.patterns[instance]
+        patterns = self.profile.patterns[instance]
         self.nbytes += 0 if key in patterns else 2 * offsets.nbytes
         patterns[key] = patterns.get(key, 0) + self.factors[block]
 
-    def _keep_step(self, instance: Instance, region: int, batch: Batch, slots: Array, offsets: Array) -> None:
+    def _keep_step(self, instance: Instance, region: int, batch: BlockBatch, slots: Array, offsets: Array) -> None:
         keys = slots >> WARP_SHIFT << 32 | offsets
         keys = np.sort(keys) if (keys[1:] < keys[:-1]).any() else keys
         words = np.flatnonzero(np.diff(keys, prepend=-1))
@@ -202,11 +202,11 @@ class _Surveyor(Observer):
         else:
             amounts = np.maximum.reduceat(np.diff(words, append=keys.size), sectors)
         warps, places = np.divmod(keys[words[sectors]], 2**32)
-        clocks, blocks = self.skippers[batch.first_turn].clocks, warps // self.survey.warps
+        clocks, blocks = self.skippers[batch.first_turn].clocks, warps // self.profile.warps
         clocks[distinct(blocks)] += 1
-        warps += batch.first_turn * self.survey.warps
+        warps += batch.first_turn * self.profile.warps
         step = Sweep(instance, region, warps, places // SECTOR, amounts, self.factors[blocks], clocks[blocks])
-        self.survey.steps.append(step)
+        self.profile.steps.append(step)
         self.nbytes += 5 * warps.nbytes
 
 
@@ -215,49 +215,53 @@ def _waiting_lines(program: Program) -> set[int]:
     code = (
         [i for n in program.loops[header] for i in program.basic_blocks[n].code] for header in program.waits.carried
     )
-    looks = (instruction for loop in code for instruction in behind(loop, conditions(loop)))
-    return {i.ptx_line for i in looks if i in program.waits.flag_loads or (i.op == "atom" and "cas" not in i.modifiers)}
+    acquires = (instruction for loop in code for instruction in backward_slice(loop, conditions(loop)))
+    return {
+        i.ptx_line for i in acquires if i in program.waits.flag_loads or (i.op == "atom" and "cas" not in i.modifiers)
+    }
 
 
-def work_of_warps(program: Program, survey: Survey) -> Array:
+def work_of_warps(program: Program, profile: Profile) -> Array:
     """In instructions of PTX, with a row for each block."""
-    return (np.array([len(stretch.code) for stretch in program.stretches]) @ survey.visits).reshape(-1, survey.warps)
+    return (np.array([len(basic_block.code) for basic_block in program.basic_blocks]) @ profile.visits).reshape(
+        -1, profile.warps
+    )
 
 
-def survey_of(program: Program, run: Run, space: AddressSpace, stale: Collection[int], deadline: float) -> Survey:
+def profile_of(program: Program, run: Run, space: AddressSpace, stale: Collection[int], deadline: float) -> Profile:
     geometry = run.geometry
 
-    def attempt(choice: Choice, skips: bool) -> tuple[Survey, int]:
-        surveyor, work = _Surveyor(program, geometry, choice, skips, stale, deadline), trial(program, SURVEY_WORK)
+    def attempt(choice: Choice, skips: bool) -> tuple[Profile, int]:
+        profiler, work = _Profiler(program, geometry, choice, skips, stale, deadline), trial(program, PROFILE_WORK)
         try:
-            with undone(run, space, [surveyor]) as machine:
+            with undone(run, space, [profiler]) as machine:
                 interpret(program, machine, choice.blocks, work)
         except Fatal:
-            if not any(skipper.has_skipped for skipper in surveyor.skippers.values()):
+            if not any(skipper.has_skipped for skipper in profiler.skippers.values()):
                 raise
             return attempt(choice, False)  # the jump may be what sent it astray
-        return surveyor.survey, work.done
+        return profiler.profile, work.done
 
     in_loops = set().union(*program.loops.values())
-    turns = (SECOND_JUMP if pc in in_loops else 1 for pc in range(len(program.stretches)))
-    block_work = geometry.slots * sum(s.thread_work * n for s, n in zip(program.stretches, turns, strict=True))
+    iterations = (SECOND_JUMP if pc in in_loops else 1 for pc in range(len(program.basic_blocks)))
+    block_work = geometry.slots * sum(s.thread_work * n for s, n in zip(program.basic_blocks, iterations, strict=True))
     count, distances = (FEW_SPREAD, DISTANCES) if block_work < HEAVY_BLOCK else (2, DISTANCES[:1])
     try:
-        survey, spent = attempt(first := choose(geometry, count, distances), True)
+        profile, spent = attempt(first := choose(geometry, count, distances), True)
     except TooLarge:
         with suppress(TooLarge):
             return attempt(choose(geometry, 1, ()), True)[0]
         longest = max(program.loops.values(), key=len, default={0})
-        site = next((i.site for i in reversed(program.stretches[max(longest)].code) if i.site.line), Site())
+        site = next((i.site for i in reversed(program.basic_blocks[max(longest)].code) if i.site.line), Site())
         raise Blind(
             f"The loop at {site} is too long to follow, and the model cannot work out when it ends. Try a smaller size."
         ) from None
-    work = work_of_warps(program, survey).sum(axis=1)
+    work = work_of_warps(program, profile).sum(axis=1)
     is_uneven = work.max() > UNEVEN * work[first.spread or ...].mean()
-    rows = sum(step.warps.size for step in survey.steps)
+    rows = sum(step.warps.size for step in profile.steps)
     more = len(first.blocks) * min(LARGER_WORK / spent, LARGER_ROWS / max(rows, 1))
     more = min(max(more, 4 * count * is_uneven), MANY_SPREAD, 4 * BATCH_THREADS // geometry.slots)
-    if len(first.blocks) < geometry.blocks and (is_uneven or survey.is_steered) and more > 2 * count:
+    if len(first.blocks) < geometry.blocks and (is_uneven or profile.is_steered) and more > 2 * count:
         with suppress(TooLarge):
             return attempt(choose(geometry, int(more), distances), True)[0]
-    return survey
+    return profile

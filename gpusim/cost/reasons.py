@@ -1,4 +1,4 @@
-"""Puts into words what limits a launch, and what a learner can do about it."""
+"""Puts into words what limits a launch, and what its author can do about it."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from ..geometry import WARP
 from .cards import Card, Room
 from .demands import Demands
 from .machine_code import MachineCode
-from .profile import Line, Survey
+from .profile import Line, Profile
 
 WASTEFUL = 1.5  # times what would do, from which on a cost is worth a mention
 CLOSE = 0.8  # of the ceiling that binds, from which on mending that one alone gains little
@@ -43,11 +43,17 @@ def _counted(count: float, noun: str, plural: str = "s") -> str:
 
 class Reasons:
     def __init__(
-        self, survey: Survey, stretches: list[list[Line]], code: MachineCode, demands: Demands, card: Card, room: Room
+        self,
+        profile: Profile,
+        ptx_blocks: list[list[Line]],
+        code: MachineCode,
+        demands: Demands,
+        card: Card,
+        room: Room,
     ) -> None:
-        self.survey, self.stretches, self.code, self.demands = survey, stretches, code, demands
-        self.card, self.room, self.blocks = card, room, survey.geometry.blocks
-        self.sites = {line.number: line.site for stretch in stretches for line in stretch}
+        self.profile, self.ptx_blocks, self.code, self.demands = profile, ptx_blocks, code, demands
+        self.card, self.room, self.blocks = card, room, profile.geometry.blocks
+        self.sites = {line.number: line.site for ptx_block in ptx_blocks for line in ptx_block}
 
     def why(self, ceilings: Mapping[str, float]) -> str:
         (limit, longest), (second, runner_up), *_ = ceilings.items()
@@ -59,20 +65,24 @@ class Reasons:
         return " ".join(sentences)
 
     def doubts(self, ceilings: Mapping[str, float]) -> Iterator[str]:
-        code = [line for stretch in self.stretches for line in stretch]
+        code = [line for ptx_block in self.ptx_blocks for line in ptx_block]
         if swap := next((line for line in code if line.name.startswith("atom") and ".cas" in line.name), None):
             yield f"How often the compare-and-swap on {swap.site} tries again depends on timing, so it may be slower."
         if any(line.name.startswith("call") for line in code):
             yield "The time of printf, and of other calls into the driver, is left out."
         if next(iter(ceilings)) in ("L1", "L2") and self.demands.uses_local_memory:
             yield "The model takes local memory to fit in L1. If it does not, the kernel is slower."
-        if self.demands.unevenness > 4 and len(self.survey.choice.blocks) < self.blocks:
+        if self.demands.unevenness > 4 and len(self.profile.choice.blocks) < self.blocks:
             yield "Its blocks differ widely in their work, and only a sample of them was followed."
 
     def _subject(self, limit: str) -> str:
         """One unit is both L1 and shared memory."""
-        passes = self.demands.passes.get(self._worst(self.demands.by_line(limit))[1]) if limit == "L1" else None
-        return "Shared memory" if passes and passes.instance and passes.instance.space == "shared" else SUBJECTS[limit]
+        wavefronts = self.demands.wavefronts.get(self._worst(self.demands.by_line(limit))[1]) if limit == "L1" else None
+        return (
+            "Shared memory"
+            if wavefronts and wavefronts.instance and wavefronts.instance.space == "shared"
+            else SUBJECTS[limit]
+        )
 
     def _worst(self, costs: Mapping[int, float]) -> tuple[Site, int, float]:
         """The source line that costs most, its costliest line of PTX, and its share."""
@@ -92,7 +102,7 @@ class Reasons:
         if limit in ("memory", "L2"):
             return self._traffic(limit, site, line)
         if limit in ("L1", "constants"):
-            return self._passes(site, line)
+            return self._wavefronts(site, line)
         if limit == "latency":
             return self._waiting(site)
         if limit == "atomics":
@@ -103,7 +113,7 @@ class Reasons:
         if limit == "float64":
             slowness = _times(self.card.float32_lanes / self.card.float64_lanes)
             return f"{site} uses it, and on this card it takes {slowness} as long as float32. {LITERALS}"
-        names = (line.name for stretch in self.stretches for line in stretch if line.site == site)
+        names = (line.name for ptx_block in self.ptx_blocks for line in ptx_block if line.site == site)
         if limit == "special functions" and "cvt.f64.f32" in {name.replace(".ftz", "") for name in names}:
             return f"{site} converts between float32 and float64. {LITERALS}"
         return f"{site} does {share:.0%} of that work"
@@ -125,8 +135,8 @@ class Reasons:
         size = f"{total / 1e9:,.3g} GB" if total >= 1e9 else f"{total / 1e6:.3g} MB"
         return f"it moves {size}, and {site} moves the most. To be faster, it must move fewer bytes"
 
-    def _passes(self, site: Site, line: int) -> str:
-        taken, fewest, instance = self.demands.passes.get(line, (1, 1, None))
+    def _wavefronts(self, site: Site, line: int) -> str:
+        taken, fewest, instance = self.demands.wavefronts.get(line, (1, 1, None))
         if instance.space == "local" if instance else self.demands.uses_local_memory:
             return f"{site} uses local memory, where spilled registers and arrays with computed indices go"
         if not instance or taken < WASTEFUL * fewest * (2 if instance.space == "global" else 1):
@@ -142,7 +152,7 @@ class Reasons:
 
     def _waiting(self, site: Site) -> str:
         resident = min(self.room.blocks, -(-self.blocks // self.card.sms))
-        warps, most = resident * self.survey.warps, self.card.warps_per_sm
+        warps, most = resident * self.profile.warps, self.card.warps_per_sm
         start = f"its warps wait longest for {site}"
         if warps > 0.75 * most:
             return f"{start}. Let each thread start several loads, or other independent work, before it needs a result"
@@ -158,14 +168,16 @@ class Reasons:
     def _idle_lanes(self, limit: str) -> Iterator[str]:
         if limit in ("memory", "L2", "atomics", "block starts"):
             return
-        survey, costs, lost = self.survey, self.demands.by_line(limit), dict[int, float]()
-        weights = survey.choice.weights.repeat(survey.warps)
-        for stretch, visits, lanes in zip(self.stretches, survey.visits @ weights, survey.lanes @ weights, strict=True):
-            lost |= {n: costs[n] * (1 - lanes / visits / WARP) for n, *_ in stretch if visits and n in costs}
+        profile, costs, lost = self.profile, self.demands.by_line(limit), dict[int, float]()
+        weights = profile.choice.weights.repeat(profile.warps)
+        for ptx_block, visits, lanes in zip(
+            self.ptx_blocks, profile.visits @ weights, profile.lanes @ weights, strict=True
+        ):
+            lost |= {n: costs[n] * (1 - lanes / visits / WARP) for n, *_ in ptx_block if visits and n in costs}
         if (busy := 1 - sum(lost.values()) / sum(costs.values())) < 1 / WASTEFUL:
             cause = f"Its warps diverge, most of all at {self._worst(lost)[0]}"
-            if survey.geometry.threads < survey.geometry.slots / WASTEFUL:
-                cause = f"A block of {_counted(survey.geometry.threads, 'thread')} does not fill its warps"
+            if profile.geometry.threads < profile.geometry.slots / WASTEFUL:
+                cause = f"A block of {_counted(profile.geometry.threads, 'thread')} does not fill its warps"
             yield f"{cause}: on average the work falls to {max(busy * WARP, 1):.0f} of a warp's {WARP} threads."
 
     def _idle_sms(self, limit: str) -> Iterator[str]:

@@ -1,7 +1,7 @@
-"""Takes a sample through a long counted loop by running a few of its turns, and letting them stand for the rest.
+"""Takes a sample through a long counted loop by running a few of its iterations, and letting them stand for the rest.
 
-A loop is watched for some turns. If all that decides its end moves by a fixed step, the number of turns left is
-known. Its counters then jump half of the way, a window of turns is run, and they jump the other half.
+A loop is watched for some iterations. If all that decides its end moves by a fixed step, the number of iterations left
+is known. Its counters then jump half of the way, a window of iterations is run, and they jump the other half.
 """
 
 from dataclasses import dataclass, field
@@ -9,21 +9,21 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..heap import Array
-from ..interpreter.batch import Batch
+from ..interpreter.batch import BlockBatch
 from ..interpreter.instructions import reader
 from ..interpreter.program import Program
-from ..ptx import TYPES, Instruction, Register, addresses, behind, conditions, written_and_read
+from ..ptx import TYPES, Instruction, Register, addresses, backward_slice, conditions, written_and_read
 
 WARM_UP, WINDOW = 3, 32  # a window is long enough to cross a sector a byte at a time
-FIRST_LOOK, SECOND_LOOK, FIRST_JUMP = 2, 3, 8  # the turns at which these happen
+FIRST_READING, SECOND_READING, FIRST_JUMP = 2, 3, 8  # the iterations at which these happen
 SECOND_JUMP = FIRST_JUMP + WARM_UP + WINDOW
-LAST_TURNS, WORTH_SKIPPING = 3, 16
+LAST_ITERATIONS, WORTH_SKIPPING = 3, 16
 
 
 @dataclass
 class _Loop:
     members: set[int]
-    counters: list[Register]  # the integers that pass from turn to turn
+    counters: list[Register]  # the integers that pass between iterations
     deciding: set[Register]  # all that its end depends on
     fixed: set[Register]  # those of these that must not change at all
     tests: list[Instruction]
@@ -31,12 +31,12 @@ class _Loop:
 
 @dataclass
 class _Watch:
-    """One loop in one batch. Each block is at its own turn."""
+    """One loop in one batch. Each block is at its own iteration."""
 
-    turns: Array
+    iterations: Array
     skipped: Array
-    factors: Array  # how many turns the present one stands for
-    clocks: Array  # at the first look, and then what a turn adds
+    factors: Array  # how many iterations the present one stands for
+    clocks: Array  # at the first reading, and then what an iteration adds
     first: dict[Register, Array] = field(default_factory=dict)
     steps: dict[Register, Array] = field(default_factory=dict)
 
@@ -48,10 +48,12 @@ def countable_loops(program: Program) -> dict[int, _Loop]:
             continue
         code = [instruction for number in members for instruction in blocks[number].code]
         exits = conditions(blocks[n].code[-1] for n in members if not members.issuperset(blocks[n].successors))
-        if any(i.name == "mov.pred" for i in behind(code, exits)):  # then the branches before it decide the exit
+        if any(
+            i.name == "mov.pred" for i in backward_slice(code, exits)
+        ):  # then the branches before it decide the exit
             inner = set().union(*(others for others in program.loops.values() if others < members))
             exits = conditions(blocks[n].code[-1] for n in members - inner if blocks[n].code)
-        makers, written = behind(code, exits), {r for i in code for r in written_and_read(i)[0]}
+        makers, written = backward_slice(code, exits), {r for i in code for r in written_and_read(i)[0]}
         deciding = {register for maker in makers for register in written_and_read(maker)[1]} & written
         fixed = {r for r in deciding if r.dtype.kind not in "iu"} | written.intersection(addresses(makers))
         counters = [register for register in written & program.live[header] if register.dtype.kind in "iu"]
@@ -61,9 +63,9 @@ def countable_loops(program: Program) -> dict[int, _Loop]:
 
 
 class Skipper:
-    """For one batch. `clocks` counts each block's steps in global memory, those of the skipped turns too."""
+    """For one batch. `clocks` counts each block's steps in global memory, those of the skipped iterations too."""
 
-    def __init__(self, program: Program, loops: dict[int, _Loop], batch: Batch) -> None:
+    def __init__(self, program: Program, loops: dict[int, _Loop], batch: BlockBatch) -> None:
         self.program, self.loops, self.batch, count = program, loops, batch, batch.blocks.size
         self.clocks, self.has_skipped = np.zeros(count), False
         self.watches = {
@@ -72,41 +74,43 @@ class Skipper:
         }
 
     def entering(self, pc: int, blocks: Array) -> Array:
-        """How many visits to this stretch each block's visit stands for. `blocks` are those that are here."""
+        """How many visits to this basic block each block's visit stands for. `blocks` are those that are here."""
         for header in self.program.basic_blocks[pc].successors:
             if header in self.loops and pc not in self.loops[header].members:
                 watch = self.watches[header]
-                watch.turns[blocks], watch.skipped[blocks], watch.factors[blocks] = 0, 0, 1
+                watch.iterations[blocks], watch.skipped[blocks], watch.factors[blocks] = 0, 0, 1
         if pc in self.loops:
-            self._turn(self.loops[pc], self.watches[pc], blocks)
+            self._iteration(self.loops[pc], self.watches[pc], blocks)
         factors = np.ones(self.batch.blocks.size)
         for header, loop in self.loops.items() if self.has_skipped else ():
             if pc in loop.members:
                 factors *= self.watches[header].factors
         return factors
 
-    def _turn(self, loop: _Loop, watch: _Watch, blocks: Array) -> None:
-        watch.turns[blocks] += 1
-        turns = watch.turns[blocks]
-        for turn in {FIRST_LOOK, SECOND_LOOK, FIRST_JUMP, FIRST_JUMP + WARM_UP, SECOND_JUMP}.intersection(turns):
-            due = blocks[turns == turn]
+    def _iteration(self, loop: _Loop, watch: _Watch, blocks: Array) -> None:
+        watch.iterations[blocks] += 1
+        iterations = watch.iterations[blocks]
+        for iteration in {FIRST_READING, SECOND_READING, FIRST_JUMP, FIRST_JUMP + WARM_UP, SECOND_JUMP}.intersection(
+            iterations
+        ):
+            due = blocks[iterations == iteration]
             slots = self.batch.slots[np.isin(self.batch.local_block[self.batch.slots], due)]
-            if turn == FIRST_LOOK:
+            if iteration == FIRST_READING:
                 watch.clocks[due] = self.clocks[due]
                 for register in loop.deciding.union(loop.counters):
                     for table in (watch.first, watch.steps):
                         table.setdefault(register, np.zeros(self.batch.size, _bits(register)))
                     watch.first[register][slots] = self._values(register, slots)
-            elif turn == SECOND_LOOK:
+            elif iteration == SECOND_READING:
                 watch.clocks[due] = self.clocks[due] - watch.clocks[due]
                 for register, first in watch.first.items():
                     watch.steps[register][slots] = self._values(register, slots) - first[slots]
-            elif turn == FIRST_JUMP:
+            elif iteration == FIRST_JUMP:
                 watch.skipped[due] = self._skippable(loop, watch, slots)[due]
                 self._jump(loop, watch, due, slots, watch.skipped // 2)
-            elif turn == SECOND_JUMP:
+            elif iteration == SECOND_JUMP:
                 self._jump(loop, watch, due, slots, watch.skipped - watch.skipped // 2)
-                watch.turns[due], watch.skipped[due], watch.factors[due] = 0, 0, 1
+                watch.iterations[due], watch.skipped[due], watch.factors[due] = 0, 0, 1
             else:
                 watch.factors[due] = 1 + watch.skipped[due] / WINDOW
 
@@ -115,7 +119,7 @@ class Skipper:
         return values[slots] if values.size > 1 else values.repeat(slots.size)
 
     def _skippable(self, loop: _Loop, watch: _Watch, slots: Array) -> Array:
-        """For each block, the turns that all its threads are sure to take, less those that will be run."""
+        """For each block, the iterations that all its threads are sure to take, less those that will be run."""
         left = np.full(slots.size, np.inf)
         for test in loop.tests:
             dtype, sides = TYPES[test.modifiers[-1]], test.operands[1:3]
@@ -123,27 +127,31 @@ class Skipper:
                 a, b = (reader(side, dtype, self.program.layout.addresses)(self.batch, slots) for side in sides)
                 gap = np.where(a > b, (a - b).astype(float), -(b - a).astype(float))
                 a_step, b_step = (watch.steps[s][slots].astype(float) if s in watch.steps else 0.0 for s in sides)
-                turns = np.divide(gap, b_step - a_step)
-                left = np.where(turns >= 0, np.minimum(left, turns), left)
+                iterations = np.divide(gap, b_step - a_step)
+                left = np.where(iterations >= 0, np.minimum(left, iterations), left)
         for register, steps in watch.steps.items():
             step = steps[slots]
-            is_steady = self._values(register, slots) == watch.first[register][slots] + (FIRST_JUMP - FIRST_LOOK) * step
+            is_steady = (
+                self._values(register, slots) == watch.first[register][slots] + (FIRST_JUMP - FIRST_READING) * step
+            )
             if register in loop.deciding:
                 left[~is_steady | (step != 0) & (register in loop.fixed)] = 0
             steps[slots] = step * is_steady  # a counter that is not steady stays as it is
         fewest = np.full(self.batch.blocks.size, 2.0**62)
         np.minimum.at(fewest, self.batch.local_block[slots], np.where(left < 2**62, left, 0))
-        skipped = fewest.astype(int) - (SECOND_JUMP - FIRST_JUMP) - LAST_TURNS
+        skipped = fewest.astype(int) - (SECOND_JUMP - FIRST_JUMP) - LAST_ITERATIONS
         return skipped * (skipped >= WORTH_SKIPPING)
 
-    def _jump(self, loop: _Loop, watch: _Watch, blocks: Array, slots: Array, turns: Array) -> None:
-        if not turns[blocks].any():
+    def _jump(self, loop: _Loop, watch: _Watch, blocks: Array, slots: Array, iterations: Array) -> None:
+        if not iterations[blocks].any():
             return
         self.has_skipped = True
-        self.clocks[blocks] += turns[blocks] * watch.clocks[blocks]
+        self.clocks[blocks] += iterations[blocks] * watch.clocks[blocks]
         for register in loop.counters:
             values = np.broadcast_to(self.batch.values[register.name], self.batch.size).view(_bits(register)).copy()
-            values[slots] += (watch.steps[register][slots] * turns[self.batch.local_block[slots]]).astype(values.dtype)
+            values[slots] += (watch.steps[register][slots] * iterations[self.batch.local_block[slots]]).astype(
+                values.dtype
+            )
             is_shared = (values[self.batch.alive] == values[slots[0]]).all()  # which keeps the interpreter quick
             self.batch.values[register.name] = (values[slots[:1]] if is_shared else values).view(register.dtype)
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from ..geometry import WARP, WARP_SHIFT
 from ..heap import Array
-from ..interpreter.observers import BANK_BYTES, BANKS, bank_passes, distinct
+from ..interpreter.observers import BANK_BYTES, BANKS, bank_wavefronts, distinct
 from .machine_code import Operation
 from .opcodes import access_width
-from .profile import LINE, Instance, Survey
+from .profile import LINE, Instance, Profile
 
 MOST_PATTERNS = 33
-TAGS_IN_A_PASS = 4  # L1 looks up this many lines at once
-SWAP_PASSES = 3  # to add a float in shared memory is a loop: load, add, and swap if nothing has changed
+TAGS_IN_A_WAVEFRONT = 4  # L1 looks up this many lines at once
+SWAP_WAVEFRONTS = 3  # to add a float in shared memory is a loop: load, add, and swap if nothing has changed
 MEMORY = (
     "LD",
     "LDG",
@@ -36,7 +36,7 @@ MEMORY = (
 )
 
 
-class Passes(NamedTuple):
+class Wavefronts(NamedTuple):
     """For an average warp that runs the instruction."""
 
     taken: float
@@ -61,7 +61,7 @@ def _of_pattern(name: str, instance: Instance, slots: Array, offsets: Array, blo
         return _different(slots, offsets), _different(slots, 0 * offsets)
     if instance.space == "local":  # each thread's words lie in its own bank, a line apart
         fewest = _different(slots, 0 * offsets) * max(width // BANK_BYTES, 1)
-        return fewest * np.ceil(_different(slots, offsets) / TAGS_IN_A_PASS), fewest
+        return fewest * np.ceil(_different(slots, offsets) / TAGS_IN_A_WAVEFRONT), fewest
     if name.startswith("ATOMS") and "POPC" not in name:
         words, fewest = offsets // BANK_BYTES, _different(slots, 0 * offsets)
         if "CAST" not in name:
@@ -69,11 +69,11 @@ def _of_pattern(name: str, instance: Instance, slots: Array, offsets: Array, blo
         # A swap also fails when another warp of the block has got in first.
         groups = (np.unique(slots // n << 32 | words, False, True, True)[1:] for n in (block_slots, WARP))
         in_block, in_warp = (counts[which] for which, counts in groups)
-        return SWAP_PASSES * _queues(slots, words, (1 + in_block / in_warp) / 2), fewest
+        return SWAP_WAVEFRONTS * _queues(slots, words, (1 + in_block / in_warp) / 2), fewest
     may_pair = name.startswith("LDS.") and instance.space == "shared"
-    fewest, extra = bank_passes(slots, offsets // width * width, width, may_pair, None)
+    fewest, extra = bank_wavefronts(slots, offsets // width * width, width, may_pair, None)
     if instance.space == "global":
-        return np.maximum(fewest + extra, np.ceil(_different(slots, offsets // LINE) / TAGS_IN_A_PASS)), fewest
+        return np.maximum(fewest + extra, np.ceil(_different(slots, offsets // LINE) / TAGS_IN_A_WAVEFRONT)), fewest
     return fewest + extra, fewest
 
 
@@ -86,32 +86,32 @@ def _some(patterns: dict[Any, float]) -> Iterable[tuple[Any, float]]:
     return [(keys[number], step) for number in chosen]
 
 
-class PassCounter:
-    def __init__(self, survey: Survey) -> None:
-        self.survey, self.instances = survey, defaultdict[int, list[Instance]](list)
-        for instance in survey.patterns:
+class WavefrontCounter:
+    def __init__(self, profile: Profile) -> None:
+        self.profile, self.instances = profile, defaultdict[int, list[Instance]](list)
+        for instance in profile.patterns:
             self.instances[instance.ptx_line].append(instance)
         self._of_line = cache(self._of_line)  # type: ignore[method-assign]
 
-    def of(self, operation: Operation) -> Passes:
+    def of(self, operation: Operation) -> Wavefronts:
         if operation.opcode == "SHFL":
-            return Passes(1, 1)
+            return Wavefronts(1, 1)
         if operation.opcode in MEMORY or (operation.opcode == "LDC" and "[R" in operation.operands):
             return self._of_line(operation.name, operation.ptx_line)
-        return Passes(0, 0)
+        return Wavefronts(0, 0)
 
-    def _of_line(self, name: str, line: int) -> Passes:
+    def _of_line(self, name: str, line: int) -> Wavefronts:
         spaces = {"S": ("shared",), "G": ("global",), "L": ("local",), "C": ("const",)}
         wanted = spaces.get(name.partition(".")[0][-1] if not name.startswith("LDGSTS") else "G", ("global", "shared"))
         totals, found = np.zeros(3), None
         for instance in (instance for instance in self.instances[line] if instance.space in wanted):
-            for (slots, offsets), weight in _some(self.survey.patterns[found := instance]):
+            for (slots, offsets), weight in _some(self.profile.patterns[found := instance]):
                 arrays = np.frombuffer(slots, np.int64), np.frombuffer(offsets, np.int64)
-                taken, fewest = _of_pattern(name, instance, *arrays, self.survey.geometry.slots)
+                taken, fewest = _of_pattern(name, instance, *arrays, self.profile.geometry.slots)
                 totals += weight * np.array([taken.sum(), fewest.sum(), np.count_nonzero(fewest)])
         if not totals[2]:  # such as a register that has been spilled
-            return Passes(words := access_width(name) / BANK_BYTES, words)
+            return Wavefronts(words := access_width(name) / BANK_BYTES, words)
         all_taken, all_fewest, warps = totals
         if name.startswith("LDSM"):
             warps = all_fewest / int(name[-1] if name[-2] == "." else 1)
-        return Passes(all_taken / warps, all_fewest / warps, found)
+        return Wavefronts(all_taken / warps, all_fewest / warps, found)

@@ -2,7 +2,7 @@
 
 values, code     NumPy's arithmetic, written down as LLVM's
 layout, frames   the memory of one running block, as the machine code and Python each see it
-pauses           where a thread stops so that others can run, and which registers it keeps
+yields           where a thread stops so that others can run, and which registers it keeps
 translation      a kernel's control flow, for one thread at a time and for a group of them as one vector
 opcodes          the code of each instruction, which accesses, spans, warps and tensor write for a thread
 rounds           the machine code that starts blocks, and lets threads through barriers

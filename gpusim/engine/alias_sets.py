@@ -6,27 +6,27 @@ from typing import NamedTuple
 from ..interpreter.addressing import AddressSpace
 from ..interpreter.regions import Region
 from ..interpreter.requests import Request
-from ..ptx import Sources
+from ..ptx import PointerSources
 
 # A row describes one array: its address and size as the kernel sees them, the host's address of its bytes and of its
 # record of written bytes (or 0), and the distance between the copies of two threads.
 START, SIZE, HOST, FLAGS, STRIDE = range(ROW := 5)
 
 
-class Window(NamedTuple):
+class AliasSet(NamedTuple):
     """What is common to the instructions that can reach the same arrays."""
 
-    sources: Sources
+    sources: PointerSources
     space: str | None
     only_reads: bool
 
     @classmethod
-    def of(cls, request: Request) -> "Window":
+    def of(cls, request: Request) -> "AliasSet":
         return cls(request.sources, request.space, request.kind == "read")
 
 
 class Shape(NamedTuple):
-    """As much about a window's arrays as the machine code depends on."""
+    """As much about an alias set's arrays as the machine code depends on."""
 
     spaces: frozenset[str]
     is_single: bool
@@ -35,17 +35,19 @@ class Shape(NamedTuple):
     may_change: bool  # whether it reaches global memory that the kernel can write
 
 
-class Windows:
+class AliasSets:
     def __init__(self, requests: Sequence[Request], space: AddressSpace) -> None:
-        self.regions = {window: space.reachable(*window) for window in dict.fromkeys(map(Window.of, requests))}
+        self.regions = {
+            alias_set: space.reachable(*alias_set) for alias_set in dict.fromkeys(map(AliasSet.of, requests))
+        }
         self.written, read = (
-            {r.buffer for w, rs in self.regions.items() if w.only_reads == reads for r in rs if r.space == "global"}
+            {r.buffer for key, rs in self.regions.items() if key.only_reads == reads for r in rs if r.space == "global"}
             for reads in (False, True)
         )
-        atomics = (Window.of(request) for request in requests if request.kind not in ("read", "write"))
-        read |= {region.buffer for window in atomics for region in self.regions[window]}
+        atomics = (AliasSet.of(request) for request in requests if request.kind not in ("read", "write"))
+        read |= {region.buffer for alias_set in atomics for region in self.regions[alias_set]}
         self.reads_its_writes = any(self.written & read)  # so that what a block does may depend on the others
-        self.shapes = {window: self._shape(regions, space) for window, regions in self.regions.items()}
+        self.shapes = {alias_set: self._shape(regions, space) for alias_set, regions in self.regions.items()}
 
     def _shape(self, regions: list[Region], space: AddressSpace) -> Shape:
         is_fixed = len(regions) == 1 and not space.is_argument(regions[0])

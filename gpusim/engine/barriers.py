@@ -1,6 +1,6 @@
 """The code of barriers, shuffles and votes.
 
-Each has two halves. Before it pauses, a thread puts its words in the warp's record, under "offered". When all who
+Each has two halves. Before it yields, a thread puts its words in the warp's record, under "offered". When all who
 take part have, rounds.py copies those to "agreed", where no lane that runs ahead can spoil them, and notes the
 "members". The second half then works out the thread's result.
 """
@@ -17,25 +17,25 @@ from ..interpreter import explanations
 from ..interpreter.instructions import COUNTS, PRED, form_of_barrier, pick, require, shuffle_sources, unpack
 from ..interpreter.machine import Machine
 from ..ptx import TYPES, Instruction, each
-from .emitter import Pointer
+from .emitter import IrPointer
 from .frame_layout import U32, WARP_BYTES
-from .thread import Thread
+from .thread import ThreadEmitter
 
 WHOLE_WARP = 0xFFFFFFFF
 
 
-def offer(thread: Thread, words: Sequence[Any]) -> None:
+def offer(thread: ThreadEmitter, words: Sequence[Any]) -> None:
     thread.exchange_words = max(thread.exchange_words, len(words))
     own = thread.warp.address + thread.frame.constant("offered_at") + thread.lane * U32.itemsize
     for number, word in enumerate(words):
         thread.code.store(own + number * WARP_BYTES, word)
 
 
-def agreed_address(thread: Thread) -> Pointer:
+def agreed_address(thread: ThreadEmitter) -> IrPointer:
     return thread.warp.address + thread.frame.constant("agreed_at")
 
 
-def agreed(thread: Thread, number: int, lane: Any = None) -> Any:
+def agreed(thread: ThreadEmitter, number: int, lane: Any = None) -> Any:
     """One lane's word of that number, or a vector of all lanes'."""
     address = agreed_address(thread) + number * WARP_BYTES
     return (
@@ -49,13 +49,13 @@ def _outside_the_mask(site: Site, machine: Machine, mask: int, _: int) -> None:
     )
 
 
-def wait_for_mask(thread: Thread, instruction: Instruction) -> None:
+def wait_for_mask(thread: ThreadEmitter, instruction: Instruction) -> None:
     mask = thread.value(instruction.operands[-1], U32)
     thread.fail_if(mask >> thread.lane & 1 == 0, partial(_outside_the_mask, instruction.site), mask)
     thread.own["mask"] = mask
 
 
-def before_barrier(thread: Thread, instruction: Instruction) -> None:
+def before_barrier(thread: ThreadEmitter, instruction: Instruction) -> None:
     if (form := form_of_barrier(instruction)) == "warp.sync":
         return wait_for_mask(thread, instruction)
     require(instruction.operands[form != "sync"] == 0)
@@ -64,27 +64,27 @@ def before_barrier(thread: Thread, instruction: Instruction) -> None:
         thread.frame["agreeing"] += thread.value(instruction.operands[2], PRED)
 
 
-def after_barrier(thread: Thread, instruction: Instruction) -> None:
+def after_barrier(thread: ThreadEmitter, instruction: Instruction) -> None:
     if finish := COUNTS.get(form_of_barrier(instruction)):
         thread.write(instruction.operands[0], finish(thread.frame["had_agreed"], thread.frame["had_arrived"]))
 
 
-def after_active_mask(thread: Thread, instruction: Instruction) -> None:
+def after_active_mask(thread: ThreadEmitter, instruction: Instruction) -> None:
     thread.write(instruction.operands[0], thread.own["members"])
 
 
-def _words(thread: Thread, instruction: Instruction) -> tuple[Any, ...]:
+def _words(thread: ThreadEmitter, instruction: Instruction) -> tuple[Any, ...]:
     dtype = PRED if instruction.op == "vote" else pick(TYPES, instruction.modifiers[-1])
     value = thread.value(instruction.operands[1], dtype)
     return (value.astype(U32),) if dtype == PRED else unpack(value, U32)
 
 
-def before_exchange(thread: Thread, instruction: Instruction) -> None:
+def before_exchange(thread: ThreadEmitter, instruction: Instruction) -> None:
     wait_for_mask(thread, instruction)
     offer(thread, _words(thread, instruction))
 
 
-def after_shuffle(thread: Thread, instruction: Instruction) -> None:
+def after_shuffle(thread: ThreadEmitter, instruction: Instruction) -> None:
     mode = next(word for word in instruction.modifiers if word not in ("sync", "b32"))
     results, _, amount, control, _ = instruction.operands
     source, is_inside = shuffle_sources(mode, thread.lane, thread.value(amount, U32), thread.value(control, U32))
@@ -105,7 +105,7 @@ VOTES: dict[str, Callable[[Any, Any, Any], Any]] = {
 }
 
 
-def after_collective(thread: Thread, instruction: Instruction) -> None:
+def after_collective(thread: ThreadEmitter, instruction: Instruction) -> None:
     *name, kind = (word for word in (instruction.op, *instruction.modifiers) if word != "sync")
     members, count = thread.own["members"], 1 + (kind == "b64")
     everyones, own = ([agreed(thread, n, lane) for n in range(count)] for lane in (None, thread.lane))

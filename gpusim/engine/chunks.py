@@ -1,4 +1,4 @@
-"""A share is a range of blocks that one core runs in order, a slice at a time.
+"""A chunk of the grid is a range of blocks that one core runs in order, a time slice at a time.
 
 Its limits count instructions and not seconds, so that a verdict does not depend on the machine.
 """
@@ -12,7 +12,7 @@ from ..findings import Fatal
 from ..heap import Array
 from ..interpreter.budget import TooLarge, deadlock, timeout
 from .frame_layout import Wait
-from .frames import Frame, Launch, Snapshot
+from .frames import BlockSnapshot, CompiledLaunch, Frame
 
 SLICE, SHORT_SLICE = 2**26, 2**20  # instructions, of which a core runs some 5 to 10 a nanosecond
 FOLLOWING_SLICE = 2**13  # for each thread, so that the interpreter can repeat it
@@ -20,7 +20,9 @@ PATIENCE = 2**33  # for a block that reaches no new part of any array
 MAX_WORK = 2**44
 QUIET_SLICES = 100  # beyond two for each waiting block, in which nothing changes, and that make a deadlock
 
-Follow = Callable[[Snapshot, set[int]], bool]  # is told which stretches a slice has run; returns whether to go on
+Follow = Callable[
+    [BlockSnapshot, set[int]], bool
+]  # is told which basic blocks a slice has run; returns whether to go on
 
 
 class _Reach:
@@ -39,16 +41,16 @@ class _Reach:
         return has_grown
 
 
-class Share:
-    def __init__(self, launch: Launch, blocks: range, follow: Follow | None = None) -> None:
+class Chunk:
+    def __init__(self, launch: CompiledLaunch, blocks: range, follow: Follow | None = None) -> None:
         self.launch, self.blocks, self._unstarted, self._follow = launch, blocks, blocks, follow
         self._program = program = launch.translation.program
         self.frames: dict[Frame, _Reach] = {}
         self.finished = self.spent = self._quiet = 0
         self.failure: Fatal | None = None
         self._idle: Counter[Frame | None] = Counter()  # work that led nowhere; under None, that of all waiting blocks
-        self._lately = np.zeros(len(program.stretches), bool)  # the stretches run in the later part of that work
-        self._is_for_waiting = np.zeros(len(program.stretches), bool)
+        self._lately = np.zeros(len(program.basic_blocks), bool)  # the basic blocks run in the later part of that work
+        self._is_for_waiting = np.zeros(len(program.basic_blocks), bool)
         self._is_for_waiting[[pc for first in program.waits.carried for pc in program.loops[first]]] = True
 
     def _new_frame(self) -> Frame:
@@ -103,17 +105,17 @@ class Share:
         self._idle[account] += frame["spent"]
         self._lately |= ran & (self._idle[account] > PATIENCE // 2)
         if self._idle[account] > PATIENCE:
-            self.failure = timeout(self._stretches(self._lately), self._who(frame))
+            self.failure = timeout(self._basic_blocks(self._lately), self._who(frame))
 
-    def _stretches(self, chosen: Array) -> list:
-        return [self._program.stretches[pc] for pc in np.flatnonzero(chosen)]
+    def _basic_blocks(self, chosen: Array) -> list:
+        return [self._program.basic_blocks[pc] for pc in np.flatnonzero(chosen)]
 
     def _who(self, frame: Frame) -> str:
         return self.launch.run.geometry.name(frame["block"], int(frame.waits.argmin()))
 
     def _deadlock(self, resident: deque[Frame]) -> Fatal:
         waiting = sum(int(np.count_nonzero(frame.waits <= Wait.A_FLAG)) for frame in resident)
-        return deadlock(self._stretches(self._waiting_in), self._who(resident[-1]), waiting, len(self._unstarted))
+        return deadlock(self._basic_blocks(self._waiting_in), self._who(resident[-1]), waiting, len(self._unstarted))
 
     @property
     def has_failed(self) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .values import BOOL, Value, type_of
+from .values import BOOL, IrValue, type_of
 
 I64 = np.dtype(np.int64)
 RARELY = '!prof !{!"branch_weights", i32 1, i32 2000}'
@@ -24,28 +24,28 @@ def _literal(number: Any, dtype: np.dtype) -> str:
 
 
 @dataclass(frozen=True)
-class Pointer:
+class IrPointer:
     """Into the host's memory. Adding a constant writes no instruction."""
 
-    code: "Code"
+    code: "IrFunction"
     base: str
     offset: int = 0
 
-    def __add__(self, nbytes: Any) -> "Pointer":
-        if not isinstance(nbytes, Value):
-            return Pointer(self.code, self.base, self.offset + int(nbytes))
+    def __add__(self, nbytes: Any) -> "IrPointer":
+        if not isinstance(nbytes, IrValue):
+            return IrPointer(self.code, self.base, self.offset + int(nbytes))
         moved = self.code.compute(I64, f"getelementptr i8, ptr {self.base}, {nbytes.astype(I64)}")
-        return Pointer(self.code, moved.name, self.offset)
+        return IrPointer(self.code, moved.name, self.offset)
 
     def spelt(self) -> str:
         moved = f"getelementptr i8, ptr {self.base}, i64 {self.offset}"
         return f"ptr {self.code.compute(I64, moved, cost=0).name if self.offset else self.base}"
 
 
-class Variable:
+class IrVariable:
     """A value that can change. LLVM keeps it in a register."""
 
-    def __init__(self, code: "Code", dtype: DTypeLike, lanes: int = 1) -> None:
+    def __init__(self, code: "IrFunction", dtype: DTypeLike, lanes: int = 1) -> None:
         self.code, self.dtype, self.lanes = code, np.dtype(dtype), lanes
         self._type = type_of(self.dtype, lanes)
         self._place = f"ptr {code.reserve(self._type)}"
@@ -57,25 +57,27 @@ class Variable:
         self.code.do(f"store {self.code.lift(value, self.dtype, self.lanes)}, {self._place}", cost=0)
 
 
-class Code:
+class IrFunction:
     """The function takes one pointer, and returns nothing. `cost` counts its instructions so far."""
 
     def __init__(self, name: str) -> None:
         self.name, self.cost = name, 0
-        self.argument = Pointer(self, "%argument")
+        self.argument = IrPointer(self, "%argument")
         self._numbers, self._reserved, self._lines = count(), list[str](), list[str]()
         self._at_start: dict[Hashable, Any] = {}
         self._made_at_start: set[str] = set()
-        self._declared: dict[str, str] = {}
+        self.declarations: dict[str, str] = {}  # of the functions that it calls, by name
 
-    def module(self, *helpers: "Code") -> str:
+    @property
+    def definition(self) -> str:
+        header = f"define void @{self.name}(ptr %argument) noinline nounwind {{"
+        return "\n".join([header, *self._reserved, *self._lines, "ret void", "}"])
+
+    def module(self, *helpers: "IrFunction") -> str:
         """The text of a module with this function and those that it calls."""
         parts = [self, *helpers]
-        lines = list({name: text for part in parts for name, text in part._declared.items()}.values())
-        for part in parts:
-            lines += [f"define void @{part.name}(ptr %argument) noinline nounwind {{", *part._reserved, *part._lines]
-            lines += ["ret void", "}"]
-        return "\n".join(lines)
+        declarations = {name: text for part in parts for name, text in part.declarations.items()}
+        return "\n".join([*declarations.values(), *(part.definition for part in parts)])
 
     # Values
 
@@ -87,27 +89,27 @@ class Code:
         self.do(f"%v{(number := next(self._numbers))} = {text}", cost)
         if self._lines is self._reserved:
             self._made_at_start.add(f"%v{number}")
-        return Value(self, dtype, f"%v{number}", lanes)
+        return IrValue(self, dtype, f"%v{number}", lanes)
 
-    def is_known_everywhere(self, value: Value) -> bool:
+    def is_known_everywhere(self, value: IrValue) -> bool:
         return not value.name.startswith("%") or value.name in self._made_at_start
 
     def lift(self, value: Any, dtype: DTypeLike | None = None, lanes: int = 1) -> Any:
-        """A Value of this type with at least these many lanes, from another or from a constant."""
+        """An IrValue of this type with at least these many lanes, from another or from a constant."""
         to = value.dtype if dtype is None else np.dtype(dtype)
-        if not isinstance(value, Value):
-            value = Value(self, to, _literal(value, to))
+        if not isinstance(value, IrValue):
+            value = IrValue(self, to, _literal(value, to))
         value = value.astype(to)
         if value.lanes >= lanes:
             return value
         if value.name.lstrip("-").isdigit():
-            return Value(self, to, f"splat ({value})", lanes)
+            return IrValue(self, to, f"splat ({value})", lanes)
         first = self.compute(to, f"insertelement {type_of(to, lanes)} undef, {value}, i32 0", lanes)
         return self.compute(to, f"shufflevector {first}, {first}, <{lanes} x i32> zeroinitializer", lanes)
 
     def count_up(self, lanes: int) -> Any:
         """The vector 0, 1, 2 and so on."""
-        return Value(self, I64, f"<{', '.join(f'i64 {lane}' for lane in range(lanes))}>", lanes)
+        return IrValue(self, I64, f"<{', '.join(f'i64 {lane}' for lane in range(lanes))}>", lanes)
 
     def reserve(self, what: str) -> str:
         self._reserved.append(f"%v{(number := next(self._numbers))} = alloca {what}")
@@ -121,38 +123,38 @@ class Code:
             self._lines, self.cost = later, cost
         return self._at_start[key]
 
-    def variable(self, dtype: DTypeLike, first: Any, lanes: int = 1) -> Variable:
-        variable = Variable(self, dtype, lanes)
+    def variable(self, dtype: DTypeLike, first: Any, lanes: int = 1) -> IrVariable:
+        variable = IrVariable(self, dtype, lanes)
         variable.set(first)
         return variable
 
     # Memory and calls
 
-    def scratch(self, nbytes: int) -> Pointer:
+    def scratch(self, nbytes: int) -> IrPointer:
         """Memory that lasts for one call."""
-        return Pointer(self, self.reserve(f"[{nbytes} x i8], align 64"))
+        return IrPointer(self, self.reserve(f"[{nbytes} x i8], align 64"))
 
-    def pointer(self, address: Value) -> Pointer:
-        return Pointer(self, self.compute(I64, f"inttoptr {address} to ptr", cost=0).name)
+    def pointer(self, address: IrValue) -> IrPointer:
+        return IrPointer(self, self.compute(I64, f"inttoptr {address} to ptr", cost=0).name)
 
-    def load(self, place: Pointer, dtype: np.dtype, lanes: int = 1) -> Any:
+    def load(self, place: IrPointer, dtype: np.dtype, lanes: int = 1) -> Any:
         if dtype == BOOL:
             return self.load(place, np.dtype(np.uint8), lanes) != 0
         return self.compute(dtype, f"load {type_of(dtype, lanes)}, {place.spelt()}, align 1", lanes)
 
-    def store(self, place: Pointer, value: Value) -> None:
+    def store(self, place: IrPointer, value: IrValue) -> None:
         self.do(f"store {value.astype(np.uint8) if value.dtype == BOOL else value}, {place.spelt()}, align 1")
 
-    def call(self, name: str, gives: np.dtype, *arguments: Value, lanes: int = 1, cost: int = 1) -> Any:
+    def call(self, name: str, gives: np.dtype, *arguments: IrValue, lanes: int = 1, cost: int = 1) -> Any:
         """A function of LLVM's, or of the C library's."""
         function = f"{type_of(gives, lanes)} @{name}"
-        self._declared[name] = f"declare {function}({', '.join(argument.type for argument in arguments)})"
+        self.declarations[name] = f"declare {function}({', '.join(argument.type for argument in arguments)})"
         return self.compute(gives, f"call {function}({', '.join(map(str, arguments))})", lanes, cost)
 
-    def run(self, function: "Code | Value", *arguments: Pointer | Value, cost: int = 1) -> None:
+    def run(self, function: "IrFunction | IrValue", *arguments: IrPointer | IrValue, cost: int = 1) -> None:
         """A helper in this module, or the function at an address."""
-        target = f"@{function.name}" if isinstance(function, Code) else self.pointer(function).base
-        listed = (argument.spelt() if isinstance(argument, Pointer) else str(argument) for argument in arguments)
+        target = f"@{function.name}" if isinstance(function, IrFunction) else self.pointer(function).base
+        listed = (argument.spelt() if isinstance(argument, IrPointer) else str(argument) for argument in arguments)
         self.do(f"call void {target}({', '.join(listed)})", cost)
 
     # Control flow. After `jump`, `branch` or `switch`, the next thing must be `start`.
@@ -170,7 +172,7 @@ class Code:
         """A vector counts as true if any of its lanes is."""
         self.do(f"br {self.lift(condition, BOOL).any()}, label %{yes}, label %{no}" + f", {RARELY}" * is_rare)
 
-    def switch(self, value: Value, cases: dict[int, str], otherwise: str) -> None:
+    def switch(self, value: IrValue, cases: dict[int, str], otherwise: str) -> None:
         listed = " ".join(f"{value.type} {number}, label %{label}" for number, label in cases.items())
         self.do(f"switch {value}, label %{otherwise} [{listed}]")
 

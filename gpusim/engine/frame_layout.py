@@ -9,12 +9,12 @@ from numpy.typing import DTypeLike
 
 from ..bitfields import fields
 from ..geometry import WARP
-from .emitter import I64, Pointer
+from .emitter import I64, IrPointer
 
 U32 = np.dtype(np.uint32)
 GROUP = 16  # neighbouring threads that run as one vector, for as long as they all go the same way
 WARP_BYTES = WARP * U32.itemsize  # of one word for each lane
-# A thread's state: what it waits for, and the stretch at which it goes on, counted from 1. At the start, both are 0.
+# A thread's state: what it waits for, and the basic block at which it resumes, counted from 1. Both start as 0.
 WAIT, RESUME = fields(3, 29)
 
 
@@ -48,7 +48,7 @@ class Item(NamedTuple):
     length: int
 
 
-class Record:
+class RecordLayout:
     def __init__(self, names: list[str], dtype: np.dtype, count: int) -> None:
         self.fields: dict[Hashable, Item] = {}
         self.size = 0
@@ -63,9 +63,9 @@ class Record:
         return name
 
 
-def records() -> tuple[Record, Record]:
+def records() -> tuple[RecordLayout, RecordLayout]:
     """The block's and the warp's, with the fields that every kernel has, in the same places."""
-    return Record(BLOCK_FIELDS, I64, 1), Record(WARP_FIELDS, U32, WARP)
+    return RecordLayout(BLOCK_FIELDS, I64, 1), RecordLayout(WARP_FIELDS, U32, WARP)
 
 
 class Lanes:
@@ -75,7 +75,7 @@ class Lanes:
         self._record, self._code, self._count = warp.record, first.code, count
         self._starts = {size: warp.address + first * size for size in (1, 2, 4, 8)}
 
-    def _address_of(self, name: Hashable, dtype: np.dtype) -> Pointer:
+    def _address_of(self, name: Hashable, dtype: np.dtype) -> IrPointer:
         return self._starts[dtype.itemsize] + self._record.fields[self._record.add(name, dtype, WARP)].offset
 
     def __getitem__(self, name: Hashable) -> Any:
@@ -90,10 +90,10 @@ class Lanes:
 class Place:
     """A record at an address, for the machine code. An item is `place[name]`, or `place[name, index]`."""
 
-    def __init__(self, record: Record, address: Pointer) -> None:
+    def __init__(self, record: RecordLayout, address: IrPointer) -> None:
         self.record, self.address, self._code = record, address, address.code
 
-    def address_of(self, name: Hashable, index: Any = 0) -> Pointer:
+    def address_of(self, name: Hashable, index: Any = 0) -> IrPointer:
         field = self.record.fields[name]
         return self.address + field.offset + index * field.dtype.itemsize
 

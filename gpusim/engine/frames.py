@@ -10,7 +10,7 @@ import numpy as np
 from ..geometry import WARP
 from ..heap import Array, Buffer
 from ..interpreter.addressing import AddressSpace
-from ..interpreter.batch import Batch
+from ..interpreter.batch import BlockBatch
 from ..interpreter.instructions import MAX_PRINTED, SPECIAL
 from ..interpreter.machine import Machine
 from ..interpreter.regions import Region
@@ -18,24 +18,24 @@ from ..interpreter.run import Run
 from ..interpreter.scheduler import divergence
 from ..ptx import Register
 from . import jit, rounds
-from .alias_sets import ROW, Windows
+from .alias_sets import ROW, AliasSets
 from .emitter import I64
 from .frame_layout import BLOCK_FIELDS, RESUME, WAIT, WARP_BYTES, Wait
-from .loads_and_stores import Field
+from .loads_and_stores import FrameField
 from .raw_memory import unwritten_read
-from .thread import Report
+from .thread import RemarkField
 from .translation import Translation
 
 Print = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
 CACHE_LINE = 64
 
 
-class Launch(NamedTuple):
+class CompiledLaunch(NamedTuple):
     """What the frames of one launch share."""
 
     translation: Translation
     machine_code: jit.MachineCode
-    windows: Windows
+    alias_sets: AliasSets
     space: AddressSpace
     run: Run
 
@@ -51,7 +51,7 @@ def _aligned(nbytes: int) -> Array:
 
 
 class Frame:
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: CompiledLaunch) -> None:
         self.launch, thread, geometry = launch, launch.translation.thread, launch.run.geometry
         self._block_fields, self._warp_fields = thread.block_record.fields, thread.warp_record.fields
         self._record = _aligned(thread.block_record.size).view(I64)
@@ -78,16 +78,16 @@ class Frame:
         for name, value in settings.items():
             self[name] = value
         self._pointed_to: list[Array | None] = []  # which must last as long as the frame
-        for name in self._named(Field):
+        for name in self._named(FrameField):
             self._describe(name)
-        batch = Batch(geometry, np.zeros(1, int), 0, set())
+        batch = BlockBatch(geometry, np.zeros(1, int), 0, set())
         self._lanes("first_state")[...] = np.where(batch.alive, 0, int(Wait.EXITED)).reshape(-1, WARP)
         for special in SPECIAL.keys() & self._warp_fields.keys():
             self._lanes(special)[...] = np.resize(SPECIAL[special](batch), batch.size).astype(int).reshape(-1, WARP)
         for special in (SPECIAL.keys() & self._block_fields.keys()) - set(BLOCK_FIELDS):
             self[special] = SPECIAL[special](batch)[0]
-        self._ranges = [self.field(name) for name in self._named(Field, "range")]
-        self._latest = [self._block_fields[name].offset // I64.itemsize for name in self._named(Field, "latest")]
+        self._ranges = [self.field(name) for name in self._named(FrameField, "range")]
+        self._latest = [self._block_fields[name].offset // I64.itemsize for name in self._named(FrameField, "latest")]
 
     def _lay_out_private_memory(self) -> None:
         threads, regions = self.launch.run.geometry.slots, self.launch.space.private
@@ -102,11 +102,11 @@ class Frame:
         flags = 0 if written is None else written.ctypes.data + region.start
         return [region.base + region.start, region.size, data.ctypes.data + region.start, flags, stride]
 
-    def _describe(self, name: Field) -> None:
+    def _describe(self, name: FrameField) -> None:
         if name.what == "range":
             self.field(name)[:] = np.iinfo(I64).max, 0
         elif not isinstance(name.of, int):
-            table = np.array([self._row(region) for region in self.launch.windows.regions[name.of]] or [[0] * ROW])
+            table = np.array([self._row(region) for region in self.launch.alias_sets.regions[name.of]] or [[0] * ROW])
             self._pointed_to.append(table)
             self.field(name)[:] = table[0] if name.what == "row" else (table.ctypes.data, len(table))
 
@@ -131,7 +131,7 @@ class Frame:
 
     @property
     def visits(self) -> Array:
-        """For each stretch, how many times a thread has run it."""
+        """For each basic block, how many times a thread has run it."""
         return self.field("visits")[self.launch.translation.counted_at]
 
     @property
@@ -141,7 +141,7 @@ class Frame:
 
     @property
     def ranges(self) -> list[list[int]]:
-        """Of the addresses that it has touched, in the arrays that the kernel can write."""
+        """Of the addresses that it has accessed, in the arrays that the kernel can write."""
         return [pair for field in self._ranges if (pair := field.tolist())[1]]
 
     @property
@@ -162,7 +162,7 @@ class Frame:
     def _machine(self, block: int, thread: int) -> Machine:
         """The interpreter's, for one thread, on this frame's memory."""
         machine = Machine(self.launch.run, self.launch.space, [])
-        machine.batch = Batch(self.launch.run.geometry, np.array([block]), 0, set())
+        machine.batch = BlockBatch(self.launch.run.geometry, np.array([block]), 0, set())
         machine.batch.buffers = _buffers(self._copies)
         machine.batch.select(np.array([thread]))
         return machine
@@ -182,7 +182,7 @@ class Frame:
     def report(self) -> list[tuple[int, int, int, int]]:
         """Raises Fatal if it has failed. Returns the block, check, address and size of some unwritten reads."""
         unwritten, checks = [], self.launch.translation.thread.checks
-        for name in self._named(Report):
+        for name in self._named(RemarkField):
             after_block, thread, a, b = self.field(name).tolist()
             if after_block and checks[name.number] is unwritten_read:
                 unwritten.append((after_block - 1, name.number, a, b))
@@ -204,14 +204,16 @@ class Frame:
         first = int(np.where(for_a_warp if for_a_warp.any() else is_waiting, pcs, np.inf).argmin())
         in_its_group = np.arange(pcs.size) // WARP == first // WARP if for_a_warp.any() else True
         other = int(np.argmax(is_waiting & in_its_group & (pcs != pcs[first])))
-        stretches, batch = self.launch.translation.program.stretches, self._machine(self["block"], 0).batch
-        return divergence(stretches, batch, (pcs[first], first), (pcs[other], other))
+        basic_blocks, batch = self.launch.translation.program.basic_blocks, self._machine(self["block"], 0).batch
+        return divergence(basic_blocks, batch, (pcs[first], first), (pcs[other], other))
 
-    def snapshot(self) -> "Snapshot":
+    def snapshot(self) -> "BlockSnapshot":
         warps = self._warps.copy()
-        if not self["is_running"]:
-            self._lanes("state", warps)[...] = self._lanes("first_state")
-        return Snapshot(self, warps, {region: data.copy() for region, data in self._copies.items()})
+        states = self._lanes("state" if self["is_running"] else "first_state", warps)
+        registers = {name.name: self._lanes(name, warps) for name in self._warp_fields if isinstance(name, Register)}
+        return BlockSnapshot(
+            self.launch, states, registers, {region: data.copy() for region, data in self._copies.items()}
+        )
 
 
 def _buffers(copies: dict[Region, Array]) -> dict[Region, Buffer]:
@@ -221,20 +223,19 @@ def _buffers(copies: dict[Region, Array]) -> dict[Region, Buffer]:
     return buffers
 
 
-class Snapshot(NamedTuple):
+class BlockSnapshot(NamedTuple):
     """A copy of the launch's first block between two slices."""
 
-    frame: Frame
-    warps: Array
+    launch: CompiledLaunch
+    states: Array  # with a row for each warp, as each register has
+    registers: dict[str, Array]
     private: dict[Region, Array]
 
-    def resumed(self) -> tuple[Batch, dict[int, Array]]:
-        """For the interpreter: the block, and the threads that stand at each stretch."""
-        frame, program = self.frame, self.frame.launch.translation.program
-        batch = Batch(frame.launch.run.geometry, np.zeros(1, int), 0, program.unwritten)
-        registers = (name for name in frame._warp_fields if isinstance(name, Register))
-        batch.values |= {register.name: frame._lanes(register, self.warps).flatten() for register in registers}
-        states = frame._lanes("state", self.warps).ravel()
+    def resumed(self) -> tuple[BlockBatch, dict[int, Array]]:
+        """For the interpreter: the block, and the threads that stand at each basic block."""
+        geometry, program, states = self.launch.run.geometry, self.launch.translation.program, self.states.ravel()
+        batch = BlockBatch(geometry, np.zeros(1, int), 0, program.unwritten)
+        batch.values |= {name: lanes.flatten() for name, lanes in self.registers.items()}
         batch.tags, batch.buffers, batch.alive = {}, _buffers(self.private), WAIT.of(states) != Wait.EXITED
         batch.living, pcs = int(batch.alive.sum()), np.maximum(RESUME.of(states).astype(int) - 1, 0)
         return batch, {pc: np.flatnonzero(batch.alive & (pcs == pc)) for pc in set(pcs[batch.alive].tolist())}

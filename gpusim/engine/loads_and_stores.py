@@ -12,23 +12,23 @@ from ..interpreter.instructions import PRED, SPACES, atomic_of, pick, request_of
 from ..interpreter.machine import Machine
 from ..interpreter.requests import Request
 from ..ptx import Address, Instruction, each, written_and_read
-from .alias_sets import FLAGS, HOST, ROW, SIZE, START, STRIDE, Shape, Window
-from .emitter import I64, Variable
+from .alias_sets import FLAGS, HOST, ROW, SIZE, START, STRIDE, AliasSet, Shape
+from .emitter import I64, IrVariable
 from .frame_layout import U32
 from .raw_memory import Span
-from .thread import Thread
+from .thread import ThreadEmitter
 
-Access = tuple[Request, int]  # and its offset from a base address
-
-
-class Field(NamedTuple):
-    """The name of one of a window's fields in the frame."""
-
-    what: str  # its "row", or with several, their "table"; the "range" of addresses touched; a check's "latest" one
-    of: Window | int
+OffsetRequest = tuple[Request, int]  # and its offset from a base address
 
 
-def _explain(accesses: Sequence[Access], machine: Machine, base: int, _: int) -> None:
+class FrameField(NamedTuple):
+    """The name of one of an alias set's fields in the frame."""
+
+    what: str  # its "row", or with several, their "table"; the "range" of addresses accessed; a check's "latest" one
+    of: AliasSet | int
+
+
+def _explain(accesses: Sequence[OffsetRequest], machine: Machine, base: int, _: int) -> None:
     """The interpreter makes the same accesses, and so finds the same fault."""
     for request, offset in accesses:
         machine.space.targets(request, machine.batch, np.array([base]) + offset)
@@ -39,19 +39,19 @@ def _reach(request: Request) -> int:
     return (request.used[-1] + 1) * request.dtype.itemsize
 
 
-class Memory:
-    """Accesses in one stretch at fixed offsets from one register, as an unrolled loop has, share a single check."""
+class MemoryLowering:
+    """Accesses in one basic block at fixed offsets from one register, as an unrolled loop has, share a single check."""
 
-    def __init__(self, thread: Thread, shapes: dict[Window, Shape]) -> None:
+    def __init__(self, thread: ThreadEmitter, shapes: dict[AliasSet, Shape]) -> None:
         self.thread, self._shapes, self._decoder = thread, shapes, thread.program.decoder
         self.is_in_a_loop = False
         self._accesses: dict[Instruction, tuple[Request, Address, Any]] = {}
-        self._groups: dict[Any, list[Access]] = {}
+        self._groups: dict[Any, list[OffsetRequest]] = {}
         self._spans: dict[Any, Span] = {}
 
     def suits_a_group(self, instruction: Instruction) -> bool:
         """For a load or a store: whether all threads use one array, and one copy of it."""
-        shape = self._shapes[Window.of(self._request(instruction)[0])]
+        shape = self._shapes[AliasSet.of(self._request(instruction)[0])]
         return shape.is_single and "local" not in shape.spaces
 
     def _request(self, instruction: Instruction) -> tuple[Request, Address]:
@@ -66,7 +66,7 @@ class Memory:
         for instruction in code:
             if instruction.op in ("ld", "ldu", "st"):
                 request, address = self._request(instruction)
-                access = Window.of(request), request.width, request.length, address.offset % request.width
+                access = AliasSet.of(request), request.width, request.length, address.offset % request.width
                 group = address.base, versions.get(address.base), access
                 self._accesses[instruction] = request, address, group
                 self._groups.setdefault(group, []).append((request, address.offset))
@@ -74,8 +74,8 @@ class Memory:
 
     def span(self, request: Request, base: Any, low: int, high: Any, is_misaligned: Any, explain: Any) -> Span:
         """Checks the bytes from `base + low` up to `base + high`. `explain` is given `base` and `high`."""
-        thread, code, window = self.thread, self.thread.code, Window.of(request)
-        shape, row = self._shapes[window], self._row(window, base + low)
+        thread, code, alias_set = self.thread, self.thread.code, AliasSet.of(request)
+        shape, row = self._shapes[alias_set], self._row(alias_set, base + low)
         start, size = shape.bounds or (row(START), row(SIZE))
 
         def count_starts() -> Any:
@@ -83,33 +83,33 @@ class Memory:
             return code.lift(np.maximum(size - (high - low - 1), 0), np.uint64)
 
         is_fixed = shape.is_single and isinstance(high, int)
-        starts, offset = code.once((window, high - low), count_starts) if is_fixed else count_starts(), base - start
+        starts, offset = code.once((alias_set, high - low), count_starts) if is_fixed else count_starts(), base - start
         thread.fail_if(((offset + low).view(np.uint64) >= starts) | is_misaligned, explain, base, high)
         if shape.may_change:
-            lowest, highest = code.once((window, "range"), partial(self._range, window))
+            lowest, highest = code.once((alias_set, "range"), partial(self._range, alias_set))
             lowest.set(np.minimum(lowest.get(), base.reduce("min") + low))
             highest.set(np.maximum(highest.get(), base.reduce("max") + high))
         if self.is_in_a_loop and "global" in shape.spaces:
-            thread.frame[thread.block_record.add(Field("latest", len(thread.checks)), I64, 1), 0] = offset.at(0)
+            thread.frame[thread.block_record.add(FrameField("latest", len(thread.checks)), I64, 1), 0] = offset.at(0)
         host = row(HOST) + thread.number * row(STRIDE) if "local" in shape.spaces else row(HOST)
         return Span(thread, shape, base, offset, request.dtype.itemsize, host, row(FLAGS) if shape.has_flags else None)
 
-    def _range(self, window: Window) -> list[Variable]:
-        name = self.thread.block_record.add(Field("range", window), I64, 2)
+    def _range(self, alias_set: AliasSet) -> list[IrVariable]:
+        name = self.thread.block_record.add(FrameField("range", alias_set), I64, 2)
         return [self.thread.held_field(name, index) for index in range(2)]
 
-    def checked(self, accesses: Sequence[Access], base: Any) -> Span:
+    def checked(self, accesses: Sequence[OffsetRequest], base: Any) -> Span:
         """They all have one width, and offsets that are equally aligned."""
         request, low = accesses[0][0], min(offset for _, offset in accesses)
         high = max(offset + _reach(request) for request, offset in accesses)
         return self.span(request, base, low, high, (base + low) % request.width != 0, partial(_explain, accesses))
 
-    def _row(self, window: Window, address: Any) -> Any:
+    def _row(self, alias_set: AliasSet, address: Any) -> Any:
         """A function that reads the row of the array in which the address lies, if it lies in any."""
         thread, code = self.thread, self.thread.code
-        if self._shapes[window].is_single:
-            return partial(thread.frame.constant, thread.block_record.add(Field("row", window), I64, ROW))
-        table, row_bytes = thread.block_record.add(Field("table", window), I64, 2), ROW * I64.itemsize
+        if self._shapes[alias_set].is_single:
+            return partial(thread.frame.constant, thread.block_record.add(FrameField("row", alias_set), I64, ROW))
+        table, row_bytes = thread.block_record.add(FrameField("table", alias_set), I64, 2), ROW * I64.itemsize
         found, left = (code.variable(I64, thread.frame.constant(table, index)) for index in range(2))
         with code.loop() as out:  # a binary search
             code.leave_if(left.get() <= 1, out)
@@ -132,14 +132,14 @@ class Memory:
     def _parameter(self, instruction: Instruction) -> list[Any] | None:
         """If it loads one of the kernel's own, which is done once for all threads."""
         (request, address, _), code = self._accesses[instruction], self.thread.code
-        shape, size = self._shapes[window := Window.of(request)], request.dtype.itemsize
+        shape, size = self._shapes[alias_set := AliasSet.of(request)], request.dtype.itemsize
         if not (shape.bounds and shape.spaces == {"const"} and isinstance(address.base, str)):
             return None
         if "param" not in instruction.modifiers or not 0 <= address.offset <= shape.bounds[1] - request.width:
             return None
-        host, offsets = self._row(window, None)(HOST), range(address.offset, address.offset + request.width, size)
+        host, offsets = self._row(alias_set, None)(HOST), range(address.offset, address.offset + request.width, size)
         return code.once(
-            (window, offsets, request.dtype),
+            (alias_set, offsets, request.dtype),
             lambda: [code.load(code.pointer(host) + o, request.dtype) for o in offsets],
         )
 
@@ -158,7 +158,7 @@ class Memory:
         span.store(offsets, [self.thread.value(operand, request.dtype) for operand in each(instruction.operands[1])])
 
     def atomic(self, instruction: Instruction) -> None:
-        """A plain update will do: blocks that touch the same addresses never run on two cores."""
+        """A plain update will do: blocks that access the same addresses never run on two cores."""
         name, updates, request, result, target, operands = atomic_of(self._decoder, instruction)
         values = [self.thread.value(operand, request.dtype) for operand in operands]
         span = self.checked([(request, target.offset)], self.thread.base(target))

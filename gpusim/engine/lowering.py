@@ -10,10 +10,10 @@ from ..interpreter.instructions import COMPUTING, Step, check_indices, computati
 from ..interpreter.machine import Machine
 from ..ptx import BARRIERS, IndexNote, Instruction, each
 from . import barriers, tensor_cores
-from .alias_sets import Shape, Window
+from .alias_sets import AliasSet, Shape
 from .emitter import I64
-from .loads_and_stores import Memory
-from .thread import Thread
+from .loads_and_stores import MemoryLowering
+from .thread import ThreadEmitter
 from .values import CALL_COST
 
 
@@ -26,8 +26,8 @@ def is_plain_barrier(instruction: Instruction) -> bool:
 
 
 class Opcodes:
-    def __init__(self, thread: Thread, shapes: dict[Window, Shape]) -> None:
-        self.thread, self.code, self.memory = thread, thread.code, Memory(thread, shapes)
+    def __init__(self, thread: ThreadEmitter, shapes: dict[AliasSet, Shape]) -> None:
+        self.thread, self.code, self.memory = thread, thread.code, MemoryLowering(thread, shapes)
         self.prints: list[Step] = []
         self._checked_indices: set[object] = set()
         memory, with_thread = self.memory, lambda function: partial(function, thread)
@@ -63,19 +63,19 @@ class Opcodes:
             return self.memory.suits_a_group(instruction)
         return instruction.op in (*COMPUTING, "index", "bra", "exit") or is_plain_barrier(instruction)
 
-    def write_stretch(self, pc: int, is_in_a_loop: bool) -> None:
-        body, steps = self.thread.program.basic_blocks[pc].body, self.thread.program.stretches[pc].steps
+    def write_basic_block(self, pc: int, is_in_a_loop: bool) -> None:
+        basic_block = self.thread.program.basic_blocks[pc]
         self.thread.values.clear()
         self._checked_indices.clear()
-        self.memory.enter(body, is_in_a_loop)
-        for instruction, step in zip(body, steps, strict=True):
+        self.memory.enter(basic_block.body, is_in_a_loop)
+        for instruction, step in zip(basic_block.body, basic_block.steps, strict=True):
             self._step = step  # the interpreter's
             self._translate(self._opcodes, instruction)
 
-    def write_before_pause(self, pc: int) -> None:
-        """The first half of the instruction with which that stretch starts."""
+    def write_before_yield(self, pc: int) -> None:
+        """The first half of the instruction with which that basic block starts."""
         with self.thread.apart():
-            self._translate(self._before, self.thread.program.stretches[pc].code[0])
+            self._translate(self._before, self.thread.program.basic_blocks[pc].code[0])
 
     def _translate(self, table: dict[str, Callable[[Instruction], None]], instruction: Instruction) -> None:
         try:

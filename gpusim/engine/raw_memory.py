@@ -7,9 +7,9 @@ import numpy as np
 
 from ..interpreter.machine import Machine
 from .alias_sets import Shape
-from .emitter import I64, Code, Variable
+from .emitter import I64, IrFunction, IrVariable
 from .frame_layout import GROUP
-from .thread import Thread
+from .thread import ThreadEmitter
 
 ALL_WRITTEN = 0x0101010101010101
 # What the helper for scattered addresses is handed: each lane's offset, an address to add to it, and each lane's value.
@@ -34,7 +34,7 @@ class _OneAddress:
 class _ManyAddresses:
     """Those of a group. They mostly lie side by side, or are all the same, and one instruction then serves them."""
 
-    def __init__(self, thread: Thread, start: Any, offsets: Any, itemsize: int) -> None:
+    def __init__(self, thread: ThreadEmitter, start: Any, offsets: Any, itemsize: int) -> None:
         self._thread, self._start, code = thread, start, thread.code
         self._first, distances = code.pointer(start) + offsets.at(0), offsets - offsets.at(0)
         self._are_in_a_row, self._are_alike = ((distances == code.count_up(GROUP) * n).all() for n in (itemsize, 0))
@@ -50,7 +50,7 @@ class _ManyAddresses:
 
     def load(self, further: int, dtype: np.dtype) -> Any:
         code = self._thread.code
-        result, done, cost = Variable(code, dtype, GROUP), code.label(), code.cost
+        result, done, cost = IrVariable(code, dtype, GROUP), code.label(), code.cost
         with code.when(self._are_in_a_row, then=done):
             result.set(code.load(self._first + further, dtype, GROUP))
         with code.when(self._are_alike, then=done):
@@ -73,8 +73,8 @@ class _ManyAddresses:
         code.start(done)
 
 
-def _helper(name: str, dtype: np.dtype, is_store: bool) -> Code:
-    code = Code(name)
+def _helper(name: str, dtype: np.dtype, is_store: bool) -> IrFunction:
+    code = IrFunction(name)
     start = code.pointer(code.load(code.argument + START_AT, I64))
     for lane in range(GROUP):
         in_memory = start + code.load(code.argument + OFFSETS_AT + lane * I64.itemsize, I64)
@@ -87,7 +87,7 @@ class Span:
     """Its loads and stores are at offsets from a base address."""
 
     def __init__(
-        self, thread: Thread, shape: Shape, base: Any, offset: Any, itemsize: int, host: Any, flags: Any
+        self, thread: ThreadEmitter, shape: Shape, base: Any, offset: Any, itemsize: int, host: Any, flags: Any
     ) -> None:
         """`offset` is that of `base` in its array, whose bytes are at `host`, and its record of them at `flags`."""
         self._thread, self._shape, self._base = thread, shape, base

@@ -1,6 +1,6 @@
 """The machine code that all kernels share. It starts blocks and runs them in rounds, until a slice of work is spent.
 
-In a round, each thread that can runs until it pauses. After it, those that have all met are let go on.
+In a round, each thread that can runs until it yields. After it, those that have all met are let go on.
 """
 
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 
 from ..geometry import WARP
 from ..heap import UNWRITTEN_WORD
-from .emitter import Code
+from .emitter import IrFunction
 from .frame_layout import U32, WAIT, WARP_BYTES, Place, Wait, records
 
 ROUND_COST = 30  # for each warp
@@ -22,7 +22,7 @@ def _waiting(states: Any, wait: Wait) -> Any:
 
 class _Rounds:
     def __init__(self) -> None:
-        self.code = code = Code("run_blocks")
+        self.code = code = IrFunction("run_blocks")
         block_record, self._warp_record = records()
         self.frame = frame = Place(block_record, code.argument)
         with code.loop() as out:
@@ -93,7 +93,7 @@ class _Rounds:
             warp.set_lanes("members", np.where(complete.truths(), masks & complete, warp.lanes("members")))
             going.set(going.get() | complete)
             left.set(lanes & ~group)
-        # The active lanes are known once no other can still arrive. The earliest stretch goes first.
+        # The active lanes are known once no other can still arrive. The earliest basic block goes first.
         with code.when((going.get() == 0) & (_waiting(states, Wait.NOTHING).bits() == 0)):
             asking: Any = np.where(_waiting(states, Wait.ACTIVE_MASK), states, NO_STATE)
             going.set((states == asking.reduce("min")).bits())

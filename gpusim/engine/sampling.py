@@ -8,7 +8,7 @@ import numpy as np
 from ..findings import Fatal
 from ..heap import Heap
 from ..interpreter.addressing import AddressSpace
-from ..interpreter.budget import Progress, TooLarge, Work
+from ..interpreter.budget import Progress, TooLarge, WorkMeter
 from ..interpreter.interpreting import BATCH_BYTES, batch_size, block_bytes, interpret
 from ..interpreter.machine import Machine
 from ..interpreter.observers import Observer, Races, Undo
@@ -17,7 +17,7 @@ from ..interpreter.regions import Parameter
 from ..interpreter.run import Run
 from ..interpreter.scheduler import Scheduler
 from .engine import Engine
-from .frames import Snapshot
+from .frames import BlockSnapshot
 
 SAMPLE_THREADS, SAMPLE_WORK = 2**11, 10**9
 REHEARSAL_WORK = SAMPLE_WORK / 5
@@ -33,8 +33,8 @@ def undone(run: Run, space: AddressSpace, observers: Sequence[Observer]) -> Iter
         undo.put_back()
 
 
-def trial(program: Program, limit: float) -> Work:
-    return Work(program.stretches, limit, lambda finished: None, is_trial=True)
+def trial(program: Program, limit: float) -> WorkMeter:
+    return WorkMeter(program.basic_blocks, limit, lambda finished: None, is_trial=True)
 
 
 def rehearse(program: Program, run: Run, parameters: Sequence[Parameter], heap: Heap) -> None:
@@ -60,16 +60,16 @@ class Sample:
         wanted = max(SAMPLE_THREADS // geometry.slots, kinds_of_block, 6) if program.loops else most
         run.sample = [0] if run.scrutiny == "none" else geometry.sample(min(wanted, most))
         self.weights = geometry.weights(run.sample)
-        self._unseen = {pc for pc, stretch in enumerate(program.stretches) if stretch.is_observed}
+        self._unseen = {pc for pc, basic_block in enumerate(program.basic_blocks) if basic_block.is_observed}
         self._steps = self._resumptions = 0
 
     def run_with(self, engine: Engine, watchers: list[Observer], progress: Progress) -> None:
         self._watchers = watchers
-        self.run.skips_turns = self.run.scrutiny != "none" and not self._interpret_blocks()
+        self.run.skips_iterations = self.run.scrutiny != "none" and not self._interpret_blocks()
         self.run.output.clear()  # the engine prints it again
-        engine.compute(progress, self._follow if self.run.skips_turns else None)
+        engine.compute(progress, self._follow if self.run.skips_iterations else None)
         for block, flags in engine.unwritten_reads.values():
-            self._look_at_unwritten_read(block, flags)
+            self._rerun_unwritten_read(block, flags)
         engine.forget_flags()
 
     def _observers(self, blocks: list[int]) -> list[Observer]:
@@ -93,7 +93,7 @@ class Sample:
                 self.run.work += work.done
         return True
 
-    def _follow(self, before: Snapshot, reached: set[int]) -> bool:
+    def _follow(self, before: BlockSnapshot, reached: set[int]) -> bool:
         """A loop that is too long for the sample hides what comes after it. So the engine takes the first block
         through in short steps, and a step that reaches new code is interpreted too. Returns whether to go on so."""
         self._steps += 1
@@ -113,7 +113,7 @@ class Sample:
             return batch.living > 0 and self._resumptions < MOST_RESUMPTIONS
         return bool(self._unseen) and self._steps < MOST_STEPS
 
-    def _look_at_unwritten_read(self, block: int, flags: np.ndarray) -> None:
+    def _rerun_unwritten_read(self, block: int, flags: np.ndarray) -> None:
         """The engine saw it, but cannot tell whether the value matters. `flags` are those of the bytes then read."""
         printed, now = len(self.run.output), flags.copy()
         try:

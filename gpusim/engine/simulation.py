@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from ..findings import Fatal, Interrupted, Site
+from ..findings import Fatal, LaunchInterrupted, Site
 from ..heap import Allocation, Heap
 from ..interpreter.addressing import AddressSpace
-from ..interpreter.budget import MAX_WORK, Progress, TooLarge, Work
+from ..interpreter.budget import MAX_WORK, Progress, TooLarge, WorkMeter
 from ..interpreter.interpreting import BATCH_BYTES, block_bytes, interpret
 from ..interpreter.machine import Machine
 from ..interpreter.observers import Counters, Footprints, Log, Observer, Races, Undo, advice
@@ -34,8 +34,8 @@ def simulate(program: Program, run: Run, parameters: Sequence[Parameter], heap: 
     except Fatal as fault:
         run.report(fault.kind, fault.site, fault.message, **fault.details)
     except KeyboardInterrupt:
-        sites = (i.site for pc in run.lately for i in program.stretches[pc].code if i.site.line)
-        raise Interrupted(run.kernel, max(sites, key=lambda site: site.line or 0, default=Site())) from None
+        sites = (i.site for pc in run.lately for i in program.basic_blocks[pc].code if i.site.line)
+        raise LaunchInterrupted(run.kernel, max(sites, key=lambda site: site.line or 0, default=Site())) from None
     # A read that lost a race also looks unwritten, so the race is the one to read first.
     run.findings.sort(key=lambda finding: (finding.kind != "race", not finding.is_fault))
     if launch.footprints:
@@ -59,7 +59,7 @@ class _Launch:
         if self.threads > MAX_THREADS or block_bytes(program, run.geometry) > MAX_BLOCK_BYTES:
             raise self._too_large(f"the limits are {MAX_THREADS:,} threads, and 1 GiB of state a block")
         if run.exact:
-            return self._interpret_whole("`check` and `trace(exact=True)` interpret every block")
+            return self._interpret_whole("an exact run interprets every block")
         is_known = case in program.known_large or run.scrutiny == "sample"  # a launch may stand in a loop
         if (
             run.scrutiny != "none"
@@ -79,18 +79,20 @@ class _Launch:
         finally:
             if self.counters and engine.has_finished:
                 self.counters.true_visits = engine.visits
-        run.thread_work = engine.visits @ np.array([stretch.thread_work for stretch in program.stretches], float)
+        run.thread_work = engine.visits @ np.array(
+            [basic_block.thread_work for basic_block in program.basic_blocks], float
+        )
         program.known_large.add(case)
 
     def _watchers(self, weights: dict[int, float] | None = None) -> list[Observer]:
-        """Those that a trace needs. They start afresh."""
+        """Those that fill in what the caller has asked for. They start afresh."""
         self.run.log = [] if self.is_logged else None
         self.counters = Counters(self.run, self.program.basic_blocks, weights) if self.run.is_traced else None
         self.footprints = None if self.run.footprint is None else Footprints(self.run)
         watchers = self.counters, self.footprints, Log(self.run) if self.is_logged else None
         return [watcher for watcher in watchers if watcher]
 
-    def _interpret(self, work: Work, others: list[Observer]) -> None:
+    def _interpret(self, work: WorkMeter, others: list[Observer]) -> None:
         blocks = range(self.run.geometry.blocks)
         races = Races(self.run, self.space, self.program.requests, blocks)
         machine = Machine(self.run, self.space, [*others, *self._watchers(), races])
@@ -103,12 +105,15 @@ class _Launch:
 
     def _is_small(self, limit: float) -> bool:
         """Runs it to find out, and if it is not, leaves no trace of that."""
-        stretches, undo = self.program.stretches, Undo()
-        if not self.program.loops and self.threads * sum(stretch.thread_work for stretch in stretches) <= limit:
+        basic_blocks, undo = self.program.basic_blocks, Undo()
+        if (
+            not self.program.loops
+            and self.threads * sum(basic_block.thread_work for basic_block in basic_blocks) <= limit
+        ):
             self._interpret_whole("")
             return True
         try:
-            self._interpret(Work(stretches, limit, self.progress, is_trial=True), [undo])
+            self._interpret(WorkMeter(basic_blocks, limit, self.progress, is_trial=True), [undo])
         except TooLarge:
             undo.put_back()
             self.run.start_again()
@@ -118,13 +123,14 @@ class _Launch:
     def _interpret_whole(self, why: str) -> None:
         with suppress(TooLarge):
             if self.threads <= MAX_INTERPRETED_THREADS:
-                return self._interpret(Work(self.program.stretches, MAX_WORK, self.progress), [])
+                return self._interpret(WorkMeter(self.program.basic_blocks, MAX_WORK, self.progress), [])
         limits = f"the interpreter's limits are {MAX_INTERPRETED_THREADS:,} threads, and about a minute of work"
         raise self._too_large(f"{why}, and {limits}" if why else limits)
 
     def _too_large(self, why: str) -> Fatal:
         shape = f"{self.run.geometry.blocks:,} blocks of {self.run.geometry.threads:,} threads"
-        return Fatal("launch", Site(), f"This launch ({shape}) is too large to simulate: {why}. Use a smaller problem.")
+        message = f"This launch ({shape}) is too large to simulate: {why}. Use a smaller problem."
+        return Fatal("launch", Site(), message, topic="exact run" if self.run.exact else "")
 
 
 def _holds_float64(dtype: np.dtype) -> bool:

@@ -13,10 +13,10 @@ from ..interpreter.machine import Machine
 from ..interpreter.requests import Request
 from ..ptx import Instruction, each
 from .barriers import WHOLE_WARP, agreed, agreed_address, offer
-from .emitter import I64, Code
+from .emitter import I64, IrFunction
 from .frame_layout import U32, WARP_BYTES
-from .loads_and_stores import Memory
-from .thread import Thread
+from .loads_and_stores import MemoryLowering
+from .thread import ThreadEmitter
 
 F64, U16 = np.dtype(np.float64), np.dtype(np.uint16)
 
@@ -40,17 +40,17 @@ def _part_of_warp(site: Site, machine: Machine, a: int, b: int) -> None:
     raise Fatal("barrier-divergence", site, explanations.part_of_warp(machine.batch.name(machine.batch.slots[0])))
 
 
-def _need_whole_warp(thread: Thread, instruction: Instruction) -> None:
+def _need_whole_warp(thread: ThreadEmitter, instruction: Instruction) -> None:
     thread.fail_if(thread.own["members"] != WHOLE_WARP, partial(_part_of_warp, instruction.site))
 
 
-def before_product(thread: Thread, instruction: Instruction) -> None:
+def before_product(thread: ThreadEmitter, instruction: Instruction) -> None:
     pairs = zip(instruction.operands[1:], _fragments(instruction)[1:], strict=True)
     thread.own["mask"] = WHOLE_WARP
     offer(thread, [thread.value(register, U32) for held, part in pairs for register in each(held)[: _words(part)]])
 
 
-def after_product(thread: Thread, instruction: Instruction) -> None:
+def after_product(thread: ThreadEmitter, instruction: Instruction) -> None:
     """Lane 0, which goes on first, multiplies for the whole warp, and leaves the result where the factors were."""
     if (name := instruction.name) not in thread.helpers:
         thread.helpers[name] = _product(instruction)
@@ -62,8 +62,8 @@ def after_product(thread: Thread, instruction: Instruction) -> None:
         thread.write(register, agreed(thread, number % words, thread.lane))
 
 
-def _product(instruction: Instruction) -> Code:
-    code, kinds, (result, *factors) = Code(instruction.name), kinds_of(instruction), _fragments(instruction)
+def _product(instruction: Instruction) -> IrFunction:
+    code, kinds, (result, *factors) = IrFunction(instruction.name), kinds_of(instruction), _fragments(instruction)
     (m, n), k = result[:2], factors[0].columns
     a, b, c = (code.scratch(fragment.rows * fragment.columns * F64.itemsize) for fragment in factors)
 
@@ -92,7 +92,7 @@ def _product(instruction: Instruction) -> Code:
     return code
 
 
-def before_load_matrix(memory: Memory, instruction: Instruction) -> None:
+def before_load_matrix(memory: MemoryLowering, instruction: Instruction) -> None:
     """Each of the first 8, 16 or 32 lanes offers a row."""
     thread, (registers, pointer) = memory.thread, instruction.operands
     request = thread.program.decoder.request(instruction, pointer, "read", "shared", U32, 4)
@@ -101,7 +101,7 @@ def before_load_matrix(memory: Memory, instruction: Instruction) -> None:
         offer(thread, memory.checked([(request, 0)], address).load(range(0, request.width, U32.itemsize), U32))
 
 
-def after_load_matrix(thread: Thread, instruction: Instruction) -> None:
+def after_load_matrix(thread: ThreadEmitter, instruction: Instruction) -> None:
     _need_whole_warp(thread, instruction)
     line, pair = thread.lane // 4, thread.lane % 4
     for unit, register in enumerate(each(instruction.operands[0])):
@@ -121,7 +121,7 @@ def _explain_fragment(request: Request, length: int, rows: int, machine: Machine
         machine.space.targets(request, machine.batch, np.array([address]))
 
 
-def move_fragment(memory: Memory, instruction: Instruction) -> None:
+def move_fragment(memory: MemoryLowering, instruction: Instruction) -> None:
     """wmma.load and wmma.store."""
     thread, (action, matrix, *_, kind) = memory.thread, instruction.modifiers
     registers, pointer = instruction.operands[:2] if action == "load" else instruction.operands[1::-1]

@@ -12,23 +12,23 @@ from ..interpreter.instructions import SPECIAL, reader
 from ..interpreter.machine import Machine
 from ..interpreter.program import Program
 from ..ptx import CARRY, Address, Register, written_and_read
-from .emitter import I64, Code, Variable
+from .emitter import I64, IrFunction, IrVariable
 from .frame_layout import U32, Lanes, Place, records
 
 # Is handed a machine whose one active thread is the guilty one, and two numbers. It reports, or raises Fatal.
 Explain = Callable[[Machine, int, int], object]
 
 
-class Report(NamedTuple):
+class RemarkField(NamedTuple):
     """The name of a remark's field in the frame. It holds 1 + the block, the thread, and the two numbers."""
 
     number: int
 
 
 class Registers(dict[str, Any]):
-    """The values that the current stretch has read or written."""
+    """The values that the current basic block has read or written."""
 
-    def __init__(self, variables: dict[str, Variable]) -> None:
+    def __init__(self, variables: dict[str, IrVariable]) -> None:
         self._variables = variables
         self.constants: dict[str, Any] = {}  # written once, with a number or a parameter, and so never restored
 
@@ -36,7 +36,7 @@ class Registers(dict[str, Any]):
         return self.constants[name] if name in self.constants else self.setdefault(name, self._variables[name].get())
 
 
-class Thread:
+class ThreadEmitter:
     warp: Place
     own: Lanes
     width: int  # 1, or the threads of a group, whose registers are then vectors
@@ -44,15 +44,15 @@ class Thread:
     number: Any  # in its block
 
     def __init__(self, program: Program) -> None:
-        self.program, self.code = program, Code("run_threads")
+        self.program, self.code = program, IrFunction("run_threads")
         self.block_record, self.warp_record = records()
         self.frame, self.stop = Place(self.block_record, self.code.argument), self.code.label()
         self.checks: list[Explain] = []
-        self.helpers: dict[str, Code] = {}
-        self.held: dict[tuple[Hashable, int], Variable] = {}
+        self.helpers: dict[str, IrFunction] = {}
+        self.held: dict[tuple[Hashable, int], IrVariable] = {}
         self.exchange_words = 0
-        self._failed, self._found = self.code.label(), [Variable(self.code, I64) for _ in range(4)]
-        self._variables: dict[str, Variable] = {}
+        self._failed, self._found = self.code.label(), [IrVariable(self.code, I64) for _ in range(4)]
+        self._variables: dict[str, IrVariable] = {}
         self._writes = Counter(r for instruction in program.code for r in written_and_read(instruction)[0])
         self._writes.update([CARRY, CARRY, *program.unwritten])
         self.values = Registers(self._variables)
@@ -65,9 +65,9 @@ class Thread:
 
     # Registers
 
-    def variable(self, register: Register) -> Variable:
+    def variable(self, register: Register) -> IrVariable:
         if register.name not in self._variables:
-            self._variables[register.name] = Variable(self.code, register.dtype, self.width)
+            self._variables[register.name] = IrVariable(self.code, register.dtype, self.width)
         return self._variables[register.name]
 
     def read(self, operand: Any, dtype: np.dtype) -> Any:
@@ -82,7 +82,7 @@ class Thread:
         return reader(operand, dtype, self.program.layout.addresses)(self, None)  # type: ignore[arg-type]
 
     def value(self, operand: Any, dtype: np.dtype) -> Any:
-        """As `read`, but a Value even where the operand is a constant."""
+        """As `read`, but an IrValue even where the operand is a constant."""
         return self.code.lift(self.read(operand, dtype))
 
     def base(self, address: Address) -> Any:
@@ -106,7 +106,7 @@ class Thread:
     def restore(self, register: Register) -> None:
         self.variable(register).set(self.own[register])
 
-    def held_field(self, name: Hashable, index: int = 0) -> Variable:
+    def held_field(self, name: Hashable, index: int = 0) -> IrVariable:
         """An item of the block's record, which is held in a variable for the round. Call this at its start."""
         self.held[name, index] = variable = self.code.variable(I64, self.frame[name, index])
         return variable
@@ -133,7 +133,7 @@ class Thread:
 
     def remark_if(self, condition: Any, explain: Explain, a: Any = 0, b: Any = 0) -> None:
         """The thread goes on. Only the first to come here is noted."""
-        name = self.block_record.add(Report(len(self.checks)), I64, 4)
+        name = self.block_record.add(RemarkField(len(self.checks)), I64, 4)
         self.checks.append(explain)
         with self.code.when(condition, is_rare=True), self.code.when(self.frame[name, 0] == 0):
             for index, value in enumerate((self.frame.constant("block") + 1, *self._guilty(condition, a, b))):

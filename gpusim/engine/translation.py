@@ -1,7 +1,7 @@
-"""A kernel as one LLVM function, which runs each thread of a block from where it paused until it pauses again.
+"""A kernel as one LLVM function, which runs each thread of a block from where it yielded until it yields again.
 
-A short kernel is written twice. While the threads of a group stand at one stretch, they run as one vector. Where they
-part, or meet an instruction that has no vector form, they pause, and go on at once, one thread at a time.
+A short kernel is written twice. While the threads of a group stand at one basic block, they run as one vector. Where
+they part, or meet an instruction that has no vector form, they yield, and go on at once, one thread at a time.
 """
 
 from collections import Counter
@@ -13,40 +13,40 @@ from ..geometry import WARP
 from ..interpreter.instructions import PRED
 from ..interpreter.program import Program
 from ..ptx import Register
-from .alias_sets import Shape, Window
+from .alias_sets import AliasSet, Shape
 from .emitter import I64
 from .frame_layout import GROUP, RESUME, U32, WAIT, Lanes, Place, Wait
 from .lowering import Lacks, Opcodes, is_plain_barrier
-from .thread import Thread
-from .yield_points import Pauses
+from .thread import ThreadEmitter
+from .yield_points import YieldPoints
 
-TURN = 1000  # instructions, after which a thread in a loop pauses
-PAUSE_COST = 10
+QUANTUM = 1000  # instructions, after which a thread in a loop yields
+YIELD_COST = 10
 SHORT = 700  # PTX instructions. A longer kernel does much for each thread, gains less, and takes long to compile
-MAX_LINES = 200_000  # of LLVM's text. The longest rung has a quarter of that
+MAX_LINES = 200_000  # of LLVM's text. A heavily unrolled matrix product has a quarter of that
 
 
-def _counted_at(program: Program, pauses: Pauses) -> list[int]:
-    """A stretch that always follows another, with no pause, has the same count of visits."""
-    entries = Counter(pc for stretch in program.stretches for pc in stretch.successors)
-    places = list(range(len(program.stretches)))
-    for pc, stretch in enumerate(program.stretches):
-        match stretch.successors:
-            case [following] if following > pc and entries[following] == 1 and following not in pauses.always:
+def _counted_at(program: Program, yield_points: YieldPoints) -> list[int]:
+    """A basic block that always follows another, with no yield point between them, has the same count of visits."""
+    entries = Counter(pc for basic_block in program.basic_blocks for pc in basic_block.successors)
+    places = list(range(len(program.basic_blocks)))
+    for pc, basic_block in enumerate(program.basic_blocks):
+        match basic_block.successors:
+            case [following] if following > pc and entries[following] == 1 and following not in yield_points.always:
                 places[following] = places[pc]
     return places
 
 
 class Translation:
-    def __init__(self, program: Program, shapes: dict[Window, Shape]) -> None:
+    def __init__(self, program: Program, shapes: dict[AliasSet, Shape]) -> None:
         is_short = sum(i.op != "label" for i in program.code) <= SHORT and not program.waits.carried
-        self.program, self.pauses = program, Pauses(program, at_any_edge=is_short)
-        self.thread = thread = Thread(program)
+        self.program, self.yield_points = program, YieldPoints(program, at_any_edge=is_short)
+        self.thread = thread = ThreadEmitter(program)
         self.code, self.opcodes = thread.code, Opcodes(thread, shapes)
-        self.counted_at = _counted_at(program, self.pauses)
+        self.counted_at = _counted_at(program, self.yield_points)
         self._in_loops = set().union(*program.loops.values())
-        self._for_groups = set(filter(self._suits_a_group, range(len(program.stretches)))) if is_short else set()
-        self._resumptions = {*self.pauses.always, *self.pauses.in_loops}
+        self._for_groups = set(filter(self._suits_a_group, range(len(program.basic_blocks)))) if is_short else set()
+        self._resumptions = {*self.yield_points.always, *self.yield_points.in_loops}
         with np.errstate(all="ignore"):
             self._all_threads()
         for name in ("offered", "agreed"):
@@ -56,13 +56,15 @@ class Translation:
             raise Lacks("the room for so long a kernel")
 
     def _suits_a_group(self, pc: int) -> bool:
-        stretch, stretches = self.program.stretches[pc], self.program.stretches
-        meetings = (stretches[next_pc].code[0] for next_pc in stretch.successors if next_pc in self.pauses.always)
-        return all(map(self.opcodes.suits_a_group, stretch.code)) and all(map(is_plain_barrier, meetings))
+        basic_block, basic_blocks = self.program.basic_blocks[pc], self.program.basic_blocks
+        meetings = (
+            basic_blocks[next_pc].code[0] for next_pc in basic_block.successors if next_pc in self.yield_points.always
+        )
+        return all(map(self.opcodes.suits_a_group, basic_block.code)) and all(map(is_plain_barrier, meetings))
 
     def _all_threads(self) -> None:
         thread, code, frame = self.thread, self.code, self.thread.frame
-        thread.block_record.add("visits", I64, len(self.program.stretches))
+        thread.block_record.add("visits", I64, len(self.program.basic_blocks))
         self._spent = thread.held_field("spent")
         with code.each(frame["warps"]) as warp, code.each(WARP, GROUP) as first:
             thread.warp = Place(thread.warp_record, code.pointer(frame["warps_at"]) + warp * frame["warp_bytes"])
@@ -76,7 +78,7 @@ class Translation:
                 # From a table, or LLVM would keep a running address for each register, with no room for more.
                 thread.become(warp * WARP, Lanes(thread.warp, first + index, 1)["%laneid"].astype(I64), 1)
                 code.leave_if(WAIT.of(state := thread.own["state"]) > int(Wait.A_FLAG), next_thread := code.label())
-                self._threads(state, set(range(len(self.program.stretches))), next_thread)
+                self._threads(state, set(range(len(self.program.basic_blocks))), next_thread)
                 code.start(next_thread)
             code.jump(next_group)
             thread.write_failure()
@@ -86,37 +88,37 @@ class Translation:
         for item, variable in thread.held.items():
             frame[item] = variable.get()
 
-    def _threads(self, state: Any, stretches: set[int], afterwards: str) -> None:
-        """These stretches, for one thread or for a group, and the way into them."""
+    def _threads(self, state: Any, basic_blocks: set[int], afterwards: str) -> None:
+        """These basic blocks, for one thread or for a group, and the way into them."""
         thread, code = self.thread, self.code
-        self._labels, self._afterwards = {pc: code.label() for pc in sorted(stretches)}, afterwards
-        self._turn_ends = self._spent.get() + TURN * thread.width
-        ways_in = {pc + 1: code.label() for pc in sorted(stretches & self._resumptions)}
-        can_start = thread.width == 1 or (0 in stretches and 0 not in self.pauses.always)
+        self._labels, self._afterwards = {pc: code.label() for pc in sorted(basic_blocks)}, afterwards
+        self._quantum_ends = self._spent.get() + QUANTUM * thread.width
+        ways_in = {pc + 1: code.label() for pc in sorted(basic_blocks & self._resumptions)}
+        can_start = thread.width == 1 or (0 in basic_blocks and 0 not in self.yield_points.always)
         ways_in |= {0: code.label()} if can_start else {}
         code.switch(RESUME.of(state), ways_in, afterwards if thread.width == 1 else self._one_at_a_time)
         for number, label in ways_in.items():
             code.start(label)
-            for register in self.pauses.to_restore(number - 1) if number else ():
+            for register in self.yield_points.to_restore(number - 1) if number else ():
                 thread.restore(register)
             if not number:
                 thread.values.clear()
                 thread.clear()
-            if not number and 0 in self.pauses.always:
-                self._pause(0, sorted(self.program.unwritten, key=lambda register: register.name))
+            if not number and 0 in self.yield_points.always:
+                self._yield(0, sorted(self.program.unwritten, key=lambda register: register.name))
             else:
                 code.jump(self._labels[max(number - 1, 0)])
         for pc in self._labels:
-            self._stretch(pc)
+            self._basic_block(pc)
 
-    def _stretch(self, pc: int) -> None:
+    def _basic_block(self, pc: int) -> None:
         thread, code, block = self.thread, self.code, self.program.basic_blocks[pc]
         code.start(self._labels[pc])
         cost = code.cost
         if self.counted_at[pc] == pc:
             thread.frame["visits", pc] += thread.width
-        self.opcodes.write_stretch(pc, pc in self._in_loops)
-        cost = code.cost - cost + 1 + PAUSE_COST * (pc in self.pauses.always)
+        self.opcodes.write_basic_block(pc, pc in self._in_loops)
+        cost = code.cost - cost + 1 + YIELD_COST * (pc in self.yield_points.always)
         self._spent.set(self._spent.get() + cost * thread.width)
         ways = [code.label() for _ in block.successors]
         if not ways:
@@ -137,36 +139,38 @@ class Translation:
             self._go(pc, successor)
 
     def _go(self, pc: int, successor: int) -> None:
-        code, is_back_edge = self.code, (pc, successor) in self.pauses.back_edges
-        if successor in self.pauses.always:
-            self._pause(successor, self.pauses.to_keep(pc, successor))
+        code, is_back_edge = self.code, (pc, successor) in self.yield_points.back_edges
+        if successor in self.yield_points.always:
+            self._yield(successor, self.yield_points.to_keep(pc, successor))
         elif successor not in self._labels:
             self._part(pc, self._state(successor))
             code.jump(self._one_at_a_time)
         elif is_back_edge:
-            code.branch(self._spent.get() >= self._turn_ends, rest := code.label(), self._labels[successor], True)
+            code.branch(self._spent.get() >= self._quantum_ends, rest := code.label(), self._labels[successor], True)
             code.start(rest)
-            self._pause(successor, self.pauses.to_keep(pc, successor))
+            self._yield(successor, self.yield_points.to_keep(pc, successor))
         else:
             code.jump(self._labels[successor])
 
     def _state(self, pc: int) -> int:
-        """That of a thread which pauses before this stretch."""
+        """That of a thread which yields before this basic block."""
         self._resumptions.add(pc)
-        return RESUME.holding(pc + 1) | int(self.pauses.always.get(pc) or self.pauses.in_loops.get(pc, Wait.NOTHING))
+        return RESUME.holding(pc + 1) | int(
+            self.yield_points.always.get(pc) or self.yield_points.in_loops.get(pc, Wait.NOTHING)
+        )
 
     def _part(self, pc: int, states: Any) -> None:
-        """A group's threads will go on from the end of this stretch one at a time."""
+        """A group's threads will go on from the end of this basic block one at a time."""
         for register in dict.fromkeys(
-            r for way in self.program.stretches[pc].successors for r in self.pauses.to_keep(pc, way)
+            r for way in self.program.basic_blocks[pc].successors for r in self.yield_points.to_keep(pc, way)
         ):
             self.thread.keep(register)
         self.thread.own["state"] = states
 
-    def _pause(self, pc: int, kept: list[Register]) -> None:
+    def _yield(self, pc: int, kept: list[Register]) -> None:
         for register in kept:
             self.thread.keep(register)
-        if pc in self.pauses.always:
-            self.opcodes.write_before_pause(pc)
+        if pc in self.yield_points.always:
+            self.opcodes.write_before_yield(pc)
         self.thread.own["state"] = self._state(pc)
         self.code.jump(self._afterwards)

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from ..findings import Unsupported
 
 if TYPE_CHECKING:
-    from .emitter import Code
+    from .emitter import IrFunction
 
 BOOL, HALF = np.dtype(bool), np.dtype(np.float16)
 CALL_COST, DIVISION_COST = 100, 20  # in plain instructions
@@ -30,10 +30,10 @@ def type_of(dtype: np.dtype, lanes: int = 1) -> str:
     return name if lanes == 1 else f"<{lanes} x {name}>"
 
 
-class Value(NDArrayOperatorsMixin):
+class IrValue(NDArrayOperatorsMixin):
     """One number, or with several `lanes`, a vector."""
 
-    def __init__(self, code: "Code", dtype: np.dtype, name: str, lanes: int = 1) -> None:
+    def __init__(self, code: "IrFunction", dtype: np.dtype, name: str, lanes: int = 1) -> None:
         self.code, self.dtype, self.name, self.lanes = code, dtype, name, lanes
         self.itemsize, self.type = dtype.itemsize, type_of(dtype, lanes)
 
@@ -49,13 +49,14 @@ class Value(NDArrayOperatorsMixin):
     def __bool__(self) -> bool:
         raise Unsupported
 
-    def _gives(self, text: str, dtype: np.dtype | None = None, cost: int = 1) -> Any:
+    def derived(self, text: str, dtype: np.dtype | None = None, cost: int = 1) -> Any:
+        """The result of this instruction, with as many lanes, and by default of the same type."""
         return self.code.compute(self.dtype if dtype is None else dtype, text, self.lanes, cost)
 
     def _cast(self, how: str, dtype: np.dtype) -> Any:
         if type_of(dtype, self.lanes) == self.type:
-            return Value(self.code, dtype, self.name, self.lanes)
-        return self._gives(f"{how} {self} to {type_of(dtype, self.lanes)}", dtype)
+            return IrValue(self.code, dtype, self.name, self.lanes)
+        return self.derived(f"{how} {self} to {type_of(dtype, self.lanes)}", dtype)
 
     def view(self, dtype: DTypeLike) -> Any:
         to = np.dtype(dtype)
@@ -75,12 +76,12 @@ class Value(NDArrayOperatorsMixin):
             return self._cast("fpext" if to.itemsize > self.itemsize else "fptrunc", to)
         if self.dtype.kind == "f":  # out of range, the result is then any number, and not undefined
             whole = self._cast("fptosi" if to.kind == "i" else "fptoui", to)
-            return whole._gives(f"freeze {whole}")
+            return whole.derived(f"freeze {whole}")
         if to.kind == "f":
             return self._cast(f"{sign}itofp", to)
         return self._cast("trunc" if to.itemsize < self.itemsize else "sext" if sign == "s" else "zext", to)
 
-    def intrinsic(self, name: str, *others: "Value", cost: int = 1) -> Any:
+    def intrinsic(self, name: str, *others: "IrValue", cost: int = 1) -> Any:
         suffix = f"v{self.lanes}" * (self.lanes > 1) + f"{'f' if self.dtype.kind == 'f' else 'i'}{8 * self.itemsize}"
         lanes = 1 if name.startswith("vector.reduce") else self.lanes
         return self.code.call(f"llvm.{name}.{suffix}", self.dtype, self, *others, lanes=lanes, cost=cost)
@@ -140,7 +141,7 @@ class Value(NDArrayOperatorsMixin):
         lanes = _lanes(arguments)
         dtype = np.result_type(*(getattr(x, "dtype", x) for x in arguments[1:]))
         condition, a, b = map(self.code.lift, arguments, (BOOL, dtype, dtype), [lanes] * 3)
-        return a._gives(f"select {condition}, {a}, {b}")
+        return a.derived(f"select {condition}, {a}, {b}")
 
 
 def _lanes(operands: tuple[Any, ...]) -> int:
@@ -163,12 +164,12 @@ def _to_half(x: Any) -> Any:
 
 
 def _by_kind(for_floats: str, signed: str, unsigned: str = "", truths: str = "") -> Callable[[Any, Any], Any]:
-    def operation(a: Value, b: Value) -> Any:
+    def operation(a: IrValue, b: IrValue) -> Any:
         names = {"f": for_floats, "i": signed, "u": unsigned or signed, "b": truths or unsigned or signed}
         if not (name := names[a.dtype.kind]):
             raise Unsupported
         cost = DIVISION_COST if name.endswith(("div", "rem")) else 1
-        return a._gives(f"{name} {a}, {b.name}", BOOL if "cmp" in name else None, cost)
+        return a.derived(f"{name} {a}, {b.name}", BOOL if "cmp" in name else None, cost)
 
     return operation
 
@@ -231,7 +232,7 @@ UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     np.multiply: _by_kind("fmul", "mul"),
     np.divide: _by_kind("fdiv", ""),
     np.reciprocal: lambda a: 1 / a,
-    np.negative: lambda a: a._gives(f"fneg {a}") if a.dtype.kind == "f" else 0 - a,
+    np.negative: lambda a: a.derived(f"fneg {a}") if a.dtype.kind == "f" else 0 - a,
     np.absolute: lambda a: a.intrinsic("fabs") if a.dtype.kind == "f" else np.where(a < 0, -a, a),
     np.divmod: _divmod,
     np.floor_divide: lambda a, b: _divmod(a, b)[0],

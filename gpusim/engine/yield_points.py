@@ -1,42 +1,48 @@
 """Where a thread stops so that others can run, and which of its registers it must keep in the frame meanwhile.
 
-It always pauses before a stretch that needs other threads. In a loop it pauses now and then: that lets it wait for a
-flag, bounds the time until the next look at the stop button, and keeps neighbouring threads in the same cache lines.
+It always yields before a basic block that needs other threads. In a loop it yields now and then: that lets it wait for
+a flag, bounds the time until the stop button is next polled, and keeps neighbouring threads in the same cache lines.
 """
 
-from ..interpreter.program import Program, Stretch
+from ..interpreter.program import DecodedBasicBlock, Program
 from ..ptx import Register, search, written_and_read
 from .frame_layout import Wait
 
 
-def _wait_before(stretch: Stretch) -> Wait | None:
-    first = stretch.code[0] if stretch.code else None
+def _wait_before(basic_block: DecodedBasicBlock) -> Wait | None:
+    first = basic_block.code[0] if basic_block.code else None
     if first is None or (first.op == "wmma" and "mma" not in first.modifiers):  # a lane loads and stores its own part
         return None
-    if stretch.gathers == "warp":
+    if basic_block.gathers == "warp":
         return Wait.WARP_BARRIER if first.op == "bar" else Wait.COLLECTIVE
-    return Wait.BARRIER if stretch.gathers else Wait.ACTIVE_MASK if first.op == "activemask" else None
+    return Wait.BARRIER if basic_block.gathers else Wait.ACTIVE_MASK if first.op == "activemask" else None
 
 
 def _in_order(registers: set[Register]) -> list[Register]:
     return sorted(registers, key=lambda register: register.name)
 
 
-class Pauses:
+class YieldPoints:
     def __init__(self, program: Program, at_any_edge: bool) -> None:
-        """`at_any_edge` says that a thread may also pause at the end of any stretch, as when its group parts."""
-        self._stretches, self._live, self._at_any_edge = program.stretches, program.live, at_any_edge
-        self.always = {pc: wait for pc, stretch in enumerate(self._stretches) if (wait := _wait_before(stretch))}
-        self._onward = [[pc for pc in stretch.successors if pc not in self.always] for stretch in self._stretches]
+        """`at_any_edge` says that a thread may also yield at the end of any basic block, as when its group parts."""
+        self._basic_blocks, self._live, self._at_any_edge = program.basic_blocks, program.live, at_any_edge
+        self.always = {
+            pc: wait for pc, basic_block in enumerate(self._basic_blocks) if (wait := _wait_before(basic_block))
+        }
+        self._onward = [
+            [pc for pc in basic_block.successors if pc not in self.always] for basic_block in self._basic_blocks
+        ]
         self.back_edges = search(self._onward, [0, *self.always])[1]
         self.in_loops = {pc: Wait.A_FLAG if pc in program.waits.carried else Wait.NOTHING for _, pc in self.back_edges}
-        self._writes = [{r for i in stretch.code for r in written_and_read(i)[0]} for stretch in self._stretches]
+        self._writes = [
+            {r for i in basic_block.code for r in written_and_read(i)[0]} for basic_block in self._basic_blocks
+        ]
         self._changed = self._find_changed(program.unwritten)
         self._needed = self._find_needed()
 
     def _find_changed(self, at_the_start: set[Register]) -> list[set[Register]]:
-        """At the end of each stretch, those that may have been written since the last pause that always comes."""
-        changed, pending = [set(written) for written in self._writes], list(range(len(self._stretches)))
+        """At the end of each basic block, those that may have been written since the last sure yield."""
+        changed, pending = [set(written) for written in self._writes], list(range(len(self._basic_blocks)))
         changed[0] |= at_the_start
         for pc in pending:
             for successor in self._onward[pc]:
@@ -46,16 +52,16 @@ class Pauses:
         return changed
 
     def _find_needed(self) -> list[set[Register]]:
-        """At the start of each stretch, those that may be read, or kept, before the next pause that always comes."""
+        """At the start of each basic block, those that may be read, or kept, before the next sure yield."""
         needed = []
-        for pc, stretch in enumerate(self._stretches):
-            own = {r for i in stretch.code for r in written_and_read(i)[1]} & self._live[pc]
-            for successor in stretch.successors:
+        for pc, basic_block in enumerate(self._basic_blocks):
+            own = {r for i in basic_block.code for r in written_and_read(i)[1]} & self._live[pc]
+            for successor in basic_block.successors:
                 later = set[Register]()
                 if self._at_any_edge or successor in self.always or (pc, successor) in self.back_edges:
                     later.update(self.to_keep(pc, successor))
                 if successor in self.always:  # a thread offers its operands before it waits
-                    later.update(written_and_read(self._stretches[successor].code[0])[1])
+                    later.update(written_and_read(self._basic_blocks[successor].code[0])[1])
                 own |= later - self._writes[pc]
             needed.append(own)
         size = -1

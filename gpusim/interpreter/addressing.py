@@ -10,9 +10,9 @@ import numpy as np
 from ..findings import Fatal, SimulatorError, Site, unsupported
 from ..geometry import Geometry
 from ..heap import Allocation, Array, Buffer, Heap, base_of
-from ..ptx import FROM_MEMORY, Source, Sources
+from ..ptx import FROM_MEMORY, PointerSource, PointerSources
 from . import explanations
-from .batch import Batch
+from .batch import BlockBatch
 from .layout import Layout
 from .regions import Argument, Label, Parameter, Region
 from .requests import Request, Target
@@ -31,8 +31,8 @@ class AddressSpace:
         self._heap = heap
         self._whole: dict[int, Region] = {}  # by base
         self._arguments: defaultdict[int, list[Region]] = defaultdict(list)
-        self._pointers: dict[Source, Region | None] = {FROM_MEMORY: None}  # None: it may point anywhere
-        self._known: dict[Sources, list[Region]] = {}
+        self._pointers: dict[PointerSource, Region | None] = {FROM_MEMORY: None}  # None: it may point anywhere
+        self._known: dict[PointerSources, list[Region]] = {}
         for variable in layout.variables:
             base, is_dynamic = layout.addresses[variable.name], variable.size is None
             size = geometry.shared_bytes if variable.size is None else variable.size
@@ -40,7 +40,7 @@ class AddressSpace:
             region = Region(layout.label(variable), variable.space, base, size, heap.find(base), 0, dtype, is_dynamic)
             self._whole[base] = region
         self._variables = set(self._whole)
-        self._pointers |= {Source(v.name): self._whole[layout.addresses[v.name]] for v in layout.variables}
+        self._pointers |= {PointerSource(v.name): self._whole[layout.addresses[v.name]] for v in layout.variables}
         if len(parameters) != len(layout.parameters):
             raise SimulatorError(f"The PTX takes {len(layout.parameters)} parameters, not {len(parameters)}.")
         for formal, pieces in zip(layout.parameters, parameters, strict=True):
@@ -50,20 +50,20 @@ class AddressSpace:
         data = b""
         for piece in pieces:
             if isinstance(piece, Argument):
-                region = self._pointers[Source(name, len(data))] = _region_of(piece)
+                region = self._pointers[PointerSource(name, len(data))] = _region_of(piece)
                 self._arguments[region.base].append(region)
                 piece = np.int64(region.base + region.start + piece.inside).tobytes()
             data += piece
         for offset in range(0, len(data), POINTER_BYTES):
             if self._heap.find(int.from_bytes(data[offset : offset + POINTER_BYTES], "little")):
-                self._pointers.setdefault(Source(name, offset), None)
+                self._pointers.setdefault(PointerSource(name, offset), None)
         buffer = Buffer(len(data), is_written=True)
         buffer.data[:] = np.frombuffer(data, np.uint8)
-        self._whole[base] = self._pointers[Source(name)] = Region(
+        self._whole[base] = self._pointers[PointerSource(name)] = Region(
             Label("a parameter"), "const", base, len(data), buffer
         )
 
-    def _regions_from(self, sources: Sources) -> list[Region]:
+    def _regions_from(self, sources: PointerSources) -> list[Region]:
         """The arrays that a pointer with these sources can point into; or none, if that cannot be told."""
         if sources not in self._known:
             regions = [self._pointers[source] for source in sorted(sources) if source in self._pointers]
@@ -77,16 +77,18 @@ class AddressSpace:
         return {region.buffer for regions in reached for region in regions} if all(reached) else None
 
     def reached_by(self, requests: Iterable[Request]) -> set[Allocation]:
-        """Every allocation that these requests could touch."""
-        windows = {(request.sources, request.space, request.kind == "read") for request in requests}
-        return {r.buffer for window in windows for r in self.reachable(*window) if isinstance(r.buffer, Allocation)}
+        """Every allocation that these requests could access."""
+        alias_sets = {(request.sources, request.space, request.kind == "read") for request in requests}
+        return {
+            r.buffer for alias_set in alias_sets for r in self.reachable(*alias_set) if isinstance(r.buffer, Allocation)
+        }
 
     @property
     def private(self) -> list[Region]:
         """Those of which each block, or each thread, has its own copy."""
         return [region for region in self._whole.values() if region.buffer is None]
 
-    def reachable(self, sources: Sources, space: str | None, only_reads: bool) -> list[Region]:
+    def reachable(self, sources: PointerSources, space: str | None, only_reads: bool) -> list[Region]:
         """Every array in which `targets` would accept such an access, in order of address. No two overlap."""
         if known := self._regions_from(sources):
             ours = {region.base: [r for r in dict.fromkeys(known) if r.base == region.base] for region in known}
@@ -107,7 +109,7 @@ class AddressSpace:
     def named(self, name: str) -> Region | None:
         return next((region for region in self._pointers.values() if region and region.label.name == name), None)
 
-    def _region(self, sources: Sources, base: int, low: int, high: int) -> Region | None:
+    def _region(self, sources: PointerSources, base: int, low: int, high: int) -> Region | None:
         """The array that is meant by the addresses from `low` to `high`, which all have one base."""
         if known := self._regions_from(sources):
             if len(ours := [region for region in known if region.base == base]) < 2:
@@ -122,7 +124,7 @@ class AddressSpace:
             self._whole[base] = next(entire, None) or _region_behind_a_pointer(allocation)
         return self._whole.get(base)
 
-    def targets(self, request: Request, batch: Batch, addresses: Array) -> list[Target]:
+    def targets(self, request: Request, batch: BlockBatch, addresses: Array) -> list[Target]:
         low, high = (addresses.item(),) * 2 if addresses.size == 1 else (int(addresses.min()), int(addresses.max()))
         if (base := base_of(low)) == base_of(high):
             return [self._target(request, batch, base, addresses, slice(None), low, high)]
@@ -133,7 +135,7 @@ class AddressSpace:
         return targets
 
     def _target(
-        self, request: Request, batch: Batch, base: int, addresses: Array, chosen: Any, low: int, high: int
+        self, request: Request, batch: BlockBatch, base: int, addresses: Array, chosen: Any, low: int, high: int
     ) -> Target:
         slots, itemsize = batch.slots[chosen], request.dtype.itemsize
         reach = (request.used[-1] + 1) * itemsize
@@ -168,7 +170,7 @@ class AddressSpace:
         elements = places >> itemsize.bit_length() - 1
         return Target(request, batch, region, batch.buffer_of(region), chosen, slots, offsets, elements)
 
-    def bytes_at(self, address: int, batch: Batch, slot: int, site: Site) -> Array:
+    def bytes_at(self, address: int, batch: BlockBatch, slot: int, site: Site) -> Array:
         """What one thread sees from `address` to the end of its array."""
         region = self._whole_at(base_of(address))
         if region is None or not region.holds(address, address + 1):

@@ -18,7 +18,7 @@ def as_held(value: Array, dtype: np.dtype) -> Array:
     return (value if value.itemsize == dtype.itemsize else value.astype(f"u{dtype.itemsize}")).view(dtype)
 
 
-class Batch:
+class BlockBatch:
     """A slot is a thread's position in the batch, in which each block takes up whole warps. A lane is its position
     in its warp. A register that is an array of one element holds a value that all threads share."""
 

@@ -15,12 +15,12 @@ from ..findings import Site
 from ..geometry import WARP
 from ..heap import Array, Buffer
 from ..ptx import BARRIERS, CARRY, TENSOR, Instruction, Register, each, registers_in, written_and_read
-from .batch import Batch
+from .batch import BlockBatch
 from .budget import TooLarge
 from .instructions import PRED, U32, Step
 from .machine import Machine
 from .observers import Observer
-from .program import Program, Stretch
+from .program import DecodedBasicBlock, Program
 from .regions import Region
 from .requests import Target
 
@@ -29,7 +29,7 @@ EVENT_WEIGHT = 100  # an event takes as much memory as this many, however few th
 TRUTH_AS_NUMBER = {(1, 0), (0, 1), (-1, 0), (0, -1)}  # such a choice is how `int(x > 0)` is compiled
 
 
-class Event(NamedTuple):
+class DataflowEvent(NamedTuple):
     """Values that some threads made together, one each, numbered from `first` up."""
 
     first: int
@@ -48,28 +48,29 @@ class Dataflow(Observer):
     spaces = ("global", "shared", "local", "const")
 
     def __init__(self, program: Program) -> None:
-        self.program, self.events, self._count, self._links = program, list[Event](), 1, 0
+        self.program, self.events, self._count, self._links = program, list[DataflowEvent](), 1, 0
         self.memory: dict[Buffer, Array] = {}
         self._in_flight: dict[Buffer, Array] = {}  # what cp.async will put there
-        self._registers: defaultdict[Batch, dict[Register, Array]] = defaultdict(dict)
+        self._registers: defaultdict[BlockBatch, dict[Register, Array]] = defaultdict(dict)
 
-    def stretches(self) -> list[Stretch]:
+    def basic_blocks(self) -> list[DecodedBasicBlock]:
         """The program's, with each step followed. So a launch that is not followed pays nothing."""
         return [
             replace(
-                stretch, steps=[partial(self._follow, *pair) for pair in zip(stretch.code, stretch.steps, strict=False)]
+                basic_block,
+                steps=[partial(self._follow, *pair) for pair in zip(basic_block.code, basic_block.steps, strict=False)],
             )
-            for stretch in self.program.stretches
+            for basic_block in self.program.basic_blocks
         ]
 
     def accessing(self, target: Target) -> None:
         if target.region.label.name != "a parameter":
             self._targets.append(target)
 
-    def shuffle(self, batch: Batch, sources: Array) -> None:
+    def shuffle(self, batch: BlockBatch, sources: Array) -> None:
         self._senders = sources
 
-    def ended(self, batch: Batch) -> None:
+    def ended(self, batch: BlockBatch) -> None:
         self._registers.pop(batch, None)
         for buffer in batch.buffers.values():
             self.memory.pop(buffer, None)
@@ -140,7 +141,9 @@ class Dataflow(Observer):
         self._links += max(rows.size, slots.size, EVENT_WEIGHT)
         if self._links > MAX_LINKS:
             raise TooLarge
-        self.events.append(Event(first, kind, self._site, batch.blocks, batch.barriers_passed, slots, rows, *place))
+        self.events.append(
+            DataflowEvent(first, kind, self._site, batch.blocks, batch.barriers_passed, slots, rows, *place)
+        )
         return np.arange(first, self._count, dtype=np.int32)
 
     def _compute(self, written: list[Register], read: list[Register]) -> None:

@@ -78,7 +78,7 @@ def misaligned(who: str, kind: str, region: Region, offset: int, width: int) -> 
     )
 
 
-class Side(NamedTuple):
+class RacingAccess(NamedTuple):
     """One of the two accesses of a race."""
 
     block: int
@@ -91,8 +91,8 @@ def race(
     geometry: Geometry,
     element: str,
     space: str,
-    first: Side,
-    second: Side,
+    first: RacingAccess,
+    second: RacingAccess,
     crowded: bool,
     aliases: list[str],
     after_a_flag: bool,

@@ -24,14 +24,14 @@ Cell = tuple[int, int, int]  # its array's address; its block, if it is shared; 
 
 
 @dataclass(eq=False)
-class Thread:
+class ThreadChain:
     warp: tuple[int, int]  # its launch, and its warp in that
     chain: int = 0
     warps_heard: set[tuple[int, int]] = field(default_factory=set)
-    last_sender: "Thread | None" = None
+    last_sender: "ThreadChain | None" = None
     pieces: int = 0
 
-    def take(self, sender: "Thread", senders_chain: int) -> None:
+    def take(self, sender: "ThreadChain", senders_chain: int) -> None:
         self.pieces = self.pieces + 1 if sender is self.last_sender else 1
         is_free = 1 < self.pieces <= MOST_PIECES or (sender.warp != self.warp and sender.warp not in self.warps_heard)
         self.chain, self.last_sender = max(self.chain, senders_chain) + (not is_free), sender
@@ -47,11 +47,11 @@ class Handovers(NamedTuple):
 
 
 def follow(runs: Sequence[Run]) -> Handovers:
-    senders: dict[Cell, tuple[Thread, int]] = {}
+    senders: dict[Cell, tuple[ThreadChain, int]] = {}
     longest = through_shared = 0
     for launch, run in enumerate(runs):
         size = run.geometry.slots
-        threads = [Thread((launch, number // WARP)) for number in range(run.geometry.blocks * size)]
+        threads = [ThreadChain((launch, number // WARP)) for number in range(run.geometry.blocks * size)]
         chain, staged = 0, set[Cell]()
         for entry in run.log or ():
             numbers = run.threads_of(entry).tolist()
@@ -87,7 +87,7 @@ def _cells(access: Access, numbers: list[int], block_size: int) -> Iterator[tupl
         yield from ((number, (access.base, block, word + part)) for part in parts)
 
 
-def _start_again(threads: list[Thread], loading: list[int], block_size: int) -> None:
+def _start_again(threads: list[ThreadChain], loading: list[int], block_size: int) -> None:
     blocks, counts = np.unique(np.array(loading) // block_size, return_counts=True)
     for block in blocks[counts > 1].tolist():
         for thread in threads[block * block_size : (block + 1) * block_size]:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..geometry import Geometry
-from .batch import Batch
-from .budget import Work
+from .batch import BlockBatch
+from .budget import WorkMeter
 from .machine import Machine
 from .program import Program
 from .scheduler import Scheduler
@@ -25,7 +25,7 @@ def batch_size(program: Program, geometry: Geometry) -> int:
     return max(1, min(BATCH_THREADS // geometry.slots, BATCH_BYTES // block_bytes(program, geometry)))
 
 
-def interpret(program: Program, machine: Machine, blocks: Sequence[int], work: Work) -> None:
+def interpret(program: Program, machine: Machine, blocks: Sequence[int], work: WorkMeter) -> None:
     """A batch that waits for blocks outside it is set aside while more start, for as long as a GPU would have room."""
     geometry, started, resident = machine.run.geometry, 0, list[Scheduler]()
     size, capacity, may_go_on = batch_size(program, geometry), program.resident_blocks(geometry), False
@@ -33,7 +33,7 @@ def interpret(program: Program, machine: Machine, blocks: Sequence[int], work: W
         while resident or started < len(blocks):
             room = min(size, len(blocks) - started, capacity - sum(s.batch.blocks_alive for s in resident))
             if room > 0 and not may_go_on:
-                batch = Batch(geometry, np.array(blocks[started : started + room]), started, program.unwritten)
+                batch = BlockBatch(geometry, np.array(blocks[started : started + room]), started, program.unwritten)
                 for observer in machine.observers:
                     observer.started(batch)
                 resident.append(Scheduler(machine, batch, work))

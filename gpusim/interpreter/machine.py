@@ -7,7 +7,7 @@ import numpy as np
 from ..heap import Array
 from . import atomics
 from .addressing import AddressSpace
-from .batch import Batch
+from .batch import BlockBatch
 from .observers import Observer, Unwritten
 from .requests import Request, Target
 from .run import Run
@@ -15,7 +15,7 @@ from .tags import Word
 
 
 class Machine:
-    batch: Batch
+    batch: BlockBatch
 
     def __init__(self, run: Run, space: AddressSpace, observers: Sequence[Observer]) -> None:
         self.run, self.space, self.unwritten = run, space, Unwritten(run)

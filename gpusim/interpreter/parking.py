@@ -1,4 +1,4 @@
-"""Tells when the threads in a loop are waiting for others, who must then be given a turn."""
+"""Tells when the threads in a loop are waiting for others, who must then be let run."""
 
 from dataclasses import dataclass
 
@@ -8,8 +8,8 @@ from ..heap import Array
 from ..ptx import Register
 from .machine import Machine
 
-PATIENCE = 8  # turns of a loop by the same threads, after which others go first
-HOPELESS = 1000  # turns in which no thread changed shared or global memory
+PATIENCE = 8  # iterations of a loop by the same threads, after which others go first
+HOPELESS = 1000  # iterations in which no thread changed shared or global memory
 
 
 @dataclass
@@ -17,12 +17,12 @@ class Visit:
     """The latest arrival at the start of a loop that may wait."""
 
     slots: Array
-    state: list[bytes]  # all that the next turn depends on
+    state: list[bytes]  # all that the next iteration depends on
     changes: int
-    turns: int = 0
-    quiet_turns: int = 0
+    iterations: int = 0
+    quiet_iterations: int = 0
     was_parked: bool = False
-    is_stuck: bool = False  # the last turn changed nothing, so nor will any other, until memory changes
+    is_stuck: bool = False  # the last iteration changed nothing, so nor will any other, until memory changes
 
 
 class Parking:
@@ -38,10 +38,10 @@ class Parking:
         if last is None or not np.array_equal(slots, last.slots):
             return False
         is_quiet = visit.changes == last.changes
-        visit.turns, visit.quiet_turns = last.turns + 1, (last.quiet_turns + 1) * is_quiet
-        # Threads that have just been woken have run no turn since their last arrival.
+        visit.iterations, visit.quiet_iterations = last.iterations + 1, (last.quiet_iterations + 1) * is_quiet
+        # Threads that have just been woken have run no iteration since their last arrival.
         visit.is_stuck = is_quiet and visit.state == last.state and (last.is_stuck or not last.was_parked)
-        visit.was_parked = visit.is_stuck or visit.turns % PATIENCE == 0
+        visit.was_parked = visit.is_stuck or visit.iterations % PATIENCE == 0
         return visit.was_parked
 
     def is_stuck(self, pc: int, parked: Array) -> bool:
@@ -53,4 +53,4 @@ class Parking:
         return self._visits[pc].is_stuck and not self.is_stuck(pc, parked)
 
     def is_hopeless(self, pc: int) -> bool:
-        return pc in self._visits and self._visits[pc].quiet_turns >= HOPELESS
+        return pc in self._visits and self._visits[pc].quiet_iterations >= HOPELESS

@@ -14,7 +14,6 @@ from ..ptx import (
     TENSOR,
     WARP_WIDE,
     BasicBlock,
-    Instruction,
     Linker,
     Locate,
     Module,
@@ -34,20 +33,20 @@ COSTS = {"ld": (10, 30), "st": (20, 60), "atom": (30, 150), "red": (30, 150), "i
 COSTS |= dict.fromkeys(BARRIERS | WARP_WIDE, (20, 40))
 COSTS |= dict.fromkeys((*TENSOR, "cp"), (40, 250))
 PLAIN_COST = (1, 1)
-STRETCH_COST = (3, 1)  # choosing who runs next
+BASIC_BLOCK_COST = (3, 1)  # choosing who runs next
 
 
-@dataclass
-class Stretch:
-    """A decoded basic block. Here, a block is always one of threads."""
+@dataclass(kw_only=True)
+class DecodedBasicBlock(BasicBlock):
+    """With what the scheduler needs to run it. A block, with no "basic", is always one of threads."""
 
-    code: list[Instruction]
-    steps: list[Step]
-    successors: list[int]
+    steps: list[Step]  # one for each instruction of the body
     choose: CheckedReader | None  # a branch's condition, or a switch's index
     gathers: str | None  # "block" or "warp", if it starts with an instruction that needs one
     mask: Reader | None  # the lanes that a warp-wide instruction gathers
-    carried: list[Register] | None  # if it starts a loop that waits for another thread, those that pass between turns
+    carried: (
+        list[Register] | None
+    )  # if it starts a loop that waits for another thread, those that pass between iterations
     cost: int
     thread_work: int
 
@@ -67,11 +66,11 @@ class Program:
             linked = Linker(module, kernel, locate)
             self.code, self.listing, self.located = linked.code, linked.listing, linked.located
             self.layout = Layout(linked.variables.values(), kernel.parameters, self.code, storage, heap)
-            self.basic_blocks = blocks = basic_blocks(self.code)
+            blocks = basic_blocks(self.code)
             live = live_registers(blocks)
             waits, pointers = find_waits(blocks, live), Pointers(self.code, {p.name for p in kernel.parameters})
             decoder = Decoder(blocks, self.layout.addresses, pointers, waits.flag_loads)
-            self.stretches = [_stretch(decoder, block, waits.carried.get(n)) for n, block in enumerate(blocks)]
+            self.basic_blocks = [_decoded(decoder, block, waits.carried.get(n)) for n, block in enumerate(blocks)]
         except Unsupported:
             raise SimulatorError(f"The PTX of {entry} is malformed.") from None
         self.live, self.unwritten, self.decoder, self.requests = live, live[0], decoder, list(decoder.requests)
@@ -92,7 +91,7 @@ class Program:
         )
 
 
-def _stretch(decoder: Decoder, block: BasicBlock, carried: list[Register] | None) -> Stretch:
+def _decoded(decoder: Decoder, block: BasicBlock, carried: list[Register] | None) -> DecodedBasicBlock:
     jump, first = block.jump, block.body[0] if block.body else None
     choose = mask = gathers = None
     if jump and jump.op == "brx":
@@ -107,5 +106,16 @@ def _stretch(decoder: Decoder, block: BasicBlock, carried: list[Register] | None
         gathers, mask = "warp", decoder.reader(-1 if first.op in TENSOR else first.operands[-1], U32)
     elif first and first.op in BARRIERS:
         gathers = "block"
-    cost, work = np.sum([STRETCH_COST, *(COSTS.get(i.op, PLAIN_COST) for i in block.code)], axis=0).tolist()
-    return Stretch(block.code, steps, block.successors, choose, gathers, mask, carried, cost, work)
+    cost, work = np.sum([BASIC_BLOCK_COST, *(COSTS.get(i.op, PLAIN_COST) for i in block.code)], axis=0).tolist()
+    return DecodedBasicBlock(
+        block.body,
+        jump,
+        block.successors,
+        steps=steps,
+        choose=choose,
+        gathers=gathers,
+        mask=mask,
+        carried=carried,
+        cost=cost,
+        thread_work=work,
+    )

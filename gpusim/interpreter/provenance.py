@@ -12,15 +12,15 @@ from ..findings import Fatal
 from ..geometry import Geometry
 from ..heap import Allocation, Heap
 from .addressing import AddressSpace
-from .budget import MAX_WORK, TooLarge, Work
-from .dataflow import MAX_LINKS, Dataflow, Event
+from .budget import MAX_WORK, TooLarge, WorkMeter
+from .dataflow import MAX_LINKS, Dataflow, DataflowEvent
 from .interpreting import interpret
 from .machine import Machine
 from .program import Program
 from .regions import Argument, Label, Parameter, Region
 from .run import Run
 
-MAX_KEPT_BYTES, MAX_KEPT_LAUNCHES = 2**24, 32  # by one trace
+MAX_KEPT_BYTES, MAX_KEPT_LAUNCHES = 2**24, 32  # by whoever collects replays
 MAX_BEHIND = 300_000  # values behind one
 FOLLOWED = ("compute", "read", "write", "atomic", "send", "shuffle")
 
@@ -49,7 +49,7 @@ class Replay:
             pointers = [a.data for a in used if a.dtype.kind != "f"] + [p for p in pieces if isinstance(p, bytes)]
             used.update(*map(heap.pointed_to, pointers))
         self.nbytes = sum(allocation.data.size for allocation in used)
-        if self.nbytes <= MAX_KEPT_BYTES:  # or else no trace keeps it
+        if self.nbytes <= MAX_KEPT_BYTES:  # or else nobody may keep it
             self.homes = {a.address: homes.get(a.address, Home(a.address)) for a in used}
             self.before = _copied(used, Heap())
             self.parameters = _moved(parameters, self.before)
@@ -74,7 +74,7 @@ class Flow:
     """The values of the last of some launches. It is run when they are first needed."""
 
     def __init__(self, replays: Sequence[Replay], number: int) -> None:
-        """`number` is the launch's place in its trace, from 1."""
+        """`number` is the launch's place among all that were collected, from 1."""
         self.replay, self.number, self._values = replays[-1], number, dict[int, Value]()
         self.earlier = Flow(replays[:-1], number - 1) if len(replays) > 1 else None
         self.kernel: str = self.replay.kernel
@@ -87,14 +87,12 @@ class Flow:
         space = AddressSpace(replay.program.layout, self.geometry, _moved(replay.parameters, self.after), heap)
         machine = Machine(Run(self.kernel, self.geometry), space, [dataflow])
         # A small launch first ran as a trial, in which blocks take turns in another order.
-        work = Work(dataflow.stretches(), MAX_WORK, lambda finished: None, is_trial=not replay.exact)
+        work = WorkMeter(dataflow.basic_blocks(), MAX_WORK, lambda finished: None, is_trial=not replay.exact)
         try:
             interpret(replay.program, machine, range(self.geometry.blocks), work)
         except TooLarge:
             limit = f"more than {MAX_LINKS:,} steps, over all its threads"
-            raise ValueError(
-                f"{self.kernel} is too long to follow: it takes {limit}. Trace a smaller problem."
-            ) from None
+            raise ValueError(f"{self.kernel} is too long to follow: it takes {limit}. Use a smaller problem.") from None
         except Fatal as fault:
             raise ValueError(f"{self.kernel} cannot be followed past {fault.site}. {fault.message}") from None
         return dataflow
@@ -171,7 +169,7 @@ class Flow:
 class Value:
     """What one thread computed, read, wrote or shuffled."""
 
-    def __init__(self, flow: Flow, event: Event, row: int) -> None:
+    def __init__(self, flow: Flow, event: DataflowEvent, row: int) -> None:
         self.flow, self.event, self.row, self.kind = flow, event, row, event.kind
         block, self.thread = divmod(int(event.slots[row]), flow.geometry.slots)
         self.block, self.phase = int(event.blocks[block]), int(event.phases[block])
@@ -224,5 +222,5 @@ def behind(values: Iterable[Value], passes: Callable[[Value], bool] = lambda val
         found.update(dict.fromkeys(new))
         pending += new
         if len(found) > MAX_BEHIND:
-            raise ValueError(f"More than {MAX_BEHIND:,} values lie behind this one. Trace a smaller problem.")
+            raise ValueError(f"More than {MAX_BEHIND:,} values lie behind this one. Use a smaller problem.")
     return sorted(found, key=lambda value: (value.time, value.row))

@@ -7,8 +7,8 @@ import numpy as np
 
 from ..findings import Site
 from ..heap import Array, Buffer
-from ..ptx import Sources
-from .batch import Batch
+from ..ptx import PointerSources
+from .batch import BlockBatch
 from .regions import Region
 
 
@@ -23,7 +23,7 @@ class Request(NamedTuple):
     site: Site
     site_number: int
     ptx_line: int
-    sources: Sources  # of its pointer
+    sources: PointerSources  # of its pointer
     flops_before_use: Callable[[], float]  # the arithmetic that a thread can do while this load is on its way
     counted: bool = True
     is_volatile: bool = False
@@ -38,7 +38,7 @@ class Target(NamedTuple):
     """The threads of a request that fall in one array."""
 
     request: Request
-    batch: Batch
+    batch: BlockBatch
     region: Region
     buffer: Buffer
     chosen: Array | slice  # among the active threads

@@ -61,10 +61,10 @@ class Run:
     work: float = 0  # the interpreter's, in the units of budget.py
     thread_work: float = 0  # that of all its threads, in the same units, whichever part of the simulator ran them
     footprint: Footprint | None = None  # filled in if it is not None, as far as the interpreter saw
-    lately: Sequence[int] = ()  # the stretches that ran last, for when the launch is interrupted
+    lately: Sequence[int] = ()  # the basic blocks that ran last, for when the launch is interrupted
     is_traced: bool = False  # whether anyone will read its counters
     sample: list[int] = field(default_factory=list)  # the blocks that were interpreted, if not all of them were
-    skips_turns: bool = False  # whether the sample left out part of a long loop
+    skips_iterations: bool = False  # whether the sample left out part of a long loop
     output: list[str] = field(default_factory=list)
     reported: set[Any] = field(default_factory=set)
 
@@ -77,7 +77,7 @@ class Run:
     @property
     def sampling(self) -> str:
         """Such as "9 of its 4,096 blocks"."""
-        part = "part of " * self.skips_turns
+        part = "part of " * self.skips_iterations
         return f"{part}{len(self.sample):,} of its {self.geometry.blocks:,} block{'s' * (self.geometry.blocks > 1)}"
 
     def start_again(self) -> None:

@@ -1,4 +1,4 @@
-"""Who runs next in a batch. The earliest stretch of code goes first, so that divergent threads meet again."""
+"""Who runs next in a batch. The earliest basic block goes first, so that divergent threads meet again."""
 
 from typing import NamedTuple
 
@@ -8,19 +8,19 @@ from ..findings import Fatal, unsupported
 from ..geometry import WARP
 from ..heap import Array
 from . import explanations
-from .batch import Batch
-from .budget import TRIAL_BYTES, Budget, TooLarge, Work, deadlock, timeout
+from .batch import BlockBatch
+from .budget import TRIAL_BYTES, BatchBudget, TooLarge, WorkMeter, deadlock, timeout
 from .instructions import lane_bits
 from .machine import Machine
 from .parking import Parking
-from .program import Stretch
+from .program import DecodedBasicBlock
 
 SUSPICIOUS = 20_000  # instructions, after which one block runs ahead to see whether it ever ends
 
-Groups = dict[int, Array]  # the slots of the threads that stand at each stretch
+Groups = dict[int, Array]  # the slots of the threads that stand at each basic block
 
 
-class Queues(NamedTuple):
+class RunQueues(NamedTuple):
     ready: Groups
     for_warp: Groups  # at a shuffle, a vote or a warp's barrier
     for_block: Groups  # at a barrier
@@ -33,10 +33,13 @@ def _join(groups: Groups, pc: int, slots: Array) -> None:
 
 
 class Scheduler:
-    def __init__(self, machine: Machine, batch: Batch, work: Work) -> None:
-        self.machine, self.batch, self.work, self.stretches = machine, batch, work, work.stretches
-        self.budget, self.parking = Budget(work, batch), Parking(machine)
-        self.queues, self._next_look = Queues({0: batch.slots}, {}, {}, {}), np.inf if work.is_trial else SUSPICIOUS
+    def __init__(self, machine: Machine, batch: BlockBatch, work: WorkMeter) -> None:
+        self.machine, self.batch, self.work, self.basic_blocks = machine, batch, work, work.basic_blocks
+        self.budget, self.parking = BatchBudget(work, batch), Parking(machine)
+        self.queues, self._next_run_ahead = (
+            RunQueues({0: batch.slots}, {}, {}, {}),
+            np.inf if work.is_trial else SUSPICIOUS,
+        )
 
     def resume(self) -> None:
         """Run until every thread has exited, or waits for something that has not happened."""
@@ -55,33 +58,37 @@ class Scheduler:
         return any(self.parking.is_woken(*group) for group in self.queues.parked.items())
 
     def deadlock(self, pc: int, slot: int, waiting: int, unstarted: int) -> Fatal:
-        return deadlock(self.stretches[pc:], self.batch.name(slot), waiting, unstarted)
+        return deadlock(self.basic_blocks[pc:], self.batch.name(slot), waiting, unstarted)
 
-    def _run(self, queues: Queues, alone: bool) -> None:
+    def _run(self, queues: RunQueues, alone: bool) -> None:
         ready = queues.ready
         while True:
-            if ready and not alone and (self.budget.issued > self._next_look or self.work.done > self.work.allowance):
+            if (
+                ready
+                and not alone
+                and (self.budget.issued > self._next_run_ahead or self.work.done > self.work.allowance)
+            ):
                 self._run_one_block_ahead(queues)
             elif ready:
                 self._advance(pc := min(ready), ready.pop(pc), queues)
             elif not (self._release_any_warps(queues) or self._release_blocks(queues)):
                 return
 
-    def _advance(self, pc: int, slots: Array, queues: Queues) -> None:
-        stretch = self.stretches[pc]
-        if stretch.carried is not None and self.parking.must_wait(pc, slots, stretch.carried):
+    def _advance(self, pc: int, slots: Array, queues: RunQueues) -> None:
+        basic_block = self.basic_blocks[pc]
+        if basic_block.carried is not None and self.parking.must_wait(pc, slots, basic_block.carried):
             _join(queues.parked, pc, slots)
-        elif stretch.gathers == "block":
+        elif basic_block.gathers == "block":
             _join(queues.for_block, pc, slots)
-        elif stretch.gathers == "warp":
+        elif basic_block.gathers == "warp":
             _join(queues.for_warp, pc, slots)
             self._release_warps([pc], queues)
         else:
             self._execute(pc, slots, queues.ready)
 
-    def _run_one_block_ahead(self, queues: Queues) -> None:
+    def _run_one_block_ahead(self, queues: RunQueues) -> None:
         """An endless loop is found far sooner in one block than in all at once."""
-        work, before, ahead = self.work, self.work.done, Queues({}, {}, {}, {})
+        work, before, ahead = self.work, self.work.done, RunQueues({}, {}, {}, {})
         if work.is_trial:
             raise TooLarge
         block = self.batch.local_block[min(slots[0] for slots in queues.ready.values())]
@@ -97,44 +104,49 @@ class Scheduler:
         work.allowance += work.done - before  # one block alone is slow, and says nothing of the rest
         if work.done > work.allowance:
             raise TooLarge
-        self._next_look = 4 * self.budget.issued
+        self._next_run_ahead = 4 * self.budget.issued
 
     def _execute(self, pc: int, slots: Array, ready: Groups) -> None:
-        stretch, machine = self.stretches[pc], self.machine
+        basic_block, machine = self.basic_blocks[pc], self.machine
         self.batch.select(slots)
         for observer in machine.observers:
             observer.entering(pc, self.batch)
         machine.run.lately = (pc,)
-        for step in stretch.steps:
+        for step in basic_block.steps:
             step(machine)
         if self.work.is_trial and sum(observer.nbytes for observer in machine.observers) > TRIAL_BYTES:
             raise TooLarge
         if (spent := self.budget.spend(pc, slots)) is not None:
             for start in filter(self.parking.is_hopeless, self.budget.loop_around(pc)):
                 raise self.deadlock(start, spent, slots.size, 0)
-            raise timeout([self.stretches[n] for n in self.budget.loop_around(pc)], self.batch.name(spent))
-        if stretch.choose is None:
-            self._go(stretch.successors[0] if stretch.successors else None, slots, ready)
+            raise timeout([self.basic_blocks[n] for n in self.budget.loop_around(pc)], self.batch.name(spent))
+        if basic_block.choose is None:
+            self._go(basic_block.successors[0] if basic_block.successors else None, slots, ready)
             return
-        choice = stretch.choose(machine)
+        choice = basic_block.choose(machine)
         if choice.dtype == bool:
             choice = ~choice  # successors are [taken, not taken]
         low, high = int(choice.min()), int(choice.max())
-        if high >= len(stretch.successors):
-            raise unsupported("a jump outside its table", stretch.code[-1].site)
+        if high >= len(basic_block.successors):
+            raise unsupported("a jump outside its table", basic_block.code[-1].site)
         if low == high:
-            self._go(stretch.successors[low], slots, ready)
+            self._go(basic_block.successors[low], slots, ready)
             return
         for way in range(low, high + 1):
-            self._go(stretch.successors[way], slots[choice == way], ready)
-        for observer in () if "predicated" in stretch.code[-1].modifiers else machine.observers:
+            self._go(basic_block.successors[way], slots[choice == way], ready)
+        for observer in () if "predicated" in basic_block.code[-1].modifiers else machine.observers:
             observer.diverging(self.batch, choice)
 
     def _go(self, pc: int | None, slots: Array, ready: Groups) -> None:
         for _ in range(3):  # threads that have only to jump to the end exit at once, which speeds up the rest
-            stretch = None if pc is None else self.stretches[pc]
-            if stretch and not stretch.steps and len(stretch.successors) < 2 and stretch.carried is None:
-                pc = next(iter(stretch.successors), None)
+            basic_block = None if pc is None else self.basic_blocks[pc]
+            if (
+                basic_block
+                and not basic_block.steps
+                and len(basic_block.successors) < 2
+                and basic_block.carried is None
+            ):
+                pc = next(iter(basic_block.successors), None)
         if pc is None:
             self.batch.alive[slots] = False
             self.batch.living -= slots.size
@@ -143,11 +155,11 @@ class Scheduler:
 
     # Barriers
 
-    def _release_any_warps(self, queues: Queues) -> bool:
+    def _release_any_warps(self, queues: RunQueues) -> bool:
         held = queues.for_warp
         if not held:
             return False
-        barriers = [pc for pc in held if self.stretches[pc].code[0].op == "bar"]  # which may match each other
+        barriers = [pc for pc in held if self.basic_blocks[pc].code[0].op == "bar"]  # which may match each other
         if any(self._release_warps(pcs, queues) for pcs in [*([pc] for pc in held), barriers] if pcs):
             return True
         if queues.parked:
@@ -157,9 +169,9 @@ class Scheduler:
             (p, slots[slots // WARP == slot // WARP]) for p, slots in (held | queues.for_block).items() if p != pc
         ]
         other_pc, other = next((p, slots[0]) for p, slots in others if slots.size)
-        raise divergence(self.stretches, self.batch, (pc, slot), (other_pc, other))
+        raise divergence(self.basic_blocks, self.batch, (pc, slot), (other_pc, other))
 
-    def _release_warps(self, pcs: list[int], queues: Queues) -> bool:
+    def _release_warps(self, pcs: list[int], queues: RunQueues) -> bool:
         """Run the threads at these warp-wide instructions whose mask names no live lane that is elsewhere."""
         batch, held = self.batch, queues.for_warp
         slots = np.concatenate([held[pc] for pc in pcs])
@@ -168,7 +180,7 @@ class Scheduler:
         complete = masks & missing[slots // WARP] == 0
         if not complete.any():
             return False
-        for observer in self.machine.observers if self.stretches[pcs[0]].code[0].op == "bar" else ():
+        for observer in self.machine.observers if self.basic_blocks[pcs[0]].code[0].op == "bar" else ():
             observer.warp_barrier(batch, slots[complete], masks[complete])
         for pc in pcs:
             group = held.pop(pc)
@@ -179,15 +191,15 @@ class Scheduler:
         return True
 
     def _masks(self, pc: int, slots: Array) -> Array:
-        stretch = self.stretches[pc]
-        assert stretch.mask
-        masks = np.broadcast_to(stretch.mask(self.batch, slots), slots.shape)
+        basic_block = self.basic_blocks[pc]
+        assert basic_block.mask
+        masks = np.broadcast_to(basic_block.mask(self.batch, slots), slots.shape)
         if (outside := masks >> slots % WARP & 1 == 0).any():
             message = explanations.outside_the_mask(self.batch.name(slots[outside][0]), masks[outside][0])
-            raise Fatal("barrier-divergence", stretch.code[0].site, message)
+            raise Fatal("barrier-divergence", basic_block.code[0].site, message)
         return masks
 
-    def _release_blocks(self, queues: Queues) -> bool:
+    def _release_blocks(self, queues: RunQueues) -> bool:
         """Let through a barrier each block whose live threads are all there."""
         blocks, arrived = self.batch.local_block, Groups()
         late = [blocks[slots] for slots in (*queues.parked.values(), *queues.for_warp.values())]
@@ -210,12 +222,14 @@ class Scheduler:
             blocks, positions = np.unique(self.batch.local_block[slots], return_index=True)
             for block, slot in zip(blocks.tolist(), slots[positions].tolist(), strict=True):
                 if block in first:
-                    raise divergence(self.stretches, self.batch, first[block], (pc, slot))
+                    raise divergence(self.basic_blocks, self.batch, first[block], (pc, slot))
                 first[block] = pc, slot
 
 
-def divergence(stretches: list[Stretch], batch: Batch, first: tuple[int, int], second: tuple[int, int]) -> Fatal:
-    """For two threads that wait for each other in different places. Each is given as its stretch and its slot."""
-    (here, who), (there, other) = ((stretches[pc], batch.name(slot)) for pc, slot in (first, second))
+def divergence(
+    basic_blocks: list[DecodedBasicBlock], batch: BlockBatch, first: tuple[int, int], second: tuple[int, int]
+) -> Fatal:
+    """For two threads that wait for each other in different places. Each is given as its basic block and its slot."""
+    (here, who), (there, other) = ((basic_blocks[pc], batch.name(slot)) for pc, slot in (first, second))
     message = explanations.waiting_apart(who, other, there.code[0].site, here.gathers == "warp")
     return Fatal("barrier-divergence", here.code[0].site, message)

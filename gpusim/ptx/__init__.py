@@ -6,8 +6,8 @@ from .linker import Linker, Locate
 from .names import source_name
 from .notes import ExceptionNote, IndexNote
 from .parser import parse
-from .pointers import FROM_MEMORY, Pointers, Source, Sources
-from .slices import addresses, behind, conditions, seen_as_bits
+from .pointers import FROM_MEMORY, Pointers, PointerSource, PointerSources
+from .slices import addresses, backward_slice, conditions, seen_as_bits
 from .syntax import (
     BARRIERS,
     CARRY,

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from ..findings import SimulatorError
@@ -17,7 +18,7 @@ class BasicBlock:
     jump: Instruction | None = None
     successors: list[int] = field(default_factory=list)  # for a guarded branch: [taken, not taken]
 
-    @property
+    @cached_property
     def code(self) -> list[Instruction]:
         return [*self.body, self.jump] if self.jump else self.body
 

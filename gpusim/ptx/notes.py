@@ -1,6 +1,6 @@
 """Notes of what PTX does not show: an index into one axis of an array, and an exception.
 
-`a[0, 12]` on 4 columns has the address of `a[3, 0]`, and Numba compiles `raise` to a plain return. So gpulab has the
+`a[0, 12]` on 4 columns has the address of `a[3, 0]`, and Numba compiles `raise` to a plain return. So gpusim has the
 compilers leave a comment in the PTX at such places, and the simulator runs that comment as an instruction.
 """
 

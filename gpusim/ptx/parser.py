@@ -144,7 +144,7 @@ class _Parser:
             )
             self.used_bytes = -1
 
-    note = plain  # a comment that gpulab has had the compiler leave: see notes.py
+    note = plain  # a comment that the compiler has been made to leave: see notes.py
 
     def registers(self, text: str) -> None:
         kind, names = _match(re.compile(r"\.reg\s*\.(\w+)\s+(.*)", re.S), text)

@@ -1,4 +1,4 @@
-"""Which instructions a value can come from."""
+"""Backward slices: which instructions a value can come from."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ def addresses(code: Iterable[Instruction]) -> list[Register]:
     return registers_in(tuple(operand for i in code for operand in i.operands if isinstance(operand, Address)))
 
 
-def behind(code: list[Instruction], registers: Iterable[Register]) -> set[Instruction]:
+def backward_slice(code: list[Instruction], registers: Iterable[Register]) -> set[Instruction]:
     """The instructions whose results can reach these registers, directly or through memory that is not global."""
     makers: defaultdict[Any, list[Instruction]] = defaultdict(list)
     for instruction in code:
@@ -41,7 +41,7 @@ def seen_as_bits(code: list[Instruction]) -> set[Register]:
     showing = (i for i in code if i.op not in ("mov", "selp") and not (i.op in ON_VALUES and _is_narrow_float(i)))
     seen = {register for instruction in showing for register in written_and_read(instruction)[1]}
     seen.update(r for i in passing if any(isinstance(o, tuple) for o in i.operands) for r in written_and_read(i)[1])
-    return seen.union(*(written_and_read(instruction)[1] for instruction in behind(passing, seen)))
+    return seen.union(*(written_and_read(instruction)[1] for instruction in backward_slice(passing, seen)))
 
 
 def _is_narrow_float(instruction: Instruction) -> bool:

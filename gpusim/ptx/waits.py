@@ -3,15 +3,15 @@
 from typing import Any, NamedTuple
 
 from .flow import BasicBlock, loops
-from .slices import behind, conditions
+from .slices import backward_slice, conditions
 from .syntax import FENCES, Instruction, Register, written_and_read
 
 FRESH = {"volatile", "acquire", "relaxed"}  # a load with one of these is made anew each time
 
 
 class Waits(NamedTuple):
-    carried: dict[int, list[Register]]  # by each such loop's first block, the registers that pass from turn to turn
-    flag_loads: set[Instruction]  # the loads that look at what is waited for
+    carried: dict[int, list[Register]]  # by each such loop's first block, the registers that pass between iterations
+    flag_loads: set[Instruction]  # the loads that poll what is waited for
 
 
 def find_waits(blocks: list[BasicBlock], live: list[set[Register]]) -> Waits:
@@ -22,11 +22,11 @@ def find_waits(blocks: list[BasicBlock], live: list[set[Register]]) -> Waits:
     for header, members in loops(blocks).items():
         code = [instruction for number in members for instruction in blocks[number].code]
         is_fenced = any(instruction.op in FENCES for instruction in code)  # Numba has no volatile
-        if looks := [i for i in behind(code, conditions(code)) if _can_see_others(i, is_fenced)]:
+        if acquires := [i for i in backward_slice(code, conditions(code)) if _can_see_others(i, is_fenced)]:
             written = {register for instruction in code for register in written_and_read(instruction)[0]}
             waits.carried[header] = list(written & live[header])
-            # A look before the loop, which the compiler or the programmer has put there, is the same look.
-            marks = {mark for look in looks if look.op == "ld" for mark in _marks(look)}
+            # An acquire before the loop, which the compiler or the programmer has put there, is the same acquire.
+            marks = {mark for acquire in acquires if acquire.op == "ld" for mark in _marks(acquire)}
             waits.flag_loads.update(i for i in everything if _can_see_others(i, is_fenced) and marks & _marks(i))
     return waits
 

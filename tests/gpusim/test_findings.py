@@ -323,8 +323,8 @@ def test_outside_a_trace_a_fault_raises():
 
 def test_too_many_threads_are_refused():
     [finding] = trace_of(cpp("a[0] = 1;"), grid=(2**15, 2**4)).findings
-    assert finding.kind == "launch"
-    assert "too large to simulate: `check` and `trace(exact=True)`" in finding.message
+    assert (finding.kind, finding.topic) == ("launch", "exact run")
+    assert "too large to simulate: an exact run interprets every block" in finding.message
 
 
 def test_too_much_work_is_refused_after_a_small_part_of_it():

@@ -251,14 +251,14 @@ def test_a_loop_that_goes_on_through_its_array_has_no_limit(monkeypatch, short_s
 def test_an_interrupt_stops_the_engine_and_leaves_it_usable(monkeypatch, extra):
     monkeypatch.setattr(chunks, "PATIENCE", 2**62)
     kernel = kernel_of(f"if (blockIdx.x % 999 == 99) for (int j = 0; x[i] > 0; ++j) {{ out[i] += 1; {extra} }}")
-    usual, out = chunks.Share._count_as_idle, gpulab.zeros(N)
+    usual, out = chunks.Chunk._count_as_idle, gpulab.zeros(N)
 
     def interrupting(*arguments):
-        monkeypatch.setattr(chunks.Share, "_count_as_idle", usual)
+        monkeypatch.setattr(chunks.Chunk, "_count_as_idle", usual)
         os.kill(os.getpid(), signal.SIGINT)
 
     kernel[N // 256, 256](gpulab.zeros(N), out, N)
-    monkeypatch.setattr(chunks.Share, "_count_as_idle", interrupting)
+    monkeypatch.setattr(chunks.Chunk, "_count_as_idle", interrupting)
     before = set(threading.enumerate())
     with pytest.raises(KeyboardInterrupt):
         kernel[N // 256, 256](np.ones(N, np.float32), out, N)
@@ -365,9 +365,9 @@ def test_any_number_of_cores_gives_the_bits_of_one(engine_alone, monkeypatch, se
     }}""")
     keys, outcomes = rng.integers(rng.choice([100, n // 4]), size=n, dtype=np.int32), []
 
-    def last_first(self, shares):
-        for share in reversed(shares):
-            list(share.slices())
+    def last_first(self, chunks):
+        for chunk in reversed(chunks):
+            list(chunk.slices())
 
     engine_alone()
     monkeypatch.setattr(engine, "BRIEF", 0)

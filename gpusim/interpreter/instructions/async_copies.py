@@ -14,7 +14,7 @@ from .decoder import Decoder, Step
 from .operands import PRED, U32, require
 
 
-class Copy(NamedTuple):
+class AsyncCopy(NamedTuple):
     request: Request
     slots: Array
     groups: Array  # how many groups each thread had committed before this copy
@@ -65,7 +65,9 @@ def _start(decoder: Decoder, instruction: Instruction) -> Step:
         targets = np.broadcast_to(read_target(machine), slots.shape)
         in_flight = machine.unwritten.new_tags(batch, slots, site, explanations.copy_in_flight)
         machine.store(write, targets, [(np.array([UNWRITTEN_WORD], U32), in_flight)] * write.length)
-        batch.copies.append(Copy(write._replace(counted=False), slots, batch.committed[slots], targets, words, tags))
+        batch.copies.append(
+            AsyncCopy(write._replace(counted=False), slots, batch.committed[slots], targets, words, tags)
+        )
 
     return step
 
@@ -87,4 +89,4 @@ def _wait(machine: Machine, newest: int) -> None:
             with batch.only(copy.slots[due]):
                 machine.store(copy.request, copy.targets[due], [(w, tag if tag.any() else None) for w, tag in columns])
         if not due.all():
-            batch.copies.append(Copy(copy.request, *(column[~due] for column in copy[1:])))
+            batch.copies.append(AsyncCopy(copy.request, *(column[~due] for column in copy[1:])))

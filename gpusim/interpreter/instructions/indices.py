@@ -1,4 +1,4 @@
-"""Checks an index against its own axis, where gpulab has had the compiler leave a note of it."""
+"""Checks an index against its own axis, where the compiler has been made to leave a note of it."""
 
 import numpy as np
 

@@ -10,12 +10,12 @@ from ...findings import Unsupported
 from ...geometry import WARP
 from ...heap import Array
 from ...ptx import TYPES, Negated, Register, constant
-from ..batch import Batch
+from ..batch import BlockBatch
 from ..tags import Tags
 
 PRED, U32, S64 = TYPES["pred"], TYPES["u32"], TYPES["s64"]
-Reader = Callable[[Batch, Array | None], Array]  # for the given slots, or with None for all
-Writer = Callable[[Batch, Array, Array | None, Tags], None]
+Reader = Callable[[BlockBatch, Array | None], Array]  # for the given slots, or with None for all
+Writer = Callable[[BlockBatch, Array, Array | None, Tags], None]
 T = TypeVar("T")
 
 
@@ -34,7 +34,7 @@ def _component(number: Array, extent: tuple[int, ...], axis: int) -> Array:
     return np.zeros(1) if extent[axis] == 1 else number // math.prod(extent[:axis]) % extent[axis]
 
 
-def _indices(name: str, axis: int) -> dict[str, Callable[[Batch], Any]]:
+def _indices(name: str, axis: int) -> dict[str, Callable[[BlockBatch], Any]]:
     return {
         f"%tid.{name}": lambda b: _component(b.thread, b.geometry.block, axis),
         f"%ctaid.{name}": lambda b: _component(b.block, b.geometry.grid, axis),
@@ -43,7 +43,7 @@ def _indices(name: str, axis: int) -> dict[str, Callable[[Batch], Any]]:
     }
 
 
-SPECIAL: dict[str, Callable[[Batch], Any]] = {
+SPECIAL: dict[str, Callable[[BlockBatch], Any]] = {
     "%laneid": lambda b: b.thread % WARP,
     "%warpid": lambda b: b.thread // WARP,
     "%lanemask_eq": lambda b: 1 << b.thread % WARP,
@@ -69,7 +69,7 @@ def reader(operand: Any, dtype: np.dtype, addresses: Mapping[str, int]) -> Reade
         name, stored = operand.name, operand.dtype
         require(stored.itemsize >= dtype.itemsize and (stored == PRED) == (dtype == PRED))
 
-        def read(batch: Batch, slots: Array | None) -> Array:
+        def read(batch: BlockBatch, slots: Array | None) -> Array:
             value = batch.values[name]
             if slots is not None and value.size > 1:
                 value = value[slots]
@@ -80,7 +80,7 @@ def reader(operand: Any, dtype: np.dtype, addresses: Mapping[str, int]) -> Reade
         return read
     if operand in SPECIAL:
 
-        def special(batch: Batch, slots: Array | None) -> Array:
+        def special(batch: BlockBatch, slots: Array | None) -> Array:
             value = np.asarray(SPECIAL[operand](batch)).astype(dtype)
             return value if slots is None or value.size == 1 else value[slots]
 

@@ -29,7 +29,7 @@ OPCODES: dict[str, Callable[[Decoder, Instruction], Step]] = {
     **dict.fromkeys(("trap", "__assertfail"), system_calls.stop),
     "index": indices.index,
 }
-# What a learner wrote, by the instruction that came of it.
+# What the user wrote, by the instruction that came of it.
 REFUSED = {
     r"%clock|%globaltimer": "clock() or another of the GPU's timers, since it keeps no time",
     r"%n?smid": "a question about which SM a thread is on",

@@ -1,6 +1,6 @@
 """The observers of the interpreter's accesses: each finds one kind of thing."""
 
-from .costs import BANK_BYTES, BANKS, SECTOR, bank_conflicts, bank_passes, distinct
+from .costs import BANK_BYTES, BANKS, SECTOR, bank_conflicts, bank_wavefronts, distinct
 from .counters import COUNTERS, Counters
 from .footprints import Footprints
 from .log import Log

@@ -10,7 +10,7 @@ from ...findings import Site
 from ...geometry import WARP, WARP_SHIFT
 from ...heap import Array
 from ...ptx import TENSOR, BasicBlock, flops_of
-from ..batch import Batch
+from ..batch import BlockBatch
 from ..regions import Region
 from ..requests import Target
 from ..run import Run
@@ -41,7 +41,7 @@ class Counters(Observer):
     def __init__(self, run: Run, code: Sequence[BasicBlock], weights: dict[int, float] | None = None) -> None:
         self.run, self._code, self._weights = run, code, weights
         self.traffic: defaultdict[tuple[Site, Region], Counter[str]] = defaultdict(Counter)  # once it has finished
-        self.true_visits: Array | None = None  # of each stretch, by the threads of the whole launch
+        self.true_visits: Array | None = None  # of each basic block, by the threads of the whole launch
         self._visits = [0.0] * len(code)
         self._tallies: defaultdict[tuple[int, Site, Region | None], Any] = defaultdict(Counter)
         self._pc, self._warp_weights = 0, np.zeros(0)
@@ -60,7 +60,7 @@ class Counters(Observer):
     def _on_line_of(self, position: int) -> Any:
         return self._tallies[self._pc, self._code[self._pc].code[position].site, None]
 
-    def entering(self, pc: int, batch: Batch) -> None:
+    def entering(self, pc: int, batch: BlockBatch) -> None:
         if self._weights is not None:
             weights = [self._weights[block] for block in batch.blocks.tolist()]
             self._warp_weights = np.repeat(weights, batch.geometry.slots // WARP)
@@ -87,11 +87,11 @@ class Counters(Observer):
             tally["global_lanes"] += threads
         else:
             block_slots = self.run.geometry.slots if slots.size == target.batch.size else None
-            passes = costs.bank_conflicts(slots, offsets, request.width, way == "load", block_slots)
-            extra = passes.sum() if self._weights is None else passes @ self._warp_weights[: passes.size]
+            wavefronts = costs.bank_conflicts(slots, offsets, request.width, way == "load", block_slots)
+            extra = wavefronts.sum() if self._weights is None else wavefronts @ self._warp_weights[: wavefronts.size]
             tally[f"shared_{way}_conflicts"] += extra
 
-    def block_barrier(self, batch: Batch) -> None:
+    def block_barrier(self, batch: BlockBatch) -> None:
         tally, geometry = self._on_line_of(0), batch.geometry
         present = (
             np.arange(batch.blocks.size) if batch.active is None else costs.distinct(batch.local_block[batch.slots])
@@ -100,16 +100,16 @@ class Counters(Observer):
         tally["barriers"] += blocks
         tally["absent_at_barriers"] += blocks * geometry.threads - self._threads(batch.slots)
 
-    def shuffle(self, batch: Batch, sources: Array) -> None:
+    def shuffle(self, batch: BlockBatch, sources: Array) -> None:
         self._on_line_of(0)["shuffles"] += self._warps(batch.slots)
 
-    def diverging(self, batch: Batch, choice: Array) -> None:
+    def diverging(self, batch: BlockBatch, choice: Array) -> None:
         warps = batch.slots >> WARP_SHIFT
         split = warps[1:][(warps[1:] == warps[:-1]) & (choice[1:] != choice[:-1])]
         self._on_line_of(-1)["divergent_branches"] += self._weigh(costs.distinct(split))
 
     def finish(self) -> None:
-        """What a sample saw of a stretch is scaled to how often the whole launch ran it."""
+        """What a sample saw of a basic block is scaled to how often the whole launch ran it."""
         visits = self._visits if self.true_visits is None else self.true_visits.tolist()
         for (pc, site, region), seen in self._tallies.items():
             tally = {name: round(count * (visits[pc] / self._visits[pc])) for name, count in seen.items()}

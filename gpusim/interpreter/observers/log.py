@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from ...heap import Array
-from ..batch import Batch
+from ..batch import BlockBatch
 from ..requests import Target
 from ..run import Access, Run, Shuffle
 from .observer import Observer
@@ -36,6 +36,6 @@ class Log(Observer):
             threads = batch.blocks, target.slots, offsets, batch.barriers_passed
             log.append(Access(kind, *array, request, *threads, sum(copy.words.nbytes for copy in batch.copies)))
 
-    def shuffle(self, batch: Batch, sources: Array) -> None:
+    def shuffle(self, batch: BlockBatch, sources: Array) -> None:
         if (log := self._room_for(batch.slots, Shuffle)) is not None:
             log.append(Shuffle(batch.blocks, batch.slots, sources))

@@ -1,7 +1,7 @@
 """What an observer is told."""
 
 from ...heap import Array
-from ..batch import Batch
+from ..batch import BlockBatch
 from ..requests import Target
 from ..tags import Word
 
@@ -12,13 +12,13 @@ class Observer:
     nbytes = 0  # of memory that it has taken, if that can be much
     spaces: tuple[str, ...] = ("global", "shared")  # those whose accesses it is told of
 
-    def started(self, batch: Batch) -> None:
+    def started(self, batch: BlockBatch) -> None:
         pass
 
-    def entering(self, pc: int, batch: Batch) -> None:
-        """The batch's active threads are about to run this stretch."""
+    def entering(self, pc: int, batch: BlockBatch) -> None:
+        """The batch's active threads are about to run this basic block."""
 
-    def diverging(self, batch: Batch, choice: Array) -> None:
+    def diverging(self, batch: BlockBatch, choice: Array) -> None:
         """At its end they go different ways."""
 
     def accessing(self, target: Target) -> None:
@@ -27,19 +27,19 @@ class Observer:
     def stored(self, target: Target, index: int, word: Word, changed: Array) -> None:
         """One element of a vector has been written, in any space. `changed` says which threads made a difference."""
 
-    def block_barrier(self, batch: Batch) -> None:
+    def block_barrier(self, batch: BlockBatch) -> None:
         pass
 
-    def warp_barrier(self, batch: Batch, slots: Array, masks: Array) -> None:
+    def warp_barrier(self, batch: BlockBatch, slots: Array, masks: Array) -> None:
         pass
 
-    def fence(self, batch: Batch, for_all_blocks: bool) -> None:
+    def fence(self, batch: BlockBatch, for_all_blocks: bool) -> None:
         pass
 
-    def shuffle(self, batch: Batch, sources: Array) -> None:
+    def shuffle(self, batch: BlockBatch, sources: Array) -> None:
         pass
 
-    def ended(self, batch: Batch) -> None:
+    def ended(self, batch: BlockBatch) -> None:
         pass
 
     def finish(self) -> None:

@@ -5,8 +5,8 @@ clock, its lane and its source line, in one integer. A cell of memory keeps the 
 turn, warp and lane reversed. These are the latest accesses by the two threads that lie furthest apart, so if no
 barrier orders some earlier access with a new one, the same is true of one of these two.
 
-A flag orders two accesses if the first was followed by a fence and then a signal (an atomic, or a volatile store),
-and the second follows a look (an atomic, or a load that waits) which came after that signal. Flags are not told
+A flag orders two accesses if the first was followed by a fence and then a release (an atomic, or a volatile store),
+and the second follows an acquire (an atomic, or a load that waits) which came after that release. Flags are not told
 apart, so this can miss a race, and never invents one.
 """
 
@@ -21,7 +21,7 @@ from ...bitfields import fields
 from ...findings import SimulatorError
 from ...geometry import WARP, Geometry
 from ...heap import Array
-from ..batch import Batch
+from ..batch import BlockBatch
 
 SITE_BITS, LANE_BITS, WARP_BITS = 11, 5, 5
 NEVER = np.iinfo(np.int64).max
@@ -33,7 +33,7 @@ class Clocks:
 
     stamps: Array
     ticks: Array  # for each warp, how many warp barriers and fences it has run
-    looked: Array  # for each warp, the time of the latest look that it knows of
+    acquired: Array  # for each warp, the time of the latest acquire that it knows of
     known: Array | None = None  # known[slot, lane]: that lane's accesses with a lower clock come before the slot's next
 
 
@@ -43,7 +43,7 @@ class Fences:
     def __init__(self, blocks: int, geometry: Geometry) -> None:
         self.clock = np.zeros(blocks * geometry.slots, np.int32)  # a thread's own, with a lower clock
         self.epoch = np.zeros(blocks, np.int64)  # a whole block's, with a lower epoch
-        self.signalled = np.full(blocks, NEVER)  # the time of a block's first signal after a fence
+        self.released = np.full(blocks, NEVER)  # the time of a block's first release after a fence
 
 
 class Ordering:
@@ -53,7 +53,7 @@ class Ordering:
         widths = SITE_BITS, LANE_BITS, count_bits, WARP_BITS, count_bits, blocks.bit_length()
         self.site, self.lane, self.clock, self.warp, self.epoch, self.turn = fields(*widths)
         self.identity = self.turn.mask | self.warp.mask | self.lane.mask
-        self.clocks: dict[Batch, Clocks] = {}
+        self.clocks: dict[BlockBatch, Clocks] = {}
         self.has_fenced = False
 
     @cached_property
@@ -61,7 +61,7 @@ class Ordering:
         """Those that a thread's own block can rely on, and those that all blocks can."""
         return Fences(self.blocks, self.geometry), Fences(self.blocks, self.geometry)
 
-    def start(self, batch: Batch) -> None:
+    def start(self, batch: BlockBatch) -> None:
         warp, lane = np.divmod(batch.thread, WARP)
         stamps = self.turn.holding(batch.local_block + batch.first_turn) | self.epoch.holding(1)
         stamps |= self.warp.holding(warp) | self.lane.holding(lane)
@@ -71,21 +71,21 @@ class Ordering:
         if counts.max() >= self.epoch.largest:
             raise SimulatorError("The launch is too large to simulate: too many barriers in too many blocks.")
 
-    def block_barrier(self, batch: Batch) -> None:
+    def block_barrier(self, batch: BlockBatch) -> None:
         clocks = self.clocks[batch]
         self._check_room(batch.barriers_passed)
         clocks.stamps[... if batch.active is None else batch.slots] += self.epoch.holding(1)
         if self.time:
             passed = np.flatnonzero(np.bincount(batch.local_block[batch.slots]))
-            looked = clocks.looked.reshape(batch.blocks.size, -1)
-            looked[passed] = looked[passed].max(axis=1, keepdims=True)
+            acquired = clocks.acquired.reshape(batch.blocks.size, -1)
+            acquired[passed] = acquired[passed].max(axis=1, keepdims=True)
 
     def _tick(self, clocks: Clocks, slots: Array) -> None:
         self._check_room(clocks.ticks)
         clocks.ticks[slots // WARP] += 1
         clocks.stamps[slots] = self.clock.replaced(clocks.stamps[slots], clocks.ticks[slots // WARP])
 
-    def warp_barrier(self, batch: Batch, slots: Array, masks: Array) -> None:
+    def warp_barrier(self, batch: BlockBatch, slots: Array, masks: Array) -> None:
         clocks = self.clocks[batch]
         if clocks.known is None:
             clocks.known = np.zeros((batch.size, WARP), np.int32)
@@ -98,7 +98,7 @@ class Ordering:
             joined[:, members] = clocks.ticks[warps, None]
             known[warps[:, None], members] = joined[:, None]
 
-    def fence(self, batch: Batch, for_all_blocks: bool) -> None:
+    def fence(self, batch: BlockBatch, for_all_blocks: bool) -> None:
         clocks, slots, self.has_fenced = self.clocks[batch], batch.slots, True
         self._tick(clocks, slots)
         stamps = clocks.stamps[slots]
@@ -109,22 +109,22 @@ class Ordering:
                 np.maximum.at(own.reshape(-1, WARP), slots // WARP, clocks.known[slots])
             fences.epoch[self.turn.of(stamps)] = self.epoch.of(stamps)
 
-    def signal(self, batch: Batch, slots: Array) -> bool:
+    def release(self, batch: BlockBatch, slots: Array) -> bool:
         """Returns whether any of these threads' blocks had run a fence."""
         if not self.has_fenced:
             return False
         turns = batch.local_block[slots] + batch.first_turn
         for fences in self._fences:
             fenced = turns[fences.epoch[turns] > 0]
-            fences.signalled[fenced] = np.minimum(fences.signalled[fenced], self.time + 1)
+            fences.released[fenced] = np.minimum(fences.released[fenced], self.time + 1)
         return bool(self._fences[0].epoch[turns].any())
 
-    def look(self, batch: Batch, slots: Array) -> None:
+    def acquire(self, batch: BlockBatch, slots: Array) -> None:
         self.time += 1
-        self.clocks[batch].looked[slots // WARP] = self.time
+        self.clocks[batch].acquired[slots // WARP] = self.time
 
     def unordered(
-        self, batch: Batch, slots: Array, earlier: list[Array], are_signals: bool
+        self, batch: BlockBatch, slots: Array, earlier: list[Array], are_releases: bool
     ) -> Iterator[tuple[int, int]]:
         """Which of the `earlier` stamps, two for each slot, race with the slots' next access: (position in `slots`,
         stamp), one for each source line."""
@@ -135,11 +135,11 @@ class Ordering:
             no_barrier = (self.epoch.and_above(difference) == 0) | (self.turn.and_above(difference) != 0)
             found = np.flatnonzero(no_barrier & (difference & self.identity != 0) & (stored != 0))
             if found.size:
-                found = found[~self._otherwise_ordered(batch, slots[found], other[found], are_signals)]
+                found = found[~self._otherwise_ordered(batch, slots[found], other[found], are_releases)]
                 _, firsts = np.unique(self.site.of(other[found]), return_index=True)
                 yield from ((int(position), int(other[position])) for position in found[firsts])
 
-    def _otherwise_ordered(self, batch: Batch, slots: Array, other: Array, are_signals: bool) -> Array:
+    def _otherwise_ordered(self, batch: BlockBatch, slots: Array, other: Array, are_releases: bool) -> Array:
         clocks, ordered = self.clocks[batch], np.zeros(slots.size, bool)
         difference, (turn, thread, _) = other ^ clocks.stamps[slots], self.owner(other)
         if clocks.known is not None:
@@ -148,8 +148,8 @@ class Ordering:
         in_scope = self.turn.of(difference) == 0, True
         for fences, applies in zip(self._fences, in_scope, strict=True) if self.has_fenced else ():
             fenced = self.clock.of(other) < fences.clock[turn * self.geometry.slots + thread]
-            fenced |= (self.epoch.of(other) < fences.epoch[turn]) | are_signals
-            ordered |= applies & fenced & (fences.signalled[turn] <= clocks.looked[slots // WARP])
+            fenced |= (self.epoch.of(other) < fences.epoch[turn]) | are_releases
+            ordered |= applies & fenced & (fences.released[turn] <= clocks.acquired[slots // WARP])
         return ordered
 
     def owner(self, stamp: Any) -> tuple[Any, Any, Any]:

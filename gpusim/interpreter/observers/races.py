@@ -10,7 +10,7 @@ from ...geometry import WARP
 from ...heap import Array, Buffer
 from .. import explanations
 from ..addressing import AddressSpace
-from ..batch import Batch
+from ..batch import BlockBatch
 from ..requests import Request, Target
 from ..run import Run
 from ..tags import Word
@@ -20,13 +20,13 @@ from .shadows import Shadow
 
 # For each kind of access, the earlier ones that it must not meet.
 CONFLICTS = {
-    "read": ("write", "signal", "atomic"),
-    "write": ("write", "signal", "read", "atomic", "swap"),
-    "signal": ("write", "signal", "read"),  # a volatile store after a fence, which may open a lock
+    "read": ("write", "release", "atomic"),
+    "write": ("write", "release", "read", "atomic", "swap"),
+    "release": ("write", "release", "read"),  # a volatile store after a fence, which may open a lock
     "atomic": ("write", "read"),
     "swap": ("write",),  # a compare-and-swap loop starts from a plain read, and checks that read when it swaps
 }
-STORES = ("write", "signal")
+STORES = ("write", "release")
 
 
 class Races(Observer):
@@ -37,22 +37,22 @@ class Races(Observer):
         self._changing = space.written_by(requests)
         self._shadows: WeakKeyDictionary[Buffer, Shadow] = WeakKeyDictionary()
 
-    def started(self, batch: Batch) -> None:
+    def started(self, batch: BlockBatch) -> None:
         self.ordering.start(batch)
 
-    def ended(self, batch: Batch) -> None:
+    def ended(self, batch: BlockBatch) -> None:
         del self.ordering.clocks[batch]
 
-    def block_barrier(self, batch: Batch) -> None:
+    def block_barrier(self, batch: BlockBatch) -> None:
         self.ordering.block_barrier(batch)
         for buffer in batch.buffers.values() if batch.everyone else ():
             if buffer in self._shadows:
                 self._shadows[buffer].open.clear()
 
-    def warp_barrier(self, batch: Batch, slots: Array, masks: Array) -> None:
+    def warp_barrier(self, batch: BlockBatch, slots: Array, masks: Array) -> None:
         self.ordering.warp_barrier(batch, slots, masks)
 
-    def fence(self, batch: Batch, for_all_blocks: bool) -> None:
+    def fence(self, batch: BlockBatch, for_all_blocks: bool) -> None:
         self.ordering.fence(batch, for_all_blocks)
 
     def accessing(self, target: Target) -> None:
@@ -60,9 +60,9 @@ class Races(Observer):
         if request.kind == "write":
             return
         if request.kind != "read":
-            self.ordering.signal(batch, slots)
+            self.ordering.release(batch, slots)
         if request.kind != "read" or request.is_flag:
-            self.ordering.look(batch, slots)
+            self.ordering.acquire(batch, slots)
         # Most reads are of arrays that no instruction of the kernel can change.
         may_change = target.region.space == "shared" or self._changing is None or target.buffer in self._changing
         for index in request.used if may_change and not request.is_flag else ():
@@ -72,10 +72,10 @@ class Races(Observer):
         request, values = target.request, word[0]
         if target.region.space == "local":
             return
-        signals = (request.is_volatile or request.is_flag) and self.ordering.signal(target.batch, target.slots)
+        releases = (request.is_volatile or request.is_flag) and self.ordering.release(target.batch, target.slots)
         if not request.is_flag:
             overwritten = target.buffer.view(values.dtype)[target.elements_at(index)] != values
-            self._check(target, index, "signal" if signals else "write", changed, overwritten)
+            self._check(target, index, "release" if releases else "write", changed, overwritten)
 
     def _check(self, target: Target, index: int, kind: str, changed: Any = ..., overwritten: Any = None) -> None:
         """Stores of one value do not race with each other, so a store says which of its threads `changed` memory,
@@ -105,8 +105,10 @@ class Races(Observer):
             if ("race", key) in self.run.reported:
                 continue
             slot, written = slots[position], target.buffer.written
-            first = explanations.Side(self.blocks[turn], thread, earlier.replace("signal", "write"), self.sites[number])
-            second = explanations.Side(batch.block[slot], batch.thread[slot], request.kind, request.site)
+            first = explanations.RacingAccess(
+                self.blocks[turn], thread, earlier.replace("release", "write"), self.sites[number]
+            )
+            second = explanations.RacingAccess(batch.block[slot], batch.thread[slot], request.kind, request.site)
             byte = target.elements_at(index)[among][position] * itemsize
             if earlier == "read" and first.site != second.site and written is not None and not written[byte]:
                 first, second = second, first  # the read found nothing, so it was meant to come second
@@ -118,7 +120,7 @@ class Races(Observer):
                 second,
                 crowded=int(np.count_nonzero(cells == cells[among][position])) > 1,
                 aliases=[other.label.name for other in self.space.arguments_in(region)],
-                after_a_flag={first.kind, second.kind} <= {"read", "write"} and self._has_looked(batch, slot),
+                after_a_flag={first.kind, second.kind} <= {"read", "write"} and self._has_acquired(batch, slot),
             )
             is_trusting = request.is_volatile and (first.block, first.thread // WARP) == (
                 second.block,
@@ -126,5 +128,5 @@ class Races(Observer):
             )
             self.run.report("race", request.site, message + explanations.VOLATILE * is_trusting, key)
 
-    def _has_looked(self, batch: Batch, slot: int) -> bool:
-        return bool(self.ordering.clocks[batch].looked[slot // WARP])
+    def _has_acquired(self, batch: BlockBatch, slot: int) -> bool:
+        return bool(self.ordering.clocks[batch].acquired[slot // WARP])

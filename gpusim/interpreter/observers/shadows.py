@@ -1,4 +1,4 @@
-"""Who last touched each part of a buffer."""
+"""Who last accessed each part of a buffer."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from ...heap import Array
 
 PAGE_BYTES = 1024
 CELL_BYTES = 16  # of the stamps of one cell, for one kind of access
-DENSE_BYTES = 2**22  # of a buffer. A larger one has stamps only for the pages that are touched
+DENSE_BYTES = 2**22  # of a buffer. A larger one has stamps only for the pages that are accessed
 
 
 class Shadow:

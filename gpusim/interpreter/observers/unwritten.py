@@ -11,7 +11,7 @@ import numpy as np
 from ...findings import Site
 from ...heap import Array, Buffer, whole_elements
 from .. import explanations
-from ..batch import Batch
+from ..batch import BlockBatch
 from ..regions import Region
 from ..requests import Target
 from ..run import Run
@@ -36,7 +36,9 @@ class Unwritten(Observer):
         self._kept: WeakKeyDictionary[Buffer, Array] = WeakKeyDictionary()  # the tags of garbage that was stored
         self._stored: Counter[Buffer] = Counter()  # bytes, in global memory
 
-    def new_tags(self, batch: Batch, slots: Array, site: Site, cause: Any, offsets: Any = 0, width: int = 0) -> Array:
+    def new_tags(
+        self, batch: BlockBatch, slots: Array, site: Site, cause: Any, offsets: Any = 0, width: int = 0
+    ) -> Array:
         """Tags that remember the read, shuffle or copy that made the garbage."""
         origins = (Origin(site, cause, width, after_exits) for after_exits in (False, True))
         usual, after_exits = (self._origins.setdefault(origin, len(self._origins) + 1) for origin in origins)
@@ -100,7 +102,7 @@ class Unwritten(Observer):
                 self.used(tags, target.batch, target.slots, target.request.site, "updates", target.request.kind)
             self._mark_written(target, target.elements)
 
-    def used(self, tags: Array, batch: Batch, slots: Array, site: Site, use: str, kind: str = "read") -> None:
+    def used(self, tags: Array, batch: BlockBatch, slots: Array, site: Site, use: str, kind: str = "read") -> None:
         numbers, positions = np.unique(ORIGIN.of(tags), return_index=True)
         for number, position in zip(numbers.tolist(), positions, strict=True):
             if not number:
@@ -118,7 +120,7 @@ class Unwritten(Observer):
             topic = "unwritten array" * (isinstance(origin.cause, Region) and origin.cause.space == "global")
             self.run.report("uninitialized", origin.site, message, (origin.site, id(origin.cause)), topic=topic)
 
-    def block_barrier(self, batch: Batch) -> None:
+    def block_barrier(self, batch: BlockBatch) -> None:
         for region, buffer in batch.buffers.items():
             if region.space == "shared":
                 buffer.forget_if_all_written()
