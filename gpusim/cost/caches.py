@@ -26,14 +26,14 @@ def evicted(nbytes: Array | float, capacity: float) -> Array:
 def l1_misses(accesses: GlobalAccesses, l1_bytes: int, resident: int, blocks_of_an_sm: int) -> tuple[Array, Array]:
     """For each row that reads, the chance that it goes to L2; and the chance that it waits for L2, which it also
     does if another warp has only just asked for the same sector."""
-    ages, choice = accesses.ages(SECTOR)[0], accesses.profile.choice
+    ages, sample = accesses.ages(SECTOR)[0], accesses.profile.sample
     misses, is_first = evicted(resident * accesses.bytes_between(ages), l1_bytes), np.isinf(ages)
     # An SM's blocks come from all over the grid. So the spread blocks show what it may have from another block.
-    places, is_spread = accesses.places(SECTOR)[is_first], np.isin(accesses.block[is_first], choice.spread)
+    places, is_spread = accesses.places(SECTOR)[is_first], np.isin(accesses.block[is_first], sample.spread)
     theirs = np.sort(places[is_spread])
     others = np.searchsorted(theirs, places, "right") - np.searchsorted(theirs, places) - is_spread
     kept = l1_bytes / accesses.bytes_between(np.array(np.inf))
-    chance = others / np.maximum(len(choice.spread) - is_spread, 1)
+    chance = others / np.maximum(len(sample.spread) - is_spread, 1)
     waits = misses.copy()
     for chances, company in ((misses, max(resident - 1, kept)), (waits, kept)):
         chances[is_first] = 1 / (1 + chance * min(company, blocks_of_an_sm - 1))
@@ -52,15 +52,15 @@ class _Sharing:
     """How many different granules of each array a run of consecutive blocks accesses."""
 
     def __init__(self, accesses: GlobalAccesses) -> None:
-        self.accesses, self.geometry, self.choice = accesses, accesses.profile.geometry, accesses.profile.choice
-        shape, cells = (accesses.arrays, len(self.choice.blocks)), (accesses.array, accesses.block)
+        self.accesses, self.geometry, self.sample = accesses, accesses.profile.geometry, accesses.profile.sample
+        shape, cells = (accesses.arrays, len(self.sample.blocks)), (accesses.array, accesses.block)
         low, high = np.full(shape, np.inf), np.full(shape, -np.inf)
         np.minimum.at(low, cells, accesses.sector * float(SECTOR))
         np.maximum.at(high, cells, (accesses.sector + 1.0) * SECTOR)
         self.extent, self.own_extent = high.max(axis=1) - low.min(axis=1), (high - low).max(axis=1)
         self.drift = self.extent / self.geometry.blocks  # how far the addresses move from one block to the next
-        for distance, block in next(filter(None, self.choice.neighbours), {}).items():
-            moved = np.abs(np.nan_to_num(low[:, block] - low[:, self.choice.centre], posinf=0, neginf=0))
+        for distance, block in next(filter(None, self.sample.neighbours), {}).items():
+            moved = np.abs(np.nan_to_num(low[:, block] - low[:, self.sample.centre], posinf=0, neginf=0))
             self.drift = np.maximum(self.drift, moved / distance)
         starts = np.flatnonzero(np.diff(accesses.step << 16 | accesses.block, prepend=-1))
         ranges = np.maximum.reduceat(accesses.sector, starts) - np.minimum.reduceat(accesses.sector, starts)
@@ -73,12 +73,12 @@ class _Sharing:
         accesses, is_first = self.accesses, np.isinf(self.accesses.ages(size, kind)[0])
         own = accesses.by_array(is_first)[:, None] / self.geometry.blocks
         keys, owners, arrays = accesses.places(size)[is_first], accesses.block[is_first], accesses.array[is_first]
-        is_new = ~np.isin(keys, keys[owners == self.choice.centre])
-        cells, shape = arrays * len(self.choice.blocks) + owners, (accesses.arrays, len(self.choice.blocks))
+        is_new = ~np.isin(keys, keys[owners == self.sample.centre])
+        cells, shape = arrays * len(self.sample.blocks) + owners, (accesses.arrays, len(self.sample.blocks))
         new, every = (np.bincount(cells, w, np.prod(shape)).reshape(shape) for w in (is_new, None))
         # The blocks make a box in the grid, and each layer of it adds what a neighbour has that the centre has not.
         count, left = own * np.minimum(blocks, 1), np.maximum(blocks, 1)
-        for side, neighbours in zip(self.geometry.grid, self.choice.neighbours, strict=True):
+        for side, neighbours in zip(self.geometry.grid, self.sample.neighbours, strict=True):
             shares = [np.where(every[:, n], new[:, n] / every[:, n], 1) / d for d, n in neighbours.items()]
             count = count * (1 + (np.minimum(left, side) - 1) * np.max(shares or [np.ones(1)], axis=0)[:, None])
             left = np.maximum(left / side, 1)

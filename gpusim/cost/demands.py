@@ -55,7 +55,7 @@ def ceiling_of(part: str) -> str:
 def demands_of(
     profile: Profile, code: MachineCode, ptx_blocks: list[list[Line]], card: Card, room: Room, is_cold: bool
 ) -> Demands:
-    demands, weights, blocks = Demands(), profile.choice.weights, profile.geometry.blocks
+    demands, weights, blocks = Demands(), profile.sample.weights, profile.geometry.blocks
     frequencies = Frequencies(code, {line: name for ptx_block in ptx_blocks for line, name, _ in ptx_block if line})
     visits = profile.visits.reshape(len(ptx_blocks), -1, profile.warps)
     work = np.tensordot([len(ptx_block) for ptx_block in ptx_blocks], visits, 1)
@@ -173,7 +173,7 @@ def _atomics(demands: Demands, accesses: GlobalAccesses, card: Card, turns: Arra
     cycles = np.where(is_float, card.float_atomic_cycles, card.integer_atomic_cycles) * turns[rows]
     granules, weights = (
         np.unique(accesses.places(ATOMIC_GRANULE)[rows], return_inverse=True)[1],
-        accesses.profile.choice.weights,
+        accesses.profile.sample.weights,
     )
     pairs, which = np.unique(granules * weights.size + accesses.block[rows], return_inverse=True)
     own, (granule, block) = np.bincount(which, cycles * accesses.factor[rows]), np.divmod(pairs, weights.size)
@@ -182,7 +182,7 @@ def _atomics(demands: Demands, accesses: GlobalAccesses, card: Card, turns: Arra
     np.maximum.at(unproven, granule, own * (weights[block] - 1))
     totals = np.bincount(granule, own * weights[block])
     busiest = (totals - unproven).argmax()
-    is_common = np.isin(block[granule == busiest], accesses.profile.choice.spread).sum() > 2
+    is_common = np.isin(block[granule == busiest], accesses.profile.sample.spread).sum() > 2
     instance = accesses.instances[accesses.instance[rows[granules == busiest][0]]]
     demands.of_the_card["atomics"][instance.ptx_line] = totals[busiest] - unproven[busiest] * (not is_common)
 

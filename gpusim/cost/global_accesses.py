@@ -26,7 +26,7 @@ class GlobalAccesses:
         self.instance = np.array([numbers[step.instance] for step in steps]).repeat(sizes)
         self.array = np.array([step.region for step in steps]).repeat(sizes)
         self.block, self.arrays = self.warp // profile.warps, int(self.array.max()) + 1
-        self.weight = self.factor * profile.choice.weights[self.block]  # the rows of the launch that it stands for
+        self.weight = self.factor * profile.sample.weights[self.block]  # the rows of the launch that it stands for
         kinds = np.array([instance.kind for instance in self.instances])
         self.reads, self.writes = (kinds == "read")[self.instance], (kinds == "write")[self.instance]
         is_new = (np.diff(self.step, prepend=-1) != 0) | (np.diff(self.warp, prepend=-1) != 0)
@@ -59,9 +59,9 @@ class GlobalAccesses:
     def bytes_between(self, ages: Array) -> Array:
         """What an average block brings into a cache in so many steps. A cache takes it in whole lines."""
         line_ages = self.ages(LINE)[0]
-        durations = np.zeros(len(self.profile.choice.blocks))
+        durations = np.zeros(len(self.profile.sample.blocks))
         np.maximum.at(durations, self.block, self.clock)
-        total_time = durations @ self.profile.choice.weights
+        total_time = durations @ self.profile.sample.weights
         # A line is new to an interval of time if its last use was before that interval began.
         spans = np.append(0, np.geomspace(1, durations.max() + 1, 24))
         counts = np.bincount(bins := np.searchsorted(spans, line_ages), self.weight, spans.size + 1)

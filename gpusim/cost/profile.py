@@ -2,14 +2,14 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from ..engine import trial, undone
+from ..engine import DISTANCES, BlockSample, sample_centre, trial, undone
 from ..findings import Fatal, Site
 from ..geometry import WARP, WARP_SHIFT, Geometry
 from ..heap import Array
@@ -26,25 +26,15 @@ from ..ptx import addresses, backward_slice, conditions
 from .skipping import SECOND_JUMP, Skipper, countable_loops
 
 LINE = 128
-DISTANCES = (1, 2, 4, 8, 16)  # of the neighbours that show what blocks share
 FEW_SPREAD, MANY_SPREAD = 6, 256
 PROFILE_WORK, HEAVY_BLOCK = 5 * 10**9, 3 * 10**7
 LARGER_WORK, LARGER_ROWS = 2 * 10**9, 10**6  # of a second sample, for a launch whose blocks differ
 PATTERN_SLOTS = 512
 UNEVEN = 1.1  # the most work of a block over the mean, past which a few blocks say too little
-IRRATIONAL = 0.618033988749895, 0.414213562373095, 0.732050807568877  # steps that never fall in with a grid's period
 
 
 class Blind(Exception):
     """The model cannot see what this launch would do. The message is a sentence that says why."""
-
-
-class Choice(NamedTuple):
-    blocks: list[int]
-    weights: Array  # how many blocks of the launch each stands for
-    centre: int  # a place in `blocks`, as are the next two
-    neighbours: list[dict[int, int]]  # the centre's, along each axis, by their distance
-    spread: list[int]
 
 
 class Line(NamedTuple):
@@ -87,7 +77,7 @@ class Sweep(NamedTuple):
 @dataclass
 class Profile:
     geometry: Geometry
-    choice: Choice
+    sample: BlockSample
     visits: Array  # to each basic block, by each warp
     lanes: Array  # the same, counted in threads
     steps: list[Sweep] = field(default_factory=list)
@@ -102,42 +92,24 @@ class Profile:
         return self.geometry.slots // WARP
 
 
-def choose(geometry: Geometry, count: int, distances: Sequence[int]) -> Choice:
-    """The first and the last block, a block in the middle with its neighbours, and `count` spread over the grid."""
-    grid, total = np.array(geometry.grid), geometry.blocks
-    strides = np.cumprod([1, *grid[:2]])
-    middle = np.where(grid > 4 * DISTANCES[-1], grid // 2 // (2 * DISTANCES[-1]) * (2 * DISTANCES[-1]), 0)
-    middle = np.where((middle == 0) & (grid > 2 * DISTANCES[-1]), DISTANCES[-1], middle)
-    centre = int(middle @ strides)
-    near = [
-        {d: centre + d * int(stride) for d in distances if place + d < size}
-        for place, size, stride in zip(middle, grid, strides, strict=True)
-    ]
-    own = {0, total - 1, centre, *(block for axis in near for block in axis.values())}
-    # Each takes its own slice of the longest axis, and a place in the others that no earlier one had.
-    places = (np.arange(1, count + 1)[:, None] * IRRATIONAL) % 1
-    places[:, grid.argmax()] = (np.arange(count) + places[:, grid.argmax()]) / count
-    spread = set(((places * grid).astype(int) @ strides).tolist()) - own
-    if total <= len(own) + count or not spread:
-        spread = set(range(min(total, len(own) + count))) - own
-    blocks = sorted(own | spread)
-    weights = np.array([(total - len(own)) / len(spread) if block in spread else 1.0 for block in blocks])
-    neighbours = [{d: blocks.index(block) for d, block in axis.items()} for axis in near]
-    return Choice(blocks, weights, blocks.index(centre), neighbours, list(map(blocks.index, spread)))
-
-
 class _Profiler(Observer):
     spaces = ("global", "shared", "local", "const")
 
     def __init__(
-        self, program: Program, geometry: Geometry, choice: Choice, skips: bool, stale: Collection[int], deadline: float
+        self,
+        program: Program,
+        geometry: Geometry,
+        sample: BlockSample,
+        skips: bool,
+        stale: Collection[int],
+        deadline: float,
     ) -> None:
-        shape = len(program.basic_blocks), len(choice.blocks) * geometry.slots // WARP
-        self.profile, self.program = Profile(geometry, choice, np.zeros(shape), np.zeros(shape)), program
+        shape = len(program.basic_blocks), len(sample.blocks) * geometry.slots // WARP
+        self.profile, self.program = Profile(geometry, sample, np.zeros(shape), np.zeros(shape)), program
         self.loops, self.stale, self.deadline = countable_loops(program) if skips else {}, stale, deadline
         steering = backward_slice(program.code, [*conditions(program.code), *addresses(program.code)])
         self.steering = {instruction.ptx_line for instruction in steering}
-        self.waiting = _waiting_lines(program) if len(choice.blocks) < geometry.blocks else set()
+        self.waiting = _waiting_lines(program) if len(sample.blocks) < geometry.blocks else set()
         self.skippers: dict[int, Skipper] = {}
         self.regions: dict[Region, int] = {}
 
@@ -231,15 +203,15 @@ def work_of_warps(program: Program, profile: Profile) -> Array:
 def profile_of(program: Program, run: Run, space: AddressSpace, stale: Collection[int], deadline: float) -> Profile:
     geometry = run.geometry
 
-    def attempt(choice: Choice, skips: bool) -> tuple[Profile, int]:
-        profiler, work = _Profiler(program, geometry, choice, skips, stale, deadline), trial(program, PROFILE_WORK)
+    def attempt(sample: BlockSample, skips: bool) -> tuple[Profile, int]:
+        profiler, work = _Profiler(program, geometry, sample, skips, stale, deadline), trial(program, PROFILE_WORK)
         try:
             with undone(run, space, [profiler]) as machine:
-                interpret(program, machine, choice.blocks, work)
+                interpret(program, machine, sample.blocks, work)
         except Fatal:
             if not any(skipper.has_skipped for skipper in profiler.skippers.values()):
                 raise
-            return attempt(choice, False)  # the jump may be what sent it astray
+            return attempt(sample, False)  # the jump may be what sent it astray
         return profiler.profile, work.done
 
     in_loops = set().union(*program.loops.values())
@@ -247,10 +219,10 @@ def profile_of(program: Program, run: Run, space: AddressSpace, stale: Collectio
     block_work = geometry.slots * sum(s.thread_work * n for s, n in zip(program.basic_blocks, iterations, strict=True))
     count, distances = (FEW_SPREAD, DISTANCES) if block_work < HEAVY_BLOCK else (2, DISTANCES[:1])
     try:
-        profile, spent = attempt(first := choose(geometry, count, distances), True)
+        profile, spent = attempt(first := sample_centre(geometry, count, distances), True)
     except TooLarge:
         with suppress(TooLarge):
-            return attempt(choose(geometry, 1, ()), True)[0]
+            return attempt(sample_centre(geometry, 1, ()), True)[0]
         longest = max(program.loops.values(), key=len, default={0})
         site = next((i.site for i in reversed(program.basic_blocks[max(longest)].code) if i.site.line), Site())
         raise Blind(
@@ -263,5 +235,5 @@ def profile_of(program: Program, run: Run, space: AddressSpace, stale: Collectio
     more = min(max(more, 4 * count * is_uneven), MANY_SPREAD, 4 * BATCH_THREADS // geometry.slots)
     if len(first.blocks) < geometry.blocks and (is_uneven or profile.is_steered) and more > 2 * count:
         with suppress(TooLarge):
-            return attempt(choose(geometry, int(more), distances), True)[0]
+            return attempt(sample_centre(geometry, int(more), distances), True)[0]
     return profile

@@ -72,7 +72,7 @@ class Reasons:
             yield "The time of printf, and of other calls into the driver, is left out."
         if next(iter(ceilings)) in ("L1", "L2") and self.demands.uses_local_memory:
             yield "The model takes local memory to fit in L1. If it does not, the kernel is slower."
-        if self.demands.unevenness > 4 and len(self.profile.choice.blocks) < self.blocks:
+        if self.demands.unevenness > 4 and len(self.profile.sample.blocks) < self.blocks:
             yield "Its blocks differ widely in their work, and only a sample of them was followed."
 
     def _subject(self, limit: str) -> str:
@@ -169,7 +169,7 @@ class Reasons:
         if limit in ("memory", "L2", "atomics", "block starts"):
             return
         profile, costs, lost = self.profile, self.demands.by_line(limit), dict[int, float]()
-        weights = profile.choice.weights.repeat(profile.warps)
+        weights = profile.sample.weights.repeat(profile.warps)
         for ptx_block, visits, lanes in zip(
             self.ptx_blocks, profile.visits @ weights, profile.lanes @ weights, strict=True
         ):

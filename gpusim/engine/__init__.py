@@ -9,5 +9,6 @@ rounds           the machine code that starts blocks, and lets threads through b
 shares, engine   Python's part: running the blocks in short slices, on all cores, and stopping endless loops
 """
 
+from .block_samples import DISTANCES, BlockSample, sample_centre
 from .sampling import rehearse, trial, undone
 from .simulation import reach, simulate

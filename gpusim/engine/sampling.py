@@ -16,6 +16,7 @@ from ..interpreter.program import Program
 from ..interpreter.regions import Parameter
 from ..interpreter.run import Run
 from ..interpreter.scheduler import Scheduler
+from .block_samples import sample_edges
 from .engine import Engine
 from .frames import BlockSnapshot
 
@@ -40,7 +41,7 @@ def trial(program: Program, limit: float) -> WorkMeter:
 def rehearse(program: Program, run: Run, parameters: Sequence[Parameter], heap: Heap) -> None:
     """Run the start of a few blocks, for their unwritten values and their indices alone."""
     geometry = run.geometry
-    blocks = geometry.sample(SAMPLE_THREADS // geometry.slots)
+    blocks = sample_edges(geometry, SAMPLE_THREADS // geometry.slots).blocks
     if len(blocks) * block_bytes(program, geometry) <= BATCH_BYTES:
         _rehearse(program, run, AddressSpace(program.layout, geometry, parameters, heap), blocks)
 
@@ -58,8 +59,8 @@ class Sample:
         kinds_of_block = 3 ** sum(size > 1 for size in geometry.grid)  # first, last and between, along each axis
         most = batch_size(program, geometry)  # which costs little more than a few, if there is no loop
         wanted = max(SAMPLE_THREADS // geometry.slots, kinds_of_block, 6) if program.loops else most
-        run.sample = [0] if run.scrutiny == "none" else geometry.sample(min(wanted, most))
-        self.weights = geometry.weights(run.sample)
+        sample = sample_edges(geometry, 1 if run.scrutiny == "none" else min(wanted, most))
+        run.sample, self.weights = list(sample.blocks), dict(zip(sample.blocks, sample.weights.tolist(), strict=True))
         self._unseen = {pc for pc, basic_block in enumerate(program.basic_blocks) if basic_block.is_observed}
         self._steps = self._resumptions = 0
 

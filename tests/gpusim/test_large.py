@@ -16,6 +16,8 @@ from gpulab import plots
 from gpulab.core import simulating
 from gpusim.device import execution
 from gpusim.engine import chunks, engine, sampling, simulation
+from gpusim.engine.block_samples import DISTANCES, sample_centre, sample_edges
+from gpusim.geometry import Geometry
 
 N, FAR = 2**22, 2_345_678  # enough threads for a large launch, and one that no sample holds
 TREE = """__shared__ float s[256]; float v = 0;
@@ -379,3 +381,13 @@ def test_any_number_of_cores_gives_the_bits_of_one(engine_alone, monkeypatch, se
         k[n // 256, 256](keys, state, a, b, n)
         outcomes.append([array.get().tobytes() for array in (state, a, b)] + [np.copy(b.allocation.written).tobytes()])
     assert all(outcome == outcomes[0] for outcome in outcomes)
+
+
+@pytest.mark.parametrize("grid", [(1, 1, 1), (9, 1, 1), (100, 1, 1), (2**14, 1, 1), (33, 9, 1), (17, 9, 5)])
+def test_a_sample_has_the_ends_and_its_weights_add_up_to_the_grid(grid):
+    geometry = Geometry(grid, (32, 1, 1))
+    for_faults, for_estimates = sample_edges(geometry, 64), sample_centre(geometry, 6, DISTANCES)
+    assert len(set(for_faults.blocks)) == min(64, geometry.blocks)
+    for sample in (for_faults, for_estimates):
+        assert (sample.blocks[0], sample.blocks[-1]) == (0, geometry.blocks - 1)
+        assert sample.weights.sum() == pytest.approx(geometry.blocks)
