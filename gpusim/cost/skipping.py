@@ -12,7 +12,7 @@ from ..heap import Array
 from ..interpreter.batch import BlockBatch
 from ..interpreter.instructions import reader
 from ..interpreter.program import Program
-from ..ptx import TYPES, Instruction, Register, addresses, backward_slice, conditions, written_and_read
+from ..ptx import TYPES, Instruction, Register, addresses, backward_slice, conditions
 
 WARM_UP, WINDOW = 3, 32  # a window is long enough to cross a sector a byte at a time
 FIRST_READING, SECOND_READING, FIRST_JUMP = 2, 3, 8  # the iterations at which these happen
@@ -53,8 +53,8 @@ def countable_loops(program: Program) -> dict[int, _Loop]:
         ):  # then the branches before it decide the exit
             inner = set().union(*(others for others in program.loops.values() if others < members))
             exits = conditions(blocks[n].code[-1] for n in members - inner if blocks[n].code)
-        makers, written = backward_slice(code, exits), {r for i in code for r in written_and_read(i)[0]}
-        deciding = {register for maker in makers for register in written_and_read(maker)[1]} & written
+        makers, written = backward_slice(code, exits), {r for i in code for r in i.written}
+        deciding = {register for maker in makers for register in maker.read} & written
         fixed = {r for r in deciding if r.dtype.kind not in "iu"} | written.intersection(addresses(makers))
         counters = [register for register in written & program.live[header] if register.dtype.kind in "iu"]
         tests = [i for i in makers if i.op == "setp" and TYPES.get(i.modifiers[-1], TYPES["f32"]).kind in "iu"]

@@ -11,7 +11,7 @@ from ..heap import SHARED_SPACING, SPACING
 from ..interpreter.instructions import PRED, SPACES, atomic_of, pick, request_of
 from ..interpreter.machine import Machine
 from ..interpreter.requests import Request
-from ..ptx import Address, Instruction, each, written_and_read
+from ..ptx import Address, Instruction, each
 from .alias_sets import FLAGS, HOST, ROW, SIZE, START, STRIDE, AliasSet, Shape
 from .emitter import I64, IrVariable
 from .frame_layout import U32
@@ -70,7 +70,7 @@ class MemoryLowering:
                 group = address.base, versions.get(address.base), access
                 self._accesses[instruction] = request, address, group
                 self._groups.setdefault(group, []).append((request, address.offset))
-            versions |= dict.fromkeys(written_and_read(instruction)[0], instruction)
+            versions |= dict.fromkeys(instruction.written, instruction)
 
     def span(self, request: Request, base: Any, low: int, high: Any, is_misaligned: Any, explain: Any) -> Span:
         """Checks the bytes from `base + low` up to `base + high`. `explain` is given `base` and `high`."""

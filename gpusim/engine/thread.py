@@ -11,7 +11,7 @@ from ..interpreter.batch import as_held
 from ..interpreter.instructions import SPECIAL, reader
 from ..interpreter.machine import Machine
 from ..interpreter.program import Program
-from ..ptx import CARRY, Address, Register, written_and_read
+from ..ptx import CARRY, Address, Register
 from .emitter import I64, IrFunction, IrVariable
 from .frame_layout import U32, Lanes, Place, records
 
@@ -53,7 +53,7 @@ class ThreadEmitter:
         self.exchange_words = 0
         self._failed, self._found = self.code.label(), [IrVariable(self.code, I64) for _ in range(4)]
         self._variables: dict[str, IrVariable] = {}
-        self._writes = Counter(r for instruction in program.code for r in written_and_read(instruction)[0])
+        self._writes = Counter(r for instruction in program.code for r in instruction.written)
         self._writes.update([CARRY, CARRY, *program.unwritten])
         self.values = Registers(self._variables)
 

@@ -5,7 +5,7 @@ a flag, bounds the time until the stop button is next polled, and keeps neighbou
 """
 
 from ..interpreter.program import DecodedBasicBlock, Program
-from ..ptx import Register, search, written_and_read
+from ..ptx import Register, search
 from .frame_layout import Wait
 
 
@@ -34,9 +34,7 @@ class YieldPoints:
         ]
         self.back_edges = search(self._onward, [0, *self.always])[1]
         self.in_loops = {pc: Wait.A_FLAG if pc in program.waits.carried else Wait.NOTHING for _, pc in self.back_edges}
-        self._writes = [
-            {r for i in basic_block.code for r in written_and_read(i)[0]} for basic_block in self._basic_blocks
-        ]
+        self._writes = [{r for i in basic_block.code for r in i.written} for basic_block in self._basic_blocks]
         self._changed = self._find_changed(program.unwritten)
         self._needed = self._find_needed()
 
@@ -55,13 +53,13 @@ class YieldPoints:
         """At the start of each basic block, those that may be read, or kept, before the next sure yield."""
         needed = []
         for pc, basic_block in enumerate(self._basic_blocks):
-            own = {r for i in basic_block.code for r in written_and_read(i)[1]} & self._live[pc]
+            own = {r for i in basic_block.code for r in i.read} & self._live[pc]
             for successor in basic_block.successors:
                 later = set[Register]()
                 if self._at_any_edge or successor in self.always or (pc, successor) in self.back_edges:
                     later.update(self.to_keep(pc, successor))
                 if successor in self.always:  # a thread offers its operands before it waits
-                    later.update(written_and_read(self._basic_blocks[successor].code[0])[1])
+                    later.update(self._basic_blocks[successor].code[0].read)
                 own |= later - self._writes[pc]
             needed.append(own)
         size = -1

@@ -14,7 +14,7 @@ import numpy as np
 from ..findings import Site
 from ..geometry import WARP
 from ..heap import Array, Buffer
-from ..ptx import BARRIERS, CARRY, TENSOR, Instruction, Register, each, registers_in, written_and_read
+from ..ptx import BARRIERS, CARRY, TENSOR, Instruction, Register, each, registers_in
 from .batch import BlockBatch
 from .budget import TooLarge
 from .instructions import PRED, U32, Step
@@ -78,7 +78,7 @@ class Dataflow(Observer):
     def _follow(self, instruction: Instruction, step: Step, machine: Machine) -> None:
         self._batch, self._site, self._targets = machine.batch, instruction.site, list[Target]()
         op, operands, slots = instruction.op, instruction.operands, machine.batch.slots
-        written, read = written_and_read(instruction)
+        written, read = list(instruction.written), list(instruction.read)
         # The step may overwrite these operands.
         chooses = op == "selp" and operands[1:3] not in TRUTH_AS_NUMBER
         choice = self._contents(operands[3], PRED) if chooses else None

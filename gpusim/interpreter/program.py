@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from ..findings import SimulatorError, Unsupported
 from ..geometry import Geometry
 from ..h100 import BLOCKS_PER_SM, SHARED_BYTES_PER_SM, SMS, THREADS_PER_SM
@@ -23,7 +21,6 @@ from ..ptx import (
     find_waits,
     live_registers,
     loops,
-    written_and_read,
 )
 from .instructions import PRED, U32, CheckedReader, Decoder, Reader, Step, decode, require
 from .layout import Layout, Storage
@@ -79,7 +76,7 @@ class Program:
         self.compiled: dict[object, Any] = {}  # what the engine has made of it
         self.known_brief: set[Geometry] = set()  # launches that the engine finishes before other cores could start
         self.known_large: set[object] = set()  # the grids and arrays' shapes of its large launches
-        self.registers = len({r for instruction in self.code for r in written_and_read(instruction)[0]})
+        self.registers = len({r for instruction in self.code for r in instruction.written})
 
     def shared_bytes(self, geometry: Geometry) -> int:
         return self.layout.bytes_in("shared") + geometry.shared_bytes
@@ -106,7 +103,7 @@ def _decoded(decoder: Decoder, block: BasicBlock, carried: list[Register] | None
         gathers, mask = "warp", decoder.reader(-1 if first.op in TENSOR else first.operands[-1], U32)
     elif first and first.op in BARRIERS:
         gathers = "block"
-    cost, work = np.sum([BASIC_BLOCK_COST, *(COSTS.get(i.op, PLAIN_COST) for i in block.code)], axis=0).tolist()
+    cost, work = map(sum, zip(BASIC_BLOCK_COST, *(COSTS.get(i.op, PLAIN_COST) for i in block.code), strict=True))
     return DecodedBasicBlock(
         block.body,
         jump,

@@ -24,6 +24,5 @@ from .syntax import (
     each,
     registers_in,
     symbols_in,
-    written_and_read,
 )
 from .waits import find_waits

@@ -8,7 +8,7 @@ from itertools import count
 from ..findings import Unsupported
 from ..geometry import WARP
 from .flow import BasicBlock
-from .syntax import Instruction, written_and_read
+from .syntax import Instruction
 
 FLOPS = {"fma": 2, "mad": 2} | dict.fromkeys(
     ["add", "sub", "mul", "div", "rcp", "sqrt", "rsqrt", "sin", "cos", "tanh", "lg2", "ex2", "atom", "red"], 1
@@ -40,7 +40,7 @@ def flops_before_use(blocks: list[BasicBlock], load: Instruction) -> float:
     number = next(n for n, block in enumerate(blocks) if load in block.body)
     order, seen = count(), set()
     # Each path has its flops, where it stands, the registers that hold the value, and the groups committed since.
-    paths = [(0, 0, number, blocks[number].body.index(load) + 1, frozenset(written_and_read(load)[0]), 0)]
+    paths = [(0, 0, number, blocks[number].body.index(load) + 1, frozenset(load.written), 0)]
     while paths:
         flops, _, number, start, holders, groups = heapq.heappop(paths)
         if number < 0:
@@ -50,7 +50,7 @@ def flops_before_use(blocks: list[BasicBlock], load: Instruction) -> float:
         seen.add((number, start, holders, groups))
         following = blocks[number].successors
         for instruction in blocks[number].code[start:]:
-            written, read = written_and_read(instruction)
+            written, read = instruction.written, instruction.read
             is_copied = instruction.op in ("mov", "selp") and not holders.isdisjoint(read)
             if _lands(instruction, groups) if load.op == "cp" else not (is_copied or holders.isdisjoint(read)):
                 following, flops = [-1], max(flops, _written_between(blocks, load, instruction))

@@ -7,7 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from ..findings import SimulatorError
-from .syntax import BARRIERS, JUMPS, WARP_WIDE, Instruction, Register, written_and_read
+from .syntax import BARRIERS, JUMPS, WARP_WIDE, Instruction, Register
+
+LEADERS = {*BARRIERS, *WARP_WIDE, "activemask"}  # each of these starts a basic block
 
 
 @dataclass
@@ -29,7 +31,7 @@ def basic_blocks(code: list[Instruction]) -> list[BasicBlock]:
     jumped_to = {name for i in code if i.op in JUMPS for name in i.operands if isinstance(name, str)}
     for instruction in code:
         is_target = instruction.op == "label" and instruction.operands[0] in jumped_to
-        if (is_target or instruction.op in BARRIERS | WARP_WIDE | {"activemask"}) and blocks[-1].body:
+        if (is_target or instruction.op in LEADERS) and blocks[-1].body:
             blocks.append(BasicBlock())
         if is_target:
             if instruction.operands[0] in labels:
@@ -134,9 +136,8 @@ def live_registers(blocks: list[BasicBlock]) -> list[set[Register]]:
         live.append(set())
         writes.append(set())
         for instruction in block.code:
-            written, read = written_and_read(instruction)
-            live[-1].update(r for r in read if r not in writes[-1])
-            writes[-1].update(written)
+            live[-1].update(r for r in instruction.read if r not in writes[-1])
+            writes[-1].update(instruction.written)
     changed = True
     while changed:
         changed = False

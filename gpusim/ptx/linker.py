@@ -9,7 +9,7 @@ from typing import Any
 from ..findings import Site, Unsupported, unsupported
 from .library import LIBRARY, RESERVED_SHARED, TILE_BARRIERS
 from .names import function_address, source_name
-from .syntax import TYPES, Address, Function, Instruction, Module, Negated, Register, Variable, each, written_and_read
+from .syntax import TYPES, Address, Function, Instruction, Module, Negated, Register, Variable, each
 
 Locate = Callable[[str, int], Site | None]  # a file and line of the PTX; None where it is not the user's
 BUILT_IN = {"vprintf", "__assertfail"}
@@ -68,16 +68,20 @@ class Linker:
                 variable = replace(variable, name=names[variable.name], space="local")
             self.variables[variable.name] = variable
 
+        registers: dict[Register, Register] = {}
+
         def rename(operand: Any) -> Any:
             match operand:
                 case Register():
-                    return Register(operand.name + suffix, operand.dtype)
+                    if operand not in registers:
+                        registers[operand] = Register(operand.name + suffix, operand.dtype)
+                    return registers[operand]
                 case Negated():
                     return Negated(rename(operand.register))
                 case Address():
                     return Address(rename(operand.base), operand.offset)
                 case tuple():
-                    return tuple(rename(item) for item in operand)
+                    return tuple(map(rename, operand))
             if isinstance(operand, str) and operand == RESERVED_SHARED.name:
                 self.variables[operand] = RESERVED_SHARED
             return names.get(operand, operand) if isinstance(operand, str) else operand
@@ -171,7 +175,7 @@ class Linker:
         made_on: dict[Register, Site] = {}
         for instruction in function.body:
             site = self._site(instruction)
-            written, read = written_and_read(instruction)
+            written, read = instruction.written, instruction.read
             if instruction.op == "st" and read and instruction.positions and not instruction.positions[0].line:
                 site = made_on.get(read[-1], site)  # a store merged from two branches has no line of its own
             if site:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from .syntax import Address, Instruction, Register, registers_in, symbols_in, written_and_read
+from .syntax import Address, Instruction, Register, registers_in, symbols_in
 
 
 class PointerSource(NamedTuple):
@@ -40,7 +40,7 @@ class Pointers:
 
     def _flows(self, instruction: Instruction) -> Iterator[tuple[PointerSource | Register | str, Register | str]]:
         """What gives to what. The arguments of calls pass through variables, each of which stands for its value."""
-        op, operands, (written, read) = instruction.op, instruction.operands, written_and_read(instruction)
+        op, operands, written, read = instruction.op, instruction.operands, instruction.written, instruction.read
         place = next((operand for operand in operands if isinstance(operand, Address)), None)
         passing = place.base if place and "param" in instruction.modifiers and isinstance(place.base, str) else None
         if place and passing in self._parameters:
@@ -53,7 +53,7 @@ class Pointers:
         elif place:
             yield from ((FROM_MEMORY, register) for register in written if register.dtype.itemsize == 8)
         elif op not in NOT_POINTERS:
-            givers: list[Any] = registers_in(operands[3:]) if op == "mad" else read
+            givers: list[Any] = registers_in(operands[3:]) if op == "mad" else list(read)
             givers += map(PointerSource, symbols_in(operands[1:]))
             givers += [FROM_MEMORY] * (op == "mov" and any(isinstance(operand, tuple) for operand in operands[1:]))
             yield from ((giver, register) for register in written for giver in givers)

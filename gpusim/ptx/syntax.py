@@ -1,7 +1,7 @@
 """What PTX is made of."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,10 +19,13 @@ FENCES = {"membar", "fence"}
 TENSOR = {"wmma", "mma", "ldmatrix"}  # these take no mask: they need the whole warp
 WARP_WIDE = {"shfl", "vote", "match", "redux", *TENSOR}
 JUMPS = {"bra", "brx", "exit"}
+NO_RESULT = {"st", "red", "cp", "brx", "nanosleep", "prefetch", "index"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Register:
+    """There is one object for each, so that the many sets and tables of registers can go by identity."""
+
     name: str
     dtype: np.dtype
 
@@ -64,6 +67,20 @@ class Instruction:
     @property
     def name(self) -> str:
         return ".".join((self.op, *self.modifiers))
+
+    @cached_property
+    def written(self) -> tuple[Register, ...]:
+        return tuple(registers_in(self.operands[: self._outputs]))
+
+    @cached_property
+    def read(self) -> tuple[Register, ...]:
+        return tuple(registers_in((*self.operands[self._outputs :], self.guard)))
+
+    @property
+    def _outputs(self) -> int:
+        """How many of its operands are results."""
+        waits = self.op in BARRIERS and "red" not in self.modifiers
+        return 0 if waits or self.op in NO_RESULT or "store" in self.modifiers else 1
 
     def take(self, count: int) -> tuple[Any, ...]:
         """The operands, of which there must be this many."""
@@ -118,14 +135,16 @@ def each(operand: Any) -> tuple[Any, ...]:
     return operand if isinstance(operand, tuple) else (operand,)
 
 
-def _leaves(operand: Any) -> Iterator[Any]:
-    if isinstance(operand, tuple):
-        for item in operand:
-            yield from _leaves(item)
-    elif isinstance(operand, Address):
-        yield from _leaves(operand.base)
-    else:
-        yield operand.register if isinstance(operand, Negated) else operand
+def _leaves(operand: Any) -> list[Any]:
+    leaves = []
+    for item in each(operand):
+        if isinstance(item, tuple):
+            leaves += _leaves(item)
+        elif isinstance(item, Address):
+            leaves += _leaves(item.base)
+        else:
+            leaves.append(item.register if isinstance(item, Negated) else item)
+    return leaves
 
 
 def registers_in(operand: Any) -> list[Register]:
@@ -134,11 +153,3 @@ def registers_in(operand: Any) -> list[Register]:
 
 def symbols_in(operand: Any) -> list[str]:
     return [leaf.partition("+")[0] for leaf in _leaves(operand) if isinstance(leaf, str)]
-
-
-def written_and_read(instruction: Instruction) -> tuple[list[Register], list[Register]]:
-    op, operands = instruction.op, instruction.operands
-    waits = op in BARRIERS and "red" not in instruction.modifiers
-    stores = op in ("st", "red", "cp") or "store" in instruction.modifiers
-    outputs = 0 if waits or stores or op in ("brx", "nanosleep", "prefetch", "index") else 1
-    return registers_in(operands[:outputs]), registers_in((*operands[outputs:], instruction.guard))

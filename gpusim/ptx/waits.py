@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from .flow import BasicBlock, loops
 from .slices import backward_slice, conditions
-from .syntax import FENCES, Instruction, Register, written_and_read
+from .syntax import FENCES, Instruction, Register
 
 FRESH = {"volatile", "acquire", "relaxed"}  # a load with one of these is made anew each time
 
@@ -23,7 +23,7 @@ def find_waits(blocks: list[BasicBlock], live: list[set[Register]]) -> Waits:
         code = [instruction for number in members for instruction in blocks[number].code]
         is_fenced = any(instruction.op in FENCES for instruction in code)  # Numba has no volatile
         if acquires := [i for i in backward_slice(code, conditions(code)) if _can_see_others(i, is_fenced)]:
-            written = {register for instruction in code for register in written_and_read(instruction)[0]}
+            written = {register for instruction in code for register in instruction.written}
             waits.carried[header] = list(written & live[header])
             # An acquire before the loop, which the compiler or the programmer has put there, is the same acquire.
             marks = {mark for acquire in acquires if acquire.op == "ld" for mark in _marks(acquire)}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...heap import Array
-from ...ptx import CARRY, TYPES, Instruction, each, written_and_read
+from ...ptx import CARRY, TYPES, Instruction, each
 from .. import tags as unwritten
 from ..machine import Machine
 from ..tags import Tags
@@ -96,7 +96,7 @@ def _spread(instruction: Instruction, computation: Computation, values: list[Arr
 
 def computation_in(decoder: Decoder, instruction: Instruction) -> Computation:
     """To give a NaN its proper bits takes time, which is saved where they cannot be seen."""
-    return computation_of(instruction, any(r in decoder.seen_as_bits for r in written_and_read(instruction)[0]))
+    return computation_of(instruction, any(r in decoder.seen_as_bits for r in instruction.written))
 
 
 def computation_of(instruction: Instruction, shows_bits: bool = True) -> Computation:

@@ -25,6 +25,7 @@ class Decoder:
     ) -> None:
         self.blocks, self.addresses, self.pointers, self.flag_loads = blocks, addresses, pointers, flag_loads
         self.seen_as_bits = seen_as_bits([instruction for block in blocks for instruction in block.code])
+        self._flops_before_use = cache(partial(flops_before_use, blocks))
         self.requests: list[Request] = []
         self._sites: dict[Site, int] = {}
 
@@ -69,7 +70,7 @@ class Decoder:
         number = self._sites.setdefault(site, len(self._sites))
         if number >= 2**SITE_BITS:
             raise unsupported(f"more than {2**SITE_BITS:,} source lines that use memory", site)
-        sources, cover = self.pointers.sources(address), cache(partial(flops_before_use, self.blocks, instruction))
+        sources, cover = self.pointers.sources(address), partial(self._flops_before_use, instruction)
         place = site, number, instruction.ptx_line
         self.requests.append(Request(kind, space, dtype, length, tuple(range(length)), *place, sources, cover))
         return self.requests[-1]

@@ -15,6 +15,7 @@ from .operands import PRED, S64, pick, require, writer
 from .rounding import Operation
 
 SPACES = {"global": "global", "shared": "shared", "local": "local", "const": "const", "param": None}
+TYPES_IN_MEMORY = TYPES | {"f16x2": TYPES["u32"]}
 ATOMIC_ORDERS = {"relaxed", "acquire", "release", "acq_rel"}
 # Hints about caches and ordering, which change no value here.
 HINTS = {
@@ -25,8 +26,8 @@ HINTS = {
 
 def request_of(decoder: Decoder, instruction: Instruction, address: Address, kind: str, own: set[str]) -> Request:
     """That of an instruction such as ld.shared.v4.f32. `own` are the modifiers that say something else."""
-    words = [word for word in instruction.modifiers if word not in HINTS | own and "::" not in word]
-    dtype = pick(TYPES | {"f16x2": TYPES["u32"]}, words.pop() if words else None)
+    words = [word for word in instruction.modifiers if word not in HINTS and word not in own and "::" not in word]
+    dtype = pick(TYPES_IN_MEMORY, words.pop() if words else None)
     length = int(words.pop()[1:]) if words and words[-1] in ("v2", "v4") else 1
     space = pick(SPACES, words.pop()) if words else None
     require(not words and dtype != PRED)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ...findings import Site
-from ...ptx import Instruction, flops_of, written_and_read
+from ...ptx import Instruction, flops_of
 from .costs import SECTOR
 from .counters import Counters
 
@@ -45,4 +45,4 @@ def advice(code: list[Instruction], counters: Counters, has_float64_array: bool)
 def _promotions(code: list[Instruction]) -> dict[Site, None]:
     """Lines that compute on a widened float32. The float64 inside sinf and printf is not of that sort."""
     widened = {i.operands[0] for i in code if i.op == "cvt" and i.modifiers[-2:] == ("f64", "f32")}
-    return {i.site: None for i in code if flops_of(i) and widened.intersection(written_and_read(i)[1])}
+    return {i.site: None for i in code if flops_of(i) and widened.intersection(i.read)}
