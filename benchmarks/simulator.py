@@ -8,6 +8,7 @@ import resource
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
 from functools import partial
@@ -128,19 +129,20 @@ def compiling() -> bool:
     """From a kernel's decoded PTX to machine code that can start."""
     from gpusim.engine import engine, simulation
 
-    usual, threads, times = engine._compiled, simulation.SMALL_THREADS, {}
+    usual, threads, times = engine.compiled_for, simulation.SMALL_THREADS, {}
 
     def timed(program: Any, alias_sets: Any) -> Any:
+        before = set(threading.enumerate())
         times.setdefault(method, seconds(lambda: usual(program, alias_sets)[1].address))
-        built = usual(program, alias_sets)
-        built[1]._builds[-1].result()  # so that the better code of one does not hold up the next
-        return built
+        for compiler in set(threading.enumerate()) - before:
+            compiler.join()  # so that the better code of one does not hold up the next
+        return usual(program, alias_sets)
 
-    engine._compiled, simulation.SMALL_THREADS = timed, 0
+    engine.compiled_for, simulation.SMALL_THREADS = timed, 0
     for method in ("naive", "tiled", "outer", "pipelined", "wmma", "mma", "cutlass", "cutlass_half"):
         a = np.ones((16, 16), np.float16 if "mma" in method or "half" in method else np.float32)
         gpulab.matmul(a, a, method)
-    engine._compiled, simulation.SMALL_THREADS = usual, threads
+    engine.compiled_for, simulation.SMALL_THREADS = usual, threads
     print("Compiling for the engine:", ", ".join(f"{method} {took:.2f} s" for method, took in times.items()))
     return max(times.values()) < 1
 

@@ -1,4 +1,16 @@
-"""The cost model: from a sample of a launch and its machine code to a time on a named card."""
+"""The cost model: from a sample of a launch and its machine code to a time on a named card.
+
+cards, rows              a card's constants, and the files that hold them
+launch_time, steps       the time of a launch; and of a copy, a fill or a product by cuBLAS
+profile, skipping        what a sample of blocks did, with most of each long loop left out
+machine_code, opcodes    the instructions that the card would run, and the units that they keep busy
+frequencies              how often each of those runs
+demands                  what that asks of each part of the card, from the next three lines
+wavefronts               L1 and shared memory
+global_accesses, caches  what gets past L1 and L2
+latency                  a warp's waits
+reasons                  what limits the launch, in words
+"""
 
 from .cards import Card, room_for
 from .launch_time import LaunchEstimate, Setting, estimate_launch

@@ -88,11 +88,8 @@ def _inside_an_sm(
     card: Card,
     warps: int,
 ) -> None:
-    runs = [
-        (op, count)
-        for basic_block, count in zip(code.pieces, counts.tolist(), strict=True)
-        for op in basic_block.operations
-    ]
+    counted = zip(code.pieces, counts.tolist(), strict=True)
+    runs = [(op, count) for basic_block, count in counted for op in basic_block.operations]
     issued: Counter[tuple[int, str]] = Counter()
     for operation, count in runs:
         issued[operation.ptx_line, operation.name] += count
@@ -161,9 +158,8 @@ def _memory(demands: Demands, accesses: GlobalAccesses, card: Card, misses: Arra
     sent = misses + ~accesses.reads
     shares = np.nan_to_num(sent / accesses.by_array(sent)[accesses.array])
     _note(demands.of_the_card["memory"], accesses, accesses.by_instance(shares * cycles[accesses.array]))
-    _note(
-        demands.moved["memory"], accesses, accesses.by_instance(shares * (memory.read + memory.written)[accesses.array])
-    )
+    moved = memory.read + memory.written
+    _note(demands.moved["memory"], accesses, accesses.by_instance(shares * moved[accesses.array]))
 
 
 def _atomics(demands: Demands, accesses: GlobalAccesses, card: Card, turns: Array) -> None:
@@ -171,10 +167,8 @@ def _atomics(demands: Demands, accesses: GlobalAccesses, card: Card, turns: Arra
     rows = np.flatnonzero(turns)
     is_float = np.array([instance.is_float for instance in accesses.instances])[accesses.instance[rows]]
     cycles = np.where(is_float, card.float_atomic_cycles, card.integer_atomic_cycles) * turns[rows]
-    granules, weights = (
-        np.unique(accesses.places(ATOMIC_GRANULE)[rows], return_inverse=True)[1],
-        accesses.profile.sample.weights,
-    )
+    granules = np.unique(accesses.places(ATOMIC_GRANULE)[rows], return_inverse=True)[1]
+    weights = accesses.profile.sample.weights
     pairs, which = np.unique(granules * weights.size + accesses.block[rows], return_inverse=True)
     own, (granule, block) = np.bincount(which, cycles * accesses.factor[rows]), np.divmod(pairs, weights.size)
     # One block's use of a granule says nothing of the blocks that it stands for: they may each have their own.

@@ -52,9 +52,7 @@ class Frequencies:
             """A loop is left no more often than it is entered."""
             left = ((header, members) for header, members in nests if earlier in members and number not in members)
             header, members = next(left, (0, set()))
-            return (
-                [basic_block for basic_block in before[header] if basic_block not in members] if header else [earlier]
-            )
+            return [source for source in before[header] if source not in members] if header else [earlier]
 
         for number in range(1, len(self.basic_blocks)):
             if number not in before[number]:
@@ -81,10 +79,8 @@ class Frequencies:
         rows = lil_array((len(rules), count + len(ballots)))
         for row, (terms, _) in enumerate(rules):
             rows[row, list(terms)] = list(terms.values())
-        costs = [
-            *(len(basic_block.operations) / 4 for basic_block in self.basic_blocks),
-            *ballots.values(),
-        ]  # of two ways, the shorter
+        lengths = (len(basic_block.operations) / 4 for basic_block in self.basic_blocks)  # of two ways, the shorter
+        costs = [*lengths, *ballots.values()]
         return linprog(costs, rows, [limit for _, limit in rules]).x[:count]
 
 

@@ -1,6 +1,6 @@
 """The sample's accesses to global memory as one table, and how long ago each block last used the same place."""
 
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -58,6 +58,11 @@ class GlobalAccesses:
 
     def bytes_between(self, ages: Array) -> Array:
         """What an average block brings into a cache in so many steps. A cache takes it in whole lines."""
+        return LINE * np.interp(ages, *self._working_set)
+
+    @cached_property
+    def _working_set(self) -> tuple[Array, Array]:
+        """Some numbers of steps, and the different lines that an average block uses in each."""
         line_ages = self.ages(LINE)[0]
         durations = np.zeros(len(self.profile.sample.blocks))
         np.maximum.at(durations, self.block, self.clock)
@@ -67,4 +72,4 @@ class GlobalAccesses:
         counts = np.bincount(bins := np.searchsorted(spans, line_ages), self.weight, spans.size + 1)
         sums = np.bincount(bins, self.weight * np.minimum(line_ages, spans[-1]), spans.size + 1)
         lines = (sums.cumsum()[:-1] + spans * (counts.sum() - counts.cumsum()[:-1])) / total_time
-        return LINE * np.interp(ages, spans, np.minimum(lines, counts[-1] * durations.max() / total_time))
+        return spans, np.minimum(lines, counts[-1] * durations.max() / total_time)

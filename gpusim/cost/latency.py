@@ -47,9 +47,7 @@ class Walk:
 
     def cycles_by_line(self, code: MachineCode, counts: Array) -> dict[int, float]:
         """A wait is put down to the line whose result is waited for."""
-        self.has_barriers = any(
-            operation.opcode == "BAR" for basic_block in code.pieces for operation in basic_block.operations
-        )
+        self.has_barriers = any(op.opcode == "BAR" for basic_block in code.pieces for op in basic_block.operations)
         for _ in range(2):  # the first walk finds out what is carried
             self.clock, self.spent = 0.0, defaultdict[int, float](float)
             self.boards = defaultdict[int, list[_Pending]](list)

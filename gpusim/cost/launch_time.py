@@ -1,4 +1,4 @@
-"""Estimates one launch."""
+"""Estimates one launch: from its profile to its demands, from those to ceilings, and from the ceilings to a time."""
 
 import math
 import time
@@ -13,13 +13,15 @@ from ..interpreter.addressing import AddressSpace
 from ..interpreter.program import Program
 from ..interpreter.regions import Argument, Parameter
 from ..interpreter.run import Run
-from .cards import Card, room_for
-from .ceilings import ceilings_of
-from .demands import demands_of
+from .cards import Card, Room, room_for
+from .demands import Demands, ceiling_of, demands_of
 from .machine_code import MachineCode, assemble
 from .profile import Blind, Line, Profile, lines_of, profile_of
 from .reasons import Reasons
 from .steps import Step
+
+SHARPNESS = 3  # of the blend of ceilings that are close: two equal ones take 2^(1/3) of the time of one
+LONE_SM = 2  # with L2 to itself, an SM gets this many times its share
 
 
 class Setting(NamedTuple):
@@ -88,7 +90,7 @@ def _timed(
         message = f"An SM of the {card.name} has too few {room.limit} for a block of {needs}. Use smaller blocks."
         raise Fatal("launch", Site(), message.replace("few shared", "little shared"))
     demands = demands_of(profile, code, ptx_blocks, card, room, setting.is_cold)
-    cycles, total = ceilings_of(demands, card, room, geometry.blocks)
+    cycles, total = _ceilings_of(demands, card, room, geometry.blocks)
     ceilings = {name: float(card.seconds(value)) for name, value in cycles.items() if value}
     ceilings["launch"] = card.launch_seconds(is_first=False)  # the least that a launch costs
     ceilings = dict(sorted(ceilings.items(), key=lambda ceiling: -ceiling[1]))
@@ -101,3 +103,28 @@ def _timed(
         room.blocks * profile.warps / card.warps_per_sm,
         ceilings,
     )
+
+
+def _ceilings_of(demands: Demands, card: Card, room: Room, blocks: int) -> tuple[dict[str, float], float]:
+    """The cycles that each limit alone would need, and those of the launch."""
+    full, rest = divmod(blocks, card.sms * room.blocks)
+    life = sum(demands.waits.values()) + card.block_turnover_cycles
+    waves = [(full, card.sms * room.blocks), (1, rest)]
+    ceilings, total = dict[str, float](), 0.0
+    waves = [wave for wave in waves if wave[0] and wave[1]]
+    for number, (count, size) in enumerate(waves, 1):
+        extra = (demands.unevenness - 1) / count * (number == len(waves))  # somebody gets the longest block
+        on_an_sm = -(-size // card.sms) + extra
+        limits: dict[str, float] = {}
+        for part, lines in demands.of_an_sm.items():
+            cycles = sum(lines.values()) / blocks * on_an_sm
+            limits[ceiling_of(part)] = max(limits.get(ceiling_of(part), 0), cycles)
+        limits["L2"] = limits.get("L2", 0) * max(1 / LONE_SM, size / card.sms / on_an_sm)
+        limits |= {name: sum(lines.values()) / blocks * size for name, lines in demands.of_the_card.items()}
+        limits["latency"] = life * (1 + extra)
+        blend = sum(cycles**SHARPNESS for cycles in limits.values()) ** (1 / SHARPNESS)
+        limits["block starts"] = card.block_start_cycles * size / card.sms  # at a steady pace, so it blends with none
+        total += count * max(blend, limits["block starts"])
+        for name, cycles in limits.items():
+            ceilings[name] = ceilings.get(name, 0) + count * cycles
+    return ceilings, total

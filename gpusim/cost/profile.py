@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..bitfields import fields
 from ..engine import DISTANCES, BlockSample, sample_centre, trial, undone
 from ..findings import Fatal, Site
 from ..geometry import WARP, WARP_SHIFT, Geometry
@@ -30,6 +31,7 @@ FEW_SPREAD, MANY_SPREAD = 6, 256
 PROFILE_WORK, HEAVY_BLOCK = 5 * 10**9, 3 * 10**7
 LARGER_WORK, LARGER_ROWS = 2 * 10**9, 10**6  # of a second sample, for a launch whose blocks differ
 PATTERN_SLOTS = 512
+OFFSET_OF_KEY, WARP_OF_KEY = fields(32, 31)  # by which one instruction's accesses are sorted
 UNEVEN = 1.1  # the most work of a block over the mean, past which a few blocks say too little
 
 
@@ -165,7 +167,7 @@ class _Profiler(Observer):
         patterns[key] = patterns.get(key, 0) + self.factors[block]
 
     def _keep_step(self, instance: Instance, region: int, batch: BlockBatch, slots: Array, offsets: Array) -> None:
-        keys = slots >> WARP_SHIFT << 32 | offsets
+        keys = WARP_OF_KEY.holding(slots >> WARP_SHIFT) | offsets
         keys = np.sort(keys) if (keys[1:] < keys[:-1]).any() else keys
         words = np.flatnonzero(np.diff(keys, prepend=-1))
         sectors = np.flatnonzero(np.diff(keys[words] // SECTOR, prepend=-1))
@@ -173,7 +175,8 @@ class _Profiler(Observer):
             amounts = np.diff(sectors, append=words.size) * instance.width
         else:
             amounts = np.maximum.reduceat(np.diff(words, append=keys.size), sectors)
-        warps, places = np.divmod(keys[words[sectors]], 2**32)
+        firsts = keys[words[sectors]]
+        warps, places = WARP_OF_KEY.and_above(firsts), OFFSET_OF_KEY.of(firsts)
         clocks, blocks = self.skippers[batch.first_turn].clocks, warps // self.profile.warps
         clocks[distinct(blocks)] += 1
         warps += batch.first_turn * self.profile.warps
@@ -195,9 +198,8 @@ def _waiting_lines(program: Program) -> set[int]:
 
 def work_of_warps(program: Program, profile: Profile) -> Array:
     """In instructions of PTX, with a row for each block."""
-    return (np.array([len(basic_block.code) for basic_block in program.basic_blocks]) @ profile.visits).reshape(
-        -1, profile.warps
-    )
+    lengths = np.array([len(basic_block.code) for basic_block in program.basic_blocks])
+    return (lengths @ profile.visits).reshape(-1, profile.warps)
 
 
 def profile_of(program: Program, run: Run, space: AddressSpace, stale: Collection[int], deadline: float) -> Profile:

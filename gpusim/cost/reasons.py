@@ -78,11 +78,8 @@ class Reasons:
     def _subject(self, limit: str) -> str:
         """One unit is both L1 and shared memory."""
         wavefronts = self.demands.wavefronts.get(self._worst(self.demands.by_line(limit))[1]) if limit == "L1" else None
-        return (
-            "Shared memory"
-            if wavefronts and wavefronts.instance and wavefronts.instance.space == "shared"
-            else SUBJECTS[limit]
-        )
+        instance = wavefronts and wavefronts.instance
+        return "Shared memory" if instance and instance.space == "shared" else SUBJECTS[limit]
 
     def _worst(self, costs: Mapping[int, float]) -> tuple[Site, int, float]:
         """The source line that costs most, its costliest line of PTX, and its share."""
@@ -170,9 +167,8 @@ class Reasons:
             return
         profile, costs, lost = self.profile, self.demands.by_line(limit), dict[int, float]()
         weights = profile.sample.weights.repeat(profile.warps)
-        for ptx_block, visits, lanes in zip(
-            self.ptx_blocks, profile.visits @ weights, profile.lanes @ weights, strict=True
-        ):
+        all_visits, all_lanes = profile.visits @ weights, profile.lanes @ weights
+        for ptx_block, visits, lanes in zip(self.ptx_blocks, all_visits, all_lanes, strict=True):
             lost |= {n: costs[n] * (1 - lanes / visits / WARP) for n, *_ in ptx_block if visits and n in costs}
         if (busy := 1 - sum(lost.values()) / sum(costs.values())) < 1 / WASTEFUL:
             cause = f"Its warps diverge, most of all at {self._worst(lost)[0]}"

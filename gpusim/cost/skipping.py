@@ -17,6 +17,7 @@ from ..ptx import TYPES, Instruction, Register, addresses, backward_slice, condi
 WARM_UP, WINDOW = 3, 32  # a window is long enough to cross a sector a byte at a time
 FIRST_READING, SECOND_READING, FIRST_JUMP = 2, 3, 8  # the iterations at which these happen
 SECOND_JUMP = FIRST_JUMP + WARM_UP + WINDOW
+MILESTONES = {FIRST_READING, SECOND_READING, FIRST_JUMP, FIRST_JUMP + WARM_UP, SECOND_JUMP}
 LAST_ITERATIONS, WORTH_SKIPPING = 3, 16
 
 
@@ -48,9 +49,7 @@ def countable_loops(program: Program) -> dict[int, _Loop]:
             continue
         code = [instruction for number in members for instruction in blocks[number].code]
         exits = conditions(blocks[n].code[-1] for n in members if not members.issuperset(blocks[n].successors))
-        if any(
-            i.name == "mov.pred" for i in backward_slice(code, exits)
-        ):  # then the branches before it decide the exit
+        if any(i.name == "mov.pred" for i in backward_slice(code, exits)):  # then earlier branches decide the exit
             inner = set().union(*(others for others in program.loops.values() if others < members))
             exits = conditions(blocks[n].code[-1] for n in members - inner if blocks[n].code)
         makers, written = backward_slice(code, exits), {r for i in code for r in i.written}
@@ -90,9 +89,7 @@ class Skipper:
     def _iteration(self, loop: _Loop, watch: _Watch, blocks: Array) -> None:
         watch.iterations[blocks] += 1
         iterations = watch.iterations[blocks]
-        for iteration in {FIRST_READING, SECOND_READING, FIRST_JUMP, FIRST_JUMP + WARM_UP, SECOND_JUMP}.intersection(
-            iterations
-        ):
+        for iteration in MILESTONES.intersection(iterations):
             due = blocks[iterations == iteration]
             slots = self.batch.slots[np.isin(self.batch.local_block[self.batch.slots], due)]
             if iteration == FIRST_READING:
@@ -131,9 +128,8 @@ class Skipper:
                 left = np.where(iterations >= 0, np.minimum(left, iterations), left)
         for register, steps in watch.steps.items():
             step = steps[slots]
-            is_steady = (
-                self._values(register, slots) == watch.first[register][slots] + (FIRST_JUMP - FIRST_READING) * step
-            )
+            expected = watch.first[register][slots] + (FIRST_JUMP - FIRST_READING) * step
+            is_steady = self._values(register, slots) == expected
             if register in loop.deciding:
                 left[~is_steady | (step != 0) & (register in loop.fixed)] = 0
             steps[slots] = step * is_steady  # a counter that is not steady stays as it is
@@ -149,9 +145,8 @@ class Skipper:
         self.clocks[blocks] += iterations[blocks] * watch.clocks[blocks]
         for register in loop.counters:
             values = np.broadcast_to(self.batch.values[register.name], self.batch.size).view(_bits(register)).copy()
-            values[slots] += (watch.steps[register][slots] * iterations[self.batch.local_block[slots]]).astype(
-                values.dtype
-            )
+            moves = watch.steps[register][slots] * iterations[self.batch.local_block[slots]]
+            values[slots] += moves.astype(values.dtype)
             is_shared = (values[self.batch.alive] == values[slots[0]]).all()  # which keeps the interpreter quick
             self.batch.values[register.name] = (values[slots[:1]] if is_shared else values).view(register.dtype)
 

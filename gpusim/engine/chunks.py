@@ -20,9 +20,7 @@ PATIENCE = 2**33  # for a block that reaches no new part of any array
 MAX_WORK = 2**44
 QUIET_SLICES = 100  # beyond two for each waiting block, in which nothing changes, and that make a deadlock
 
-Follow = Callable[
-    [BlockSnapshot, set[int]], bool
-]  # is told which basic blocks a slice has run; returns whether to go on
+Follow = Callable[[BlockSnapshot, set[int]], bool]  # is told which basic blocks a slice ran; returns whether to go on
 
 
 class _Reach:

@@ -35,7 +35,7 @@ def _cores() -> int:
     return min(len(os.sched_getaffinity(0)), MOST_CORES)
 
 
-def _compiled(program: Program, alias_sets: AliasSets) -> tuple[Translation, jit.MachineCode]:
+def compiled_for(program: Program, alias_sets: AliasSets) -> tuple[Translation, jit.MachineCode]:
     """A program keeps its machine code, for each way in which its pointers may be set."""
     if (key := tuple(alias_sets.shapes.values())) not in program.compiled:
         try:
@@ -63,7 +63,7 @@ class Engine:
     def __init__(self, program: Program, space: AddressSpace, run: Run) -> None:
         """Raises Lacks. The compiler works on in the background."""
         self._program, self._alias_sets = program, AliasSets(program.requests, space)
-        self._launch = CompiledLaunch(*_compiled(program, self._alias_sets), self._alias_sets, space, run)
+        self._launch = CompiledLaunch(*compiled_for(program, self._alias_sets), self._alias_sets, space, run)
         self._done: list[Chunk] = []
         self.has_finished = False
         # By the instruction's check: the first block to make one, and the flags of the bytes that it read.
@@ -93,9 +93,8 @@ class Engine:
             buffer.forget_if_all_written()
 
     def _on_one_core(self, chunk: Chunk) -> None:
-        if (
-            self._launch.translation.opcodes.prints
-        ):  # an interrupt would be lost, if it came as machine code called Python
+        # An interrupt would be lost, if it came as machine code called Python.
+        if self._launch.translation.opcodes.prints:
             self._in_other_threads([chunk])
         else:
             for _ in chunk.slices():

@@ -211,9 +211,8 @@ class Frame:
         warps = self._warps.copy()
         states = self._lanes("state" if self["is_running"] else "first_state", warps)
         registers = {name.name: self._lanes(name, warps) for name in self._warp_fields if isinstance(name, Register)}
-        return BlockSnapshot(
-            self.launch, states, registers, {region: data.copy() for region, data in self._copies.items()}
-        )
+        private = {region: data.copy() for region, data in self._copies.items()}
+        return BlockSnapshot(self.launch, states, registers, private)
 
 
 def _buffers(copies: dict[Region, Array]) -> dict[Region, Buffer]:

@@ -11,7 +11,7 @@ from ..interpreter.addressing import AddressSpace
 from ..interpreter.budget import MAX_WORK, Progress, TooLarge, WorkMeter
 from ..interpreter.interpreting import BATCH_BYTES, block_bytes, interpret
 from ..interpreter.machine import Machine
-from ..interpreter.observers import Counters, Footprints, Log, Observer, Races, Undo, advice
+from ..interpreter.observers import Counters, Footprints, Log, Observer, Races, Undo, slow_lines
 from ..interpreter.program import Program
 from ..interpreter.regions import Argument, Parameter
 from ..interpreter.run import Run
@@ -43,7 +43,7 @@ def simulate(program: Program, run: Run, parameters: Sequence[Parameter], heap: 
     if launch.counters:
         launch.counters.finish()
         has_float64 = any(_holds_float64(array.dtype) for array in arrays)
-        for site, message in list(advice(program.code, launch.counters, has_float64)):
+        for site, message in list(slow_lines(program.code, launch.counters, has_float64)):
             run.report("slow", site, message, (site, message))
 
 
@@ -79,9 +79,7 @@ class _Launch:
         finally:
             if self.counters and engine.has_finished:
                 self.counters.true_visits = engine.visits
-        run.thread_work = engine.visits @ np.array(
-            [basic_block.thread_work for basic_block in program.basic_blocks], float
-        )
+        run.thread_work = engine.visits @ np.array(program.thread_work, float)
         program.known_large.add(case)
 
     def _watchers(self, weights: dict[int, float] | None = None) -> list[Observer]:
@@ -105,15 +103,12 @@ class _Launch:
 
     def _is_small(self, limit: float) -> bool:
         """Runs it to find out, and if it is not, leaves no trace of that."""
-        basic_blocks, undo = self.program.basic_blocks, Undo()
-        if (
-            not self.program.loops
-            and self.threads * sum(basic_block.thread_work for basic_block in basic_blocks) <= limit
-        ):
+        if not self.program.loops and self.threads * sum(self.program.thread_work) <= limit:
             self._interpret_whole("")
             return True
+        undo = Undo()
         try:
-            self._interpret(WorkMeter(basic_blocks, limit, self.progress, is_trial=True), [undo])
+            self._interpret(WorkMeter(self.program.basic_blocks, limit, self.progress, is_trial=True), [undo])
         except TooLarge:
             undo.put_back()
             self.run.start_again()

@@ -155,9 +155,8 @@ class Translation:
     def _state(self, pc: int) -> int:
         """That of a thread which yields before this basic block."""
         self._resumptions.add(pc)
-        return RESUME.holding(pc + 1) | int(
-            self.yield_points.always.get(pc) or self.yield_points.in_loops.get(pc, Wait.NOTHING)
-        )
+        wait = self.yield_points.always.get(pc) or self.yield_points.in_loops.get(pc, Wait.NOTHING)
+        return RESUME.holding(pc + 1) | int(wait)
 
     def _part(self, pc: int, states: Any) -> None:
         """A group's threads will go on from the end of this basic block one at a time."""

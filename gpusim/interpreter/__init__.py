@@ -1,4 +1,14 @@
-"""Runs PTX for a batch of blocks at a time, on NumPy, and shows every access to the observers."""
+"""Runs PTX for a batch of blocks at a time, on NumPy, and shows every access to the observers.
+
+program, layout, instructions/    a kernel made ready: its variables placed, and its basic blocks decoded
+run                               what goes into a launch, and the account of it
+interpreting, scheduler, parking  which blocks run together, and which of their threads go next
+batch, tags, budget               their registers, the unwritten values in those, and the limits on their work
+machine, atomics                  carrying out an access
+requests, regions, addressing     what it asks for, and the array in which that falls
+observers/, explanations          races, unwritten values and counters, and the sentences of findings
+dataflow, provenance, handovers   where a value came from
+"""
 
 from .handovers import Handovers, follow
 from .instructions import holders

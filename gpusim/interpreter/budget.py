@@ -70,13 +70,11 @@ class BatchBudget:
 
 
 def timeout(loop: list[DecodedBasicBlock], who: str) -> Fatal:
-    code = [i for basic_block in loop for i in basic_block.code] + [
-        basic_block.code[-1] for basic_block in loop if basic_block.choose
-    ]
+    code = [i for basic_block in loop for i in basic_block.code]
+    code += [basic_block.code[-1] for basic_block in loop if basic_block.choose]
     site = next((i.site for i in reversed(code) if i.site.line), Site())
-    return Fatal(
-        "timeout", site, explanations.timeout(who, any(basic_block.carried is not None for basic_block in loop))
-    )
+    may_be_waiting = any(basic_block.carried is not None for basic_block in loop)
+    return Fatal("timeout", site, explanations.timeout(who, may_be_waiting))
 
 
 def deadlock(loop: list[DecodedBasicBlock], who: str, waiting: int, unstarted: int) -> Fatal:

@@ -22,6 +22,7 @@ class Machine:
         self.observers = [*observers, self.unwritten]  # last, so that the others see what was unwritten before
         # How many instructions have changed memory. They show whether a thread that waits is worth waking.
         self.changes = self.local_changes = 0
+        self.counts_local_changes = False  # until a thread may be waiting. Unoptimised code stores there all the time
 
     def _targets(self, request: Request, addresses: Array) -> list[Target]:
         targets = self.space.targets(request, self.batch, addresses)
@@ -31,8 +32,8 @@ class Machine:
                     observer.accessing(target)
         return targets
 
-    def _note_change(self, target: Target, changed: Array) -> None:
-        if changed.any():
+    def _note_change(self, target: Target, changed: Array | None) -> None:
+        if changed is not None and changed.any():
             self.local_changes += target.region.space == "local"
             self.changes += target.region.space != "local"
 
@@ -58,11 +59,11 @@ class Machine:
     def store(self, request: Request, addresses: Array, vector: Sequence[Word]) -> None:
         bits = np.dtype(f"u{request.dtype.itemsize}")
         for target in self._targets(request, addresses):
-            memory = target.buffer.view(bits)
+            memory, is_compared = target.buffer.view(bits), self.counts_local_changes or target.region.space != "local"
             for index, (values, tags) in enumerate(vector):
                 values = (values[target.chosen] if values.size > 1 else values).view(bits)
                 elements = target.elements_at(index)
-                changed = memory[elements] != values
+                changed = memory[elements] != values if is_compared else None
                 memory[elements] = values
                 self._note_change(target, changed)
                 own_tags = None if tags is None else tags[target.chosen]

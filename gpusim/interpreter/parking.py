@@ -32,6 +32,7 @@ class Parking:
 
     def must_wait(self, pc: int, slots: Array, carried: list[Register]) -> bool:
         machine, last = self.machine, self._visits.get(pc)
+        machine.counts_local_changes = True
         values = (machine.batch.values[register.name] for register in carried)
         state = [(value[slots] if value.size > 1 else value).tobytes() for value in values]
         visit = self._visits[pc] = Visit(slots, [*state, b"%d" % machine.local_changes], machine.changes)

@@ -41,9 +41,7 @@ class DecodedBasicBlock(BasicBlock):
     choose: CheckedReader | None  # a branch's condition, or a switch's index
     gathers: str | None  # "block" or "warp", if it starts with an instruction that needs one
     mask: Reader | None  # the lanes that a warp-wide instruction gathers
-    carried: (
-        list[Register] | None
-    )  # if it starts a loop that waits for another thread, those that pass between iterations
+    carried: list[Register] | None  # if it starts a loop that waits for others, those that pass between iterations
     cost: int
     thread_work: int
 
@@ -71,6 +69,7 @@ class Program:
         except Unsupported:
             raise SimulatorError(f"The PTX of {entry} is malformed.") from None
         self.live, self.unwritten, self.decoder, self.requests = live, live[0], decoder, list(decoder.requests)
+        self.thread_work = [basic_block.thread_work for basic_block in self.basic_blocks]
         self.has_real_calls = linked.has_real_calls
         self.loops, self.waits = loops(blocks), waits
         self.compiled: dict[object, Any] = {}  # what the engine has made of it

@@ -36,10 +36,8 @@ class Scheduler:
     def __init__(self, machine: Machine, batch: BlockBatch, work: WorkMeter) -> None:
         self.machine, self.batch, self.work, self.basic_blocks = machine, batch, work, work.basic_blocks
         self.budget, self.parking = BatchBudget(work, batch), Parking(machine)
-        self.queues, self._next_run_ahead = (
-            RunQueues({0: batch.slots}, {}, {}, {}),
-            np.inf if work.is_trial else SUSPICIOUS,
-        )
+        self.queues = RunQueues({0: batch.slots}, {}, {}, {})
+        self._probe_at = np.inf if work.is_trial else SUSPICIOUS
 
     def resume(self) -> None:
         """Run until every thread has exited, or waits for something that has not happened."""
@@ -63,11 +61,7 @@ class Scheduler:
     def _run(self, queues: RunQueues, alone: bool) -> None:
         ready = queues.ready
         while True:
-            if (
-                ready
-                and not alone
-                and (self.budget.issued > self._next_run_ahead or self.work.done > self.work.allowance)
-            ):
+            if ready and not alone and (self.budget.issued > self._probe_at or self.work.done > self.work.allowance):
                 self._run_one_block_ahead(queues)
             elif ready:
                 self._advance(pc := min(ready), ready.pop(pc), queues)
@@ -104,7 +98,7 @@ class Scheduler:
         work.allowance += work.done - before  # one block alone is slow, and says nothing of the rest
         if work.done > work.allowance:
             raise TooLarge
-        self._next_run_ahead = 4 * self.budget.issued
+        self._probe_at = 4 * self.budget.issued
 
     def _execute(self, pc: int, slots: Array, ready: Groups) -> None:
         basic_block, machine = self.basic_blocks[pc], self.machine
@@ -139,14 +133,9 @@ class Scheduler:
 
     def _go(self, pc: int | None, slots: Array, ready: Groups) -> None:
         for _ in range(3):  # threads that have only to jump to the end exit at once, which speeds up the rest
-            basic_block = None if pc is None else self.basic_blocks[pc]
-            if (
-                basic_block
-                and not basic_block.steps
-                and len(basic_block.successors) < 2
-                and basic_block.carried is None
-            ):
-                pc = next(iter(basic_block.successors), None)
+            ahead = None if pc is None else self.basic_blocks[pc]
+            if ahead and not ahead.steps and len(ahead.successors) < 2 and ahead.carried is None:
+                pc = next(iter(ahead.successors), None)
         if pc is None:
             self.batch.alive[slots] = False
             self.batch.living -= slots.size

@@ -1,13 +1,20 @@
-"""Reading PTX, and what can be told about it without running it."""
+"""Reading PTX, and what can be told about it without running it.
+
+syntax, parser    what PTX is made of, and how its text is read
+notes             the comments in it that the simulator runs: indices and exceptions
+linker            one flat list of instructions for a kernel
+flow              its basic blocks, loops and live registers
+slices, pointers  which instructions a value can come from, and which arrays a pointer can
+flops             how much arithmetic an instruction is
+"""
 
 from .flops import flops_before_use, flops_of, shape_of
 from .flow import BasicBlock, basic_blocks, live_registers, loops, search
 from .linker import Linker, Locate
-from .names import source_name
 from .notes import ExceptionNote, IndexNote
 from .parser import parse
 from .pointers import FROM_MEMORY, Pointers, PointerSource, PointerSources
-from .slices import addresses, backward_slice, conditions, seen_as_bits
+from .slices import addresses, backward_slice, conditions, find_waits, seen_as_bits
 from .syntax import (
     BARRIERS,
     CARRY,
@@ -23,6 +30,6 @@ from .syntax import (
     constant,
     each,
     registers_in,
+    source_name,
     symbols_in,
 )
-from .waits import find_waits

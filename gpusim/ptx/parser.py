@@ -6,8 +6,19 @@ from collections import ChainMap
 import numpy as np
 
 from ..findings import SimulatorError
-from .names import function_address
-from .syntax import TYPES, Address, Function, Instruction, Module, Negated, Operand, Position, Register, Variable
+from .syntax import (
+    TYPES,
+    Address,
+    Function,
+    Instruction,
+    Module,
+    Negated,
+    Operand,
+    Position,
+    Register,
+    Variable,
+    function_address,
+)
 
 MAX_REGISTERS = 100_000
 MAX_VARIABLE_BYTES = 2**30
@@ -172,6 +183,8 @@ class _Parser:
 
     def operand(self, text: str) -> Operand:
         text = text.strip()
+        if text[0] == "%" and "|" not in text:  # most operands are registers
+            return self.names.get(text, text)
         if text[0] in "{(":
             return tuple(self.operand(item) for item in _items(text[1:-1]))
         if "|" in text:

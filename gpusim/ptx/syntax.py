@@ -1,5 +1,7 @@
-"""What PTX is made of."""
+"""What PTX is made of, and what its symbols stand for."""
 
+import re
+import zlib
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -20,6 +22,8 @@ TENSOR = {"wmma", "mma", "ldmatrix"}  # these take no mask: they need the whole 
 WARP_WIDE = {"shfl", "vote", "match", "redux", *TENSOR}
 JUMPS = {"bra", "brx", "exit"}
 NO_RESULT = {"st", "red", "cp", "brx", "nanosleep", "prefetch", "index"}
+
+FUNCTIONS_START = 2**42
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,3 +157,20 @@ def registers_in(operand: Any) -> list[Register]:
 
 def symbols_in(operand: Any) -> list[str]:
     return [leaf.partition("+")[0] for leaf in _leaves(operand) if isinstance(leaf, str)]
+
+
+def source_name(symbol: str) -> tuple[str, bool]:
+    """`add` from `_Z3addPf`, and `ns::add` from `_ZN2ns3addEPf`; and whether that is an instance of a template."""
+    if not symbol.startswith("_Z"):
+        return symbol, False
+    rest, parts = re.sub(r"^_ZN?K?", "", symbol), list[str]()
+    while (size := re.match(r"L?(\d+)", rest)) and (not parts or symbol.startswith("_ZN")):
+        end = size.end() + int(size[1])
+        parts.append(rest[size.end() : end])
+        rest = rest[end:]
+    return "::".join(p for p in parts if not p.startswith(("_GLOBAL__N", "_INTERNAL"))), rest.startswith("I")
+
+
+def function_address(symbol: str) -> int:
+    """The same in every kernel, since one may call what another has stored. It lies in no array."""
+    return FUNCTIONS_START + 16 * zlib.crc32(symbol.encode())

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -15,8 +16,9 @@ import gpulab
 from gpulab import plots
 from gpulab.core import simulating
 from gpusim.device import execution
-from gpusim.engine import chunks, engine, sampling, simulation
-from gpusim.engine.block_samples import DISTANCES, sample_centre, sample_edges
+from gpusim.engine import DISTANCES, chunks, engine, sample_centre, sampling, simulation
+from gpusim.engine.block_samples import sample_edges
+from gpusim.engine.frames import Frame
 from gpusim.geometry import Geometry
 
 N, FAR = 2**22, 2_345_678  # enough threads for a large launch, and one that no sample holds
@@ -253,22 +255,25 @@ def test_a_loop_that_goes_on_through_its_array_has_no_limit(monkeypatch, short_s
 def test_an_interrupt_stops_the_engine_and_leaves_it_usable(monkeypatch, extra):
     monkeypatch.setattr(chunks, "PATIENCE", 2**62)
     kernel = kernel_of(f"if (blockIdx.x % 999 == 99) for (int j = 0; x[i] > 0; ++j) {{ out[i] += 1; {extra} }}")
-    usual, out = chunks.Chunk._count_as_idle, gpulab.zeros(N)
+    usual, out, only_once = Frame.run, gpulab.zeros(N), threading.Lock()
 
-    def interrupting(*arguments):
-        monkeypatch.setattr(chunks.Chunk, "_count_as_idle", usual)
-        os.kill(os.getpid(), signal.SIGINT)
+    def interrupting_a_stuck_block(frame, *arguments):
+        finished, next_block = frame["finished"], usual(frame, *arguments)
+        if frame["finished"] == finished and only_once.acquire(blocking=False):
+            os.kill(os.getpid(), signal.SIGINT)
+        return next_block
+
+    def workers():
+        return [thread for thread in set(threading.enumerate()) - before if "Pool" in thread.name]
 
     kernel[N // 256, 256](gpulab.zeros(N), out, N)
-    monkeypatch.setattr(chunks.Chunk, "_count_as_idle", interrupting)
-    before = set(threading.enumerate())
+    monkeypatch.setattr(Frame, "run", interrupting_a_stuck_block)
+    before, give_up = set(threading.enumerate()), time.monotonic() + 600
     with pytest.raises(KeyboardInterrupt):
         kernel[N // 256, 256](np.ones(N, np.float32), out, N)
-    for thread in set(threading.enumerate()) - before:
-        if "Pool" in thread.name:
-            assert thread._started.wait(60)  # the interrupt may have come while it was being started
-            thread.join(60)
-            assert not thread.is_alive()
+    while workers():  # one cannot be joined if the interrupt came while it was being started
+        assert time.monotonic() < give_up
+        time.sleep(0.01)
     assert traced("out[i] = 3;")[1].min() == 3
 
 

@@ -6,10 +6,9 @@ The compiled engine takes the meaning of each instruction from here too, so that
 from .arithmetic import COMPUTING, computation_in
 from .collectives import COUNTS, form_of_barrier
 from .decoder import CheckedReader, Decoder, Step
-from .indices import check_indices
 from .integers import pack, unpack
 from .lanes import lane_bits, shuffle_sources
-from .memory import SPACES, atomic_of, request_of
+from .memory import SPACES, atomic_of, check_indices, request_of
 from .operands import PRED, SPECIAL, U32, Reader, pick, reader, require
 from .system_calls import MAX_PRINTED
 from .table import decode

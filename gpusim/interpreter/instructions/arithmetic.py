@@ -11,11 +11,11 @@ from ...ptx import CARRY, TYPES, Instruction, each
 from .. import tags as unwritten
 from ..machine import Machine
 from ..tags import Tags
-from . import floats, integers, shorts
+from . import floats, integers
 from .decoder import Decoder, Step
 from .integers import pack, unpack
 from .operands import PRED, U32, pick, require, writer
-from .rounding import DIRECTED, Operation
+from .rounding import DIRECTED, Operation, from_bfloat16, to_bfloat16, to_tf32
 
 U16 = TYPES["u16"]
 ROUNDING = {"rn", "ftz", "sat", "relu", "approx", "full", "NaN", *DIRECTED, *floats.TO_WHOLE}
@@ -143,7 +143,7 @@ def computation_of(instruction: Instruction, shows_bits: bool = True) -> Computa
     if op == "testp":
         return typed(pick(TESTS, "".join(words)), PRED, dtype)
     if instruction.name == "cvt.rna.tf32.f32":
-        return typed(shorts.to_tf32, U32, dtype)
+        return typed(to_tf32, U32, dtype)
     if op == "cvt":
         require(set(words) <= ROUNDING and len(types) == 2 and types[0] != PRED)
         return of_floats(floats.conversion(types[0], dtype, set(words)), types[0], dtype)
@@ -175,9 +175,7 @@ def _in_bfloat16(instruction: Instruction) -> Computation:
     """Made from the instruction on float64, whose result is then rounded."""
     words = instruction.modifiers
     if words == ("f32", "bf16"):  # a shift, which leaves a NaN as it is
-        return Computation(
-            shorts.from_bfloat16, [(instruction.operands[0], TYPES["f32"])], [(instruction.take(2)[1], U16)]
-        )
+        return Computation(from_bfloat16, [(instruction.operands[0], TYPES["f32"])], [(instruction.take(2)[1], U16)])
     mode = next((word for word in words if word in DIRECTED), "rn")
     modifiers = tuple("f64" if word == "bf16" else word for word in words if word not in DIRECTED)
     wide = computation_of(replace(instruction, modifiers=modifiers))
@@ -185,8 +183,8 @@ def _in_bfloat16(instruction: Instruction) -> Computation:
     require(not gives or wide.results[0][1] == np.float64)
 
     def function(*values: Array) -> Array:
-        result = wide.function(*(shorts.from_bfloat16(v).astype(np.float64) if takes else v for v in values))
-        return shorts.to_bfloat16(result, mode) if gives else result
+        result = wide.function(*(from_bfloat16(v).astype(np.float64) if takes else v for v in values))
+        return to_bfloat16(result, mode) if gives else result
 
     results = [(instruction.operands[0], U16)] if gives else wide.results
     return Computation(function, results, [(operand, U16 if takes else dtype) for operand, dtype in wide.operands])

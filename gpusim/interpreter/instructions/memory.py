@@ -1,12 +1,13 @@
-"""Loads, stores, atomics and fences."""
+"""Loads, stores, atomics and fences, and the check of an index against its own axis."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...heap import base_of
-from ...ptx import TYPES, Address, Instruction, each
-from .. import atomics
+from ...findings import Fatal, Site
+from ...heap import Array, base_of
+from ...ptx import TYPES, Address, IndexNote, Instruction, each
+from .. import atomics, explanations
 from ..machine import Machine
 from ..requests import Request
 from . import floats
@@ -148,3 +149,28 @@ def is_in_space(decoder: Decoder, instruction: Instruction) -> Step:
 
 def timing_alone(decoder: Decoder, instruction: Instruction) -> Step:
     return lambda machine: None
+
+
+def index(decoder: Decoder, instruction: Instruction) -> Step:
+    """It stands where the compiler has been made to leave a note of an index."""
+    note, site = IndexNote.of(instruction), instruction.site
+    read_index = decoder.checked_reader(instruction.operands[0], S64, site, "indexes with")
+    read_size = decoder.reader(instruction.operands[1], S64)
+    return lambda m: check_indices(m, note, site, read_index(m), read_size(m.batch, m.batch.active))
+
+
+def check_indices(machine: Machine, note: IndexNote, site: Site, indices: Array, sizes: Array) -> None:
+    outside = indices.view(np.uint64) >= sizes.view(np.uint64)  # as unsigned, a negative index is huge
+    if not outside.any():
+        return
+    indices, sizes = np.broadcast_arrays(indices, sizes)
+    beyond = outside & ((indices >= 0) | (indices < -sizes))
+    bad = np.argmax(beyond if beyond.any() else outside)
+    who, index, size = machine.batch.name(machine.batch.slots[bad]), int(indices[bad]), int(sizes[bad])
+    if note.rule == "cpp":
+        machine.run.report("suspect", site, explanations.off_row(who, note.place, index, size))
+    elif beyond.any():
+        region = machine.space.named(note.array)
+        raise Fatal("out-of-bounds", site, explanations.off_axis(who, note.place, region, index, size))
+    elif note.rule == "python_variable":
+        machine.run.report("suspect", site, explanations.from_the_end(who, note.place, index, size))

@@ -73,6 +73,8 @@ def reader(operand: Any, dtype: np.dtype, addresses: Mapping[str, int]) -> Reade
             value = batch.values[name]
             if slots is not None and value.size > 1:
                 value = value[slots]
+            if value.dtype is dtype:
+                return value
             if stored.itemsize > dtype.itemsize:
                 value = value.view(f"u{stored.itemsize}").astype(f"u{dtype.itemsize}")
             return value.view(dtype)

@@ -21,6 +21,11 @@ FAR_BELOW = -200  # A term that is this many powers of two smaller than another 
 EXPONENT_OF_ZERO = -10_000
 ONE, ZERO = np.ones(1), np.zeros(1)
 
+# The short floats that NumPy lacks, bfloat16 and TF32, are float32 without its last bits.
+DROPPED_BY_BFLOAT16, DROPPED_BY_TF32 = 16, 13
+TF32_BITS = np.uint32(2**32 - 2**DROPPED_BY_TF32)
+BFLOAT16_NAN = 0x7FFF
+
 
 def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     total = a + b
@@ -42,7 +47,7 @@ def _two_product(a: Array, b: Array) -> tuple[Array, Array]:
 def _sum_to_odd(a: Array, b: Array) -> Array:
     """An inexact sum gets an odd last bit. A later, coarser rounding then gives what one rounding would have."""
     total, lost = _two_sum(a, b)
-    must_move = np.isfinite(total) & (lost != 0) & (total.view(np.int64) % 2 == 0)
+    must_move = np.isfinite(total) & (lost != 0) & (total.view(np.int64) & 1 == 0)
     return np.where(must_move, np.nextafter(total, np.copysign(np.inf, lost)), total)
 
 
@@ -171,3 +176,25 @@ def directed(op: str, to_nearest: Operation, dtype: np.dtype, mode: str) -> Oper
         return _nudge(nearest, lost, mode)
 
     return rounded
+
+
+def from_bfloat16(bits: Array) -> Array:
+    return (bits.astype(np.uint32) << DROPPED_BY_BFLOAT16).view(np.float32)
+
+
+def to_bfloat16(exact: Array, mode: str) -> Array:
+    """`mode` is rn, rz, rm or rp."""
+    towards_zero = narrow(exact, np.dtype(np.float32), "rz")
+    bits = towards_zero.view(np.uint32) | (towards_zero != exact)  # the last bit remembers that something was lost
+    kept, lost, half = *np.divmod(bits, 2**DROPPED_BY_BFLOAT16), 2 ** (DROPPED_BY_BFLOAT16 - 1)
+    if mode == "rn":
+        away = (lost > half) | ((lost == half) & (kept % 2 == 1))
+    else:
+        away = (lost > 0) & (np.signbit(exact) == (mode == "rm")) & (mode != "rz")
+    return np.where(np.isnan(exact), BFLOAT16_NAN, kept + away).astype(np.uint16)
+
+
+def to_tf32(x: Array) -> Array:
+    """To the nearest, and a tie away from zero."""
+    bits = x.view(np.uint32)
+    return np.where(np.isnan(x), bits, bits + 2 ** (DROPPED_BY_TF32 - 1)) & TF32_BITS

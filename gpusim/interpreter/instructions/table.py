@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ...findings import Unsupported, unsupported
 from ...ptx import Instruction, symbols_in
-from . import arithmetic, async_copies, collectives, indices, memory, system_calls, tensor
+from . import arithmetic, async_copies, collectives, memory, system_calls, tensor
 from .decoder import Decoder, Step
 from .operands import pick
 
@@ -27,7 +27,7 @@ OPCODES: dict[str, Callable[[Decoder, Instruction], Step]] = {
     "ldmatrix": tensor.load_matrix,
     "vprintf": system_calls.print_formatted,
     **dict.fromkeys(("trap", "__assertfail"), system_calls.stop),
-    "index": indices.index,
+    "index": memory.index,
 }
 # What the user wrote, by the instruction that came of it.
 REFUSED = {

@@ -21,7 +21,7 @@ from ..machine import Machine
 from ..tags import BYTES, Word, computed
 from .decoder import Decoder, Step
 from .operands import U32, pick, require, writer
-from .shorts import TF32_BITS, from_bfloat16
+from .rounding import TF32_BITS, from_bfloat16
 
 # How each type is stored, and its value.
 FORMATS: dict[str, tuple[np.dtype, Callable[[Array], Array]]] = {

@@ -24,8 +24,9 @@ class Observer:
     def accessing(self, target: Target) -> None:
         """Threads are about to read, write or update memory."""
 
-    def stored(self, target: Target, index: int, word: Word, changed: Array) -> None:
-        """One element of a vector has been written, in any space. `changed` says which threads made a difference."""
+    def stored(self, target: Target, index: int, word: Word, changed: Array | None) -> None:
+        """One element of a vector has been written, in any space. Outside local memory, `changed` says which threads
+        made a difference."""
 
     def block_barrier(self, batch: BlockBatch) -> None:
         pass

@@ -68,7 +68,7 @@ class Races(Observer):
         for index in request.used if may_change and not request.is_flag else ():
             self._check(target, index, request.kind)
 
-    def stored(self, target: Target, index: int, word: Word, changed: Array) -> None:
+    def stored(self, target: Target, index: int, word: Word, changed: Array | None) -> None:
         request, values = target.request, word[0]
         if target.region.space == "local":
             return

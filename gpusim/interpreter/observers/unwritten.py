@@ -62,7 +62,7 @@ class Unwritten(Observer):
             tags = np.where(earlier, earlier, tags)
         return on_bytes(tags, bits_for(unwritten))
 
-    def stored(self, target: Target, index: int, word: Word, changed: Array) -> None:
+    def stored(self, target: Target, index: int, word: Word, changed: Array | None) -> None:
         buffer, size, elements, tags = target.buffer, target.request.dtype.itemsize, target.elements_at(index), word[1]
         if tags is not None and target.region.space == "global":
             tags = self._reaching_global_memory(target, index, tags)

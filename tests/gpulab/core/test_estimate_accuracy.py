@@ -12,9 +12,10 @@ def test_every_launch_has_its_time_and_is_long_enough_to_be_timed():
 
 
 def test_the_launches_that_were_set_aside_meet_the_targets():
+    """They are the figures that README.md and docs/estimates.md give, to the digits that those show."""
     with simulating():
         estimates = {job: accuracy.estimated("H100", job) for job in sorted(jobs.set_aside())}
     found = accuracy.accuracy(estimates, accuracy.measured("H100"))
-    assert found.median_error <= 0.2
-    assert found.within_2 >= 0.9
-    assert found.in_order >= 0.95
+    assert found.launches == 80 and round(100 * found.median_error, 1) <= 7.0
+    assert round(found.within_2 * found.launches) >= 78
+    assert found.pairs == 72 and found.in_order == 1
