@@ -348,7 +348,7 @@ def test_an_interrupt_leaves_the_kernel_usable(monkeypatch):
 
     source, out = cpp("s[t] = a[i]; __syncthreads(); out[i] = s[63 - t];"), gpulab.zeros(128)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(budget.Budget, "spend", interrupt)
+        patch.setattr(budget.BatchBudget, "spend", interrupt)
         trace_of(source, out=out)
     assert trace_of(source, out=out).findings == []
     assert out.get()[0] == 64
