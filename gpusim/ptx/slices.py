@@ -1,18 +1,24 @@
-"""Which instructions a value can come from."""
+"""Backward slices: which instructions a value can come from.
+
+They also find the loops in which a thread may be waiting for another, such as a spin lock's.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
-from .syntax import Address, Instruction, Register, registers_in, written_and_read
+from .flow import BasicBlock, loops
+from .syntax import FENCES, Address, Instruction, Register, registers_in
 
 # On float32 and float16, these treat every NaN alike.
 ON_VALUES = {"add", "sub", "mul", "fma", "mad", "div", "rcp", "sqrt", "rsqrt", "ex2", "lg2", "min", "max", "setp"}
 
+FRESH = {"volatile", "acquire", "relaxed"}  # a load with one of these is made anew each time
+
 
 def conditions(code: Iterable[Instruction]) -> list[Register]:
     """The registers that decide its branches."""
-    return [register for i in code if i.guard or i.op == "brx" for register in written_and_read(i)[1]]
+    return [register for i in code if i.guard or i.op == "brx" for register in i.read]
 
 
 def addresses(code: Iterable[Instruction]) -> list[Register]:
@@ -20,18 +26,18 @@ def addresses(code: Iterable[Instruction]) -> list[Register]:
     return registers_in(tuple(operand for i in code for operand in i.operands if isinstance(operand, Address)))
 
 
-def behind(code: list[Instruction], registers: Iterable[Register]) -> set[Instruction]:
+def backward_slice(code: list[Instruction], registers: Iterable[Register]) -> set[Instruction]:
     """The instructions whose results can reach these registers, directly or through memory that is not global."""
     makers: defaultdict[Any, list[Instruction]] = defaultdict(list)
     for instruction in code:
-        for place in _memory(instruction) if instruction.op in ("st", "cp") else written_and_read(instruction)[0]:
+        for place in _memory(instruction) if instruction.op in ("st", "cp") else instruction.written:
             makers[place].append(instruction)
     found: set[Instruction] = set()
     pending: list[Any] = list(registers)
     while pending:
         for maker in makers.pop(pending.pop(), ()):
             found.add(maker)
-            pending += [*written_and_read(maker)[1], *(_memory(maker) if maker.op == "ld" else ())]
+            pending += [*maker.read, *(_memory(maker) if maker.op == "ld" else ())]
     return found
 
 
@@ -39,9 +45,9 @@ def seen_as_bits(code: list[Instruction]) -> set[Register]:
     """The registers whose very bits may show, as they do when stored, and not just the numbers that they stand for."""
     passing = [i for i in code if i.op in ("mov", "selp")]
     showing = (i for i in code if i.op not in ("mov", "selp") and not (i.op in ON_VALUES and _is_narrow_float(i)))
-    seen = {register for instruction in showing for register in written_and_read(instruction)[1]}
-    seen.update(r for i in passing if any(isinstance(o, tuple) for o in i.operands) for r in written_and_read(i)[1])
-    return seen.union(*(written_and_read(instruction)[1] for instruction in behind(passing, seen)))
+    seen = {register for instruction in showing for register in instruction.read}
+    seen.update(r for i in passing if any(isinstance(o, tuple) for o in i.operands) for r in i.read)
+    return seen.union(*(instruction.read for instruction in backward_slice(passing, seen)))
 
 
 def _is_narrow_float(instruction: Instruction) -> bool:
@@ -52,3 +58,35 @@ def _memory(instruction: Instruction) -> list[str]:
     if "param" in instruction.modifiers:
         return [operand.base for operand in instruction.operands if isinstance(operand, Address)]
     return [] if "global" in instruction.modifiers and instruction.op != "cp" else ["shared or local"]
+
+
+class Waits(NamedTuple):
+    carried: dict[int, list[Register]]  # by each such loop's first block, the registers that pass between iterations
+    flag_loads: set[Instruction]  # the loads that poll what is waited for
+
+
+def find_waits(blocks: list[BasicBlock], live: list[set[Register]]) -> Waits:
+    """A loop waits if one of its branches depends on an atomic, or on a load that can see another thread's write."""
+    everything, waits = [instruction for block in blocks for instruction in block.body], Waits({}, set())
+    if not any(i.op == "atom" or i.op in FENCES or FRESH.intersection(i.modifiers) for i in everything):
+        return waits
+    for header, members in loops(blocks).items():
+        code = [instruction for number in members for instruction in blocks[number].code]
+        is_fenced = any(instruction.op in FENCES for instruction in code)  # Numba has no volatile
+        if acquires := [i for i in backward_slice(code, conditions(code)) if _can_see_others(i, is_fenced)]:
+            written = {register for instruction in code for register in instruction.written}
+            waits.carried[header] = list(written & live[header])
+            # An acquire before the loop, which the compiler or the programmer has put there, is the same acquire.
+            marks = {mark for acquire in acquires if acquire.op == "ld" for mark in _marks(acquire)}
+            waits.flag_loads.update(i for i in everything if _can_see_others(i, is_fenced) and marks & _marks(i))
+    return waits
+
+
+def _can_see_others(instruction: Instruction, is_fenced: bool) -> bool:
+    is_fresh = bool(FRESH.intersection(instruction.modifiers))
+    is_plain_global = not {"param", "local", "shared", "const", "nc"}.intersection(instruction.modifiers)
+    return instruction.op == "atom" or (instruction.op == "ld" and (is_fresh or (is_fenced and is_plain_global)))
+
+
+def _marks(load: Instruction) -> set[Any]:
+    return {*load.operands[1:2], *(position for position in load.positions[:1] if position.line)}

@@ -1,12 +1,13 @@
-"""Loads, stores, atomics and fences."""
+"""Loads, stores, atomics and fences, and the check of an index against its own axis."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...heap import base_of
-from ...ptx import TYPES, Address, Instruction, each
-from .. import atomics
+from ...findings import Fatal, Site
+from ...heap import Array, base_of
+from ...ptx import TYPES, Address, IndexNote, Instruction, each
+from .. import atomics, explanations
 from ..machine import Machine
 from ..requests import Request
 from . import floats
@@ -15,6 +16,7 @@ from .operands import PRED, S64, pick, require, writer
 from .rounding import Operation
 
 SPACES = {"global": "global", "shared": "shared", "local": "local", "const": "const", "param": None}
+TYPES_IN_MEMORY = TYPES | {"f16x2": TYPES["u32"]}
 ATOMIC_ORDERS = {"relaxed", "acquire", "release", "acq_rel"}
 # Hints about caches and ordering, which change no value here.
 HINTS = {
@@ -25,8 +27,8 @@ HINTS = {
 
 def request_of(decoder: Decoder, instruction: Instruction, address: Address, kind: str, own: set[str]) -> Request:
     """That of an instruction such as ld.shared.v4.f32. `own` are the modifiers that say something else."""
-    words = [word for word in instruction.modifiers if word not in HINTS | own and "::" not in word]
-    dtype = pick(TYPES | {"f16x2": TYPES["u32"]}, words.pop() if words else None)
+    words = [word for word in instruction.modifiers if word not in HINTS and word not in own and "::" not in word]
+    dtype = pick(TYPES_IN_MEMORY, words.pop() if words else None)
     length = int(words.pop()[1:]) if words and words[-1] in ("v2", "v4") else 1
     space = pick(SPACES, words.pop()) if words else None
     require(not words and dtype != PRED)
@@ -147,3 +149,28 @@ def is_in_space(decoder: Decoder, instruction: Instruction) -> Step:
 
 def timing_alone(decoder: Decoder, instruction: Instruction) -> Step:
     return lambda machine: None
+
+
+def index(decoder: Decoder, instruction: Instruction) -> Step:
+    """It stands where the compiler has been made to leave a note of an index."""
+    note, site = IndexNote.of(instruction), instruction.site
+    read_index = decoder.checked_reader(instruction.operands[0], S64, site, "indexes with")
+    read_size = decoder.reader(instruction.operands[1], S64)
+    return lambda m: check_indices(m, note, site, read_index(m), read_size(m.batch, m.batch.active))
+
+
+def check_indices(machine: Machine, note: IndexNote, site: Site, indices: Array, sizes: Array) -> None:
+    outside = indices.view(np.uint64) >= sizes.view(np.uint64)  # as unsigned, a negative index is huge
+    if not outside.any():
+        return
+    indices, sizes = np.broadcast_arrays(indices, sizes)
+    beyond = outside & ((indices >= 0) | (indices < -sizes))
+    bad = np.argmax(beyond if beyond.any() else outside)
+    who, index, size = machine.batch.name(machine.batch.slots[bad]), int(indices[bad]), int(sizes[bad])
+    if note.rule == "cpp":
+        machine.run.report("suspect", site, explanations.off_row(who, note.place, index, size))
+    elif beyond.any():
+        region = machine.space.named(note.array)
+        raise Fatal("out-of-bounds", site, explanations.off_axis(who, note.place, region, index, size))
+    elif note.rule == "python_variable":
+        machine.run.report("suspect", site, explanations.from_the_end(who, note.place, index, size))

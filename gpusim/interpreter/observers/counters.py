@@ -1,7 +1,7 @@
-"""Counts a launch's traffic, for each line and array."""
+"""Counts a launch's traffic, for each line and array, and reads the findings of the kind `slow` from that."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,8 @@ import numpy as np
 from ...findings import Site
 from ...geometry import WARP, WARP_SHIFT
 from ...heap import Array
-from ...ptx import TENSOR, BasicBlock, flops_of
-from ..batch import Batch
+from ...ptx import TENSOR, BasicBlock, Instruction, flops_of
+from ..batch import BlockBatch
 from ..regions import Region
 from ..requests import Target
 from ..run import Run
@@ -34,6 +34,8 @@ COUNTERS = (
     "tensor_flops",
 )
 
+ENOUGH_REQUESTS = 4  # fewer say little about a kernel
+
 
 class Counters(Observer):
     """In a sample, each block counts as many times as its weight: the number of blocks that it stands for."""
@@ -41,7 +43,7 @@ class Counters(Observer):
     def __init__(self, run: Run, code: Sequence[BasicBlock], weights: dict[int, float] | None = None) -> None:
         self.run, self._code, self._weights = run, code, weights
         self.traffic: defaultdict[tuple[Site, Region], Counter[str]] = defaultdict(Counter)  # once it has finished
-        self.true_visits: Array | None = None  # of each stretch, by the threads of the whole launch
+        self.true_visits: Array | None = None  # of each basic block, by the threads of the whole launch
         self._visits = [0.0] * len(code)
         self._tallies: defaultdict[tuple[int, Site, Region | None], Any] = defaultdict(Counter)
         self._pc, self._warp_weights = 0, np.zeros(0)
@@ -60,7 +62,7 @@ class Counters(Observer):
     def _on_line_of(self, position: int) -> Any:
         return self._tallies[self._pc, self._code[self._pc].code[position].site, None]
 
-    def entering(self, pc: int, batch: Batch) -> None:
+    def entering(self, pc: int, batch: BlockBatch) -> None:
         if self._weights is not None:
             weights = [self._weights[block] for block in batch.blocks.tolist()]
             self._warp_weights = np.repeat(weights, batch.geometry.slots // WARP)
@@ -87,11 +89,11 @@ class Counters(Observer):
             tally["global_lanes"] += threads
         else:
             block_slots = self.run.geometry.slots if slots.size == target.batch.size else None
-            passes = costs.bank_conflicts(slots, offsets, request.width, way == "load", block_slots)
-            extra = passes.sum() if self._weights is None else passes @ self._warp_weights[: passes.size]
+            wavefronts = costs.bank_conflicts(slots, offsets, request.width, way == "load", block_slots)
+            extra = wavefronts.sum() if self._weights is None else wavefronts @ self._warp_weights[: wavefronts.size]
             tally[f"shared_{way}_conflicts"] += extra
 
-    def block_barrier(self, batch: Batch) -> None:
+    def block_barrier(self, batch: BlockBatch) -> None:
         tally, geometry = self._on_line_of(0), batch.geometry
         present = (
             np.arange(batch.blocks.size) if batch.active is None else costs.distinct(batch.local_block[batch.slots])
@@ -100,16 +102,16 @@ class Counters(Observer):
         tally["barriers"] += blocks
         tally["absent_at_barriers"] += blocks * geometry.threads - self._threads(batch.slots)
 
-    def shuffle(self, batch: Batch, sources: Array) -> None:
+    def shuffle(self, batch: BlockBatch, sources: Array) -> None:
         self._on_line_of(0)["shuffles"] += self._warps(batch.slots)
 
-    def diverging(self, batch: Batch, choice: Array) -> None:
+    def diverging(self, batch: BlockBatch, choice: Array) -> None:
         warps = batch.slots >> WARP_SHIFT
         split = warps[1:][(warps[1:] == warps[:-1]) & (choice[1:] != choice[:-1])]
         self._on_line_of(-1)["divergent_branches"] += self._weigh(costs.distinct(split))
 
     def finish(self) -> None:
-        """What a sample saw of a stretch is scaled to how often the whole launch ran it."""
+        """What a sample saw of a basic block is scaled to how often the whole launch ran it."""
         visits = self._visits if self.true_visits is None else self.true_visits.tolist()
         for (pc, site, region), seen in self._tallies.items():
             tally = {name: round(count * (visits[pc] / self._visits[pc])) for name, count in seen.items()}
@@ -132,3 +134,41 @@ def _flops(block: BasicBlock) -> Counter[tuple[Site, str]]:
             flops[instruction.site, "float64_flops"] += count * ("f64" in instruction.modifiers)
             flops[instruction.site, "tensor_flops"] += count * (instruction.op in TENSOR)
     return flops
+
+
+def slow_lines(code: list[Instruction], counters: Counters, has_float64_array: bool) -> Iterator[tuple[Site, str]]:
+    run = counters.run
+    for (site, region), tally in counters.traffic.items():
+        for way in ("load", "store"):
+            requests, sectors = tally[f"global_{way}_requests"], tally[f"global_{way}_sectors"]
+            needed = tally[f"global_{way}_bytes"] / costs.SECTOR
+            if requests >= ENOUGH_REQUESTS and sectors >= max(3 * needed, 8 * requests):
+                yield (
+                    site,
+                    f"A warp's {way} of {region.label.name} here touches {sectors / requests:.0f} sectors "
+                    f"where {needed / requests:.0f} would do. Neighbouring threads use addresses far apart: "
+                    "if you can, let them use neighbouring elements. In a matrix, let x run along a row.",
+                )
+            requests, conflicts = tally[f"shared_{way}_requests"], tally[f"shared_{way}_conflicts"]
+            if requests >= ENOUGH_REQUESTS and conflicts >= requests:
+                yield (
+                    site,
+                    f"Bank conflicts make {requests:,} {way}s of {region.label.name} here wait for "
+                    f"{conflicts:,} extra passes. Lanes of a warp use different words of one bank: pad the rows, "
+                    "or let neighbours use neighbouring words.",
+                )
+    if not has_float64_array:
+        for site in _promotions(code):
+            if site in run.counters and run.counters[site]["float64_flops"]:
+                yield (
+                    site,
+                    "This line computes in float64, though no array is float64; most cards are up to 64 times "
+                    "slower at that. A literal such as 0.0 or 2.0, or a Python float argument, is float64: "
+                    "write float32(2.0) in Python, 2.0f in C++.",
+                )
+
+
+def _promotions(code: list[Instruction]) -> dict[Site, None]:
+    """Lines that compute on a widened float32. The float64 inside sinf and printf is not of that sort."""
+    widened = {i.operands[0] for i in code if i.op == "cvt" and i.modifiers[-2:] == ("f64", "f32")}
+    return {i.site: None for i in code if flops_of(i) and widened.intersection(i.read)}
