@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -28,6 +29,9 @@ MISTAKES = {
     for line, text in enumerate((PROGRAMS / "mistakes.cu").read_text().splitlines(), 1)
     if (found := re.search(r"// <- (\w+) (\S+)", text))
 }
+# What a program measures goes to its stderr. It is checked on the simulator alone, since a card may be slow or busy.
+MEASURED = {"timed_loops": (1500, 5000), "plain_numba": (0.05, 5000)}  # in GB/s, and in ms
+SECONDS = 600  # only a hang comes near it
 HELLO = """#include <cstdio>
 #include "number.h"
 __global__ void greet(int n) { printf("device %d\\n", n); }
@@ -41,11 +45,12 @@ int main(int argc, char** argv) { greet<<<1, 1>>>(NUMBER); cudaDeviceSynchronize
 def run(tools, tmp_path, capfd, monkeypatch):
     """In this process, which spares each run gpulab's start. Gives the exit status, the output and the JSON."""
 
-    def run(*given, arguments=(), seconds=120):
-        status = run_program(list(map(str, given)), arguments, seconds, tmp_path / "found.json", backend().can_time)
+    def run(*given, arguments=()):
+        status = run_program(list(map(str, given)), arguments, SECONDS, tmp_path / "found.json", backend().can_time)
         return status, capfd.readouterr(), json.loads((tmp_path / "found.json").read_text())
 
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(server, "NOTICEABLE_SECONDS", math.inf)  # or a busy host would move the simulated clock
     return run
 
 
@@ -65,14 +70,18 @@ def test_a_program_prints_what_it_printed_on_a_gpu(run, side, path):
     assert output.out == path.read_text()
     assert found["status"] == 0
     assert path.stem in ("error_codes", "settings") or (status, found["findings"]) == (0, [])
+    if side == "simulator" and path.stem in MEASURED:
+        least, most = MEASURED[path.stem]
+        assert least < float(re.search(r"(?m)^measured ([\d.]+) ", output.err)[1]) < most
 
 
 @pytest.mark.parametrize("name", MISTAKES)
-def test_a_mistake_is_found_on_its_line(run, name):
+def test_a_mistake_is_found_on_its_line(run, name, tmp_path, monkeypatch):
+    if name == "endless":  # its time runs out when it removes this file, as it enters the loop
+        (in_time := tmp_path / "in-time").touch()
+        monkeypatch.setattr(server, "time", SimpleNamespace(monotonic=lambda: 0 if in_time.exists() else SECONDS + 1))
     with simulating():
-        status, output, found = run(
-            PROGRAMS / "mistakes.cu", "-w", "-lcublas", arguments=[name], seconds=2 if name == "endless" else 120
-        )
+        status, output, found = run(PROGRAMS / "mistakes.cu", "-w", "-lcublas", arguments=[name])
     assert places(found) == [MISTAKES[name]]
     assert found["findings"][0]["file"].endswith("mistakes.cu")
     assert f"mistakes.cu:{MISTAKES[name][1]}" in output.err and "gpulab" not in output.out
@@ -220,7 +229,6 @@ int main() {
 def test_a_launch_gets_the_time_of_its_own_work(run, tmp_path, monkeypatch, allowance):
     (tmp_path / "steered.cu").write_text(STEERED)
     monkeypatch.setattr(clock, "MOST", allowance)
-    monkeypatch.setattr(server, "NOTICEABLE_SECONDS", math.inf)
     with simulating():
         status, output, _ = run("steered.cu")
     light, heavy, again = np.array(output.out.split(), float).reshape(3, 3).T

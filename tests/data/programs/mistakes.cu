@@ -111,7 +111,7 @@ int main(int argc, char** argv)
     CASE(null) *(volatile int*)argv[argc] = 1;  // <- null crash
     CASE(stack) deep(0);
     CASE(graph) cudaStreamBeginCapture(s, cudaStreamCaptureModeGlobal);  // <- graph unsupported
-    CASE(endless) for (volatile int i = 0;; i = i + 1) {}  // <- endless timeout
+    CASE(endless) { remove("in-time"); for (volatile int i = 0;; i = i + 1) {} }  // <- endless timeout
     CASE(leak) return 0;
 
     cudaFree(a), cudaFree(b), cudaFreeHost(pinned), cudaFree(managed), cublasDestroy(handle);

@@ -1,6 +1,7 @@
-"""Uses much of numba.cuda, and nothing of gpulab. Each line that it prints is the same on a GPU."""
+"""Uses much of numba.cuda, and nothing of gpulab. Its stdout is the same on any GPU."""
 
 import math
+import sys
 import warnings
 
 import numpy as np
@@ -80,7 +81,8 @@ for number, stream in enumerate(streams):
     out[part].copy_to_host(pinned[part], stream=stream)
 end.record()
 end.synchronize()
-print("streams", pinned[0], pinned[-1], 0.05 < cuda.event_elapsed_time(start, end) < 5000)
+print("streams", pinned[0], pinned[-1], cuda.event_elapsed_time(start, end) > 0)
+print(f"measured {cuda.event_elapsed_time(start, end):f} ms", file=sys.stderr)
 
 hits = cuda.to_device(np.zeros(1, np.int64))
 throw_darts[16, 64](create_xoroshiro128p_states(1024, seed=1), hits)

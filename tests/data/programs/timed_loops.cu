@@ -1,4 +1,4 @@
-// Loops that time a launch. Some may be skipped, and some only look as if they may. It prints the same on a GPU.
+// Loops that time a launch. Some may be skipped, and some only look as if they may. Its stdout is the same on any GPU.
 #include <cstdio>
 #include <vector>
 
@@ -46,7 +46,7 @@ int main()
     cudaEventRecord(end);
     cudaEventSynchronize(end);
     cudaEventElapsedTime(&ms, start, end);
-    double rate = 500 * 2.0 * (1 << 27) / ms / 1e6;
-    printf("a copy runs at between 1,500 and 5,000 GB/s: %d\n", 1500 < rate && rate < 5000);
+    printf("the copies took time: %d\n", ms > 0);
+    fprintf(stderr, "measured %f GB/s\n", 500 * 2.0 * (1 << 27) / ms / 1e6);
     cudaDeviceReset();
 }

@@ -47,7 +47,7 @@ def a_renamed_function_is_gone_and_a_bar_leaves_nothing(page, editor):
         page.keyboard.press("Control+a")
         page.keyboard.insert_text(source)
         page.keyboard.press("Control+Enter")
-        expect(outputs).to_contain_text(shown, timeout=90_000)
+        expect(outputs).to_contain_text(shown)
 
     run("import gpulab.core.progress\ndef one(): return 'first'\none()", "first")
     run("def won(): return 'second'\none()", "The cell that defined one")
@@ -58,6 +58,8 @@ def a_renamed_function_is_gone_and_a_bar_leaves_nothing(page, editor):
 def test_cuda_is_edited_as_cpp_and_the_glossary_is_a_click_away(lab, page):
     page.goto(lab(lessons()[1].name))
     page.get_by_text("| Idle").wait_for()
+    # The kernel's first reply gives every cell its language afresh.
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.session.kernel.info.then(() => null)")
     page.evaluate("jupyterapp.commands.execute('notebook:insert-cell-below')")
     editor = page.locator(".jp-CodeCell.jp-mod-active .cm-content")
     editor.click()
@@ -70,11 +72,12 @@ def test_cuda_is_edited_as_cpp_and_the_glossary_is_a_click_away(lab, page):
     page.keyboard.press("Control+a")
     page.keyboard.press("Control+/")
     expect(editor).to_contain_text("// %%cuda")
+    expect(editor).to_have_attribute("data-language", "cpp")
     page.keyboard.press("Control+/")
     assert lines_of(editor) == typed
     page.keyboard.press("Control+a")
     page.keyboard.type("x = 1")
-    expect(editor).not_to_have_attribute("data-language", "cpp")
+    expect(editor).to_have_attribute("data-language", "python")
     page.keyboard.press("Control+/")
     assert lines_of(editor) == ["# x = 1"]
 

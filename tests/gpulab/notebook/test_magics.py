@@ -172,13 +172,20 @@ def test_a_profiler_without_rights_gives_way_to_the_recording(run_on_gpu, tools,
     assert "[not run: " in shown and "[recorded on" in shown and "l1tex__t_sectors" in shown
 
 
+# The stop button is pressed when the launch first tells of its progress, which it does from within the loop.
+STOPPING = """import signal
+from gpusim.device import Listener, listening
+class Stopping(Listener):
+    def on_launch(self, launch, proceed):
+        launch.progress = lambda blocks: signal.raise_signal(signal.SIGINT)
+        proceed()"""
+
+
 @pytest.mark.parametrize("blocks", [1, 10_000])
 def test_stop_names_the_kernel_and_its_line(run, blocks):
     run("%%cuda\n__global__ void spin(float* x) {\nfloat v = 0;\nwhile (v >= 0) v = v * x[0] + 1;\nx[1] = v; }")
-    stop = "import os, threading; threading.Timer(1.5, os.kill, (os.getpid(), 2)).start()"
-    # On a quick machine, the simulator may give the kernel up by itself before the stop comes.
-    launch = f"try: spin[{blocks}, 32](np.full(2, 0, np.float32))\n  except gpulab.KernelError: pass"
-    shown = run(f"{stop}\nwhile True:\n  {launch}")
+    run(STOPPING)
+    shown = run(f"with listening(Stopping()): spin[{blocks}, 32](np.full(2, 0, np.float32))")
     assert shown.startswith("Stopped the kernel spin, on line 4:") and shown.count("\n") < 4
 
 
