@@ -23,20 +23,31 @@ EXTRAS_12.9_yes = ,gpu-cu12
 $(if $(filter 13.0_no 13.0_yes 12.9_no 12.9_yes,$(CUDA)_$(GPU)),,$(error CUDA must be 13.0 or 12.9, and GPU must be yes or no))
 
 PINS = requirements/cuda-$(CUDA).txt
+# Even an editable install copies these, so a change to one needs another.
+COPIED = $(wildcard $(addprefix gpulab/notebook/,*.json labextension/*.json labextension/static/*))
 FOR_LESSONS = $(VENV)/.gpulab-$(CUDA)-lessons-$(GPU)
 FOR_TESTS = $(VENV)/.gpulab-$(CUDA)-$(GPU)
 $(FOR_LESSONS): EXTRAS = cutlass,programs
 $(FOR_TESTS): EXTRAS = dev
 
 RUN = $(VENV)/bin/python -m
-NBVAL = $(RUN) pytest -p private_sockets --nbval-lax --nbval-current-env --nbval-cell-timeout=300 -n $(JOBS) --dist loadscope
+# uv takes a quarter of pip's time. It does not read pip's settings, so an index of your own is left to pip.
+UV = yes
+GET_UV = $(RUN) pip install --quiet --no-compile uv==0.14.0
+WITH_UV = test $(UV) = yes && ! $(RUN) pip config list | grep -qE '\.(index-url|no-index)=' && $(GET_UV) && \
+	$(RUN) uv pip install --python $(VENV)/bin/python --reinstall-package gpulab
+# The workers fill the cores already, and OpenBLAS's own threads spin while they wait.
+PYTEST = OPENBLAS_NUM_THREADS=1 $(RUN) pytest -n $(JOBS)
+# A free worker takes the next file, in the order given.
+NBVAL = $(PYTEST) --dist loadfile --no-loadscope-reorder \
+	-p course_notebooks --nbval-lax --nbval-current-env --nbval-cell-timeout=300
 COMPILE_PINS = $(RUN) uv pip compile pyproject.toml --quiet --upgrade --universal --python-version 3.11 \
 	--no-annotate --custom-compile-command "make pins" --extra dev
 
 # Compiling every installed module takes minutes, so Python compiles those that are used, and keeps them.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: lab install doctor test lint types unit notebooks solved learner site record pins
+.PHONY: lab install doctor test lint types unit notebooks solved learner build/learner site record pins
 
 .DEFAULT_GOAL = lab
 
@@ -45,7 +56,7 @@ lab: $(FOR_LESSONS)
 
 install: $(FOR_TESTS)
 
-$(FOR_LESSONS) $(FOR_TESTS): pyproject.toml $(PINS)
+$(FOR_LESSONS) $(FOR_TESTS): pyproject.toml $(PINS) $(COPIED)
 	@test "$$(uname)" != Darwin || { echo "NVIDIA has no compilers for macOS: see docs/docker.md." >&2; exit 1; }
 	@test -z "$(filter-out .gpulab-$(CUDA)-%,$(HELD))" || { \
 		echo "$(VENV) holds another CUDA than $(CUDA). Delete it, or choose another folder with VENV=." >&2; exit 1; }
@@ -54,13 +65,19 @@ $(FOR_LESSONS) $(FOR_TESTS): pyproject.toml $(PINS)
 			echo "gpulab needs Python 3.11 or newer, and $(PYTHON) is older or missing." >&2; \
 			echo "Name a newer one, for example: make lab PYTHON=python3.12" >&2; exit 1; }; \
 		$(PYTHON) -m venv $(VENV); }
-	$(RUN) pip install --no-compile --constraint $(PINS) --editable ".[$(EXTRAS)$(EXTRAS_$(CUDA)_$(GPU))]"
+	set -- --constraint $(PINS) --editable ".[$(EXTRAS)$(EXTRAS_$(CUDA)_$(GPU))]"; \
+	$(WITH_UV) "$$@" || $(RUN) pip install --no-compile "$$@"
 	@touch $@
 
 doctor: $(FOR_LESSONS)
 	$(RUN) gpulab doctor
 
-test: lint types unit notebooks
+# One queue, so that no core idles: the files of unit tests are the longest, and the learner's notebooks the shortest.
+# mypy takes what time the tests leave as they wait for servers, and reports last.
+test: lint build/learner
+	nice $(RUN) mypy >build/mypy.log 2>&1 & \
+	$(NBVAL) tests notebooks build/learner; tests=$$?; \
+	wait $$!; types=$$?; cat build/mypy.log; exit $$((tests | types))
 
 lint: install
 	$(RUN) ruff check .
@@ -71,19 +88,20 @@ types: install
 	$(RUN) mypy
 
 unit: install
-	$(RUN) pytest tests -n $(JOBS) --dist worksteal
+	$(PYTEST) --dist worksteal tests
 
-notebooks: solved learner
+notebooks: build/learner
+	$(NBVAL) notebooks build/learner
 
-# Strict, because nbval only notices a failed check if it raises.
 solved: install
-	GPULAB_STRICT=1 $(NBVAL) notebooks
+	$(NBVAL) notebooks
 
-# The plugin fails any cell that shows an answer.
-learner: install
-	rm -rf build/learner
-	$(RUN) gpulab start build/learner --no-launch
-	env -u GPULAB_STRICT $(NBVAL) -p spoilers build/learner
+learner: build/learner
+	$(NBVAL) build/learner
+
+build/learner: install
+	rm -rf $@
+	$(RUN) gpulab start $@ --no-launch
 
 # From scratch, so that no warning is hidden by a cache and no deleted page stays behind.
 site: install
@@ -95,6 +113,6 @@ record: install
 	$(RUN) gpulab record $(NOTEBOOKS)
 
 pins: install
-	$(RUN) pip install --quiet uv
+	$(GET_UV)
 	$(COMPILE_PINS) --extra gpu --output-file requirements/cuda-13.0.txt
 	$(COMPILE_PINS) --extra gpu-cu12 --output-file requirements/cuda-12.9.txt

@@ -36,7 +36,7 @@ RUN python3 -m venv .venv \
     && .venv/bin/pip install --requirement "requirements/cuda-${CUDA}.txt"
 
 COPY --chown=learner:learner . .
-RUN make install CUDA="${CUDA}" GPU=yes
+RUN make install CUDA="${CUDA}" GPU=yes UV=no
 
 WORKDIR /home/learner/course
 EXPOSE 8888

@@ -12,7 +12,9 @@ from gpusim.compile import toolkit
 from gpusim.device import listening
 from gpusim.engine import sampling, simulation
 
+collect_ignore = ["data"]  # nbval would run the notebooks there
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+BROWSER_PATIENCE = 300_000  # ms; only a hang comes near it
 gc.set_threshold(100_000, 20, 20)  # compilers make millions of objects, and searching them took a fifth of the time
 
 
@@ -39,13 +41,14 @@ def tools():
 @pytest.fixture
 def page():
     """A tab of a real browser."""
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
         tab = browser.new_page(viewport={"width": 1300, "height": 900})
-        tab.set_default_timeout(90_000)
+        tab.set_default_timeout(BROWSER_PATIENCE)
+        expect.set_options(timeout=BROWSER_PATIENCE)
         yield tab
 
 

@@ -1,9 +1,7 @@
-"""What gives away an exercise. As a plugin beside nbval, it fails each cell of a blank copy that shows any of it."""
+"""What gives away an exercise."""
 
 import re
 from functools import cache
-
-import pytest
 
 from gpuclass.contents import Lesson, defined, squeezed
 from gpuclass.lessons import with_labs
@@ -46,9 +44,6 @@ def _lessons():
     return {path.name: Lesson(path) for path in with_labs(None)}
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item):
-    result = yield
-    if found := spoilers(_lessons()[item.path.name], " ".join(map(text_of, item.test_outputs))):
-        pytest.fail(f"This cell shows an answer that has not been earned: {found}\n\n{item.cell.source}", pytrace=False)
-    return result
+def spoilers_of_cell(notebook: str, outputs) -> list[str]:
+    """`notebook` is the name of a lesson's file."""
+    return spoilers(_lessons()[notebook], " ".join(map(text_of, outputs)))

@@ -11,7 +11,17 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from gpuclass.lessons import is_clutter
+
 ROOT = Path(__file__).parents[1]
+PACKAGES = ("gpulab", "gpusim", "gpuclass")
+
+
+def files_in(folder):
+    paths = (path.relative_to(ROOT) for path in (ROOT / folder).rglob("*") if path.is_file())
+    names = {path.as_posix() for path in paths if not any(map(is_clutter, path.parts))}
+    assert names
+    return names
 
 
 def test_the_wheel_hands_out_its_own_lessons(tmp_path):
@@ -20,10 +30,10 @@ def test_the_wheel_hands_out_its_own_lessons(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
         shipped = set(wheel.namelist())
-    data = [path for kind in ("cu", "c", "json", "html") for path in ROOT.glob(f"gpulab/**/*.{kind}")]
-    assert {path.relative_to(ROOT).as_posix() for path in data} <= shipped
-    content = [path for folder in ("exercises", "recordings") for path in ROOT.glob(f"notebooks/{folder}/**/*.*")]
-    assert content and {f"gpulab/{path.relative_to(ROOT)}" for path in content} <= shipped
+    for package in PACKAGES:
+        assert files_in(package) <= shipped
+    for folder in ("exercises", "recordings", "kernels"):
+        assert {f"gpulab/{name}" for name in files_in(f"notebooks/{folder}")} <= shipped
     assert any(name.endswith("share/jupyter/lab/settings/overrides.d/gpulab.json") for name in shipped)
 
     start = [sys.executable, "-m", "gpulab", "start", "--no-launch"]
@@ -33,6 +43,12 @@ def test_the_wheel_hands_out_its_own_lessons(tmp_path):
     copies += [tmp_path / "my-course/programs" / name for name in ("row_sums.c", "Makefile", ".vscode/launch.json")]
     assert not [name for name in shipped if "/build/" in name]
     assert not [path for path in copies if "BEGIN SOLUTION" in path.read_text(encoding="utf-8")]
+
+
+def test_the_image_takes_in_every_package_and_the_lessons():
+    taken = re.findall(r"(?m)^!(.+)", (ROOT / ".dockerignore").read_text())
+    assert {*PACKAGES, "notebooks", "tests"} <= set(taken)
+    assert [name for name in taken if not (ROOT / name).exists()] == []
 
 
 @pytest.mark.parametrize(("cuda", "extras"), [("13.0", ["gpu"]), ("12.9", ["cu12", "gpu-cu12"])])
@@ -80,6 +96,34 @@ def make(tmp_path):
 )
 def test_make_chooses_the_packages_for_the_card(make, smi, cuda, extras):
     assert f'cuda-{cuda}.txt --editable ".[{extras}]"' in make("--dry-run", smi=smi).stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings", "uv_status", "installers"),
+    [
+        ([], "global.extra-index-url='x'", 0, ["uv pip"]),
+        ([], "", 1, ["uv pip", "pip"]),
+        ([], "global.index-url='x'", 0, ["pip"]),
+        (["UV=no"], "", 0, ["pip"]),
+    ],
+)
+def test_pip_installs_where_uv_cannot(make, tmp_path, arguments, settings, uv_status, installers):
+    (python := tmp_path / "venv/bin/python").parent.mkdir(parents=True)
+    cases = f'*"pip config list") echo "{settings}";; "-m uv"*) exit {uv_status};;'
+    python.write_text(f'#!/bin/sh\necho "$*" >>"$0.log"\ncase "$*" in {cases} esac\n')
+    python.chmod(0o755)
+    assert make(*arguments).returncode == 0
+    assert re.findall(r"-m (.*) install .*--editable", python.with_suffix(".log").read_text()) == installers
+
+
+def test_a_change_to_a_file_that_the_install_copies_installs_again(make, tmp_path):
+    (tmp_path / "venv").mkdir()
+    (tmp_path / "venv/.gpulab-13.0-no").touch()
+    assert "--editable" not in make("--dry-run").stdout
+    build = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["tool"]["hatch"]["build"]
+    for copied in build["targets"]["wheel"]["shared-data"]:
+        for name in files_in(copied) if (ROOT / copied).is_dir() else [copied]:
+            assert "--editable" in make("--dry-run", f"--what-if={name}").stdout, name
 
 
 def test_a_learner_gets_none_of_the_tools(make):
