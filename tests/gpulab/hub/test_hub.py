@@ -23,6 +23,7 @@ import psutil
 import pytest
 import requests
 import websocket
+from platformdirs import user_cache_dir
 
 from gpuclass.subcommands import logins
 
@@ -39,6 +40,8 @@ c.JupyterHub.spawner_class = Processes
 c.Processes.home_dir_template = "{folder}/homes/{{username}}"
 # A student can make their server send any page. Here it sends those in pages/ to anyone.
 c.Processes.args = ["--allow-root", "--ServerApp.extra_static_paths={folder}/pages"]
+c.Spawner.environment["XDG_CACHE_HOME"] = "{cache}"  # or each new home would list the fonts and compile afresh
+c.JupyterHub.tornado_settings.update(dict(slow_spawn_timeout=0))  # a test that needs the server waits for it
 c.JupyterHub.bind_url = "http://127.0.0.1:{0}"
 c.JupyterHub.hub_bind_url = c.JupyterHub.hub_connect_url = "http://127.0.0.1:{1}"
 c.ConfigurableHTTPProxy.api_url = "http://127.0.0.1:{2}"
@@ -59,9 +62,8 @@ class Hub:
         self.folder, ports = folder, free_ports(3)
         self.url = f"http://127.0.0.1:{ports[0]}"
         self.gate_port = ports[1]  # PyPI's proxy, unlike the image's, hides that a WebSocket has been closed
-        (folder / "loopback.py").write_text(LOOPBACK.format(*ports, shipped=SHIPPED, folder=folder))
-        # jsonschema does without this package, which takes seconds to import in each of a dozen processes.
-        (folder / "rfc3987_syntax.py").write_text("raise ImportError")
+        settings = LOOPBACK.format(*ports, shipped=SHIPPED, folder=folder, cache=user_cache_dir())
+        (folder / "loopback.py").write_text(settings)
 
     def status(self, token, url):
         """What a script that has only a token gets."""
@@ -80,7 +82,6 @@ class Hub:
         variables = {name: value for name, value in variables.items() if not name.lower().endswith("_proxy")}
         variables |= {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "TZ": "UTC"}  # as in the image
         variables |= {"GPULAB_LOGINS": str(self.folder / "logins/hub"), "GPULAB_LESSONS": "1"} | settings
-        variables |= {"PYTHONPATH": str(self.folder)}
         command = [sys.executable, "-m", "jupyterhub", "--config", "loopback.py"]
         with (self.folder / "log").open("w") as log:
             self.process = psutil.Popen(command, cwd=self.folder, env=variables, stdout=log, stderr=subprocess.STDOUT)
@@ -93,6 +94,7 @@ class Hub:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
             self.process.wait()
+            (self.folder / "jupyterhub-proxy.pid").unlink(missing_ok=True)  # or the next hub would wait for that proxy
 
     @contextmanager
     def running(self, **settings):
@@ -108,7 +110,7 @@ class Hub:
         deadline = time.monotonic() + PATIENCE
         while not condition():
             assert self.process.poll() is None and time.monotonic() < deadline, self.log
-            time.sleep(1)
+            time.sleep(0.2)
 
 
 class Browser(requests.Session):
