@@ -40,7 +40,7 @@ def test_each_notebook_starts_afresh_under_the_rules_of_its_kind(tmp_path):
     done = subprocess.run(
         [sys.executable, "-m", "pytest", *options, *NOTEBOOKS, "test_unit.py"],
         cwd=tmp_path,
-        env={name: value for name, value in os.environ.items() if name != "GPULAB_STRICT"},
+        env={name: value for name, value in os.environ.items() if name not in ("GPULAB_STRICT", "PYTEST_ADDOPTS")},
         capture_output=True,
         text=True,
     )
