@@ -126,7 +126,7 @@ def test_the_command_keeps_the_programs_streams_arguments_and_status(tools, hell
 
 def test_a_build_is_kept_until_a_header_changes(tools, hello, monkeypatch):
     built, compile_ = [], nvcc._compile
-    monkeypatch.setattr(nvcc, "_compile", lambda *given: built.append(compile_(*given)))
+    monkeypatch.setattr(nvcc, "_compile", lambda *given: built.append(given) or compile_(*given))
     for number in (1, 1, 2):
         (hello / "number.h").write_text(f"#define NUMBER {number}\n")
         nvcc.build([str(hello / "hello.cu")], tools, "sm_80")
@@ -172,14 +172,14 @@ def test_a_header_that_is_saved_during_a_build_is_built_again(run, tmp_path, mon
     assert run("main.c", "-I.")[1].out == "2\n"
 
 
-@pytest.mark.parametrize("failing", ["TemporaryDirectory", "_digests"])
+@pytest.mark.parametrize("failing", ["tempfile.mkdtemp", "gpusim.compile.nvcc._digests"])
 def test_a_full_cache_gets_one_line(run, tmp_path, monkeypatch, failing):
     def write(*given, **named):
         with open("/dev/full", "w") as file:
             file.write("text")
 
     (tmp_path / "main.c").write_text("int main() {}")
-    monkeypatch.setattr(nvcc, failing, write)
+    monkeypatch.setattr(failing, write)
     with pytest.raises(UserError, match=r"^The disk that holds \S+ is full\.[^\n]*XDG_CACHE_HOME[^\n]*$"):
         run("main.c")
 
@@ -203,34 +203,11 @@ def test_managed_memory_checks_its_flags_and_a_reset_restores_its_variables(run,
         assert run("managed.cu")[1].out == "cudaErrorInvalidValue 5"
 
 
-STEERED = """#include <cstdio>
-__constant__ int turns;
-__global__ void by_constant(float* x) { float v = x[threadIdx.x]; while (v < turns) v += 1; x[threadIdx.x + 32] = v; }
-__global__ void by_number(float* x, int n) { float v = x[threadIdx.x]; while (v < n) v += 1; x[threadIdx.x + 32] = v; }
-__global__ void counting_down(int* left) { for (volatile int* own = left; *own > 0;) *own -= 1; }
-template <class F> void timed(F launches) {
-    cudaEvent_t a, b; cudaEventCreate(&a); cudaEventCreate(&b);
-    cudaEventRecord(a); launches(); cudaEventRecord(b); cudaEventSynchronize(b);
-    float ms; cudaEventElapsedTime(&ms, a, b); printf("%f ", ms);
-}
-int main() {
-    float* x; int* left; cudaMalloc(&x, 256); cudaMemset(x, 0, 256); cudaMalloc(&left, 4);
-    for (int n : {10, 5000, 10}) { cudaMemcpyToSymbol(turns, &n, 4); timed([&] { by_constant<<<1, 32>>>(x); }); }
-    for (int last : {11, 5000, 11}) timed([&] { by_number<<<1, 32>>>(x, 10); by_number<<<1, 32>>>(x, last); });
-    for (int n : {10, 5000, 10}) {
-        cudaMemcpy(left, &n, 4, cudaMemcpyHostToDevice);
-        timed([&] { counting_down<<<1, 1>>>(left); });
-    }
-    int after; cudaMemcpy(&after, left, 4, cudaMemcpyDeviceToHost); cudaFree(x); cudaFree(left); return after;
-}"""
-
-
 @pytest.mark.parametrize("allowance", [clock.MOST, 1])
-def test_a_launch_gets_the_time_of_its_own_work(run, tmp_path, monkeypatch, allowance):
-    (tmp_path / "steered.cu").write_text(STEERED)
+def test_a_launch_gets_the_time_of_its_own_work(run, monkeypatch, allowance):
     monkeypatch.setattr(clock, "MOST", allowance)
     with simulating():
-        status, output, _ = run("steered.cu")
+        status, output, _ = run(PROGRAMS / "steered.cu")
     light, heavy, again = np.array(output.out.split(), float).reshape(3, 3).T
     assert status == 0 and (heavy > 4 * light).all() and (again == light).all()
 
