@@ -53,6 +53,10 @@ class Buffer:
             self._views[dtype] = whole_elements(self.data, dtype)
         return self._views[dtype]
 
+    def forget_views(self) -> None:
+        """They would keep the old `data` alive, once it has been replaced."""
+        self._views.clear()
+
     def mark_written(self, start: int, size: int) -> None:
         if size == self.data.size:
             self.written = None

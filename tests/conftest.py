@@ -68,7 +68,7 @@ def engine_alone(monkeypatch):
 
     def start():
         monkeypatch.setattr(simulation, "SMALL_THREADS", 0)
-        monkeypatch.setattr(simulation._Launch, "_interpret_whole", lacking)
+        monkeypatch.setattr(simulation.Simulation, "_interpret_whole", lacking)
         monkeypatch.setattr(sampling.Sample, "_interpret_blocks", lambda self: True)
 
     return start

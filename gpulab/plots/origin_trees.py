@@ -8,7 +8,7 @@ from matplotlib.collections import LineCollection
 
 from gpusim.analysis import Contribution, Step, combine_along_a_row, givers, indices
 from gpusim.geometry import WARP
-from gpusim.interpreter import Value, behind
+from gpusim.interpreter import Value, dynamic_slice
 
 from .canvas import BLUE, DARK, GREEN, GREY, ORANGE, PALE, PINK, RED, WHITE, Picture, counted, write
 
@@ -90,7 +90,7 @@ class _Tree:
         """Lines from threads in the latest row, to places in the next."""
         y = len(self.captions)
         self.top = min(self.top, y - 0.3) if given else self.top
-        used = behind((giver for giver, _ in given), passes=lambda value: value.kind not in ("read", "shuffle"))
+        used = dynamic_slice((giver for giver, _ in given), passes=lambda value: value.kind not in ("read", "shuffle"))
         waits = {(self._column(value), self.rows[value]) for value in used if value in self.rows}
         self._lines([((x, row), (x, y)) for x, row in sorted(waits) if row < y], GREY)
         self._lines([((self._column(giver), y), (place, y + drop)) for giver, place in given], colour)

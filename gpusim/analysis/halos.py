@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..interpreter import Value, behind
+from ..interpreter import Value, dynamic_slice
 from .lineage import Contribution, grouped, indices
 
 WIDEST_BORDER = 4  # by which an input may be larger than the output, on each side, and still match it
@@ -23,7 +23,7 @@ def _stages(takes: list[Value], spaces: tuple[str, ...]) -> list[list[Value]]:
 
 
 def _loads_in_slice(value: Value) -> list[Value]:
-    found = behind([value], passes=lambda other: other.space != "global" or other.kind != "read")
+    found = dynamic_slice([value], passes=lambda other: other.space != "global" or other.kind != "read")
     return [other for other in found if other.kind == "read"]
 
 

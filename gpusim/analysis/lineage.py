@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from ..findings import SURVIVABLE
-from ..interpreter import MAX_KEPT_BYTES, Flow, Replay, Run, Value, behind
+from ..interpreter import MAX_KEPT_BYTES, Flow, Replay, Run, Value, dynamic_slice
 from .accesses import check_name, flat_index
 
 MOST_TURNS = 6  # of a loop over global memory that get a step each
@@ -105,7 +105,7 @@ class Contribution:
 
 def contributions(writes: list[Value]) -> list[Contribution]:
     """One for each launch that had a part in what these writes stored, the earliest first."""
-    launches = list(grouped(behind(writes), lambda value: value.flow).values())
+    launches = list(grouped(dynamic_slice(writes), lambda value: value.flow).values())
     return [Contribution(values, is_last=values is launches[-1], is_alone=len(launches) == 1) for values in launches]
 
 
@@ -154,7 +154,7 @@ def _can_join(step: Step, taken: list[Value], by_turns: bool) -> bool:
     start = step[0].time
     if step[0].kind == "shuffle":  # a pair, such as a maximum and a sum, goes the same way in two shuffles
         old, new = ({(v.thread, sent.thread) for v in values for sent in v.sources} for values in (step, taken))
-        return bool(old & new) and set(step).isdisjoint(behind(taken, passes=lambda value: value.time > start))
+        return bool(old & new) and set(step).isdisjoint(dynamic_slice(taken, passes=lambda value: value.time > start))
     if by_turns and step[0].space == "global":
         old_readers, new_readers = ({(v.block, v.thread, v.event.site) for v in values} for values in (step, taken))
         if old_readers & new_readers:

@@ -28,10 +28,6 @@ class Compiled(NamedTuple):
     lowered: list[str]  # the linker's name for each expression
     warnings: str
 
-    @property
-    def image(self) -> bytes:
-        return self.cubin or self.ptx.encode()
-
 
 def compile_cpp(
     source: str,

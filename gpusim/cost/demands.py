@@ -88,7 +88,7 @@ def _inside_an_sm(
     card: Card,
     warps: int,
 ) -> None:
-    counted = zip(code.pieces, counts.tolist(), strict=True)
+    counted = zip(code.basic_blocks, counts.tolist(), strict=True)
     runs = [(op, count) for basic_block, count in counted for op in basic_block.operations]
     issued: Counter[tuple[int, str]] = Counter()
     for operation, count in runs:
@@ -122,7 +122,10 @@ def _beyond_an_sm(
     updates = ~accesses.reads & ~accesses.writes
     # The assembler may have the lanes of a warp add up their integers first, and send one atomic.
     joined = {
-        op.ptx_line for basic_block in code.pieces for op in basic_block.operations if op.opcode in ("VOTEU", "REDUX")
+        op.ptx_line
+        for basic_block in code.basic_blocks
+        for op in basic_block.operations
+        if op.opcode in ("VOTEU", "REDUX")
     }
     is_joined = np.array([instance.ptx_line in joined for instance in accesses.instances])[accesses.instance]
     turns = np.where(is_joined, 1, accesses.amount) * updates

@@ -24,18 +24,18 @@ EXPANDED = ("div", "rem", "sqrt", "rcp", "wmma")  # into many instructions, of w
 class Frequencies:
     def __init__(self, code: MachineCode, ptx_names: dict[int, str]) -> None:
         copies: defaultdict[tuple[int, str, bool], Counter[int]] = defaultdict(Counter)
-        for number, basic_block in enumerate(code.pieces):
+        for number, basic_block in enumerate(code.basic_blocks):
             for operation in basic_block.operations:
                 op, *modifiers = ptx_names.get(operation.ptx_line, "").split(".")
                 is_certain = operation.opcode == "CALL" and modifiers[-1:] in (["s64"], ["u64"])
                 if op and (op not in EXPANDED or is_certain):
                     copies[operation.ptx_line, operation.name, operation.is_guarded][number] += 1
         votes = [(line, is_guarded, _weight(name), where) for (line, name, is_guarded), where in copies.items()]
-        best = np.zeros(len(code.pieces))
+        best = np.zeros(len(code.basic_blocks))
         for _, is_guarded, weight, where in votes:
             best[list(where)] = np.maximum(best[list(where)], weight * (not is_guarded))
         self.votes = [vote for vote in votes if vote[2] >= best[list(vote[3])].max()]
-        self.basic_blocks = code.pieces
+        self.basic_blocks = code.basic_blocks
 
     def _flows(self) -> Iterator[dict[int, float]]:
         """Sums of counts that cannot be above 0. Warps that divide take both ways, so none of them is an equation."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..geometry import WARP
 from ..heap import Array
 from .cards import Card
-from .machine_code import NO_SCOREBOARD, OPERAND_BOARD, RESULT_BOARD, STALL, WAIT_MASK, MachineCode, Operation
+from .machine_code import NO_SCOREBOARD, OPERAND_BOARD, RESULT_BOARD, STALL, WAIT_MASK, MachineCode, MachineInstruction
 from .opcodes import unit_cycles
 from .wavefronts import SWAP_WAVEFRONTS, Wavefronts
 
@@ -40,18 +40,20 @@ class Walk:
     """It goes through the code in order, and counts each instruction's cycles as often as that instruction runs."""
 
     def __init__(
-        self, card: Card, warps: int, wavefronts: Callable[[Operation], Wavefronts], trips: Mapping[int, Trip]
+        self, card: Card, warps: int, wavefronts: Callable[[MachineInstruction], Wavefronts], trips: Mapping[int, Trip]
     ) -> None:
         self.card, self.warps, self.wavefronts, self.trips = card, warps, wavefronts, trips
         self.carried: dict[int, dict[int, list[_Pending]]] = {}  # from the end of an iteration to the start of the next
 
     def cycles_by_line(self, code: MachineCode, counts: Array) -> dict[int, float]:
         """A wait is put down to the line whose result is waited for."""
-        self.has_barriers = any(op.opcode == "BAR" for basic_block in code.pieces for op in basic_block.operations)
+        self.has_barriers = any(
+            op.opcode == "BAR" for basic_block in code.basic_blocks for op in basic_block.operations
+        )
         for _ in range(2):  # the first walk finds out what is carried
             self.clock, self.spent = 0.0, defaultdict[int, float](float)
             self.boards = defaultdict[int, list[_Pending]](list)
-            for number, (basic_block, runs) in enumerate(zip(code.pieces, counts.tolist(), strict=True)):
+            for number, (basic_block, runs) in enumerate(zip(code.basic_blocks, counts.tolist(), strict=True)):
                 if runs > 1e-6:
                     for board, pending in self.carried.get(number, {}).items():
                         self.boards[board] += [replace(p, started=p.started + self.clock) for p in pending]
@@ -69,7 +71,7 @@ class Walk:
         self.clock += cycles
         self.spent[line] += cycles
 
-    def _run(self, operation: Operation, runs: float) -> None:
+    def _run(self, operation: MachineInstruction, runs: float) -> None:
         mask, line = WAIT_MASK.of(operation.upper), operation.ptx_line
         for board in (board for board in range(WAIT_MASK.bits) if mask >> board & 1):
             self._wait(board, runs)
@@ -83,7 +85,7 @@ class Walk:
         if (board := COPIES if operation.opcode == "LDGSTS" else RESULT_BOARD.of(operation.upper)) != NO_SCOREBOARD:
             self.boards[board] = [*self.boards[board][-63:], self._started(operation, runs)]
 
-    def _started(self, operation: Operation, runs: float) -> _Pending:
+    def _started(self, operation: MachineInstruction, runs: float) -> _Pending:
         card, line, (wavefronts, _, instance) = self.card, operation.ptx_line, self.wavefronts(operation)
         queue = PER_WARP_OR_WAVEFRONT * wavefronts
         if not wavefronts:

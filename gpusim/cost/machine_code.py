@@ -28,7 +28,7 @@ class NotForThisCard(Exception):
     pass
 
 
-class Operation(NamedTuple):
+class MachineInstruction(NamedTuple):
     """One machine instruction."""
 
     name: str  # such as LDS.128
@@ -42,17 +42,17 @@ class Operation(NamedTuple):
         return self.name.partition(".")[0]
 
 
-class Piece(NamedTuple):
+class MachineBasicBlock(NamedTuple):
     """A basic block of machine code."""
 
-    operations: list[Operation]
+    operations: list[MachineInstruction]
     successors: list[int]
     callee: int | None
     may_end: bool  # the kernel, or the routine that it is part of
 
 
 class MachineCode(NamedTuple):
-    pieces: list[Piece]
+    basic_blocks: list[MachineBasicBlock]
     registers: int
 
 
@@ -102,8 +102,8 @@ def _as_one_module(ptx: str, target: int) -> str:
     )
 
 
-def _pieces(listing: str) -> list[Piece]:
-    runs: list[list[Operation]] = [[]]
+def _pieces(listing: str) -> list[MachineBasicBlock]:
+    runs: list[list[MachineInstruction]] = [[]]
     labels, line, targets = dict[str, int](), 0, set(re.findall(r"[.$][.$\w]+(?=[,)\"])", listing))
     for match in LISTING.finditer(listing):
         if (label := match["label"]) in targets:
@@ -113,17 +113,17 @@ def _pieces(listing: str) -> list[Piece]:
             line = int(match["line"])
         elif match["name"]:
             name, operands = match["name"], match["operands"].strip()
-            runs[-1].append(Operation(name, line, bool(match["guard"]), operands, int(match["upper"], 16)))
+            runs[-1].append(MachineInstruction(name, line, bool(match["guard"]), operands, int(match["upper"], 16)))
             runs += [[]] if runs[-1][-1].opcode in ("BRA", "BRX", "EXIT", "RET", "CALL") else []
     runs = runs if runs[-1] else runs[:-1]
     return [_piece(operations, number, labels, len(runs)) for number, operations in enumerate(runs)]
 
 
-def _piece(operations: list[Operation], number: int, labels: dict[str, int], count: int) -> Piece:
+def _piece(operations: list[MachineInstruction], number: int, labels: dict[str, int], count: int) -> MachineBasicBlock:
     last = operations[-1]
     named = [labels[name] for name in re.findall(r"[.$\w]+", last.operands) if labels.get(name, count) < count]
     is_sure = not last.is_guarded and not re.match(r"[!~]?U[PR]\w+,|!?P\d,", last.operands)
     goes_on = last.opcode == "BRX" or not (is_sure and last.opcode in ("BRA", "EXIT", "RET"))
     successors = named * (last.opcode in ("BRA", "BRX")) + [number + 1] * (goes_on and number + 1 < count)
     callee = named[0] if last.opcode == "CALL" and named else None
-    return Piece(operations, successors, callee, last.opcode in ("EXIT", "RET") or not successors)
+    return MachineBasicBlock(operations, successors, callee, last.opcode in ("EXIT", "RET") or not successors)

@@ -10,7 +10,7 @@ import numpy as np
 from ..geometry import WARP, WARP_SHIFT
 from ..heap import Array
 from ..interpreter.observers import BANK_BYTES, BANKS, bank_wavefronts, distinct
-from .machine_code import Operation
+from .machine_code import MachineInstruction
 from .opcodes import access_width
 from .profile import LINE, Instance, Profile
 
@@ -93,7 +93,7 @@ class WavefrontCounter:
             self.instances[instance.ptx_line].append(instance)
         self._of_line = cache(self._of_line)  # type: ignore[method-assign]
 
-    def of(self, operation: Operation) -> Wavefronts:
+    def of(self, operation: MachineInstruction) -> Wavefronts:
         if operation.opcode == "SHFL":
             return Wavefronts(1, 1)
         if operation.opcode in MEMORY or (operation.opcode == "LDC" and "[R" in operation.operands):

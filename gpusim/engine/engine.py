@@ -35,13 +35,13 @@ def _cores() -> int:
     return min(len(os.sched_getaffinity(0)), MOST_CORES)
 
 
-def compiled_for(program: Program, alias_sets: AliasSets) -> tuple[Translation, jit.MachineCode]:
+def compiled_for(program: Program, alias_sets: AliasSets) -> tuple[Translation, jit.HostCode]:
     """A program keeps its machine code, for each way in which its pointers may be set."""
     if (key := tuple(alias_sets.shapes.values())) not in program.compiled:
         try:
             translation = Translation(program, alias_sets.shapes)
             shared_machine_code()
-            program.compiled[key] = translation, jit.MachineCode(translation.text, translation.code.name)
+            program.compiled[key] = translation, jit.HostCode(translation.text, translation.code.name)
         except Lacks as lack:
             program.compiled[key] = str(lack)
     if isinstance(found := program.compiled[key], str):

@@ -34,15 +34,15 @@ class CompiledLaunch(NamedTuple):
     """What the frames of one launch share."""
 
     translation: Translation
-    machine_code: jit.MachineCode
+    machine_code: jit.HostCode
     alias_sets: AliasSets
     space: AddressSpace
     run: Run
 
 
 @cache
-def shared_machine_code() -> jit.MachineCode:
-    return jit.MachineCode(rounds.text(), "run_blocks")
+def shared_machine_code() -> jit.HostCode:
+    return jit.HostCode(rounds.text(), "run_blocks")
 
 
 def _aligned(nbytes: int) -> Array:

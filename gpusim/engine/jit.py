@@ -28,9 +28,6 @@ class HostCode:
         return self._builds[-self._builds[-1].done()].result()[0]
 
 
-MachineCode = HostCode
-
-
 def _compile(text: str, name: str, level: int) -> tuple[int, Any]:
     """The function's address, and what must be kept for it to stay there."""
     import llvmlite

@@ -28,7 +28,7 @@ def simulate(program: Program, run: Run, parameters: Sequence[Parameter], heap: 
     """Change the arrays in place and fill in `run`."""
     run.listing, run.shared_bytes = program.listing, program.shared_bytes(run.geometry)
     arrays = [piece for parameter in parameters for piece in parameter if isinstance(piece, Argument)]
-    launch = _Launch(program, run, AddressSpace(program.layout, run.geometry, parameters, heap), progress)
+    launch = Simulation(program, run, AddressSpace(program.layout, run.geometry, parameters, heap), progress)
     try:
         launch.go(tuple(array.shape for array in arrays))
     except Fatal as fault:
@@ -47,7 +47,7 @@ def simulate(program: Program, run: Run, parameters: Sequence[Parameter], heap: 
             run.report("slow", site, message, (site, message))
 
 
-class _Launch:
+class Simulation:
     def __init__(self, program: Program, run: Run, space: AddressSpace, progress: Progress) -> None:
         self.program, self.run, self.space, self.progress = program, run, space, progress
         self.threads, self.is_logged = run.geometry.blocks * run.geometry.slots, run.log is not None

@@ -5,6 +5,7 @@ _STRAY = "The index is far too large or small, or the pointer is null, was never
 _DYNAMIC = "Dynamic shared memory is sized by the launch, in bytes:"
 
 IN_PYTHON = {
+    "exact run": "`check` and `trace(exact=True)` ask for an exact run.",
     "stale pointer": f"{_STALE} An array is freed when Python no longer holds it, and the copy of a NumPy argument "
     "lasts for one launch.",
     "stray pointer": f"{_STRAY} memory that is not the simulator's.",

@@ -15,6 +15,6 @@ from .instructions import holders
 from .layout import Storage, allocate_variables, initialise_variables
 from .observers import BANKS, COUNTERS, SECTOR, bank_conflicts
 from .program import Program
-from .provenance import MAX_KEPT_BYTES, MAX_KEPT_LAUNCHES, Flow, Home, Replay, Value, behind
+from .provenance import MAX_KEPT_BYTES, MAX_KEPT_LAUNCHES, Flow, Home, Replay, Value, dynamic_slice
 from .regions import Argument, Label, Parameter
 from .run import Access, Footprint, Run

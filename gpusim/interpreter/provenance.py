@@ -21,7 +21,7 @@ from .regions import Argument, Label, Parameter, Region
 from .run import Run
 
 MAX_KEPT_BYTES, MAX_KEPT_LAUNCHES = 2**24, 32  # by whoever collects replays
-MAX_BEHIND = 300_000  # values behind one
+MAX_SLICE = 300_000  # values behind one
 FOLLOWED = ("compute", "read", "write", "atomic", "send", "shuffle")
 
 
@@ -212,7 +212,7 @@ class Value:
         return written is not None and not written[region.start + self.offset]
 
 
-def behind(values: Iterable[Value], passes: Callable[[Value], bool] = lambda value: True) -> list[Value]:
+def dynamic_slice(values: Iterable[Value], passes: Callable[[Value], bool] = lambda value: True) -> list[Value]:
     """These values and all that reached them, in order of time. The search goes past only those that `passes`."""
     found = dict.fromkeys(values)
     pending = list(found)
@@ -221,6 +221,6 @@ def behind(values: Iterable[Value], passes: Callable[[Value], bool] = lambda val
         new = [source for source in value.sources if source not in found] if passes(value) else []
         found.update(dict.fromkeys(new))
         pending += new
-        if len(found) > MAX_BEHIND:
-            raise ValueError(f"More than {MAX_BEHIND:,} values lie behind this one. Use a smaller problem.")
+        if len(found) > MAX_SLICE:
+            raise ValueError(f"More than {MAX_SLICE:,} values lie behind this one. Use a smaller problem.")
     return sorted(found, key=lambda value: (value.time, value.row))

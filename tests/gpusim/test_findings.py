@@ -325,6 +325,7 @@ def test_too_many_threads_are_refused():
     [finding] = trace_of(cpp("a[0] = 1;"), grid=(2**15, 2**4)).findings
     assert (finding.kind, finding.topic) == ("launch", "exact run")
     assert "too large to simulate: an exact run interprets every block" in finding.message
+    assert finding.message.endswith("`check` and `trace(exact=True)` ask for an exact run.")
 
 
 def test_too_much_work_is_refused_after_a_small_part_of_it():

@@ -160,7 +160,7 @@ def test_mangled_ptx_gives_an_error_or_a_finding_or_runs(monkeypatch, is_large):
         monkeypatch.setattr(simulation, "SMALL_THREADS", 0)
         monkeypatch.setattr(sampling.Sample, "_interpret_blocks", lambda self: True)
         monkeypatch.setattr(chunks, "PATIENCE", 2**27)
-    text = re.sub(r"//.*|\.loc\s.*", "", compile_cpp(VICTIM, "compute_80").image.decode())
+    text = re.sub(r"//.*|\.loc\s.*", "", compile_cpp(VICTIM, "compute_80").ptx)
     assert outcome(text) == "ran"
     assert Counter(outcome(mangle(text, random.Random(seed))) for seed in range(150 if is_large else 400)).keys() == {
         "error",

@@ -111,7 +111,7 @@ class ProgramMemory:
             np.empty(0, np.uint8),
             None,
         )
-        allocation._views.clear()
+        allocation.forget_views()
 
     def block_at(self, address: int) -> Block | None:
         """The one that this address is in or near, even if it has been freed."""

@@ -9,7 +9,7 @@ import gpulab
 from gpulab import plots
 from gpulab.plots.canvas import BLUE, DARK, GREEN, ORANGE, PINK
 from gpusim.analysis import last_writes
-from gpusim.interpreter import behind, dataflow, provenance
+from gpusim.interpreter import dataflow, dynamic_slice, provenance
 
 SOURCE = """
 #include <cuda_pipeline_primitives.h>
@@ -102,7 +102,7 @@ def traced(kernel, configuration, *arguments):
 def inputs(trace, element, array=None):
     """The flat indices of each array that were read and that no kernel had written."""
     found = {}
-    for value in behind(last_writes(trace.runs, trace.replays, element, array)[1]):
+    for value in dynamic_slice(last_writes(trace.runs, trace.replays, element, array)[1]):
         if value.kind == "read" and not value.sources:
             found.setdefault("unwritten" if value.is_unwritten else value.label.name, set()).update(value.elements)
     return found
@@ -306,7 +306,7 @@ def test_what_cannot_be_followed_is_refused(monkeypatch):
         gpulab.matmul(zeros(16, 16, dtype=np.float16), zeros(16, 16, dtype=np.float16), "wmma")
     refused("tensor cores", trace, (0, 0))
     trace = traced(cpp("scan"), (1, 32), zeros(32), zeros(32), zeros(1))
-    monkeypatch.setattr(provenance, "MAX_BEHIND", 10)
+    monkeypatch.setattr(provenance, "MAX_SLICE", 10)
     refused("values lie behind", trace)
     monkeypatch.setattr(dataflow, "MAX_LINKS", 500)
     refused("too long to follow", trace)
