@@ -1,6 +1,6 @@
 """Saves what this GPU's arithmetic instructions make of awkward numbers: python -m benchmarks.instructions FILE.npz
 
-tests/sim/test_instructions.py holds the simulator to those bits.
+tests/gpusim/test_instructions.py holds the simulator to those bits.
 """
 
 import itertools

@@ -13,7 +13,9 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import numba
 import numpy as np
@@ -126,7 +128,7 @@ def large() -> bool:
 
 
 def compiling() -> bool:
-    """From a kernel's decoded PTX to machine code that can start."""
+    """From a kernel's decoded PTX to machine code that can start, with nothing in the cache."""
     from gpusim.engine import engine, simulation
 
     usual, threads, times = engine.compiled_for, simulation.SMALL_THREADS, {}
@@ -141,7 +143,8 @@ def compiling() -> bool:
     engine.compiled_for, simulation.SMALL_THREADS = timed, 0
     for method in ("naive", "tiled", "outer", "pipelined", "wmma", "mma", "cutlass", "cutlass_half"):
         a = np.ones((16, 16), np.float16 if "mma" in method or "half" in method else np.float32)
-        gpulab.matmul(a, a, method)
+        with TemporaryDirectory() as empty, patch.dict(os.environ, XDG_CACHE_HOME=empty):
+            gpulab.matmul(a, a, method)
     engine.compiled_for, simulation.SMALL_THREADS = usual, threads
     print("Compiling for the engine:", ", ".join(f"{method} {took:.2f} s" for method, took in times.items()))
     return max(times.values()) < 1

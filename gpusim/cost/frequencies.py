@@ -68,7 +68,7 @@ class Frequencies:
         ballots: defaultdict[tuple[float, bool, frozenset], float] = defaultdict(float)
         for line, is_guarded, weight, where in self.votes:
             ballots[line_counts[line], is_guarded, frozenset(where.items())] += weight
-        # The unknowns are the pieces' counts, and then how far each ballot is missed.
+        # The unknowns are the basic blocks' counts, and then how far each ballot is missed.
         count, rules = len(self.basic_blocks), [(terms, 0.0) for terms in self._flows()] + [({0: -1}, -1)]
         for miss, (wanted, is_guarded, places) in enumerate(ballots, count):
             rules.append(({miss: -1} | {number: -copies for number, copies in places}, -wanted))

@@ -72,7 +72,7 @@ def assemble(ptx: str, entry: str, capability: tuple[int, int]) -> MachineCode:
 
     built = cached(key_of("ptxas", stamp(assembler[0]), stamp(disassembler[0]), assembler, disassembler, text), build)
     registers = int(re.findall(rb"Used (\d+) registers", built["report"])[0])
-    return MachineCode(_pieces(built["listing"].decode()), registers)
+    return MachineCode(_basic_blocks(built["listing"].decode()), registers)
 
 
 def _tool(name: str) -> str:
@@ -102,7 +102,7 @@ def _as_one_module(ptx: str, target: int) -> str:
     )
 
 
-def _pieces(listing: str) -> list[MachineBasicBlock]:
+def _basic_blocks(listing: str) -> list[MachineBasicBlock]:
     runs: list[list[MachineInstruction]] = [[]]
     labels, line, targets = dict[str, int](), 0, set(re.findall(r"[.$][.$\w]+(?=[,)\"])", listing))
     for match in LISTING.finditer(listing):
@@ -116,10 +116,12 @@ def _pieces(listing: str) -> list[MachineBasicBlock]:
             runs[-1].append(MachineInstruction(name, line, bool(match["guard"]), operands, int(match["upper"], 16)))
             runs += [[]] if runs[-1][-1].opcode in ("BRA", "BRX", "EXIT", "RET", "CALL") else []
     runs = runs if runs[-1] else runs[:-1]
-    return [_piece(operations, number, labels, len(runs)) for number, operations in enumerate(runs)]
+    return [_basic_block(operations, number, labels, len(runs)) for number, operations in enumerate(runs)]
 
 
-def _piece(operations: list[MachineInstruction], number: int, labels: dict[str, int], count: int) -> MachineBasicBlock:
+def _basic_block(
+    operations: list[MachineInstruction], number: int, labels: dict[str, int], count: int
+) -> MachineBasicBlock:
     last = operations[-1]
     named = [labels[name] for name in re.findall(r"[.$\w]+", last.operands) if labels.get(name, count) < count]
     is_sure = not last.is_guarded and not re.match(r"[!~]?U[PR]\w+,|!?P\d,", last.operands)

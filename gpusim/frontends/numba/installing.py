@@ -17,7 +17,7 @@ from .launching import launch
 
 FORALL_THREADS = 256
 NO_CUPY = (
-    "CuPy needs a GPU, and the simulator has no stand-in for it. Here, make arrays with NumPy, move them with "
+    "CuPy needs a GPU, and the simulator has nothing in its place. Here, make arrays with NumPy, move them with "
     "numba.cuda.to_device and .copy_to_host(), and write kernels with @cuda.jit, or in C++ with gpulab.kernel."
 )
 
