@@ -12,9 +12,7 @@ from nbclient.exceptions import CellExecutionError, CellTimeoutError
 from tqdm import tqdm
 
 from gpulab.core import backend, course_folder, course_lessons, device
-from gpulab.notebook import recordings
-from gpulab.notebook.ingredients import is_gpu_cell
-from gpulab.notebook.magics import LIVE_LABEL, NOT_RUN
+from gpulab.notebook import LIVE_LABEL, NOT_RUN, is_gpu_cell, save
 from gpusim.errors import UserError
 
 CELL_SECONDS = 300
@@ -51,7 +49,7 @@ def _record(path: Path, card: str) -> None:
     if cells := [cell for cell in notebook.cells if cell.cell_type == "code" and is_gpu_cell(cell.source)]:
         ours = path.resolve() in course_lessons()  # an instructor's lesson keeps its recordings beside it
         file = course_folder() / f"recordings/{path.stem}.json" if ours else path.with_suffix(".recordings.json")
-        recordings.save(file, path, card, date, {cell.source: without_label(cell.outputs, card) for cell in cells})
+        save(file, path, card, date, {cell.source: without_label(cell.outputs, card) for cell in cells})
     nbformat.write(notebook, path)
 
 

@@ -26,7 +26,7 @@ class Check(NamedTuple):
     advice: str = ""
 
 
-class Card(NamedTuple):
+class ListedCard(NamedTuple):
     name: str
     driver: str
     capability: str
@@ -84,7 +84,7 @@ def _run(*command: str) -> str:
     return done.stdout
 
 
-def _driver() -> tuple[Card | None, Check]:
+def _driver() -> tuple[ListedCard | None, Check]:
     # Ask nvidia-smi, which answers even when no Python package can reach the card.
     if shutil.which("nvidia-smi") is None:
         advice = "If this machine has an NVIDIA card, install its driver (580 or newer)."
@@ -94,7 +94,7 @@ def _driver() -> tuple[Card | None, Check]:
         row = re.search(r"^(.+), (\d[\d.]*), (\d+\.\d+)$", rows, re.MULTILINE)
         if row is None:
             raise RuntimeError(f"nvidia-smi lists no card: {rows}")
-        card = Card(*row.groups())
+        card = ListedCard(*row.groups())
         cuda = re.search(r"CUDA[\w ]* Version *: *([\d.]+)", _run("nvidia-smi"))
     except Exception as error:
         advice = "Restart the machine. If that does not help, install the driver again (580 or newer)."
@@ -105,7 +105,7 @@ def _driver() -> tuple[Card | None, Check]:
     return card, Check("ok", "Driver", found)
 
 
-def _card(card: Card | None, install: str) -> Check:
+def _card(card: ListedCard | None, install: str) -> Check:
     listed = f"{card.name}, compute capability {card.capability}" if card else ""
     try:
         from .core import find_gpu

@@ -12,12 +12,15 @@ import typer
 from typer.testing import CliRunner
 
 import gpulab
+from gpuclass.contents import Lesson
 from gpuclass.lessons import lessons
 from gpulab.cli import app
-from gpulab.core import course_folder, surroundings
+from gpulab.core import course_folder, simulating, surroundings
 from gpulab.exercises.tables import course_exercises
 from gpulab.hub import read_hashes
 from gpulab.hub._accounts import matches
+from gpulab.notebook import recordings
+from gpulab.notebook.magics import CourseMagics
 
 ROOT = Path(__file__).parents[1]
 RELEASED = ROOT / "tests/data/released"
@@ -95,9 +98,16 @@ def test_a_term_of_version_2_keeps_its_marks_and_is_not_moved_to_another_zone(st
         assert totals(stored) == totals(RELEASED)
 
 
-def test_every_cell_that_had_a_recording_has_one():
-    recorded = [json.loads(path.read_bytes())["cells"] for path in course_folder().glob("recordings/*.json")]
-    assert set(PROMISED["recorded_cells"]) <= set().union(*recorded)
+def test_a_cell_that_had_a_recording_has_one_unless_its_lesson_has_changed():
+    cells = {recordings.digest(cell): cell for lesson in lessons() for cell in Lesson(lesson).solved}
+    unchanged = [cells[key] for key in PROMISED["recorded_cells"] if key in cells]
+    assert unchanged and all(map(recordings.find, unchanged))
+
+
+def test_a_cell_of_an_older_lesson_says_how_to_get_the_new_one(capsys):
+    with simulating():
+        CourseMagics().gpu("", "print('as it once was')")
+    assert "gpulab start --restore" in " ".join(capsys.readouterr().out.split())
 
 
 @pytest.mark.parametrize("module", ["_docker", "_kubernetes"])

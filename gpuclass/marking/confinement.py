@@ -46,7 +46,7 @@ PASSED_ON = re.compile(
     rf"PATH|LANG|TZ|USER|LOGNAME|{'|'.join(SEARCH_PATHS)}|CONDA_PREFIX|(LC_|CUDA|NVCC|NUMBA|PYTHON).*"
 )
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-ENVIRONMENT = {"GPULAB_BACKEND": "sim", "GPULAB_MARKING": "1", "GPULAB_STRICT": "0", "TQDM_DISABLE": "1", **ONE_THREAD}
+ENVIRONMENT = {"GPULAB_BACKEND": "sim", "GPULAB_STRICT": "0", "TQDM_DISABLE": "1", **ONE_THREAD}
 ENVIRONMENT["CCACHE_DISABLE"] = "1"  # where gcc is ccache, it would fail to write to its own cache
 OUT_OF_REACH = {
     "other programs' Unix sockets": Files.RESOLVE_UNIX,

@@ -12,7 +12,7 @@ from .player import Player
 from .tapes import raise_its_error, signature
 
 ON_HOST = "Return what .get() gives, as it is: marking does not replay what NumPy computes on the host."
-NOT_TAPED: dict[str, Any] = {"error": ["raised", "an error when it was recorded, or differed from run to run."]}
+NOT_TAPED: dict[str, Any] = {"error": ["raised", "RuntimeError: It failed before, or differs from run to run."]}
 
 
 def replayed(exercise: Exercise, tape: Any, seed: int) -> tuple[Exercise, Answer | None]:

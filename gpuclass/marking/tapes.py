@@ -3,10 +3,11 @@
 from typing import Any
 
 from gpulab.core import NotSolved
-from gpulab.exercises import Described, describe
+from gpulab.exercises import describe
 from gpusim.errors import Unavailable
+from gpusim.findings import ShortError
 
-ERRORS: dict[str, type[Exception]] = {"stub": NotSolved, "unavailable": Unavailable, "raised": Described}
+ERRORS: dict[str, type[Exception]] = {"stub": NotSolved, "unavailable": Unavailable}
 
 
 def encode_error(error: BaseException) -> list[str]:
@@ -17,7 +18,8 @@ def encode_error(error: BaseException) -> list[str]:
 def raise_its_error(call: dict[str, Any]) -> None:
     if "error" in call:
         kind, text = call["error"]
-        raise ERRORS[kind](text)
+        name, _, message = text.partition(": ")  # so that the checker describes it in the same words
+        raise type(name, (ShortError,), {})(message) if kind == "raised" else ERRORS[kind](text)
 
 
 def signature(arguments: Any) -> str:

@@ -1,24 +1,30 @@
 """In the student's process: calls an answer, and keeps a tape of what it does. Nothing here decides a mark."""
 
 import json
+import math
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from IPython.core.events import EventManager
 
+from gpulab.core import Estimate
 from gpulab.exercises import (
     Answer,
     ArrayExercise,
     Exercise,
     FaultyExercise,
+    Verdict,
     exercises_own,
     expected_from,
     is_function,
     judged,
-    offered,
     with_own,
 )
+from gpulab.notebook import register
+from gpusim.cost import Step
 from gpusim.device import listening
 from gpusim.host import running_shell
 
@@ -27,13 +33,42 @@ from .recorder import Builds, Recorder
 from .tapes import encode_error, signature
 
 _exercises: dict[str, Exercise] = {}
+_offered: dict[str, Any] = {}  # the answers that the notebook has passed to its checks
+
+
+def _offer(name: str, answer: Any) -> Verdict:
+    """The mark is reached in another process."""
+    _offered[name] = answer
+    return Verdict(name, "not checked", "")
+
+
+def _no_estimate(
+    setting: Any, fn: Callable[[], Any], flops: float | None = None, nbytes: float | None = None, run: bool = False
+) -> Estimate:
+    """So that no mark can depend on one, or wait for one."""
+    if run:
+        fn()
+    return Estimate(setting.card.name, (Step("this call", math.nan, "Marking makes no estimates."),), flops, nbytes)
+
+
+class _UnwatchedCells(EventManager):
+    """gpulab's watch would take away an earlier answer when a later attempt fails."""
+
+    def trigger(self, event: str, *arguments: Any, **named: Any) -> None:
+        if event not in ("pre_run_cell", "post_run_cell"):
+            super().trigger(event, *arguments, **named)
 
 
 def prepare(extra: str | None) -> None:
-    """Make the notebook's `exit()` and `!pip install` do nothing."""
+    """All of this is kept by the shell, so it holds however the notebook imports or reloads gpulab."""
     _exercises.update(with_own(Path(extra) if extra else None))
     shell = running_shell()
-    shell.system = shell.ask_exit = lambda *arguments: None
+    shell.system = shell.ask_exit = lambda *arguments: None  # for `!pip install` and `exit()`
+    shell.meta.update({"gpulab.check": _offer, "gpulab.estimate_in": _no_estimate})
+    shell.display_formatter.active_types = ["text/plain"]
+    shell.events, usual = _UnwatchedCells(shell, ()), shell.events
+    shell.events.callbacks = usual.callbacks
+    register()  # gpulab was imported before there was a shell
 
 
 def save(name: str, usual: str, seed: int, path: str, latest: bool) -> None:
@@ -42,10 +77,10 @@ def save(name: str, usual: str, seed: int, path: str, latest: bool) -> None:
     With `latest`, a function that has been defined again since its check is taken as it now stands.
     """
     namespace = running_shell().user_ns
-    answer = offered.get(name, namespace.get(usual))
+    answer = _offered.get(name, namespace.get(usual))
     if latest:
         answer = namespace.get(getattr(answer, "__name__", ""), answer)
-    if name in offered or answer is not None:
+    if name in _offered or answer is not None:
         try:
             tape = tape_of(_exercises[name], answer, seed)
         except FaultyExercise as fault:

@@ -14,8 +14,8 @@ from .surroundings import (
     course_folder,
     course_lessons,
     docs_folder,
-    is_being_marked,
     is_strict,
+    replaceable,
     under_nbgrader,
 )
 from .timing import Timed, Timing, benchmark, duration, speed

@@ -17,7 +17,7 @@ from gpusim.h100 import CARD_NAME
 
 from .backends import SIMULATOR, Backend, backend, using
 from .progress import progress_bar
-from .surroundings import is_being_marked
+from .surroundings import replaceable
 from .timing import Timed, duration, speed
 
 MOST_LINES = 6
@@ -126,14 +126,11 @@ def estimate(
     return estimate_in(Setting(card_named(card), cold), fn, flops, nbytes, run)
 
 
+@replaceable
 def estimate_in(
     setting: Setting, fn: Callable[[], Any], flops: float | None = None, nbytes: float | None = None, run: bool = False
 ) -> Estimate:
     card = setting.card
-    if is_being_marked():  # so that no mark can depend on it, or wait for it
-        if run:
-            fn()
-        return Estimate(card.name, (Step("this call", math.nan, "Marking makes no estimates."),), flops, nbytes)
     with progress_bar("Estimating", bar_format="{desc}: {n:,} steps", delay=10) as bar:
         if (usual := backend()).device.is_gpu:
             announce_cupys_copies()

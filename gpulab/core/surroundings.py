@@ -1,9 +1,15 @@
 """What gpulab is running in."""
 
 import os
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
+from typing import Any, TypeVar, cast
 
 from gpusim.errors import UserError
+from gpusim.host import running_shell
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 PACKAGE = Path(__file__).resolve().parents[1]
 _COURSE_FOLDERS = (PACKAGE / "notebooks", PACKAGE.parent / "notebooks")  # in a wheel, in a checkout
@@ -33,10 +39,19 @@ def is_strict() -> bool:
     return os.environ.get("GPULAB_STRICT") == "1"
 
 
-def is_being_marked() -> bool:
-    """Whether `gpulab grade` is running this notebook, for its answers alone."""
-    return os.environ.get("GPULAB_MARKING") == "1"
-
-
 def under_nbgrader() -> bool:
     return "NBGRADER_EXECUTION" in os.environ
+
+
+def replaceable(function: Function) -> Function:
+    """Whatever runs a notebook may put its own function in this one's place, as `shell.meta["gpulab.NAME"]`.
+
+    The shell holds it, so it is used however the notebook imports this one, and after a reload too.
+    """
+
+    @wraps(function)
+    def call(*arguments: Any, **named: Any) -> Any:
+        replacements = getattr(running_shell(), "meta", {})
+        return replacements.get(f"gpulab.{function.__name__}", function)(*arguments, **named)
+
+    return cast(Function, call)

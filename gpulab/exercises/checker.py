@@ -15,14 +15,13 @@ from gpusim.findings import Finding, ShortError, wrapped
 from gpusim.host import is_our_file, running_shell
 
 from .. import plots
-from ..core import Kernel, NotSolved, is_being_marked, is_strict, under_nbgrader
-from .kinds import Described, Exercise, Failed
+from ..core import Kernel, NotSolved, is_strict, replaceable, under_nbgrader
+from .kinds import Exercise, Failed
 from .real_size import at_real_size
 from .snapshots import Snapshot
 from .tables import known_with
 
 verdicts: dict[str, "Verdict"] = {}  # of each exercise's latest check
-offered: dict[str, Any] = {}  # the answers that a notebook passed to its checks, while it is being marked
 _hints_given: Counter[str] = Counter()
 
 
@@ -73,11 +72,9 @@ def _find(name: str) -> Exercise:
     return known[name]
 
 
+@replaceable
 def check(name: str, answer: Any) -> Verdict:
     """Try an answer on fresh inputs and print the verdict. Under GPULAB_STRICT=1, all but a pass raises."""
-    if is_being_marked():  # the mark is reached in another process
-        offered[name] = answer
-        return Verdict(name, "not checked", "")
     exercise = _find(name)
     verdicts.pop(name, None)  # in case this one is interrupted
     verdict, failure = judged(name, exercise, answer, np.random.default_rng())
@@ -124,7 +121,7 @@ def judged(name: str, exercise: Exercise, answer: Any, rng: np.random.Generator)
 
 def describe(error: BaseException) -> str:
     """An exception from the answer, with the answer's own line."""
-    if isinstance(error, NotSolved | Unavailable | Described):
+    if isinstance(error, NotSolved | Unavailable):
         return str(error)
     if isinstance(error, NotImplementedError):
         return f"{traceback.extract_tb(error.__traceback__)[-1].name} still has its `raise NotImplementedError()`."
@@ -135,8 +132,8 @@ def describe(error: BaseException) -> str:
         return f"{type(error).__name__}: {error}"
     if any("numba_cuda" in Path(frame.filename).parts for frame in frames):
         return (
-            f"{type(error).__name__}\n    in: {frames[0].line}\nA check starts on the simulator, where Numba has no "
-            "driver to call. Use @gpulab.kernel in place of @cuda.jit, and gpulab's arrays."
+            f"{type(error).__name__}: a check starts on the simulator, where Numba has no driver to call. "
+            f"Use @gpulab.kernel in place of @cuda.jit, and gpulab's arrays.\n    in: {frames[0].line}"
         )
     return f"{type(error).__name__}: {error}\n    in: {frames[0].line}"
 

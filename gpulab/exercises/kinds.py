@@ -38,10 +38,6 @@ class FaultyExercise(UserError):
     """The exercise's own code raised. That says nothing about the answer."""
 
 
-class Described(Exception):
-    """An exception that an answer raised in another process, already put into words."""
-
-
 class Exercise(Protocol):
     @property
     def call(self) -> str: ...
@@ -61,8 +57,7 @@ def blamed(case: str) -> Iterator[None]:
     except (NotImplementedError, Unavailable):
         raise
     except (Exception, SystemExit) as error:
-        kind = str(error).partition(":")[0].partition("\n")[0] if isinstance(error, Described) else type(error).__name__
-        raise Failed(f"{case}, your answer raised", mistake=f"Raises {kind}") from error
+        raise Failed(f"{case}, your answer raised", mistake=f"Raises {type(error).__name__}") from error
 
 
 @contextmanager

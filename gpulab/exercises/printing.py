@@ -13,7 +13,7 @@ _changing = threading.Lock()
 
 
 class _Switch:
-    """Stands in for sys.stdout while any thread is collecting."""
+    """A shim for sys.stdout while any thread is collecting."""
 
     def __init__(self, usual: Any) -> None:
         self.usual, self.users = usual, 0

@@ -19,7 +19,7 @@ class ReadableArray(SimArray):
 
 @dataclass(frozen=True)
 class Readable:
-    """An input, such as a filter, whose values the host may use. As with a plain number, marking does not vary it."""
+    """An input, such as a filter, whose values the host may use. An answer may depend on them, as on a number."""
 
     values: np.ndarray
 
@@ -33,6 +33,6 @@ def unwrapped(inputs: list[Any]) -> list[Any]:
 
 
 def bytes_relayed(put_in_variables: list[bytes], inputs: list[Any]) -> int:
-    """Of the inputs, which the host put into variables unchanged. Marking can replay that, and no arithmetic."""
+    """Of the inputs, which the host put into variables unchanged. That is a copy, and no arithmetic."""
     arrays = [x for x in inputs if isinstance(x, np.ndarray)]
     return sum(len(data) for data in put_in_variables if any(data in x.tobytes() for x in arrays))

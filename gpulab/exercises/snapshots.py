@@ -1,33 +1,18 @@
 """A snapshot of an answer and of all that it uses, which can tell later whether any of that has changed."""
 
-import dis
 import inspect
 import numbers
 import os
 import sys
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
+from gpusim.compile import names_read
+
 from ..core import Kernel
-
-Parts = list[tuple[str, Any]]
-
-
-@lru_cache(maxsize=1024)
-def names_read(code: CodeType) -> frozenset[str]:
-    """The global names that the code takes from elsewhere."""
-    codes, read, written = [code], set(), set()
-    for each in codes:
-        codes += filter(inspect.iscode, each.co_consts)
-        for step in dis.get_instructions(each):
-            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-                read.add(step.argval)
-            elif step.opname in ("STORE_GLOBAL", "STORE_NAME"):
-                written.add(step.argval)
-    return frozenset(read - written)
 
 
 def function_behind(value: Any) -> FunctionType | None:
@@ -79,7 +64,7 @@ class Snapshot:
                 found[name] = repr(value) if isinstance(value, numbers.Number | str) else (id(value), value)
         return found
 
-    def _used_by(self, name: str, function: FunctionType) -> Parts:
+    def _used_by(self, name: str, function: FunctionType) -> list[tuple[str, Any]]:
         code = function.__code__
         parts = [(used, self._names[used]) for used in sorted(names_read(code)) if used in self._names]
         for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):

@@ -1,6 +1,7 @@
 """Finds the exercises: the table EXERCISES of each *.exercises.py, the course's and an instructor's alike."""
 
 import runpy
+import sys
 import threading
 from collections.abc import Iterable
 from functools import cache
@@ -42,7 +43,11 @@ def _read(paths: Iterable[Path]) -> dict[str, Exercise]:
 @cache
 def course_exercises() -> dict[str, Exercise]:
     """From the installation, since a learner's folder may hold a single notebook."""
-    return _read(_files(course_folder() / "exercises"))
+    sys.path.insert(0, folder := str(course_folder() / "exercises"))  # they import what they have in common
+    try:
+        return _read(_files(Path(folder)))
+    finally:
+        sys.path.remove(folder)
 
 
 def own_exercises(folder: Path | None) -> dict[str, Exercise]:

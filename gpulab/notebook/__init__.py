@@ -2,7 +2,8 @@
 
 from gpusim.host import running_shell
 
-from ..core import course_lessons
+from .ingredients import is_gpu_cell
+from .recordings import LIVE_LABEL, NOT_RUN, save
 
 
 def register() -> None:

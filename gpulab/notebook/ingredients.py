@@ -9,9 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpusim.compile import kernel_names, without_comments
+from gpusim.compile import kernel_names, names_read, without_comments
 
-from ..exercises import names_read
 from .stale import Broken
 
 # Under "names" and under "files": each ingredient, with the digests of the texts that the lesson has for it.

@@ -17,11 +17,9 @@ from .. import plots
 from ..core import Comparison, Kernel, backend, cpp_module, device, is_strict
 from ..exercises import Exercise, known_with, verdicts
 from . import ingredients, recordings, terminal
+from .recordings import LIVE_LABEL, NOT_RUN
 from .stale import Broken, Watch
 from .stopping import show_stop
-
-LIVE_LABEL = "[run on {}]"
-NOT_RUN = "[not run"
 
 
 def install(shell: Any) -> None:
@@ -137,7 +135,8 @@ def _replay(cell: str, uses_answers: bool) -> None:
     recording = recordings.find(cell)
     if recording is None:
         return _hold_back(
-            f"{NOT_RUN}: this cell needs a GPU, and this source has no recording. If you edited it, undo that.]"
+            f"{NOT_RUN}: this cell needs a GPU, and this source has no recording. If you edited it, undo that. "
+            "If your copy of the lesson is older than gpulab, `gpulab start --restore LESSON` brings the new one.]"
         )
     whose = ": the course's solution, not your code" if uses_answers else ""
     if not uses_answers and (edited := ingredients.edited(recording.ingredients, running_shell())):

@@ -8,6 +8,8 @@ from ..core import course_folder
 from .ingredients import Ingredients, digest, ingredients_of, is_gpu_cell
 
 VERSION = 2
+LIVE_LABEL = "[run on {}]"
+NOT_RUN = "[not run"
 
 
 class Recording(NamedTuple):

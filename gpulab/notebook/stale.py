@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from gpusim.compile import kernel_names
 from gpusim.errors import CompileError, Unavailable, UserError
 
-from ..core import Kernel, is_being_marked
+from ..core import Kernel
 from ..exercises import Snapshot, function_behind
 
 MISPLACED = "{} must be the very first line of its cell. Move what stands above it into a cell of its own, or below it."
@@ -51,9 +51,8 @@ class Watch:
         self._restored: set[str | None] = set()
         self._before = self._definitions()
         self._by_numba: dict[str, Snapshot] = {}
-        if not is_being_marked():  # where a student's failed attempt must not cost an earlier answer
-            shell.events.register("pre_run_cell", self._starting)
-            shell.events.register("post_run_cell", self._finished)
+        shell.events.register("pre_run_cell", self._starting)
+        shell.events.register("post_run_cell", self._finished)
 
     def _definitions(self) -> dict[str, Any]:
         hidden = self._shell.user_ns_hidden  # such as _, which holds the last result

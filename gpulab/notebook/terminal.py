@@ -7,19 +7,16 @@ from pathlib import Path
 
 from IPython.core.error import UsageError
 
-from gpusim.compile import OPTIONAL, environment, run
+from gpusim.compile import OPTIONAL, BuildTargets, environment, has_built, run
 from gpusim.errors import Unavailable
 from gpusim.findings import wrapped
 
 from ..core import is_strict
-from .leftovers import Builds
 
 # Without cuBLAS, one failed build would make every later cell fail with a misleading error.
 USES_CUBLAS = r"-lcublas|\b(dgemm|sgemm_bench)\b"
 # The notebook's own gpulab, which need not be on PATH.
 OUR_COMMAND = f'gpulab() {{ {shlex.quote(sys.executable)} -P -m gpulab "$@"; }}; '
-# A pipe, or `|| true`, hides a compiler's exit status.
-BUILD_ERROR = r"\berror( #\S+)?:|nvcc fatal|undefined reference|make\S*: \*\*\*"
 REMOVED = "[The build did not finish. So that no later cell uses old code, what an earlier build made is removed: {}]"
 NO_COUNTERS = (
     "only administrators may read this card's counters. Run sudo $(which ncu), or ask an administrator "
@@ -38,11 +35,11 @@ def run_cell(line: str, script: str) -> None:
     tools = tuple(tool for tool in OPTIONAL if re.search(rf"(?m)(^|[;&|])\s*(\w+=\S*\s+)*{tool}\s", script))
     script = script.replace("\r\n", "\n").replace("\u00a0", " ")
     variables = environment(tools, cublas=bool(re.search(USES_CUBLAS, script)))
-    builds, went_well = Builds(script, Path(folder), variables), False
+    builds, went_well = BuildTargets(script, Path(folder), variables), False
     try:
         command = ["bash", "-e", "-c", OUR_COMMAND + script]
         ran = run(command, Path(folder), variables, show=lambda text: print(text, end=""))
-        went_well = not ran.status and not re.search(BUILD_ERROR, ran.output)
+        went_well = has_built(ran)
     finally:
         if not went_well and (removed := builds.remove_leftovers()):
             print(wrapped(REMOVED.format(", ".join(removed))))

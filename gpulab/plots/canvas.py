@@ -13,8 +13,6 @@ from matplotlib.ticker import MaxNLocator
 
 from gpusim.host import running_shell
 
-from ..core import is_being_marked
-
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 BLUE, ORANGE, SKY, GREEN, YELLOW, PINK, RED = (
     "#0072B2",
@@ -45,7 +43,7 @@ class Picture(Figure):
         return data.getvalue()
 
     def shown(self) -> "Picture":
-        if hasattr(running_shell(), "kernel") and not is_being_marked():
+        if hasattr(shell := running_shell(), "kernel") and "image/png" in shell.display_formatter.active_types:
             from IPython.display import Image, display
 
             display(Image(self.png(), metadata={"alt": self.get_suptitle()}))  # Colab's IPython has no alt=

@@ -1,9 +1,10 @@
 """The exercises of lesson 5."""
 
 import numpy as np
+from matrix_products import product_of_any_shape, product_with_b_transposed
 from numpy.random import Generator
 
-from gpulab.exercises import ValueExercise, product_of_any_shape, product_with_b_transposed
+from gpulab.exercises import ValueExercise
 
 
 def near_pairs(rng: Generator) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -1,13 +1,8 @@
 """The exercises of lesson 6."""
 
-from gpulab.exercises import (
-    ArrayExercise,
-    Budget,
-    ValueExercise,
-    product_of_any_shape,
-    product_with_b_transposed,
-    values,
-)
+from matrix_products import product_of_any_shape, product_with_b_transposed
+
+from gpulab.exercises import ArrayExercise, Budget, ValueExercise, values
 
 
 def round_up(count: int, size: int) -> int:

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from gpulab.exercises import ValueExercise, product_of_any_shape, product_with_b_transposed, values
+from matrix_products import product_of_any_shape, product_with_b_transposed
+
+from gpulab.exercises import ValueExercise, values
 
 BY_CUBLAS: dict[str, Any] = {
     "uses_cublas": True,

@@ -2,7 +2,9 @@
 
 from functools import partial
 
-from gpulab.exercises import ALL_STORED, Budget, product
+from matrix_products import ALL_STORED, product
+
+from gpulab.exercises import Budget
 
 in_whole_tiles = partial(product, shapes=[(128, 128, 8), (128, 256, 16), (256, 384, 40)], when_nan=ALL_STORED)
 # Of the last shape. The slack admits a pipeline that fetches one step too many.

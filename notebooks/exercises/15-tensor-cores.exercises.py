@@ -4,8 +4,9 @@ import math
 from functools import partial
 
 import numpy as np
+from matrix_products import on_tensor_cores, product_of_halves
 
-from gpulab.exercises import ArrayExercise, Budget, ValueExercise, on_tensor_cores, product_of_halves, values
+from gpulab.exercises import ArrayExercise, Budget, ValueExercise, values
 
 UNFILLED = {"uninitialized": "A fragment of totals starts as garbage. Is fill_fragment called on it, before the loop?"}
 

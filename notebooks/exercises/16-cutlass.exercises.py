@@ -1,8 +1,9 @@
 """The exercises of lesson 16."""
 
 import numpy as np
+from matrix_products import factors, on_tensor_cores, product, product_of_halves
 
-from gpulab.exercises import Budget, ValueExercise, factors, on_tensor_cores, product, product_of_halves, values
+from gpulab.exercises import Budget, ValueExercise, values
 
 TWO_WARPS = "Is the threadblock shape 32, 128, 8, and is it made of exactly two warp shapes?"
 

@@ -6,11 +6,11 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from matrix_products import ALL_STORED
 from numpy.random import Generator
 
 from gpulab.core import simulating
 from gpulab.exercises import (
-    ALL_STORED,
     OVER_BUDGET,
     Answer,
     ArrayExercise,

@@ -1,6 +1,8 @@
 """The exercises of lesson 18."""
 
-from gpulab.exercises import Budget, ValueExercise, product
+from matrix_products import product
+
+from gpulab.exercises import Budget, ValueExercise
 
 
 def round_up(count: int, size: int) -> int:

@@ -5,9 +5,7 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from .array_exercises import ArrayExercise
-from .budgets import Budget
-from .kinds import values
+from gpulab.exercises import ArrayExercise, Budget, values
 
 SHAPES = [(3, 5, 4), (1, 40, 7), (2, 3, 130), (270, 2, 3), (2, 270, 3), (17, 19, 37), (37, 35, 70), (64, 64, 64)]
 THIN = [(2, 1100, 3), (1100, 2, 3), (2, 3, 1100)]  # too long for a fixed grid, one block, or one tile
