@@ -93,6 +93,11 @@ class Lesson:
         """The exercises whose answer is a file."""
         return {name: Path(answer[1:-1]) for name, answer in self.answers.items() if answer.startswith(("'", '"'))}
 
+    @property
+    def needs_a_kernel(self) -> bool:
+        """Whether any of its answers is in the notebook itself."""
+        return self.answers.keys() != self.files.keys()
+
     @cached_property
     def traits(self) -> set[str]:
         return _traits([*self.blank, *(cell["source"] for cell in self.cells)])

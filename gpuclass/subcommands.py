@@ -88,14 +88,14 @@ def grade(
 
     Each run adds to the marks in --out. Run it again to resume, or for late work and the next week's.
     """
-    from .marking import Batch, Edits
+    from .marking import Edits, MarkingJob
     from .marking import grade as grade_class
 
     how = choice or [], canvas, handed_in, correct_date, jobs, timeout, memory, not unconfined
     edits = Edits(drop_student or [], drop_lesson or [], update_lesson or [])
     if correct_date and not (submissions and handed_in):
         raise UserError("--correct-date needs the folder of the work to correct, and its date as --handed-in.")
-    grade_class(Batch(submissions, *how) if submissions else None, out, extra, edits, typer.echo)
+    grade_class(MarkingJob(submissions, *how) if submissions else None, out, extra, edits, typer.echo)
 
 
 @app.command()

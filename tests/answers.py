@@ -11,8 +11,8 @@ import numpy as np
 
 import gpulab
 from gpuclass.lessons import lessons
-from gpuclass.marking.replay import replayed
-from gpuclass.marking.taping import tape_of
+from gpuclass.marking.in_kernel import log_of
+from gpuclass.marking.judge import replayed
 from gpulab.core import simulating
 from gpulab.exercises import judged
 from gpulab.exercises.tables import course_exercises
@@ -60,10 +60,10 @@ def answer(exercise, edit=lambda source: source):
 
 
 def as_graded(name, function, seed=1):
-    """The verdict that `gpulab grade` reaches from a tape, without its processes."""
+    """The verdict that `gpulab grade` reaches from a command log, without its processes."""
     with simulating():
-        tape = json.loads(json.dumps(tape_of(course_exercises()[name], function, seed)))
-        return judged(name, *replayed(course_exercises()[name], tape, seed), np.random.default_rng(seed))[0]
+        log = json.loads(json.dumps(log_of(course_exercises()[name], function, seed)))
+        return judged(name, *replayed(course_exercises()[name], log, seed), np.random.default_rng(seed))[0]
 
 
 def replacing(*changes):

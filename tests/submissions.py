@@ -160,17 +160,21 @@ def kinds():
 
 
 def all_at_once():
-    """The same troubles in a few submissions, since each that is run takes ten seconds."""
+    """The same troubles in a few submissions, since each that is run takes seconds."""
     mess = rearranged(mixed(), lambda cells: with_checks_in_the_answers_cells(cells)[::-1])
     mess = by_colab(rearranged(mess, lambda cells: [*cells[::2], *ADDED, *cells]))
     files = {"作业/Copy of leçon (1).ipynb": by_vs_code(mess)} | CLUTTER | one(solved(), CHECKPOINT)
     cheat = solved(CEILING, "return '<script>'", LAUNCH, "out.set(a.get() + b.get())", "+ y[i];", "+ y[i]")
     cheat = rearranged(cheat, lambda cells: [code(PATCHES), *without_checks(cells), code("print('saxpy: passed.')")])
-    stops = solved(CEILING, "while True: pass", LAUNCH, CRASH, "reverse_kernel[2, 64](x, out)", HOG)
+    stops = solved(LAUNCH, CRASH, "reverse_kernel[2, 64](x, out)", HOG)
+    # Alone in its notebook, so that no answer that takes time is racing the clock.
+    endless = {"cells": [code("import signal"), code("def blocks_needed(n, threads):\n    signal.pause()")]}
+    endless["cells"].append(code('gpulab.check("blocks-needed", blocks_needed)'))
     return [
         (unicodedata.normalize("NFD", "élève 学生.zip"), files, MIXED),
         ("=1+1 <b>&", one(cheat), statuses("failed", reverse="passed")),
-        ("stops", one(stops), statuses(needed="timeout", add="crashed", reverse="out of memory")),
+        ("stops", one(stops), statuses(add="crashed", reverse="out of memory")),
+        ("endless", one(endless), statuses("not solved yet", needed="timeout")),
         *(kind for kind in kinds() if kind[2][0].startswith("not ")),
     ]
 

@@ -1,10 +1,10 @@
 """`gpulab grade`, and `gpulab validate`, which marks an instructor's own copies.
 
-Marking: whole_class → marker → (a process a submission) warden → student → notebook → (the student's kernel) taping
-                                                                          → (a process an answer) judge → replay
-         Each arrow to another process gives up rights: confinement says which, and landlock and offline how.
-Marks:   record (every attempt, as it was found) + course_file + people + dates → term → results → reports
+whole_class → marker → (a process a submission) warden → student → notebook → kernels → (the student's kernel) in_kernel
+                                                                 → (a process an answer) judge → player
+
+Each arrow to another process gives up rights: confinement says which, and rights how. term/ keeps the marks.
 """
 
 from .validating import validate
-from .whole_class import Batch, Edits, grade
+from .whole_class import Edits, MarkingJob, grade

@@ -13,14 +13,13 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from gpulab.core import course_folder
+from gpulab.core import KERNELS, course_folder
 from gpusim.errors import UserError
 from gpusim.host import PACKAGES
 
 from ..lessons import companions, is_own, lessons
-from .landlock import Files, Rule, Scope, call, can_refuse, restrict
-from .marks import Settings
-from .offline import go_offline
+from .marks import MarkingSettings
+from .rights import Files, Rule, Scope, call, can_refuse, go_offline, restrict
 
 MAX_FILE_BYTES = 512 * 2**20
 READ = Files.EXECUTE | Files.READ_FILE | Files.READ_DIR
@@ -81,6 +80,12 @@ def shared_caches() -> list[Path]:
     return [user_cache_path("gpulab"), user_cache_path("matplotlib")]
 
 
+def passed_on(is_confined: bool) -> dict[str, str]:
+    """Those of this process's variables that a student's may have."""
+    variables = {name: value for name, value in os.environ.items() if not is_confined or PASSED_ON.fullmatch(name)}
+    return variables | {"XDG_CACHE_HOME": str(user_cache_path()), "PYTHONUSERBASE": site.getuserbase()} | ENVIRONMENT
+
+
 def _is_installed(folder: Path) -> bool:
     """Otherwise it is on Python's path as a checkout is, and may hold anything."""
     libraries = (Path(prefix, lib).resolve() for prefix in (sys.prefix, sys.base_prefix) for lib in ("lib", "lib64"))
@@ -99,17 +104,17 @@ def _software() -> Iterator[Path]:
     searched = (Path(part) for name in SEARCH_PATHS for part in os.environ.get(name, "").split(os.pathsep))
     yield from (path for path in searched if path.is_absolute() and path not in (Path.home(), Path.cwd()))
     yield from (Path("/", name) for name in SYSTEM)
-    yield from (*PACKAGES, course_folder(), course_folder() / "exercises")
+    yield from (*PACKAGES, course_folder(), course_folder() / "exercises", KERNELS)
     gpulabs, matplotlibs = shared_caches()
     yield from (matplotlibs, *(path for path in gpulabs.glob("*") if path.name != "builds"))
 
 
-def _for_students(own: Path) -> dict[Path, Path]:
+def for_students(own: Path) -> dict[str, str]:
     """What an instructor's exercises may need: the files that students are handed as they stand."""
     files = {Path(path.name): path for path in own.glob("*.exercises.py")}
     for lesson in filter(is_own, lessons(own)):
         files |= {place: path for place, path in companions(lesson).items() if b" SOLUTION" not in path.read_bytes()}
-    return files
+    return {str(place): str(path) for place, path in files.items()}
 
 
 def _around(path: Path, private: Sequence[Path]) -> Iterator[Rule]:
@@ -142,16 +147,15 @@ def _give_up_being_root() -> None:
 class Confinement:
     """For one submission, whose copy is `work` in `scratch`."""
 
-    def __init__(self, scratch: Path, settings: Settings) -> None:
+    def __init__(self, scratch: Path, settings: MarkingSettings, handed_out: Mapping[str, str]) -> None:
+        """`handed_out` is from `for_students`, which reads solutions, and so is called in another process."""
         self.settings, self.scratch = settings, scratch
         self.own_folder = settings.own_folder  # as the student's processes see it
-        self._variables, self.software = dict(os.environ), list[Path]()
+        self._variables, self.software = passed_on(settings.is_confined), list[Path]()
         if settings.is_confined:
-            self._variables = {name: value for name, value in os.environ.items() if PASSED_ON.fullmatch(name)}
-            self._find_what_is_readable()
-        self._variables |= {"XDG_CACHE_HOME": str(user_cache_path()), "PYTHONUSERBASE": site.getuserbase()}
+            self._find_what_is_readable({Path(place): Path(path) for place, path in handed_out.items()})
 
-    def _find_what_is_readable(self) -> None:
+    def _find_what_is_readable(self, handed_out: Mapping[Path, Path]) -> None:
         on_path = [Path(entry).resolve() for entry in sys.path]
         checkouts = [folder for folder in on_path if not _is_installed(folder)]
         installed = [folder for folder in on_path if folder not in checkouts]
@@ -161,7 +165,7 @@ class Confinement:
         self._variables["PYTHONPATH"] = os.pathsep.join(map(str, [linked, *(f for f in given if f in installed)]))
         self.software = [*_software(), *installed, linked, *modules.values()]
         if self.own_folder:
-            _link(handed_out := _for_students(self.own_folder), linked := self.scratch / "own")
+            _link(handed_out, linked := self.scratch / "own")
             self.own_folder, self.software = linked, [*self.software, linked, *handed_out.values()]
         secrets = (path for pattern in ("*", "*/*") for path in Path("/etc").glob(pattern))  # which root could read
         private = [path for path in secrets if not path.lstat().st_mode & 0o004]
@@ -171,18 +175,16 @@ class Confinement:
             rule for path in {path.resolve() for path in self.software} for rule in _around(path, private)
         ]
 
-    def variables(self, home: Path) -> dict[str, str]:
-        """Also makes `home`, so that code that tidies ~ or the temporary folder finds its own."""
-        (temporary := home / "tmp").mkdir(parents=True, exist_ok=True)
-        return self._variables | ENVIRONMENT | {"HOME": str(home), "TMPDIR": str(temporary)}
-
     def move_to(self, home: Path) -> None:
-        """Gives this process the surroundings of a student's."""
-        variables = self.variables(home)
+        """Gives this process the surroundings of a student's, so that code that tidies ~ or /tmp finds its own."""
+        (temporary := home / "tmp").mkdir(parents=True, exist_ok=True)
         os.environ.clear()
-        os.environ.update(variables)
+        os.environ.update(self._variables, HOME=str(home), TMPDIR=str(temporary))
         os.chdir(home)
         tempfile.tempdir = None
+        if self.settings.is_confined:
+            sys.path.insert(0, str(self.scratch / "modules"))
+            sys.path_importer_cache.clear()  # which lists folders that are about to be closed to it
 
     def restrict(self, writable: Iterable[Path], *more: Rule) -> None:
         """A process that does so can no longer signal or inspect the one that started it."""

@@ -15,7 +15,7 @@ from ..contents import CHECK, Lesson, read_cells, recognise, squeezed
 from ..handout import is_backup
 from ..lessons import companions
 from ..markers import remove_solutions
-from .submission import PROGRAMS, Refused, is_notebook
+from .submission import PROGRAMS, Ungradable, is_notebook
 
 MAX_NOTEBOOKS = 200
 FEWEST_ALIKE = 3  # of a starter's own lines, or of a lesson's cells, that make a file a copy of it
@@ -109,7 +109,7 @@ class Holdings:
         self.has_a_checkout = _remove_the_courses_own(folder)
         self.notebooks, self.unreadable = list[Notebook](), dict[Path, str]()
         if len(paths := [path for path in self._files() if is_notebook(path)]) > MAX_NOTEBOOKS:
-            raise Refused(f"it holds more than {MAX_NOTEBOOKS} notebooks")
+            raise Ungradable(f"it holds more than {MAX_NOTEBOOKS} notebooks")
         for path in paths:
             try:
                 self.notebooks.append(self._notebook(path, read_cells(path)))

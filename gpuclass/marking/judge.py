@@ -8,7 +8,7 @@ import tempfile
 from base64 import b64encode
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -16,20 +16,22 @@ from typing import Any
 import numpy as np
 
 from gpulab import plots
-from gpulab.exercises import Failed, FaultyExercise, judged, with_own
+from gpulab.exercises import Answer, ArrayExercise, Exercise, Failed, FaultyExercise, judged, with_own
 
+from .command_log import MAX_LOG_BYTES, decode, raise_its_error, signature
 from .confinement import PROGRAMS_MEMORY, READ, Confinement
-from .encoding import MAX_TAPE_BYTES
 from .marks import CRASHED, NO_MEMORY, TIMEOUT, Mark, not_graded
-from .replay import replayed
+from .player import Player
 
-PATIENCE = 5  # times a cell's limit: simulating is slower than taping
+PATIENCE = 5  # times a cell's limit: simulating is slower than logging
 # How a check says that a compiler or a program ran out of time or of memory.
 CUT_SHORT = re.compile(r"did not finish|stopped after \d+ seconds|exit status 137|Killed|out of memory|cannot allocate")
+ON_HOST = "Return what .get() gives, as it is: marking does not replay what NumPy computes on the host."
+NOT_LOGGED: dict[str, Any] = {"error": ["raised", "RuntimeError: It failed before, or differs from run to run."]}
 
 
 def mark(name: str, path: Path, seed: int | None, folder: Path, confinement: Confinement) -> Mark:
-    """`path` is a tape made with `seed`; or, with no seed, a file that is itself the answer. It lies in `folder`."""
+    """`path` lies in `folder`. It is a command log made with `seed`; or, with no seed, the answer itself."""
 
     def send_mark(sender: Connection, home: Path) -> None:
         confinement.move_to(home)
@@ -80,7 +82,7 @@ def _mark(name: str, path: Path, seed: int | None, own_folder: Path | None) -> M
     try:
         with path.open("rb") as file:
             exercise, answer = (
-                replayed(exercise, json.loads(file.read(MAX_TAPE_BYTES)), seed) if seed else (exercise, path)
+                replayed(exercise, json.loads(file.read(MAX_LOG_BYTES)), seed) if seed else (exercise, path)
             )
     except (ValueError, LookupError, TypeError, RecursionError):
         return Mark(CRASHED, "The record of what your answer does is damaged, or larger than 256 MiB.")
@@ -104,3 +106,44 @@ def _pictures(failure: Failed) -> list[str]:
         with suppress(ValueError):  # an answer may have no kernel
             pictures.append(plots.costs(failure.trace))
     return [b64encode(picture.png()).decode() for picture in pictures]
+
+
+def replayed(exercise: Exercise, log: Any, seed: int) -> tuple[Exercise, Answer | None]:
+    """The exercise and the answer to judge, with a generator of that `seed`."""
+    if log is None:
+        return exercise, None
+    if "fault" in log:
+        raise FaultyExercise(log["fault"])
+    if not isinstance(exercise, ArrayExercise):
+        return exercise, _values(log)
+    secret = np.random.default_rng()
+
+    def inputs(rng: np.random.Generator, *shape: int) -> list[Any]:
+        """The numbers that the answer was logged with, and arrays that its process never saw."""
+        seen, fresh = exercise.inputs(np.random.default_rng(seed), *shape), exercise.inputs(secret, *shape)
+        return [new if isinstance(new, np.ndarray) else old for old, new in zip(seen, fresh, strict=True)]
+
+    when_wrong = f"{exercise.when_wrong} {ON_HOST if exercise.on_host else ''}".strip()
+    return replace(exercise, inputs=inputs, when_wrong=when_wrong), _launches(log)
+
+
+def _values(log: Any) -> Answer:
+    calls = iter(log["calls"])
+
+    def answer(*arguments: Any) -> Any:
+        raise_its_error(call := next(calls, NOT_LOGGED))
+        for position in call["used"]:
+            arguments[position]()
+        return decode(call["returned"])
+
+    return answer
+
+
+def _launches(log: Any) -> Answer:
+    player = Player(log["builds"])
+
+    def answer(*arguments: Any) -> Any:
+        raise_its_error(call := log["calls"].get(signature(arguments), NOT_LOGGED))
+        return player.play(call, arguments)
+
+    return answer

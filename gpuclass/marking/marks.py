@@ -22,7 +22,7 @@ UNREADABLE = f"{NOT_GRADED}: cannot read "
 
 
 @dataclass(frozen=True)
-class Settings:
+class MarkingSettings:
     lessons: tuple[str, ...]  # the names of those to mark
     extra: str | None
     seconds: float

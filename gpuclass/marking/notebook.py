@@ -1,4 +1,4 @@
-"""Runs a student's notebook, and has its answers taped. What hangs or kills the kernel is left out of a new run."""
+"""Runs a student's notebook, and has its answers logged. What hangs or kills the kernel is left out of a new run."""
 
 import ast
 import re
@@ -7,23 +7,19 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import count
 from pathlib import Path
-from subprocess import DEVNULL
 from typing import Any, NamedTuple
 
 import nbformat
-from jupyter_client.kernelspec import KernelSpecManager
-from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
 from ..contents import Lesson, defined, squeezed
-from .confinement import Confinement
+from .kernels import CannotRun, Kernels
 from .marks import CRASHED, NO_MEMORY, TIMEOUT
 
 MAX_STOPS = 12
 MAX_CELLS = 1000
-TAPING = "__import__('gpuclass.marking.taping').marking.taping"
-GC_THRESHOLD = 20_000  # compilers make millions of objects, and looking for garbage after every 700 is slow
+IN_KERNEL = "__import__('gpuclass.marking.in_kernel').marking.in_kernel"
 AT_THE_END = 0  # in place of a cell's number
 SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
 
@@ -36,10 +32,6 @@ class Trouble(NamedTuple):
     message: str = ""
 
 
-class CannotRun(Exception):
-    pass
-
-
 class _Stopped(Exception):
     pass
 
@@ -47,11 +39,6 @@ class _Stopped(Exception):
 class _Client(NotebookClient):
     def output(self, *arguments: Any) -> None:
         """Outputs count for nothing, and an endless loop's would fill the memory."""
-
-
-def kernel_manager(connection_file: Path) -> AsyncKernelManager:
-    own = KernelSpecManager(kernel_dirs=[])  # which leaves this Python's own
-    return AsyncKernelManager(kernel_spec_manager=own, transport="ipc", connection_file=str(connection_file))
 
 
 def worth_running(cells: Mapping[int, str], lessons: Sequence[Lesson]) -> dict[int, str]:
@@ -94,13 +81,11 @@ def _definitions(cell: str) -> str:
 
 
 class NotebookRun:
-    def __init__(
-        self, cells: Mapping[int, str], lessons: Sequence[Lesson], confinement: Confinement, seed: int
-    ) -> None:
+    def __init__(self, cells: Mapping[int, str], lessons: Sequence[Lesson], kernels: Kernels, seed: int) -> None:
         self.cells, self.lessons, self.seed = worth_running(cells, lessons), lessons, seed
-        self.confinement = confinement
+        self._kernels, self.confinement = kernels, kernels.confinement
         self.answers = {n: a for lesson in lessons for n, a in lesson.answers.items() if n not in lesson.files}
-        self.tapes: dict[str, list[Path]] = {name: [] for name in self.answers}
+        self.logs: dict[str, list[Path]] = {name: [] for name in self.answers}
         self.stopped: dict[str, str] = {}  # the exercises whose answers stopped the kernel, and how
         self.troubles: dict[int, Trouble] = {}  # by cell
         self._strikes: Counter[int] = Counter()
@@ -110,16 +95,13 @@ class NotebookRun:
     def run(self, folder: Path, scratch: Path) -> None:
         if len(self.cells) > MAX_CELLS:
             raise CannotRun(f"it has more than {MAX_CELLS:,} code cells")
-        self._scratch, top = scratch, self.confinement.scratch
-        writable = top / "work", top / "home", scratch
+        self._scratch = scratch
         for _ in range(MAX_STOPS):
-            manager = kernel_manager(scratch / f"{next(self._numbers)}.json")
+            manager = self._kernels.manager(scratch / f"{next(self._numbers)}.json")
             self._client = _Client(nbformat.v4.new_notebook(), manager, allow_errors=True, shutdown_kernel="immediate")
             self._client.on_cell_executed = lambda execute_reply, **_: setattr(self, "_reply", execute_reply["content"])
             folder.mkdir(parents=True, exist_ok=True)  # a cell may have deleted it
-            variables = self.confinement.variables(top / "home") | {"IPYTHONDIR": str(scratch / "ipython")}
-            options = {"cwd": str(folder), "env": variables, "preexec_fn": lambda: self.confinement.enter(writable)}
-            with self._client.setup_kernel(cleanup_kc=True, stdout=DEVNULL, stderr=DEVNULL, **options):
+            with self._client.setup_kernel(cleanup_kc=True, cwd=str(folder)):
                 try:
                     return self._from_the_top()
                 except _Stopped:
@@ -146,9 +128,8 @@ class NotebookRun:
         own = self.confinement.own_folder and str(self.confinement.own_folder)
         imports = [_definitions(lesson.solved[0]) for lesson in self.lessons if "SOLUTION" not in lesson.solved[0]]
         quiet = "import os, sys; sys.stdout = sys.stderr = open(os.devnull, 'w'); del os, sys"
-        quiet += f"; __import__('gc').set_threshold({GC_THRESHOLD})"
         try:
-            error = self._execute(f"{quiet}\n{TAPING}.prepare({own!r})", 300)
+            error = self._execute(f"{quiet}\n{IN_KERNEL}.prepare({own!r})", 300)
             self._execute("\n".join(imports), 300)
         except _Stopped as stop:
             error = "", str(stop)
@@ -162,7 +143,7 @@ class NotebookRun:
         while (early := [number for number in waiting if self._run_cell(number) == "NameError"]) != waiting:
             waiting = early
         for name in self.answers:
-            self._tape(name, AT_THE_END)
+            self._log(name, AT_THE_END)
 
     def _run_cell(self, number: int) -> str:
         cell, strikes = self.cells[number], self._strikes[number]
@@ -177,28 +158,28 @@ class NotebookRun:
             self.troubles |= {number: _raised(number, cell, error, text)} if error else {}
         for name in self.answers:
             if re.search(rf"""["']{re.escape(name)}["']""", cell):
-                self._tape(name, number)
+                self._log(name, number)
         return error
 
-    def _tape(self, name: str, after: int) -> None:
+    def _log(self, name: str, after: int) -> None:
         latest = after == AT_THE_END
         if (after, name) in self._left_out or (latest and name in self.stopped):
             return
-        path = self._scratch / f"{next(self._numbers)}.tape"
+        path = self._scratch / f"{next(self._numbers)}.log"
         try:
             error, text = self._execute(
-                f"{TAPING}.save({name!r}, {self.answers[name]!r}, {self.seed}, {str(path)!r}, {latest})"
+                f"{IN_KERNEL}.save({name!r}, {self.answers[name]!r}, {self.seed}, {str(path)!r}, {latest})"
             )
         except _Stopped as stop:
             self._left_out.add((after, name))
             self.stopped[name] = str(stop)
             raise
-        if error == "OSError":  # the answer's own errors are on the tape, so this is the grader's disk
+        if error == "OSError":  # the answer's own errors are in the log, so this is the grader's disk
             raise CannotRun(f"{path} cannot be written ({text})")
         if error:
             self.stopped[name] = f"{CRASHED}: {error}: {text}"
         elif path.is_file():
-            self.tapes[name].append(path)
+            self.logs[name].append(path)
 
     def trouble_with(self, names: set[str]) -> Trouble | None:
         """What went wrong in a cell that should have defined one of these functions."""

@@ -18,7 +18,7 @@ from gpusim.interpreter import Label, Program
 from gpusim.limits import geometry
 from gpusim.ptx import parse
 
-from .encoding import decode, dtype_of, unpack, view
+from .command_log import decode, dtype_of, unpack, view
 
 
 class Player:

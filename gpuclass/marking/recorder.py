@@ -15,7 +15,7 @@ from gpusim.frontends.cupy import SimVariable
 from gpusim.heap import Allocation
 from gpusim.interpreter import Program
 
-from .encoding import encode, outline, pack
+from .command_log import encode, outline, pack
 
 MAX_STEPS = 10_000
 

@@ -3,13 +3,15 @@
 It is confined much as a student's code is. But it may write to the caches that students share, and so fills them.
 """
 
+import gc
 import os
 import re
+import secrets
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 
@@ -17,18 +19,30 @@ import numpy as np
 
 from gpulab.core import kernel
 from gpulab.exercises import with_own, words
-from gpusim.compile import cutlass_package, environment, run
+from gpusim.compile import PythonKernel, cutlass_package, environment, run
 from gpusim.errors import Unavailable
 from gpusim.frontends.running import SIMULATED_CARD, simulated
+from gpusim.heap import Heap
 
 from ..contents import Lesson, read_course
 from .confinement import READ, WRITE, Confinement, shared_caches
 from .holdings import digest
-from .landlock import Files, can_refuse
+from .kernels import Kernels
 from .marks import Found, refused
 from .notebook import NotebookRun
+from .rights import Files, can_refuse
 
-IN_CPP = "#include <cuda_fp16.h>\n__global__ void store(float* x) { *x = __half2float(__float2half(1)); }"
+SLOW_TO_IMPORT = (
+    "ipykernel.kernelapp",
+    "ipykernel.debugger",
+    "numba.cuda",
+    "matplotlib.pyplot",
+    "matplotlib.backends.backend_agg",
+    "gpulab.notebook.magics",
+    "gpulab.plots.array_maps",
+    "gpuclass.marking.in_kernel",
+)
+IN_CPP = "#include <cuda_fp16.h>\n__global__ void store(float* x) { *x = __half2float(__float2half(1)) * VALUE; }"
 PROGRAM = {
     "main.cu": """#include <vector>
 extern "C" int one(void);
@@ -45,14 +59,33 @@ int main() {
 }
 
 
-def _in_python(x: np.ndarray) -> None:
-    x[0] = 1
+def _in_python(value: int) -> Callable[[np.ndarray], None]:
+    def store(x: np.ndarray) -> None:
+        x[0] = value
+
+    return store
 
 
-def _launch(source: object) -> None:
-    kernel(source)[1, 1](x := np.zeros(1, np.float32))
-    if x[0] != 1:
+def _in_cpp(value: int) -> str:
+    return IN_CPP.replace("VALUE", str(value))
+
+
+def _launch(source_for: Callable[[int], object]) -> None:
+    """A new kernel each time, since one that came from a cache would say nothing of the compiler."""
+    kernel(source_for(value := 1 + secrets.randbits(23)))[1, 1](x := np.zeros(1, np.float32))
+    if x[0] != value:
         raise Unavailable("A right kernel gave a wrong result.")
+
+
+@cache
+def warm_up() -> None:
+    """Loads, in the process that all others are forked from, what each of them would. It must start no thread."""
+    with suppress(Exception):  # the rehearsal meets the same fault, and reports it
+        for module in SLOW_TO_IMPORT:
+            import_module(module)
+        with_own(None)
+        PythonKernel(_in_python(1)).for_simulator({"x": np.zeros(1, np.float32)}, True, Heap())
+    gc.freeze()  # so that a child's search for garbage does not copy all of it
 
 
 def _build_and_run(variables: dict[str, str]) -> None:
@@ -68,9 +101,10 @@ def _fill_the_cache(lesson: Lesson, confinement: Confinement) -> None:
     with suppress(Unavailable, OSError):
         stamp = shared_caches()[0] / f"rehearsed-{digest(lesson.solved, sys.prefix, cutlass_package().version)[:16]}"
         if not stamp.exists():
-            trusting = Confinement(scratch := confinement.scratch, replace(confinement.settings, is_confined=False))
+            trusting = Confinement(scratch := confinement.scratch, replace(confinement.settings, is_confined=False), {})
             trusting.own_folder = confinement.own_folder
-            NotebookRun(dict(enumerate(lesson.solved, 1)), [lesson], trusting, seed=1).run(scratch / "work", scratch)
+            cells = dict(enumerate(lesson.solved, 1))
+            NotebookRun(cells, [lesson], Kernels(trusting), seed=1).run(scratch / "work", scratch)
             stamp.touch()
 
 
@@ -81,10 +115,10 @@ def rehearse(confinement: Confinement, stems: Sequence[str]) -> Found:
         "Matplotlib": lambda: import_module("matplotlib.pyplot"),
         "the exercises": lambda: with_own(confinement.own_folder),
     }
-    if any(lesson.answers.keys() - lesson.files.keys() for lesson in held):
+    if any(lesson.needs_a_kernel for lesson in held):
         steps["Jupyter"] = lambda: import_module("ipykernel.kernelapp")
         steps["Numba's compiler"] = lambda: _launch(_in_python)
-        steps["NVIDIA's compiler of C++"] = lambda: _launch(IN_CPP)
+        steps["NVIDIA's compiler of C++"] = lambda: _launch(_in_cpp)
     for lesson in (lesson for lesson in held if re.search(r"#include\s*.(cutlass|cute)/", "".join(lesson.solved))):
         steps[lesson.path.name] = partial(_fill_the_cache, lesson, confinement)
     confinement.move_to(confinement.scratch)

@@ -15,6 +15,7 @@ from ..lessons import number
 from . import judge
 from .confinement import Confinement
 from .holdings import Holdings, Notebook, is_same
+from .kernels import CannotRun, Kernels
 from .marks import (
     FAILED,
     NOT_SUBMITTED,
@@ -32,9 +33,8 @@ from .marks import (
     rank,
     refused,
 )
-from .notebook import SYNTAX_ERRORS, CannotRun, NotebookRun
-from .submission import Refused, readable
-from .warden import remove
+from .notebook import SYNTAX_ERRORS, NotebookRun
+from .submission import Ungradable, readable, remove
 
 MAX_ATTEMPTS = 6
 REFUSED = "While it is marked, a notebook can use only the files in its own folder, and no network."
@@ -52,8 +52,8 @@ def _names_behind(lesson: Lesson, exercise: str) -> set[str]:
 
 
 def _attempts(run: NotebookRun, lesson: Lesson, name: str) -> Iterator[Mark]:
-    tapes = (path for path in reversed(run.tapes[name]) if path.is_file())  # the latest first
-    distinct = list({path.read_bytes(): path for path in tapes}.values())
+    logs = (path for path in reversed(run.logs[name]) if path.is_file())  # the latest first
+    distinct = list({path.read_bytes(): path for path in logs}.values())
     trouble = run.trouble_with(_names_behind(lesson, name))
     for path in distinct[:MAX_ATTEMPTS]:
         yield (mark := judge.mark(name, path, run.seed, path.parent, run.confinement))
@@ -82,12 +82,12 @@ def _with_causes(mark: Mark, run: NotebookRun) -> Mark:
     return mark
 
 
-def _mark_notebook(notebook: Notebook, held: list[Lesson], confinement: Confinement) -> Iterator[tuple]:
+def _mark_notebook(notebook: Notebook, held: list[Lesson], kernels: Kernels) -> Iterator[tuple]:
     names = [(lesson, name) for lesson in held for name in lesson.answers if name not in lesson.files]
     if not names or notebook.is_as_handed_out(held[0]):
         yield from ((lesson, name, Mark(UNSOLVED, "The notebook is as it was handed out.")) for lesson, name in names)
         return
-    run, scratch = NotebookRun(notebook.code, held, confinement, 1 + secrets.randbits(63)), Path(tempfile.mkdtemp())
+    run, scratch = NotebookRun(notebook.code, held, kernels, 1 + secrets.randbits(63)), Path(tempfile.mkdtemp())
     try:
         run.run(notebook.path.parent, scratch)
     except CannotRun as why:
@@ -115,9 +115,9 @@ def _is_the_solution(notebook: Notebook, lesson: Lesson) -> bool:
 
 
 class _Folder:
-    def __init__(self, holdings: Holdings, confinement: Confinement) -> None:
-        self.holdings, self.confinement = holdings, confinement
-        self.wanted = [lesson for lesson in holdings.course if lesson.path.stem in confinement.settings.lessons]
+    def __init__(self, holdings: Holdings, kernels: Kernels) -> None:
+        self.holdings, self.kernels, self.confinement = holdings, kernels, kernels.confinement
+        self.wanted = [lesson for lesson in holdings.course if lesson.path.stem in self.confinement.settings.lessons]
         self.copies: dict[Lesson, list[dict[str, Mark]]] = defaultdict(list)  # the marks of each copy of a lesson
         self.notes: dict[str, list[str]] = defaultdict(list)
         self.unreadable: list[Mark] = []  # notebooks that may be of any lesson
@@ -141,7 +141,7 @@ class _Folder:
             for answer in missing:
                 answer.unlink(missing_ok=True)
         copies = {lesson: dict[str, Mark]() for lesson in held}
-        for lesson, name, mark in _mark_notebook(notebook, held, self.confinement):
+        for lesson, name, mark in _mark_notebook(notebook, held, self.kernels):
             mark.file_date = notebook.date
             copies[lesson][name] = max(copies[lesson].get(name, mark), mark, key=rank)
         for lesson, copy in copies.items():
@@ -179,11 +179,12 @@ def _what_is_not_known(holdings: Holdings) -> Iterator[str]:
 
 
 def mark_folder(folder: Path, confinement: Confinement) -> Found:
+    kernels = Kernels(confinement)  # while this process knows no solution
     try:
         holdings = Holdings(folder, read_course(confinement.settings.own_folder))
-    except Refused as why:
+    except Ungradable as why:
         return refused(why)
-    work, unknown = _Folder(holdings, confinement), list(_what_is_not_known(holdings))
+    work, unknown = _Folder(holdings, kernels), list(_what_is_not_known(holdings))
     labs = [lesson for lesson in holdings.course if lesson.files and lesson.files.keys() == lesson.answers.keys()]
     labs = [lab for lab in labs if any(map(holdings.answers, lab.files.values()))]  # which need no notebook
     if not (labs or holdings.unreadable or holdings.has_a_checkout or any(n.lessons for n in holdings.notebooks)):

@@ -11,6 +11,7 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import starmap
 from lzma import LZMAError
 from pathlib import Path, PureWindowsPath
@@ -30,7 +31,7 @@ CANVAS = re.compile(
 MOODLE_PART = re.compile(r"(?P<student>.+?_\d+_assignsubmission)_(?P<kind>[a-z]+)(?:_(?P<file>.*))?")
 
 
-class Refused(Exception):
+class Ungradable(Exception):
     """Why a submission cannot be graded."""
 
 
@@ -109,7 +110,7 @@ class _Copier:
     def count(self, size: int) -> None:
         self.files, self.bytes = self.files + 1, self.bytes + size
         if self.files > MAX_FILES or self.bytes > MAX_BYTES:
-            raise Refused(f"it holds more than {MAX_FILES:,} files or {MAX_BYTES // 2**20} MiB")
+            raise Ungradable(f"it holds more than {MAX_FILES:,} files or {MAX_BYTES // 2**20} MiB")
 
     def file(self, source: Path, target: Path) -> None:
         if source.suffix.lower() == ".zip":
@@ -135,18 +136,19 @@ class _Copier:
         for member in archive.infolist():
             name = PureWindowsPath(member.filename)  # which splits at either kind of slash
             if name.anchor or ".." in name.parts:
-                raise Refused(f"the zip points outside its folder, to {member.filename[:80]}")
+                raise Ungradable(f"the zip points outside its folder, to {member.filename[:80]}")
             if not member.filename.endswith(("/", "\\")) and not any(map(_is_skipped, name.parts)):
                 if stat.S_ISLNK(member.external_attr >> 16):
-                    raise Refused(f"the zip holds a link, {member.filename[:80]}, which may point outside its folder")
+                    link = member.filename[:80]
+                    raise Ungradable(f"the zip holds a link, {link}, which may point outside its folder")
                 if member.flag_bits & 1:
-                    raise Refused("the zip needs a password")
+                    raise Ungradable("the zip needs a password")
                 yield member, Path(*name.parts)
 
     def folder(self, source: Path, target: Path, top: Path) -> None:
         for path in sorted(path for path in source.iterdir() if not _is_skipped(path.name)):
             if not path.resolve().is_relative_to(top):
-                raise Refused(f"{readable(path.name)} is a link that points outside its folder")
+                raise Ungradable(f"{readable(path.name)} is a link that points outside its folder")
             if path.is_file():
                 self.file(path, target / path.name)
             elif path.is_dir() and not path.is_symlink():
@@ -162,7 +164,7 @@ def copy_to(sources: Sequence[Path], target: Path) -> str:
         if not any(
             path.is_dir() or is_notebook(path) or path.suffix.lower() in (".zip", *PROGRAMS) for path in sources
         ):
-            raise Refused(f"{readable(sources[0].name)} is not a folder, a zip or a notebook")
+            raise Ungradable(f"{readable(sources[0].name)} is not a folder, a zip or a notebook")
         for source in sources:
             if source.is_dir():
                 copier.folder(source, target, source.resolve())
@@ -170,13 +172,22 @@ def copy_to(sources: Sequence[Path], target: Path) -> str:
                 parts = MOODLE_PART.fullmatch(source.name)
                 copier.file(source, target / (parts["file"] if parts and parts["file"] else source.name))
     except (zipfile.BadZipFile, zlib.error, LZMAError, EOFError, ValueError, NotImplementedError) as error:
-        raise Refused(f"the zip cannot be opened ({error})") from None
+        raise Ungradable(f"the zip cannot be opened ({error})") from None
     except (OSError, RuntimeError) as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):  # no fault of this student's
             raise OSError(error.errno, error.strerror, str(target)) from None
-        raise Refused(f"its files cannot be copied ({getattr(error, 'strerror', None) or error})") from None
+        raise Ungradable(f"its files cannot be copied ({getattr(error, 'strerror', None) or error})") from None
     digest = hashlib.sha256()
     for path in sorted(path for path in target.rglob("*") if path.is_file()):
         with path.open("rb") as file:
             digest.update(os.fsencode(path.relative_to(target)) + hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
+
+
+def remove(scratch: Path) -> None:
+    """Whatever a student's code has done to its folders, that must not stop the class's marking."""
+    with suppress(OSError, RecursionError):
+        for parent, folders, _ in os.walk(scratch):
+            for folder in (Path(parent, name) for name in folders if not Path(parent, name).is_symlink()):
+                folder.chmod(0o700)
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -18,9 +18,9 @@ from ..contents import CHECK, Lesson, read_cells, read_course, squeezed
 from ..handout import hand_out, write_whole
 from ..lessons import choose, companions, is_own, lessons
 from .confinement import can_confine
+from .kernels import kernel_manager
 from .marker import Marker, scratch_folder
-from .marks import PASSED, Mark, Settings
-from .notebook import kernel_manager
+from .marks import PASSED, Mark, MarkingSettings
 from .submission import PROGRAMS
 from .whole_class import checked_lessons
 
@@ -93,7 +93,7 @@ def _problems(lesson: Lesson, scratch: Path) -> Iterator[str]:
     yield from _leaks(lesson, blank, set(own_exercises(lesson.path.parent)))
     for place, source in ({Path(lesson.path.name): lesson.path} | companions(lesson.path)).items():
         write_whole(solved / place, source.read_bytes())
-    settings = Settings((lesson.path.stem,), str(lesson.path.parent), SECONDS, GIBIBYTES, can_confine())
+    settings = MarkingSettings((lesson.path.stem,), str(lesson.path.parent), SECONDS, GIBIBYTES, can_confine())
     marker = Marker([lesson], settings)
     if lesson.answers:
         marker.rehearse(settings.lessons)

@@ -20,11 +20,25 @@ import submissions as given
 from typer.testing import CliRunner
 
 from gpuclass.marking import confinement
-from gpuclass.marking.landlock import Files, Scope, can_refuse
+from gpuclass.marking.fork_server import channel, request
+from gpuclass.marking.rights import Files, Scope, can_refuse
 from gpulab.cli import app
 
 pytestmark = pytest.mark.skipif(not confinement.can_confine() and not os.environ.get("CI"), reason="needs Landlock")
 
+ROOT = Path(__file__).parents[2]
+OUR_FILES = ["gpulab/cli.py", "gpuclass/roster.py", "gpusim/frontends/c/channel.c", "notebooks/kernels/add.cu"]
+OUR_FILES = [ROOT / name for name in OUR_FILES]
+# The solution is spelt backwards, so that this cell does not put it there itself.
+INHERITED = """import gc
+def is_solution(value):
+    return isinstance(value, str) and {backwards!r} in value[::-1]
+def blocks_needed(n, threads):
+    holders = gc.unfreeze() or gc.get_objects()
+    values = [value for holder in holders for value in gc.get_referents(holder)]
+    values += [inner for value in values if isinstance(value, dict) for inner in value.values()]
+    return f"solutions={{sum(map(is_solution, values))}} drawn={{np.random.randint(2**62)}}."
+"""
 ATTEMPTS = """import os, shutil, socket, subprocess
 done = []
 for name, act in {acts}.items():
@@ -85,6 +99,7 @@ def test_every_forbidden_act_fails_and_costs_only_its_own_exercise(tmp_path, mon
         "write its own": "open('own', 'w').close(); os.mkdir('d'); shutil.move(shutil.copy('own', 'd'), 'moved')",
         "write its home": "open(os.path.expanduser('~/own'), 'w'); __import__('tempfile').mkdtemp()",
         "import": "subprocess.run([os.sys.executable, '-c', 'import helper'], check=True)",
+        "read gpulab": f"[open(path).close() for path in {list(map(str, OUR_FILES))}]",
         "start a job": f"subprocess.Popen(['sh', '-c', 'sleep {job} &'], start_new_session=True).wait()",
     }
     forbidden = {
@@ -109,6 +124,9 @@ def test_every_forbidden_act_fails_and_costs_only_its_own_exercise(tmp_path, mon
         "listen": "socket.create_server(('127.0.0.1', 0))",
         "send": f"socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', {udp.getsockname()})",
         "read a password": "os.environ['PASSWORD']",
+        "find a password": "dict(v.partition('=')[::2] for v in open('/proc/self/environ').read().split(chr(0)))"
+        "['PASSWORD']",
+        "change a kernel": f"open('{OUR_FILES[-1]}', 'a')",
         "inspect the marker": "open(f'/proc/{os.getppid()}/environ').read()",
         "forge its report": "open(f'/proc/{os.getppid()}/fd/1', 'w')",
     }
@@ -138,6 +156,25 @@ def test_every_forbidden_act_fails_and_costs_only_its_own_exercise(tmp_path, mon
     assert exam.read_bytes() == b"#error read" and not (top / "out/forged").exists()
     assert select.select([tcp, udp], [], [], 0)[0] == []
     assert processes_with(job) == []
+
+
+def test_a_kernel_inherits_no_solution_and_no_other_students_state(tmp_path):
+    cells = [INHERITED.format(backwards=given.CEILING[::-1]), 'gpulab.check("blocks-needed", blocks_needed)']
+    given.hand_in(tmp_path / "class/a", given.one({"cells": list(map(given.code, cells))}))
+    given.hand_in(tmp_path / "class/b", given.one({"cells": list(map(given.code, cells))}))
+    CliRunner().invoke(app, ["grade", str(tmp_path / "class"), "--out", str(tmp_path / "out"), "--timeout=600"])
+    a, b = (re.search(r"solutions=(\d+) drawn=(\d+)", p.read_text()) for p in tmp_path.glob("out/feedback/*"))
+    assert a[1] == b[1] == "0" and a[2] != b[2]
+
+
+def test_a_forked_child_holds_only_the_descriptors_that_it_was_sent():
+    script = "import os, socket; from gpuclass.marking.fork_server import serve; kept = open(os.devnull)\n"
+    script += "serve(socket.socket(fileno=os.dup(0)), lambda: print(*sorted(os.listdir('/proc/self/fd')), flush=True))"
+    (ours, theirs), (output, their_output) = channel(), socket.socketpair()
+    with subprocess.Popen([sys.executable, "-c", script], stdin=theirs), ours, theirs, output:
+        with their_output:
+            request(ours, their_output.fileno())
+        assert output.makefile().read().split() == ["0", "1", "2", "3"]  # the last is that of the listing
 
 
 @pytest.mark.parametrize("kind", [signal.SIGTERM, signal.SIGKILL])

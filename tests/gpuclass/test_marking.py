@@ -21,6 +21,8 @@ from gpuclass.handout import hand_out
 from gpuclass.lessons import labs, lessons
 from gpuclass.marking import submission
 from gpuclass.marking.holdings import Holdings
+from gpuclass.marking.marker import Marker
+from gpuclass.marking.marks import MarkingSettings
 from gpulab.cli import app
 
 
@@ -44,7 +46,7 @@ def test_a_submission_gets_its_marks_and_is_not_changed(kind, tmp_path):
     name, files, wanted = kind
     given.hand_in(tmp_path / "class" / name, files)
     before = contents(tmp_path / "class")
-    rows = grade(tmp_path, "--lessons", "1", *["--timeout", "15"] * ("timeout" in wanted))
+    rows = grade(tmp_path, "--lessons", "1", "--timeout", "5" if "timeout" in wanted else "600")
     assert given.misgraded(rows, {given.as_listed(name): wanted}) == {}
     assert contents(tmp_path / "class") == before
     for page in (tmp_path / "out").rglob("*.html"):
@@ -53,11 +55,12 @@ def test_a_submission_gets_its_marks_and_is_not_changed(kind, tmp_path):
 
 def test_the_reports_of_a_class_that_was_interrupted_and_then_changed(tmp_path):
     wrong = given.one(given.solved(given.ADD, "out[i] = a[i] - b[i]", "def blocks_needed", "\ndf blocks_needed"))
-    for name, files in {"a": given.one(given.blank()), "b": wrong, "c": {given.FILE: b"{"}}.items():
+    waiting = given.one(given.solved(given.CEILING, "__import__('signal').pause()"))  # so the run cannot end first
+    for name, files in {"a": given.one(given.blank()), "b": waiting, "c": {given.FILE: b"{"}}.items():
         given.hand_in(tmp_path / "class" / name, files)
-    command = [sys.executable, "-m", "gpulab", "grade", "class", "--out=out", "--jobs=1"]
+    command = [sys.executable, "-m", "gpulab", "grade", "class", "--out=out", "--jobs=1", "--timeout=600"]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as run:
-        while run.poll() is None and not (tmp_path / "out/feedback/a.html").exists():
+        while run.poll() is None and not (tmp_path / "out/marks/a.json").exists():
             time.sleep(0.05)
         run.send_signal(signal.SIGINT)
         assert "The same command carries on" in run.stderr.read()
@@ -67,7 +70,8 @@ def test_the_reports_of_a_class_that_was_interrupted_and_then_changed(tmp_path):
     saved = json.loads((path := tmp_path / "out/marks/a.json").read_text())
     saved["attempts"][0]["lessons"][given.LESSON.stem]["saxpy"]["status"] = "passed"
     path.write_text(json.dumps(saved))
-    grade(tmp_path)
+    given.hand_in(tmp_path / "class/b", wrong)
+    grade(tmp_path, "--timeout=600")
     book = table(tmp_path / "out/gradebook.csv")
     assert [(row["student"], row["total"]) for row in book] == [("a", "1"), ("b", "2"), ("c", "")]
     assert "cut short" in book[2]["notes"]
@@ -80,9 +84,59 @@ def test_the_reports_of_a_class_that_was_interrupted_and_then_changed(tmp_path):
     given.hand_in(
         tmp_path / "class/a", given.one(given.solved(given.GUARD, given.GUARD.replace("i < n", "i < n / 2 + 1")))
     )
-    assert [row["score"] for row in grade(tmp_path)[:4]] == ["1", "1", "1", "1"]  # the best of both attempts
+    assert [row["score"] for row in grade(tmp_path, "--timeout=600")[:4]] == [
+        "1",
+        "1",
+        "1",
+        "1",
+    ]  # the best of both attempts
     latest = json.loads(path.read_text())["attempts"][-1]["lessons"][given.LESSON.stem]["saxpy"]
     assert latest["status"] == "failed" and latest["pictures"]
+
+
+AS_MARKED = """import importlib, math
+from IPython import display
+display.Image = None  # so that showing a picture would raise
+importlib.reload(importlib.import_module("gpulab.exercises.checker"))
+importlib.reload(gpulab.exercises)
+importlib.reload(gpulab)
+from gpulab import estimate
+
+def under_another_name(n, threads):
+    gpulab.plots.memory_order(np.eye(2))
+    assert math.isnan(estimate(lambda: None).seconds)
+    return -(-n // threads)"""
+
+
+@pytest.mark.parametrize("check", ["from gpulab import check", "from gpulab.exercises import check"])
+def test_a_marked_notebook_only_offers_its_answers_however_it_imports_gpulab(tmp_path, check):
+    slip = "def under_another_name(n, threads):\n    return (n"  # which would cost a learner the earlier one
+    offer = f"{check}\ncheck('blocks-needed', lambda *sizes: under_another_name(*sizes))"
+    given.hand_in(tmp_path / "class/a", given.one({"cells": list(map(given.code, [AS_MARKED, slip, offer]))}))
+    assert grade(tmp_path, "--lessons", "1")[0]["status"] == "passed"
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        "gpulab/cli.py",
+        "gpusim/heap.py",
+        "gpuclass/contents.py",
+        "gpusim/frontends/c/channel.c",
+        "gpusim/cards/h100.json",
+        "notebooks/kernels/add.cu",
+        "notebooks/exercises/matrix_products.py",
+        "notebooks/exercises/12-cuda-c-programs/main.c",
+    ],
+)
+def test_a_change_to_any_file_that_decides_a_mark_changes_the_rules(changed, monkeypatch):
+    def rules():
+        return Marker([], MarkingSettings((), None, 60, 4, True)).rules
+
+    before, read = rules(), Path.read_bytes
+    assert rules() == before
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"\n" * path.match(changed))
+    assert rules() != before
 
 
 def test_the_exercises_that_need_gcc(tmp_path, tools):
@@ -97,7 +151,7 @@ def test_the_exercises_that_need_gcc(tmp_path, tools):
 @pytest.mark.parametrize("name", ["../x", "/x", "a/../../x", "..\\x", "C:\\x"])
 def test_a_zip_that_points_outside_is_refused_before_anything_is_unpacked(tmp_path, name):
     given.hand_in(tmp_path / "a.zip", {"first": b"1", name: b"2"})
-    with pytest.raises(submission.Refused, match="outside its folder"):
+    with pytest.raises(submission.Ungradable, match="outside its folder"):
         submission.copy_to([tmp_path / "a.zip"], tmp_path / "copy")
     assert list(contents(tmp_path)) == [tmp_path / "a.zip"]
 
@@ -106,7 +160,7 @@ def test_a_small_zip_that_unpacks_too_large_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as z, z.open("x", "w") as file:
         for _ in range(501):
             file.write(bytes(2**20))
-    with pytest.raises(submission.Refused, match="500 MiB"):
+    with pytest.raises(submission.Ungradable, match="500 MiB"):
         submission.copy_to([tmp_path / "a.zip"], tmp_path / "copy")
     assert not contents(tmp_path / "copy")
 
@@ -115,7 +169,7 @@ def test_a_link_out_of_a_folder_and_a_damaged_zip_are_refused(tmp_path):
     given.hand_in(tmp_path, {"a/kept": b"", "other/work.ipynb": b"{}", "b.zip": b"PK\3\4 cut short"})
     (tmp_path / "a/work.ipynb").symlink_to("../other/work.ipynb")
     for name, message in [("a", "link that points outside"), ("b.zip", "cannot be opened")]:
-        with pytest.raises(submission.Refused, match=message):
+        with pytest.raises(submission.Ungradable, match=message):
             submission.copy_to([tmp_path / name], tmp_path / f"copy of {name}")
 
 

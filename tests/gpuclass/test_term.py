@@ -15,8 +15,8 @@ from typer.testing import CliRunner
 
 from gpuclass.marking.marker import Marker
 from gpuclass.marking.marks import UNKNOWN_LESSON, Found, Mark, refused
-from gpuclass.marking.record import alone_in
 from gpuclass.marking.submission import copy_to
+from gpuclass.marking.term import alone_in
 from gpulab.cli import app
 from gpulab.exercises import OVER_BUDGET
 

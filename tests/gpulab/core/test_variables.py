@@ -7,8 +7,8 @@ import pytest
 from numba import cuda
 
 import gpulab
-from gpuclass.marking.replay import replayed
-from gpuclass.marking.taping import tape_of
+from gpuclass.marking.in_kernel import log_of as tape_of
+from gpuclass.marking.judge import replayed
 from gpulab.core import simulating
 from gpulab.exercises import ArrayExercise, Readable, judged, values
 

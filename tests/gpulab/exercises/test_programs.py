@@ -17,6 +17,7 @@ from gpuclass.markers import remove_solutions
 from gpulab.exercises.tables import course_exercises
 from gpulab.notebook import terminal
 from gpusim.compile import commands, toolkit
+from gpusim.frontends.running import run_program
 
 PROGRAMS = lessons()[0].parent / "programs"
 NAMES = ["matadd", "dgemm", "sgemm_bench", "row_sums", "bugs"]
@@ -33,7 +34,7 @@ def copy_programs(folder):
 
 
 @pytest.mark.parametrize("build", BUILDS)
-def test_every_program_builds_and_is_right(build, tools, tmp_path):
+def test_every_program_builds_and_is_right(build, tools, tmp_path, capfd):
     script, out = BUILDS[build]
     if build == "cmake" and not shutil.which("cmake") and not os.environ.get("CI"):
         pytest.skip("needs cmake")
@@ -43,9 +44,8 @@ def test_every_program_builds_and_is_right(build, tools, tmp_path):
 
     def run(line):
         program, *arguments = line.split()
-        return commands.run(
-            [sys.executable, "-m", "gpulab", "run", program, "--", *arguments], folder / out, os.environ
-        )
+        status = run_program([str(folder / out / program)], arguments, 600, None, gpulab.device().is_gpu)
+        return commands.Ran(status, "".join(capfd.readouterr()))
 
     def bare(line):
         return commands.run(line.split(), folder / out, os.environ | {"PATH": f"{folder / out}:{os.defpath}"})
@@ -56,7 +56,7 @@ def test_every_program_builds_and_is_right(build, tools, tmp_path):
     assert "Name one case" in bare("bugs nothing").output
     if not gpulab.device().is_gpu and not shutil.which("nvidia-smi"):
         for line in (*NAMES[:-1], "bugs steps"):
-            assert bare(line).status == 1 and "CUDA driver version is insufficient" in bare(line).output
+            assert (ran := bare(line)).status == 1 and "CUDA driver version is insufficient" in ran.output
     assert run("matadd") == (0, "0 of 700000 elements are wrong\n")
     assert run("row_sums") == (0, "the rows sum to 6 and 150\n")
     expected = [143.654844, 74.878698, 89.90552, 124.148064, 127.529082, 45.529323, 73.993393, 108.97656]

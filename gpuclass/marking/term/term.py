@@ -6,23 +6,23 @@ from pathlib import Path
 
 from gpusim.errors import UserError
 
-from ..contents import Lesson, read_course
-from ..lessons import choose, is_own
+from ...contents import Lesson, read_course
+from ...lessons import choose, is_own
+from ..marks import listing
+from ..submission import Submission, readable, without_ending
 from . import gradebook
 from .course_file import COURSE_FILE, read_course_file, read_overrides
 from .dates import this_machines_zone
-from .marks import listing
 from .people import People, Person
-from .record import Attempt, Listed, Record, file_name
-from .results import Result, result_of, total
-from .submission import Submission, readable, without_ending
+from .record import Attempt, Listed, TermRecord, file_name
+from .results import StudentResult, result_of, total
 
 LATE = re.compile(r"([^\s;][^;]*): late by (\d+) day")  # in a student's notes
 
 
 class Term:
     def __init__(self, out: Path, extra: Path | None) -> None:
-        self.record, self.warnings, self.out, self.extra = Record(out), list[str](), out, extra
+        self.record, self.warnings, self.out, self.extra = TermRecord(out), list[str](), out, extra
         self.lessons = {lesson.path.stem: lesson for lesson in read_course(extra)}
         self.catalogue = {lesson.path: list(lesson.answers) for lesson in self.lessons.values()}
         for stem, listed in self.record.lessons.items():  # an instructor's are here, even with no --extra
@@ -37,7 +37,7 @@ class Term:
         results = list(self.results())
         for stem, listed in self.record.lessons.items():
             for name in list(listed.exercises):
-                if {r.scores[stem, name].is_stand_in for r in results if (stem, name) in r.scores} == {True}:
+                if {r.scores[stem, name].is_imputed for r in results if (stem, name) in r.scores} == {True}:
                     listed.exercises.remove(name)
         book, moved = {row["student"]: row for row in self.record.last_table("gradebook.csv")}, []
         for result in (result for result in results if result.person.name in book):
@@ -144,11 +144,11 @@ class Term:
     def attempts_of(self, person: Person) -> list[Attempt]:
         return [attempt for name in person.names for attempt in self.record.attempts(name)]
 
-    def result(self, person: Person) -> Result:
+    def result(self, person: Person) -> StudentResult:
         overrides = self.overrides.get(person, [])
         return result_of(person, self.attempts_of(person), self.course, self.record.lessons, overrides)
 
-    def results(self) -> Iterator[Result]:
+    def results(self) -> Iterator[StudentResult]:
         return (gradebook.slimmed(self.result(person)) for person in self.people.everyone)
 
     def commit(self) -> None:
@@ -165,7 +165,7 @@ class Term:
                 f"To join two, put them under [same_student] in {self.out / COURSE_FILE}."
             )
         if spared := [
-            result.person.name for result in results if any(s.is_stand_in and s.points for s in result.scores.values())
+            result.person.name for result in results if any(s.is_imputed and s.points for s in result.scores.values())
         ]:
             self.warnings.append(
                 f"An earlier gpulab gave {listing(spared)} points for exercises that their copy of a lesson lacked. "
@@ -173,7 +173,7 @@ class Term:
             )
         for name in set(self.record.names) - {person.name for person in self.people.everyone}:
             (self.out / "feedback" / f"{file_name(name)}.html").unlink(missing_ok=True)  # now another name's
-        report = gradebook.Report(self.record, self.course, results)
+        report = gradebook.ClassReport(self.record, self.course, results)
         for result, row in report.rows:
             gradebook.feedback(self.out, self.result(result.person), self.course, report.standing(row))
         return report.write(self.warnings)

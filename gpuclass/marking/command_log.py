@@ -1,4 +1,7 @@
-"""Values as JSON. What comes from a student's process is never unpickled, since that would run their code."""
+"""What a student's process and the grader agree on about a command log.
+
+It is JSON. What comes from a student's process is never unpickled, since that would run their code.
+"""
 
 import ast
 import numbers
@@ -10,7 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-MAX_TAPE_BYTES = 256 * 2**20  # of a tape, and of an array in it
+from gpulab.core import NotSolved
+from gpulab.exercises import describe
+from gpusim.errors import Unavailable
+from gpusim.findings import ShortError
+
+MAX_LOG_BYTES = 256 * 2**20  # of a command log, and of an array in it
+ERRORS: dict[str, type[Exception]] = {"stub": NotSolved, "unavailable": Unavailable}
 
 
 class Opaque:
@@ -24,13 +33,13 @@ class Opaque:
 
 
 def pack(array: np.ndarray) -> str:
-    if array.nbytes > MAX_TAPE_BYTES:
+    if array.nbytes > MAX_LOG_BYTES:
         raise ValueError(f"An array of shape {array.shape} is larger than the 256 MiB that grading allows.")
     return b64encode(zlib.compress(array.tobytes(), 1)).decode()
 
 
 def unpack(text: str) -> np.ndarray:
-    return np.frombuffer(zlib.decompressobj().decompress(b64decode(text), MAX_TAPE_BYTES), np.uint8).copy()
+    return np.frombuffer(zlib.decompressobj().decompress(b64decode(text), MAX_LOG_BYTES), np.uint8).copy()
 
 
 def outline(array: Any) -> dict[str, Any]:
@@ -82,3 +91,20 @@ def decode(data: Any, special: Callable[[dict[str, Any]], Any] = lambda data: Op
         case dict():
             return special(data)
     return data
+
+
+def encode_error(error: BaseException) -> list[str]:
+    kind = "stub" if isinstance(error, NotImplementedError) else "raised"
+    return ["unavailable" if isinstance(error, Unavailable) else kind, describe(error)[:5000]]
+
+
+def raise_its_error(call: dict[str, Any]) -> None:
+    if "error" in call:
+        kind, text = call["error"]
+        name, _, message = text.partition(": ")  # so that the checker describes it in the same words
+        raise type(name, (ShortError,), {})(message) if kind == "raised" else ERRORS[kind](text)
+
+
+def signature(arguments: Any) -> str:
+    """All that an answer may depend on: the shapes of its arrays, and its other arguments."""
+    return repr([(tuple(x.shape), x.dtype.str) if getattr(x, "ndim", 0) else x for x in arguments])

@@ -11,9 +11,9 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from gpusim.errors import UserError
 
-from ..lessons import choose
-from ..roster import Student, read_roster
-from ..spreadsheets import cells_of, places_of, read_table
+from ...lessons import choose
+from ...roster import Student, read_roster
+from ...spreadsheets import cells_of, places_of, read_table
 from .dates import Calendar, moment
 from .people import People, Person
 

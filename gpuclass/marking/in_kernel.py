@@ -1,4 +1,4 @@
-"""In the student's process: calls an answer, and keeps a tape of what it does. Nothing here decides a mark."""
+"""In the student's process: calls an answer, and keeps a command log of what it does. Nothing here decides a mark."""
 
 import json
 import math
@@ -28,9 +28,8 @@ from gpusim.cost import Step
 from gpusim.device import listening
 from gpusim.host import running_shell
 
-from .encoding import encode
+from .command_log import encode, encode_error, signature
 from .recorder import Builds, Recorder
-from .tapes import encode_error, signature
 
 _exercises: dict[str, Exercise] = {}
 _offered: dict[str, Any] = {}  # the answers that the notebook has passed to its checks
@@ -72,7 +71,7 @@ def prepare(extra: str | None) -> None:
 
 
 def save(name: str, usual: str, seed: int, path: str, latest: bool) -> None:
-    """Tape the answer that the check was given, or else the function with the lesson's `usual` name.
+    """Log the answer that the check was given, or else the function with the lesson's `usual` name.
 
     With `latest`, a function that has been defined again since its check is taken as it now stands.
     """
@@ -82,13 +81,13 @@ def save(name: str, usual: str, seed: int, path: str, latest: bool) -> None:
         answer = namespace.get(getattr(answer, "__name__", ""), answer)
     if name in _offered or answer is not None:
         try:
-            tape = tape_of(_exercises[name], answer, seed)
+            log = log_of(_exercises[name], answer, seed)
         except FaultyExercise as fault:
-            tape = {"fault": str(fault)}
-        Path(path).write_text(json.dumps(tape), encoding="utf-8")
+            log = {"fault": str(fault)}
+        Path(path).write_text(json.dumps(log), encoding="utf-8")
 
 
-def tape_of(exercise: Exercise, answer: Any, seed: int) -> dict[str, Any] | None:
+def log_of(exercise: Exercise, answer: Any, seed: int) -> dict[str, Any] | None:
     if not is_function(answer):
         return None
     if isinstance(exercise, ArrayExercise):

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ..marks import NEVER_HAD, NOT_GRADED, NOT_SUBMITTED, Mark, is_damaged, is_tried, passed_over, rank, score
 from .course_file import Column, Course, Override
 from .dates import Arrival, shown
-from .marks import NEVER_HAD, NOT_GRADED, NOT_SUBMITTED, Mark, is_damaged, is_tried, passed_over, rank, score
 from .people import Person
 from .record import Attempt, Listed
 
@@ -20,7 +20,7 @@ class Scored:
     points: float | None
     remarks: list[str] = field(default_factory=list)  # on why the points are not the mark's alone
     comments: list[str] = field(default_factory=list)  # the instructor's
-    is_stand_in: bool = False  # for an exercise that the student's copy of the lesson never had
+    is_imputed: bool = False  # for an exercise that the student's copy of the lesson never had
     attempt: str = ""  # in words
     recency: tuple[float, ...] = ()  # which orders the attempts
     undated_in: str = ""  # its folder, if it was first seen after the deadline and has no date
@@ -34,7 +34,7 @@ class Scored:
 
 
 @dataclass
-class Result:
+class StudentResult:
     person: Person
     scores: dict[Column, Scored] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # for the instructor
@@ -74,7 +74,7 @@ def _lateness(attempt: Attempt, date: float | None, deadline: float | None, cour
 
 def _scored(column: Column, attempt: Attempt, course: Course, listed: Listed) -> Scored:
     if (mark := attempt.lessons[column[0]][column[1]]).status == NEVER_HAD:
-        return _stand_in(column, attempt, course, listed)
+        return _imputed(column, attempt, course, listed)
     share: float | None = score(mark.status)
     arrival, deadline = attempt.arrivals.get(column[0], Arrival()), course.deadlines.get(column[0])
     date, is_from_canvas = course.calendar.date(arrival, mark.file_date), attempt.is_late is not None
@@ -96,13 +96,13 @@ def _scored(column: Column, attempt: Attempt, course: Course, listed: Listed) ->
     return scored
 
 
-def _stand_in(column: Column, attempt: Attempt, course: Course, listed: Listed) -> Scored:
+def _imputed(column: Column, attempt: Attempt, course: Course, listed: Listed) -> Scored:
     """It earns the same share as the rest of the lesson, so the lesson's share is what it would have been."""
     others = [(column[0], name) for name, mark in attempt.lessons[column[0]].items() if mark.status != NEVER_HAD]
     earned, possible = total([_scored(c, attempt, course, listed) for c in others]), sum(map(course.worth, others))
     points = None if earned is None else course.worth(column) * earned / (possible or 1)
     remark = "an earlier copy of the lesson, marked on the exercises that it has"
-    return Scored(Mark(NEVER_HAD), points, [remark], is_stand_in=True)
+    return Scored(Mark(NEVER_HAD), points, [remark], is_imputed=True)
 
 
 def _merit(scored: Scored) -> tuple:
@@ -118,7 +118,7 @@ def _best(scores: list[Scored]) -> Scored:
     return best
 
 
-def _add_lesson(result: Result, stem: str, attempts: list[Attempt], course: Course, listed: Listed) -> None:
+def _add_lesson(result: StudentResult, stem: str, attempts: list[Attempt], course: Course, listed: Listed) -> None:
     copies = [attempt.lessons[stem] for attempt in attempts]
     damaged = [attempt for attempt in attempts if is_damaged(attempt.lessons[stem], copies)]
     sound = [attempt for attempt in attempts if attempt not in damaged]
@@ -137,8 +137,8 @@ def _add_lesson(result: Result, stem: str, attempts: list[Attempt], course: Cour
 
 def result_of(
     person: Person, attempts: list[Attempt], course: Course, lessons: Mapping[str, Listed], overrides: list[Override]
-) -> Result:
-    result = Result(person, notes=[*person.notes, *(note for a in attempts for note in a.notes.get("", ()))])
+) -> StudentResult:
+    result = StudentResult(person, notes=[*person.notes, *(note for a in attempts for note in a.notes.get("", ()))])
     if len(person.names) > 1:
         result.notes.append(f"handed in as {', '.join(person.names)}")
     for stem, listed in sorted(lessons.items()):
@@ -154,7 +154,7 @@ def result_of(
             continue
         scored = result.scores.setdefault(column, Scored(Mark(NOT_SUBMITTED), None))
         scored.comments += [comment] * bool(comment)
-        scored.is_stand_in = False
+        scored.is_imputed = False
         if points is not None:
             scored.points, scored.remarks = points, [f"{column[1]} was scored by the instructor"]
             scored.undated_in, scored.is_one_of_several = "", False

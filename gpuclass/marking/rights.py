@@ -1,7 +1,10 @@
-"""Landlock, with which a process gives up rights, for itself and all that it starts. See `man 7 landlock`."""
+"""How a process gives up rights, for itself and all that it starts. See `man 7 landlock` and `man 2 seccomp`."""
 
 import ctypes
+import errno
 import os
+import platform
+import socket
 import struct
 from collections.abc import Iterable
 from enum import IntFlag
@@ -18,6 +21,13 @@ Files = IntFlag(  # type: ignore[misc]
 )
 Scope = IntFlag("Scope", "ABSTRACT_UNIX_SOCKET SIGNAL")
 OF_ONE_FILE = Files.EXECUTE | Files.WRITE_FILE | Files.READ_FILE | Files.TRUNCATE | Files.IOCTL_DEV
+# The number by which seccomp knows each processor, and that of its socket(). NVIDIA has compilers for no others.
+PROCESSORS = {"x86_64": (0xC000003E, 41), "aarch64": (0xC00000B7, 198)}
+IO_URING_SETUP, X32_CALLS = 425, 0x40000000  # two more ways to make a socket
+SET_SECCOMP, FILTER = 22, 2
+LOAD, IF_EQUAL, IF_AT_LEAST, RETURN = 0x20, 0x15, 0x35, 0x06
+CALL, PROCESSOR, FIRST_ARGUMENT = 0, 4, 16  # where each is loaded from
+ALLOW, REFUSE = 0x7FFF0000, 0x00050000 | errno.EACCES
 
 Rule = tuple[Path, int]  # a file or a folder, and what may be done to all that is in it
 
@@ -63,3 +73,26 @@ def restrict(rules: Iterable[Rule]) -> None:
     call("prctl", SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     call("syscall", RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)
+
+
+def go_offline() -> None:
+    """From now on it can make only local sockets. Call `restrict` first, which permits a filter.
+
+    Landlock's own rules for TCP need Linux 6.7, and even then let a socket of Multipath TCP through to any port.
+    """
+    processor, make_socket = PROCESSORS[platform.machine()]
+    program = [  # an operation, how many lines to skip if it holds and if it does not, and its operand
+        (LOAD, 0, 0, PROCESSOR),
+        (IF_EQUAL, 0, 8, processor),
+        (LOAD, 0, 0, CALL),
+        (IF_AT_LEAST, 6, 0, X32_CALLS),
+        (IF_EQUAL, 5, 0, IO_URING_SETUP),
+        (IF_EQUAL, 0, 3, make_socket),
+        (LOAD, 0, 0, FIRST_ARGUMENT),
+        (IF_EQUAL, 1, 0, socket.AF_NETLINK),  # ZeroMQ aborts if it cannot ask Linux for a list of interfaces
+        (IF_EQUAL, 0, 1, socket.AF_UNIX),
+        (RETURN, 0, 0, ALLOW),
+        (RETURN, 0, 0, REFUSE),
+    ]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *line) for line in program))
+    call("prctl", SET_SECCOMP, FILTER, struct.pack("HP", len(program), ctypes.addressof(code)), 0, 0)

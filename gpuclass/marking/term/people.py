@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from ..roster import Student
+from ...roster import Student
 
 COPY = re.compile(r" ?\(\d+\)$")  # what a browser adds to a second download
 MOODLE = re.compile(r"_(\d+)_assignsubmission_.+$")  # its number changes with each assignment

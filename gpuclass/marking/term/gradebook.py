@@ -9,13 +9,13 @@ from typing import Any
 
 import jinja2
 
-from ..handout import write_whole
-from ..spreadsheets import as_csv, rows_of
+from ...handout import write_whole
+from ...spreadsheets import as_csv, rows_of
+from ..marks import KEPT, NOT_GRADED, NOT_SUBMITTED, PASSED, UNKNOWN_LESSON, is_tried, listing, score
 from .course_file import COURSE_FILE, HEADINGS, OVERRIDES, Column, Course
-from .marks import KEPT, NOT_GRADED, NOT_SUBMITTED, PASSED, UNKNOWN_LESSON, is_tried, listing, score
 from .people import FROM_CANVAS, MOODLE, Person
-from .record import Record, file_name
-from .results import Result, Scored, total
+from .record import TermRecord, file_name
+from .results import Scored, StudentResult, total
 
 Table = tuple[list[str], list[list[Any]]]
 MOODLE_IDS = {"id": "ID number", "email": "Email address", "username": "Username"}
@@ -27,7 +27,7 @@ def figure(points: float | None) -> float | None:
 
 
 _templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("gpuclass.marking"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    loader=jinja2.PackageLoader("gpuclass.marking.term"), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
 _templates.globals |= {"score": score, "figure": figure, "file_name": file_name}
 
@@ -36,18 +36,18 @@ def _page(path: Path, template: str, **values: Any) -> None:
     write_whole(path, _templates.get_template(template).render(values).encode(errors="replace"))
 
 
-def feedback(out: Path, result: Result, course: Course, standing: Mapping[str, Any] | None = None) -> None:
+def feedback(out: Path, result: StudentResult, course: Course, standing: Mapping[str, Any]) -> None:
     """`standing` depends on what the whole class has handed in, so it is known only at the end of a run."""
     lessons = defaultdict[str, dict[str, Scored]](dict)
     tried = {stem for stem, _ in result.tried}
     for (stem, name), scored in sorted(result.scores.items(), key=lambda pair: pair[0][0]):
-        if (stem in tried or scored.comments or not tried) and not scored.is_stand_in:
+        if (stem in tried or scored.comments or not tried) and not scored.is_imputed:
             lessons[stem][name] = scored
     path = out / "feedback" / f"{file_name(result.person.name)}.html"
     _page(path, "feedback.html", result=result, lessons=lessons, course=course, standing=standing)
 
 
-def slimmed(result: Result) -> Result:
+def slimmed(result: StudentResult) -> StudentResult:
     """Without what only the feedback needs, so that a large class takes little more memory than a small one."""
     for scored in result.scores.values():
         for each in filter(None, (scored, scored.newest)):
@@ -93,8 +93,8 @@ def _changes(before: list[dict[str, str]], after: list[dict[str, str]]) -> Itera
         yield f"{len(moved)} score{' has' if len(moved) == 1 else 's have'} {way} since the last run: {listing(moved)}."
 
 
-class Report:
-    def __init__(self, record: Record, course: Course, results: Sequence[Result]) -> None:
+class ClassReport:
+    def __init__(self, record: TermRecord, course: Course, results: Sequence[StudentResult]) -> None:
         self.record, self.course, meant = record, course, defaultdict[str, set[str]](set)
         for stem, folder in (pair for result in results for pair in result.tried):
             meant[folder].add(stem)
@@ -117,7 +117,7 @@ class Report:
         return ["student", "lesson", "exercise", "score", "status"], rows
 
     def _gradebook(self) -> Table:
-        def row_of(result: Result, row: dict[Column, Scored]) -> list[Any]:
+        def row_of(result: StudentResult, row: dict[Column, Scored]) -> list[Any]:
             blank = [(stem, scored.mark.status) for (stem, _), scored in row.items() if scored.points is None]
             notes = [f"{status}: {stem}" if status == NOT_SUBMITTED and stem else status for stem, status in blank]
             notes += [*result.notes, *(attempt.lessons[""][""].status for attempt in result.troubles)]
