@@ -51,7 +51,7 @@ class Kernels:
         self.confinement.enter([top / "work", top / "home", scratch])
         os.chdir(order["folder"])
         os.environ["IPYTHONDIR"] = str(scratch / "ipython")
-        print(os.getpid(), flush=True)
+        print(f"\n{os.getpid()}", flush=True)
         redirect(*[os.open(os.devnull, os.O_RDWR)] * 3)
         np.random.seed()  # or every student would draw the same numbers
 

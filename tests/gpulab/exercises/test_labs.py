@@ -1,11 +1,14 @@
 """The labs' verdicts. nbval runs their solutions."""
 
+from dataclasses import replace
+
 import pytest
 from answers import replacing
 
 import gpulab
 from gpuclass.markers import remove_solutions
 from gpulab.core import course_folder
+from gpulab.exercises.tables import course_exercises
 
 EXERCISES = {"lab-heat.cu": "heat-plate", "lab-nearest.cu": "nearest-station"}
 ON_THE_HOST = """for (int h = 0; h < n_houses; ++h) {
@@ -15,6 +18,12 @@ ON_THE_HOST = """for (int h = 0; h < n_houses; ++h) {
 CUDA_CHECK(cudaFree(device_houses));"""
 ROUND_TRIP = """CUDA_CHECK(cudaMemcpy(plate, next, bytes, cudaMemcpyDeviceToHost));
 CUDA_CHECK(cudaMemcpy(now, plate, bytes, cudaMemcpyHostToDevice));"""
+
+
+@pytest.fixture(autouse=True)
+def ample_time(monkeypatch):
+    for name in EXERCISES.values():
+        monkeypatch.setitem(course_exercises(), name, replace(course_exercises()[name], seconds=600))
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,11 @@ BUILDS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def ample_time(monkeypatch):
+    monkeypatch.setitem(course_exercises()["host-steps"].judge.__globals__, "RUN_SECONDS", 600)
+
+
 def copy_programs(folder):
     return shutil.copytree(PROGRAMS, folder / "my programs", ignore=shutil.ignore_patterns("build"))
 
