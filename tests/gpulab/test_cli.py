@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 
 from gpuclass.lessons import lessons
 from gpulab.cli import app
+from gpulab.exercises.tables import course_exercises
 from gpusim.errors import UserError
 
 
@@ -30,7 +31,8 @@ def solved(tmp_path, monkeypatch):
     for path in paths:
         nbformat.write(nbformat.v4.new_notebook(), path)
     monkeypatch.setattr("gpulab.core.surroundings._COURSE_FOLDERS", (paths[0].parent,))
-    return paths
+    yield paths
+    course_exercises.cache_clear()  # or later tests would find this course's, which are none
 
 
 def test_help_loads_nothing_heavy():
