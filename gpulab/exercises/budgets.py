@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpusim.interpreter import COUNTERS, METRICS, METRICS_OF_LOGS, Access, Run, accesses_of
+from gpusim.interpreter import COUNTERS, METRICS, METRICS_OF_LOGS, Access, Run, Runs
 
 from .kinds import Failed
 from .observing import Observation
@@ -36,16 +36,16 @@ class Outcome:
     trace: Observation
     results: int
 
-    @property
-    def runs(self) -> list[Run]:
-        return self.trace.runs
+    @cached_property
+    def runs(self) -> Runs:
+        return Runs(self.trace.runs)
 
     @cached_property
     def counters(self) -> dict[str, float]:
         return dict(self.trace.counters)
 
     def accesses(self, space: str, kind: str) -> Iterator[tuple[Run, Access]]:
-        return accesses_of(self.runs, space, kind)
+        return self.runs.accesses(space, kind)
 
     def measure(self, budget: Budget) -> float:
         name = budget.counter

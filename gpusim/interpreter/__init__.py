@@ -2,7 +2,7 @@
 
 from .instructions import holders
 from .layout import Storage, allocate_variables, initialise_variables
-from .metrics import METRICS, METRICS_OF_LOGS, accesses_of
+from .metrics import METRICS, METRICS_OF_LOGS, Runs
 from .observers import BANKS, COUNTERS, SECTOR, bank_conflicts
 from .program import Program
 from .provenance import MAX_KEPT_BYTES, MAX_KEPT_LAUNCHES, Flow, Home, Replay, Value, behind

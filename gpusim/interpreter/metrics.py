@@ -2,26 +2,34 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from ..geometry import WARP
-from .handovers import follow
+from .handovers import Handovers, follow
 from .observers import SECTOR
 from .run import Access, Run
-
-Runs = Sequence[Run]
-Metric = Callable[[Runs], float]
 
 WIDE_BYTES = 16
 HIDING_FLOPS = 64  # for each thread: a few dozen multiply-adds
 
 
-def accesses_of(runs: Runs, space: str, kind: str) -> Iterator[tuple[Run, Access]]:
-    return ((run, a) for run in runs for a in run.accesses if (a.space, a.kind) == (space, kind))
+class Runs(list[Run]):
+    """Launches that have finished."""
+
+    @cached_property
+    def handovers(self) -> Handovers:
+        return follow(self)
+
+    def accesses(self, space: str, kind: str) -> Iterator[tuple[Run, Access]]:
+        return ((run, a) for run in self for a in run.accesses if (a.space, a.kind) == (space, kind))
 
 
-def _total(runs: Runs, counter: str) -> int:
+Metric = Callable[[Runs], float]
+
+
+def _total(runs: Sequence[Run], counter: str) -> int:
     return sum(tally[counter] for run in runs for tally in run.counters.values())
 
 
@@ -64,7 +72,7 @@ def _atomics_after_loading(group: str) -> Metric:
 
 
 def _gaps_between_readers(runs: Runs) -> float:
-    slots = (access.slots for _, access in accesses_of(runs, "shared", "read"))
+    slots = (access.slots for _, access in runs.accesses("shared", "read"))
     return sum(int(np.count_nonzero((np.diff(s) > 1) & (np.diff(s // WARP) == 0))) for s in slots)
 
 
@@ -85,7 +93,7 @@ def _unused_shared_bytes(runs: Runs) -> float:
 def _percentage(space: str, kind: str, holds: Callable[[Access], bool]) -> Metric:
     def measure(runs: Runs) -> float:
         nbytes = Counter[bool]()
-        for _, access in accesses_of(runs, space, kind):
+        for _, access in runs.accesses(space, kind):
             nbytes[holds(access)] += access.slots.size * access.width
         return 100 * nbytes[True] / max(nbytes.total(), 1)
 
@@ -93,7 +101,7 @@ def _percentage(space: str, kind: str, holds: Callable[[Access], bool]) -> Metri
 
 
 def _bytes_under_way(runs: Runs) -> float:
-    for_a_block = [access.bytes_under_way / access.blocks.size for _, access in accesses_of(runs, "shared", "read")]
+    for_a_block = [access.bytes_under_way / access.blocks.size for _, access in runs.accesses("shared", "read")]
     return sum(for_a_block) / max(len(for_a_block), 1)
 
 
@@ -101,7 +109,7 @@ def _warp_elongation(runs: Runs) -> float:
     """From the rows and the columns of a matrix in which a warp stores results."""
     rows: dict[tuple[int, int], set[int]] = {}
     columns: dict[tuple[int, int], set[int]] = {}
-    for run, access in accesses_of(runs, "global", "write"):
+    for run, access in runs.accesses("global", "write"):
         if len(access.label.shape) == 2:
             row, first = np.divmod(access.offsets // access.label.itemsize, access.label.shape[1])
             for warp, y, x in zip((run.threads_of(access) // WARP).tolist(), row.tolist(), first.tolist(), strict=True):
@@ -114,7 +122,7 @@ def _warp_elongation(runs: Runs) -> float:
 def _share_of_k(runs: Runs) -> float:
     """Where K is by far the longest side: of the places along it, in whichever matrix, the most that a block reads."""
     places: dict[tuple[int, int, int], list[np.ndarray]] = {}
-    for run, access in accesses_of(runs, "global", "read"):
+    for run, access in runs.accesses("global", "read"):
         if len(shape := access.label.shape) == 2 and _total([run], "flops"):
             along = np.divmod(access.offsets // access.label.itemsize, shape[1])[int(shape[1] > shape[0])]
             codes = run.threads_of(access) // run.geometry.slots * max(shape) + along
@@ -136,8 +144,8 @@ METRICS_OF_COUNTERS: dict[str, Metric] = {
     "the words stored in shared memory for each warp": _most_for_each("shared_store_bytes", "warp", unit=4),
 }
 METRICS_OF_LOGS: dict[str, Metric] = {
-    "the longest chain of values handed from thread to thread": lambda runs: follow(runs).longest_chain,
-    "the values exchanged through shared memory": lambda runs: follow(runs).through_shared,
+    "the longest chain of values handed from thread to thread": lambda runs: runs.handovers.longest_chain,
+    "the values exchanged through shared memory": lambda runs: runs.handovers.through_shared,
     "the global atomics of a block": _atomics_after_loading("block"),
     "the global atomics of a warp": _atomics_after_loading("warp"),
     "the gaps between the lanes that read shared memory": _gaps_between_readers,
