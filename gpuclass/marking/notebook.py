@@ -14,7 +14,7 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
 from ..contents import Lesson, defined, squeezed
-from .kernels import CannotRun, Kernels
+from .forked_kernels import CannotRun, Kernels
 from .marks import CRASHED, NO_MEMORY, TIMEOUT
 
 MAX_STOPS = 12

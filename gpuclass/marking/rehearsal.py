@@ -26,8 +26,8 @@ from gpusim.heap import Heap
 
 from ..contents import Lesson, read_course
 from .confinement import READ, WRITE, Confinement, shared_caches
+from .forked_kernels import Kernels
 from .holdings import digest
-from .kernels import Kernels
 from .marks import Found, refused
 from .notebook import NotebookRun
 from .rights import Files, can_refuse

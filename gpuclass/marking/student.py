@@ -14,8 +14,8 @@ from ..handout import hand_out
 from ..lessons import number
 from . import judge
 from .confinement import Confinement
+from .forked_kernels import CannotRun, Kernels
 from .holdings import Holdings, Notebook, is_same
-from .kernels import CannotRun, Kernels
 from .marks import (
     FAILED,
     NOT_SUBMITTED,

@@ -18,7 +18,7 @@ from ..contents import CHECK, Lesson, read_cells, read_course, squeezed
 from ..handout import hand_out, write_whole
 from ..lessons import choose, companions, is_own, lessons
 from .confinement import can_confine
-from .kernels import kernel_manager
+from .forked_kernels import kernel_manager
 from .marker import Marker, scratch_folder
 from .marks import PASSED, Mark, MarkingSettings
 from .submission import PROGRAMS
