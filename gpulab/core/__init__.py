@@ -9,14 +9,6 @@ from .kernels import ADVICE, Kernel, kernel
 from .numba_launches import simulate_numba, watch_numba_on_a_gpu
 from .progress import progress_bar
 from .stubs import PLACEHOLDER, NotSolved, cpp_module
-from .surroundings import (
-    KERNELS,
-    course_folder,
-    course_lessons,
-    docs_folder,
-    is_being_marked,
-    is_strict,
-    under_nbgrader,
-)
+from .surroundings import KERNELS, course_folder, course_lessons, docs_folder, is_strict, replaceable, under_nbgrader
 from .timing import Timed, Timing, benchmark, duration, speed
 from .traces import Trace, trace

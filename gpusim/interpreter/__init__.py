@@ -10,9 +10,9 @@ observers/, explanations          races, unwritten values and counters, and the 
 dataflow, provenance, handovers   where a value came from
 """
 
-from .handovers import Handovers, follow
 from .instructions import holders
 from .layout import Storage, allocate_variables, initialise_variables
+from .metrics import METRICS, METRICS_OF_LOGS, Runs
 from .observers import BANKS, COUNTERS, SECTOR, bank_conflicts
 from .program import Program
 from .provenance import MAX_KEPT_BYTES, MAX_KEPT_LAUNCHES, Flow, Home, Replay, Value, dynamic_slice
