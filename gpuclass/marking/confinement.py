@@ -14,6 +14,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from gpulab.core import KERNELS, course_folder
+from gpusim.cache import private_folder, root, shared_folder
 from gpusim.errors import UserError
 from gpusim.host import PACKAGES
 
@@ -77,7 +78,7 @@ def in_force(is_confined: bool) -> str:
 
 def shared_caches() -> list[Path]:
     """The grader fills them before it marks, and students' code only reads them."""
-    return [user_cache_path("gpulab"), user_cache_path("matplotlib")]
+    return [root(), user_cache_path("matplotlib")]
 
 
 def passed_on(is_confined: bool) -> dict[str, str]:
@@ -106,7 +107,7 @@ def _software() -> Iterator[Path]:
     yield from (Path("/", name) for name in SYSTEM)
     yield from (*PACKAGES, course_folder(), course_folder() / "exercises", KERNELS)
     gpulabs, matplotlibs = shared_caches()
-    yield from (matplotlibs, *(path for path in gpulabs.glob("*") if path.name != "builds"))
+    yield from (matplotlibs, shared_folder(), *gpulabs.glob("cuda-*"))  # the rest of gpulab's may hold solutions
 
 
 def for_students(own: Path) -> dict[str, str]:
@@ -170,7 +171,7 @@ class Confinement:
         secrets = (path for pattern in ("*", "*/*") for path in Path("/etc").glob(pattern))  # which root could read
         private = [path for path in secrets if not path.lstat().st_mode & 0o004]
         private += [*checkouts, Path.home(), Path.cwd(), self.scratch.parent, *map(Path, self.settings.private)]
-        private = [path.resolve() for path in private]
+        private = [path.resolve() for path in (*private, private_folder())]
         self._readable = [
             rule for path in {path.resolve() for path in self.software} for rule in _around(path, private)
         ]

@@ -105,7 +105,7 @@ def _launches(exercise: ArrayExercise, answer: Answer, seed: int) -> dict[str, A
         try:
             with listening(recorder, alone=True):
                 returned = answer(*arguments)
-            call.update(recorder.tape(returned if exercise.on_host else None))
+            call.update(recorder.command_log(returned if exercise.on_host else None))
         except MemoryError:
             raise
         except (Exception, SystemExit) as error:

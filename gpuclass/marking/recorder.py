@@ -56,7 +56,7 @@ class Recorder(Listener):
         self._contents = [x.tobytes() for x in arguments if isinstance(x, np.ndarray)]
         self._overwritten: list[tuple[np.ndarray, np.ndarray]] = []
 
-    def tape(self, returned: Any) -> dict[str, Any]:
+    def command_log(self, returned: Any) -> dict[str, Any]:
         returned = self._encode(returned)
         return {
             "arguments": [allocation.address for allocation in self._arguments],

@@ -14,11 +14,13 @@ from dataclasses import replace
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
 from gpulab.core import kernel
 from gpulab.exercises import with_own, words
+from gpusim.cache import SHARE_VARIABLE, shared_folder
 from gpusim.compile import PythonKernel, cutlass_package, environment, run
 from gpusim.errors import Unavailable
 from gpusim.frontends.running import SIMULATED_CARD, simulated
@@ -97,13 +99,18 @@ def _build_and_run(variables: dict[str, str]) -> None:
 
 
 def _fill_the_cache(lesson: Lesson, confinement: Confinement) -> None:
-    """A kernel of CUTLASS's takes seconds to build, and most of a lesson's are the same for every student."""
+    """A kernel of CUTLASS's takes seconds to build, and most of a lesson's are the same for every student.
+
+    It runs the blank copy, since students can read what it builds.
+    """
     with suppress(Unavailable, OSError):
-        stamp = shared_caches()[0] / f"rehearsed-{digest(lesson.solved, sys.prefix, cutlass_package().version)[:16]}"
+        stamp = shared_folder() / f"rehearsed-{digest(lesson.blank, sys.prefix, cutlass_package().version)[:16]}"
         if not stamp.exists():
-            trusting = Confinement(scratch := confinement.scratch, replace(confinement.settings, is_confined=False), {})
+            scratch = confinement.scratch
+            with patch.dict(os.environ, {SHARE_VARIABLE: "1"}):
+                trusting = Confinement(scratch, replace(confinement.settings, is_confined=False), {})
             trusting.own_folder = confinement.own_folder
-            cells = dict(enumerate(lesson.solved, 1))
+            cells = dict(enumerate(lesson.blank, 1))
             NotebookRun(cells, [lesson], Kernels(trusting), seed=1).run(scratch / "work", scratch)
             stamp.touch()
 
@@ -128,7 +135,7 @@ def rehearse(confinement: Confinement, stems: Sequence[str]) -> Found:
             steps["nvcc and gcc"] = lambda: _build_and_run(tools)
             if not can_refuse(Files.REFER):  # before Linux 5.19, confined code cannot move a build into the cache
                 _build_and_run(tools)
-    for folder in shared_caches():
+    for folder in (*shared_caches(), shared_folder()):
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
     writable = [confinement.scratch, *shared_caches(), *confinement.software]  # the last for Python's bytecode

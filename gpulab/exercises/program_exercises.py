@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from gpusim.compile import TIMED_OUT, Ran, environment, run
+from gpusim.compile import TIMED_OUT, Ran, environment, try_build
 from gpusim.findings import Finding
 from gpusim.frontends.c import Hook
 from gpusim.frontends.running import SIMULATED_CARD, simulated
@@ -68,10 +68,10 @@ class ProgramExercise:
         path, text = read_source(answer, self.call)
         variables = environment(cublas="-lcublas" in self.options)
         with TemporaryDirectory() as folder:
-            program = Path(folder, "program")
-            command = ["nvcc", f"-arch={SIMULATED_CARD}", f"./{path.name}", *self.options, "-o", str(program)]
-            if (built := run(command, path.parent, variables, BUILD_SECONDS)).status:
-                raise Failed(f"It does not build. nvcc says:{words(built)}")
+            arguments = [f"-arch={SIMULATED_CARD}", f"./{path.name}", *self.options]
+            if (built := try_build(arguments, path.parent, variables, BUILD_SECONDS)).ran.status:
+                raise Failed(f"It does not build. nvcc says:{words(built.ran)}")
+            program = built.save_as(Path(folder, "program"))
             for shape in self.shapes:
                 trial = _Trial(self, program, variables, shape, rng)
                 outcome, findings, failure = trial.run()

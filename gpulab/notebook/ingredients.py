@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpusim.compile import kernel_names, names_read, without_comments
+from gpusim.compile import includes, kernel_names, names_read, without_comments
 
 from .stale import Broken
 
@@ -108,6 +108,6 @@ def _files(text: str, folder: Path) -> Iterator[tuple[Path, str]]:
         if os.path.isfile(path) and path.resolve() not in seen:
             seen.add(path.resolve())
             content = _read(path)
-            paths += [path.parent / name for name in re.findall(r'#\s*include\s*"(.+?)"', content)]
+            paths += [path.parent / name for name in includes(content)]
             if "BEGIN SOLUTION" not in content:  # a learner's copy of an exercise always differs
                 yield path, content

@@ -10,11 +10,11 @@ from .cutlass import cutlass_package
 from .headers import HEADER_FOLDERS
 from .labels import cpp_labels
 from .leftovers import BuildTargets, has_built
-from .lexer import kernel_definition, kernel_names, without_comments
+from .lexer import includes, kernel_definition, kernel_names, without_comments
 from .numba_driverless import ignore_the_driver
 from .numba_exceptions import exception_behind
 from .numba_indices import is_numbas
-from .nvcc import build
+from .nvcc import build, try_build
 from .python import PythonKernel
 from .python_names import names_read
 from .signature import names_in

@@ -208,11 +208,11 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 from gpuclass.marking.confinement import Confinement
-from gpuclass.marking.marks import Settings
+from gpuclass.marking.marks import MarkingSettings
 from gpusim.compile import nvrtc
 
 scratch, solution, handed_out, *entries = sys.argv[1:]
-confinement = Confinement(Path(scratch), Settings((), None, 60, 4, is_confined=True))
+confinement = Confinement(Path(scratch), MarkingSettings((), None, 60, 4, is_confined=True), {})
 confinement.move_to(Path(scratch))
 confinement.restrict([Path(scratch)])
 for entry in entries:

@@ -7,7 +7,7 @@ import pytest
 from numba import cuda
 
 import gpulab
-from gpuclass.marking.in_kernel import log_of as tape_of
+from gpuclass.marking.in_kernel import log_of
 from gpuclass.marking.judge import replayed
 from gpulab.core import simulating
 from gpulab.exercises import ArrayExercise, Readable, judged, values
@@ -53,8 +53,8 @@ def verdicts(exercise, answer):
     """That of a check, and that of marking."""
     checked = judged("weigh", exercise, answer, np.random.default_rng(0))[0]
     with simulating():
-        tape = json.loads(json.dumps(tape_of(exercise, answer, 1)))
-        return checked, judged("weigh", *replayed(exercise, tape, 1), np.random.default_rng(1))[0]
+        log = json.loads(json.dumps(log_of(exercise, answer, 1)))
+        return checked, judged("weigh", *replayed(exercise, log, 1), np.random.default_rng(1))[0]
 
 
 def arguments():
