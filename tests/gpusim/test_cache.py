@@ -236,8 +236,10 @@ def test_a_confined_student_reads_what_was_shared_and_no_solution_and_keeps_noth
     with monkeypatch.context() as patch:
         patch.setenv(cache.SHARE_VARIABLE, "1")
         ptx_of(handed_out)
+    (cache.root() / "any other folder").mkdir()
+    (cache.root() / "any other folder/build").write_text("solved")
     before = files()
-    assert sum(b"solved" in path.read_bytes() for path in before) == 4
+    assert sum(b"solved" in path.read_bytes() for path in before) == 5
     (scratch := tmp_path / "marking/student").mkdir(parents=True)
     command = [sys.executable, "-c", AS_A_STUDENT, scratch, solution, handed_out, *before]
     said = subprocess.check_output(command, text=True)
