@@ -8,7 +8,6 @@ import resource
 import statistics
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable
 from functools import partial
@@ -134,10 +133,7 @@ def compiling() -> bool:
     usual, threads, times = engine.compiled_for, simulation.SMALL_THREADS, {}
 
     def timed(program: Any, alias_sets: Any) -> Any:
-        before = set(threading.enumerate())
         times.setdefault(method, seconds(lambda: usual(program, alias_sets)[1].address))
-        for compiler in set(threading.enumerate()) - before:
-            compiler.join()  # so that the better code of one does not hold up the next
         return usual(program, alias_sets)
 
     engine.compiled_for, simulation.SMALL_THREADS = timed, 0

@@ -23,6 +23,7 @@ from ..ptx import parse
 from .cells import lines_above
 from .code import SIMULATED_CAPABILITY, Code, KernelPtx, Native, Programs, Simulated
 from .complaints import numba_lines, numba_summary
+from .cpp import ARCHITECTURE
 from .labels import python_labels
 from .numba_arguments import as_numba_array, converted, flattened, layout, numba_type
 from .numba_driverless import declared_signatures, for_the_simulator
@@ -39,6 +40,7 @@ class PythonKernel(Code):
         self.parameter_names = list(inspect.signature(self.function).parameters)
         self._offsets: dict[str, int] = {}
         self._programs = Programs()
+        self._lowered: dict[Any, tuple[list[str], list[str]]] = {}  # LLVM's modules, and C++ to link in
         self._natives: dict[Any, tuple[int, int, int, bool]] = {}
         code, tree = self.function.__code__, _tree(self.function)
         site = self.locate(code.co_filename, code.co_firstlineno + (tree.lineno - 1 if tree else 0))
@@ -123,20 +125,24 @@ class PythonKernel(Code):
         return KernelPtx(module, entry, self.locate, {}, labels)
 
     def _ptx(self, values: dict[str, Any], optimise: bool, notes: bool) -> str:
-        given = getattr(self._given, "targetoptions", {})
+        """Numba's part takes longest, and is the same whether or not NVVM then optimises."""
+        given, variant = getattr(self._given, "targetoptions", {}), (self._key(values.values()), notes)
         options = {name: given[name] for name in ("fastmath", "launch_bounds") if given.get(name)}
         with for_the_simulator(notes), dividing_as_python() if given.get("debug") else nullcontext():
             # Unlike compile_ptx, this tells what must be linked in.
             from numba.cuda.compiler import _compile_pyfunc_with_fixup  # type: ignore[attr-defined]
+            from numba.cuda.cudadrv.nvvm import compile_ir
 
             with self._short_errors(types := tuple(map(numba_type, values.values()))):
-                options |= {"device": False, "abi": "numba", "lineinfo": True, "opt": optimise}
-                library, _ = _compile_pyfunc_with_fixup(self.function, types, cc=SIMULATED_CAPABILITY, **options)
-                texts = library.get_asm_strs(cc=SIMULATED_CAPABILITY)
-            # Numba leaves the arithmetic of float16 and bfloat16 to small C++ functions, which it links in.
-            files = library._linking_files
-            linked = [file.data for file in files if getattr(file, "kind", None) == "cu"]
-        return "\n".join([*texts, *map(_linked_in, linked)])
+                if variant not in self._lowered:
+                    options |= {"device": False, "abi": "numba", "lineinfo": True, "opt": True}
+                    library, _ = _compile_pyfunc_with_fixup(self.function, types, cc=SIMULATED_CAPABILITY, **options)
+                    # Numba leaves the arithmetic of float16 and bfloat16 to small C++ functions, which it links in.
+                    linked = [file.data for file in library._linking_files if getattr(file, "kind", None) == "cu"]
+                    self._lowered[variant] = library.llvm_strs, linked
+                modules, linked = self._lowered[variant]
+                ptx = compile_ir(modules, fastmath=options.get("fastmath", False), opt=3 * optimise, arch=ARCHITECTURE)
+        return "\n".join([ptx.decode().strip("\0").strip(), *map(_linked_in, linked)])
 
     @cached_property
     def _dispatcher(self) -> Any:
@@ -196,7 +202,7 @@ def _for_gpu(dispatcher: Any, types: tuple[Any, ...], may_raise: bool) -> Any:
 @cache
 def _linked_in(source: str) -> str:
     """Without its lines, so that what it does is blamed on the user's line that calls it."""
-    text = compile_cpp(source, "compute_{}{}".format(*SIMULATED_CAPABILITY), relocatable=True).ptx
+    text = compile_cpp(source, ARCHITECTURE, relocatable=True).ptx
     return re.sub(r"(?m)^\s*\.(loc|file)\s.*", "", text)
 
 

@@ -1,7 +1,8 @@
 """From LLVM's text to machine code for this processor."""
 
 import ctypes
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -9,23 +10,34 @@ from ..cache import key_of, load, stamp, store
 
 Function = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 LONG_LINES = 10_000
+ROUGH_SLICES = 4
 ROUGH, GOOD = 0, 1  # levels of optimisation
 
 
 class HostCode:
     """It is compiled in another thread, so that the interpreter can run meanwhile and the stop button need not wait.
 
-    A long text is first compiled roughly, which is ten times as quick, and runs so until the better code is ready.
+    A long text is first compiled roughly, which is ten times as quick. It gets better code once it has proved to be
+    used for long, and runs on the rough code until that is ready.
     """
 
     def __init__(self, text: str, name: str) -> None:
-        compiler, levels = ThreadPoolExecutor(1), (ROUGH, GOOD) if text.count("\n") > LONG_LINES else (GOOD,)
-        self._builds = [compiler.submit(_compile, text, name, level) for level in levels]
+        self._text, self._name, self._uses = text, name, count()
+        self._is_long, self._builds = text.count("\n") > LONG_LINES, list[Future[tuple[int, Any]]]()
+        self._start(ROUGH if self._is_long else GOOD)
+
+    def _start(self, level: int) -> None:
+        compiler = ThreadPoolExecutor(1)
+        self._builds.append(compiler.submit(_compile, self._text, self._name, level))
         compiler.shutdown(wait=False)
 
     @property
     def address(self) -> int:
-        return self._builds[-self._builds[-1].done()].result()[0]
+        """It is asked for anew for each slice of work."""
+        if self._is_long and next(self._uses) == ROUGH_SLICES:
+            self._start(GOOD)
+        latest = self._builds[-1]
+        return (latest if latest.done() else self._builds[0]).result()[0]
 
 
 def _compile(text: str, name: str, level: int) -> tuple[int, Any]:

@@ -4,6 +4,7 @@ Tests that take the `build` fixture also run on it, and so hold each instruction
 """
 
 import random
+from concurrent.futures import wait
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from gpulab.exercises import expected_from
 from gpulab.exercises.tables import course_exercises
 from gpulab.ladder.rungs import RUNGS
 from gpusim.array_kinds import to_host
-from gpusim.engine import chunks, translation
+from gpusim.engine import chunks, jit, translation
 from gpusim.interpreter import program
 
 FATAL = ("out-of-bounds", "misaligned", "barrier-divergence", "timeout")
@@ -232,3 +233,14 @@ def test_what_would_trap_on_a_processor_does_not(engine_alone, either_way):
     interpreted = traced(findings.cpp(body))[1][2]
     engine_alone()
     assert traced(findings.cpp(body))[1][2].tolist() == interpreted.tolist()
+
+
+def test_a_long_kernel_gets_better_code_only_once_it_has_run_for_long(monkeypatch):
+    monkeypatch.setattr(jit, "LONG_LINES", 0)
+    monkeypatch.setattr(jit, "_compile", lambda text, name, level: (level, None))
+    code = jit.HostCode("a long\ntext", "kernel")
+    assert [code.address for _ in range(jit.ROUGH_SLICES)] == [jit.ROUGH] * jit.ROUGH_SLICES
+    assert len(code._builds) == 1
+    assert code.address in (jit.ROUGH, jit.GOOD)
+    wait(code._builds)
+    assert code.address == jit.GOOD
