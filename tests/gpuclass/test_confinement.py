@@ -13,16 +13,20 @@ import time
 from contextlib import ExitStack
 from html import unescape
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import pytest
 import submissions as given
 from typer.testing import CliRunner
 
-from gpuclass.marking import confinement
+from gpuclass.contents import read_course
+from gpuclass.marking import confinement, rehearsal
 from gpuclass.marking.fork_server import channel, request
+from gpuclass.marking.marks import MarkingSettings
 from gpuclass.marking.rights import Files, Scope, can_refuse
 from gpulab.cli import app
+from gpusim import cache
 
 pytestmark = pytest.mark.skipif(not confinement.can_confine() and not os.environ.get("CI"), reason="needs Landlock")
 
@@ -209,3 +213,16 @@ def test_the_line_says_what_an_older_linux_leaves_open(monkeypatch):
     monkeypatch.setattr(confinement, "can_refuse", lambda right: right is Files.WRITE_FILE)
     refused, _, possible = confinement.in_force(True).partition("Still possible")
     assert refused.endswith("(TCP and UDP). ") and "signals" in possible and "truncate" in possible
+
+
+def test_the_cache_that_students_read_is_filled_from_the_blank_lesson(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    cache.shared_folder().mkdir(parents=True)
+    monkeypatch.setattr(rehearsal, "NotebookRun", run := Mock())
+    monkeypatch.setattr(rehearsal, "Kernels", Mock())
+    monkeypatch.setattr(rehearsal, "Confinement", lambda *given: Mock(variables=dict(os.environ)))
+    [lesson] = [lesson for lesson in read_course(None) if lesson.path.stem == "16-cutlass"]
+    rehearsal._fill_the_cache(lesson, Mock(scratch=tmp_path, settings=MarkingSettings((), None, 60, 4, True)))
+    assert list(run.call_args.args[0].values()) == lesson.blank != lesson.solved
+    assert rehearsal.Kernels.call_args.args[0].variables[cache.SHARE_VARIABLE] == "1"
+    assert cache.SHARE_VARIABLE not in os.environ
