@@ -53,6 +53,10 @@ class Buffer:
             self._views[dtype] = whole_elements(self.data, dtype)
         return self._views[dtype]
 
+    def set_to(self, data: Array, written: Array | None) -> None:
+        """It takes a copy of each."""
+        self.data[:], self.written = data, None if written is None else written.copy()
+
     def forget_views(self) -> None:
         """They would keep the old `data` alive, once it has been replaced."""
         self._views.clear()

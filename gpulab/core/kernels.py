@@ -90,10 +90,8 @@ class Kernel:
 class _Configured:
     def __init__(self, kernel: Kernel, grid: Any, block: Any, stream: Any = 0, shared_bytes: Any = 0) -> None:
         self.kernel, self.grid, self.block, self.stream, self.shared_bytes = kernel, grid, block, stream, shared_bytes
-        self._signature = (
-            repr((grid, block, shared_bytes)),
-            type(stream),
-        )  # as text, since 16.0 equals 16 and is refused
+        # As text, since 16.0 equals 16 and is refused.
+        self._signature = repr((grid, block, shared_bytes)), type(stream)
         self._fast_path: Callable[[Any, Any], bool] | None = None
 
     def __repr__(self) -> str:

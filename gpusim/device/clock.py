@@ -87,7 +87,8 @@ class EventClock:
         if not (self._is_wanted and launch.is_timed):
             do()
             return 0
-        program, start = launch.code.for_estimate(launch.values, self._heap).program, self._start()
+        program = launch.code.for_estimate(launch.values, self._heap).program
+        start = self.card.launch_seconds(self._is_first())
         history, sampled = self._histories[program], self._times.known(launch, execution.placed)
         if not sampled and history.since_event < MOST_BETWEEN_EVENTS and history.sampled < MOST:
             sampled = self._sample(execution, history)
@@ -110,9 +111,6 @@ class EventClock:
         if size:
             history.by_size[size] = seconds
         return start + seconds
-
-    def _start(self) -> float:
-        return self.card.launch_seconds(self._is_first())
 
     def _sample(self, execution: Execution, history: _History) -> SampledLaunch:
         history.sampled, history.since_event = history.sampled + 1, history.since_event + 1

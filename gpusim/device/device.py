@@ -24,7 +24,6 @@ from .work import Copy, Launch, Work
 
 MAX_ARRAY_BYTES = 2**32
 SMALL_BYTES = 2**26  # of an array, which is not worth asking the system about
-SMS = "on the device"  # the unit that runs launches. The copy engines go by their directions too
 
 
 class ArrayTooLarge(NeedsGpu, Refused):
@@ -90,7 +89,7 @@ class Device:
     def discard(self, allocation: Allocation, stream: Stream, place: Place) -> None:
         """To free memory in a stream is like writing all of it."""
         access = StreamAccess("write", Spans.of(0, allocation.data.size), "this memory")
-        self._submit(Work(stream=stream, place=place, is_synchronous=False), "the free", [(allocation, access)], SMS, 0)
+        self._submit(Work(stream=stream, place=place, is_synchronous=False), "the free", [(allocation, access)], 0)
 
     # Work
 
@@ -118,14 +117,14 @@ class Device:
                 if isinstance(side, View) and side.size and not copy.is_synchronous
             ]
             what = "the memset" if copy.is_fill else "the copy"
-            self._submit(copy, what, accesses, copy.direction, self.clock.of_work(copy))
+            self._submit(copy, what, accesses, self.clock.of_work(copy))
 
     def _launch(self, launch: Launch) -> None:
         with self._staged(launch, launch.arrays, launch.code.is_read_only) as placed:
             execution = Execution(launch, placed, self.heap)
             seconds = self.clock.of_launch(execution, partial(self._studies.run, execution))
             accesses = [] if launch.is_synchronous else self._studies.accesses(execution)
-            self._submit(launch, f"the launch of {launch.code.name}", accesses, SMS, seconds, **execution.for_later)
+            self._submit(launch, f"the launch of {launch.code.name}", accesses, seconds, **execution.for_later)
             is_raised = launch.is_synchronous and not launch.is_collected
             if is_raised and (faults := [finding for finding in launch.run.findings if finding.is_fault]):
                 raise KernelError(faults)
@@ -139,7 +138,7 @@ class Device:
             else:
                 call.reads, call.writes = effects.reach_of(call, accesses)
                 self.repeats.do(effects.identity(call), call.reads, call.writes, partial(effects.compute, call, placed))
-            self._submit(call, f"cuBLAS's {call.name}", accesses, call.direction, self.clock.of_work(call))
+            self._submit(call, f"cuBLAS's {call.name}", accesses, self.clock.of_work(call))
 
     @contextmanager
     def _staged(
@@ -157,11 +156,11 @@ class Device:
         """One of a real card's, which a traced launch may name, means nothing here."""
         return work.stream if isinstance(work.stream, Stream) else self._current_stream
 
-    def _submit(self, work: Work, what: str, accesses: Accesses, unit: str, seconds: float, **results: Any) -> None:
+    def _submit(self, work: Work, what: str, accesses: Accesses, seconds: float, **results: Any) -> None:
         if work.is_synchronous and not seconds and self.queues.is_idle:  # so it changes no order and no time
             return
         work.operation, self.has_worked = Operation(what, work.place, self._stream_of(work), **results), True
-        self.queues.submit(work.operation, accesses, unit, seconds)
+        self.queues.submit(work.operation, accesses, work.direction, seconds)
         if work.is_synchronous:
             self.queues.wait(work.operation.stream)
 

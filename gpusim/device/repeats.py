@@ -50,7 +50,7 @@ class Repeats:
 
         def restore() -> None:
             for allocation, contents in saved.items():
-                _put_back(allocation, contents)
+                allocation.set_to(*contents)
                 self.changed(allocation)
 
         return restore
@@ -70,7 +70,7 @@ class Repeats:
             return
         if last and before == last.before and last.results:
             for allocation in writes:
-                _put_back(allocation, last.results[allocation.address])
+                allocation.set_to(*last.results[allocation.address])
                 self._tokens[allocation] = last.after[allocation.address]
             return
         self._done.pop(key, None)
@@ -92,8 +92,3 @@ class Repeats:
 
 def _contents(allocation: Allocation) -> Contents:
     return allocation.data.copy(), None if allocation.written is None else allocation.written.copy()
-
-
-def _put_back(allocation: Allocation, contents: Contents) -> None:
-    data, written = contents
-    allocation.data[:], allocation.written = data, None if written is None else written.copy()

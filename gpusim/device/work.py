@@ -29,6 +29,11 @@ class Work:
     reads: set[Allocation] = field(default_factory=set)
     writes: set[Allocation] = field(default_factory=set)
 
+    @property
+    def direction(self) -> Direction:
+        """Each has a unit of the card, which does one thing at a time: the SMs, or a copy engine."""
+        return "on the device"
+
 
 @dataclass(eq=False)
 class Copy(Work):

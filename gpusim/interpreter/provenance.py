@@ -59,7 +59,7 @@ def _copied(allocations: Iterable[Allocation], heap: Heap) -> dict[int, Allocati
     copies = {}
     for old in allocations:
         copy = copies[old.address] = heap.allocate(old.shape, old.dtype, old.address)
-        copy.data[:], copy.written = old.data, None if old.written is None else old.written.copy()
+        copy.set_to(old.data, old.written)
     return copies
 
 
