@@ -91,6 +91,23 @@ def test_copies_overlap_only_in_two_streams_and_from_pinned_memory(cp, count, is
     assert len(plots.timeline(profile).axes[0].get_yticks()) == count
 
 
+@pytest.mark.parametrize(("count", "is_pinned", "overlaps"), [(1, True, False), (2, False, False), (2, True, True)])
+def test_numbas_copies_overlap_by_the_same_rule(cp, count, is_pinned, overlaps):
+    from numba import cuda
+
+    host = (cuda.pinned_array if is_pinned else np.empty)((2, 2**18), np.float32)
+    host[:] = 1
+    device, streams = [cuda.to_device(row) for row in host], [cuda.stream() for _ in range(count)]
+
+    def both_ways():
+        device[0].copy_to_device(host[0], streams[0])
+        device[1].copy_to_host(host[1], streams[-1])
+        cuda.synchronize()
+
+    there, back = gpulab.profile(both_ways, run=True).timeline.intervals
+    assert (there.direction, back.direction, back.start < there.end) == ("to the device", "to the host", overlaps)
+
+
 def test_ncus_table_is_read_from_among_a_programs_own_output():
     output = '"hello"\n"ID","Process ID","Kernel Name","a.sum"\n"","","","byte"\n"0","7","k(int, float)","1,024.5"\n'
     assert read_ncu(output) == [("k(int, float)", {"ID": 0, "Process ID": 7, "a.sum": 1024.5})]
