@@ -7,6 +7,7 @@ import typer
 
 from gpulab.core import course_lessons
 from gpusim.errors import UserError
+from gpusim.host import need_linux
 
 app = typer.Typer()
 
@@ -88,6 +89,7 @@ def grade(
 
     Each run adds to the marks in --out. Run it again to resume, or for late work and the next week's.
     """
+    need_linux("Marking")
     from .marking import Edits, MarkingJob
     from .marking import grade as grade_class
 
@@ -106,6 +108,7 @@ def validate(
     ] = None,
 ) -> None:
     """Check your own lessons before they go out: the solved copy passes, the blank one fails, and nothing leaks."""
+    need_linux("Validating a lesson")
     from .marking import validate as validate_lessons
 
     raise typer.Exit(not validate_lessons(folder, choice or [], typer.echo))

@@ -1,6 +1,7 @@
 """The `gpulab` command: its options and its help."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,6 +27,8 @@ class _ShortErrors(TyperGroup):
     """Any other exception is a fault of gpulab's, and keeps its traceback."""
 
     def invoke(self, context: Any) -> Any:
+        if sys.platform == "win32":  # where a pipe's encoding lacks most of the world's letters
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(context)
         except (UserError, HubError) as error:

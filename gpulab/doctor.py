@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import gpulab
-from gpusim.compile import OPTIONAL, cutlass_package, environment
+from gpusim.compile import OPTIONAL, cutlass_package, environment, is_too_old
 from gpusim.frontends.cupy import how_to_get_cupy
 
 Status = Literal["ok", "note", "warn", "fail"]  # only "fail" stops the course
@@ -154,7 +154,8 @@ def _numba() -> str:
 def _nvcc() -> str:
     home = Path(environment(cublas=True)["CUDA_HOME"])
     release = re.search(r"release ([\d.]+)", _run(str(home / "bin/nvcc"), "--version"))
-    return f"{release[1] if release else 'unknown version'} in {home}"
+    found = f"{release[1] if release else 'unknown version'} in {home}"
+    return f"{found}; one cell of lesson 12 needs 12.9 or newer" if is_too_old(home) else found
 
 
 def _debuggers() -> str:

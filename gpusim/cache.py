@@ -20,6 +20,7 @@ from uuid import uuid4
 from platformdirs import user_cache_path
 
 from .errors import Unavailable
+from .host import is_anothers
 
 Entry = dict[str, bytes]  # the files that one compilation makes, by name
 FORMAT = 1
@@ -99,7 +100,7 @@ def _checksum(key: str, body: bytes) -> bytes:
 def _read(path: Path) -> Entry:
     with path.open("rb") as file:
         checksum, body = file.readline(), file.read()
-        if os.fstat(file.fileno()).st_uid not in (os.geteuid(), 0) or checksum != _checksum(path.name, body):
+        if is_anothers(os.fstat(file.fileno())) or checksum != _checksum(path.name, body):
             raise ValueError(f"{path} is damaged, or is another user's.")
     with suppress(OSError):
         os.utime(path)  # the latest to be used are the last to go

@@ -5,12 +5,12 @@ Any other notebook is a learner's untouched copy, and no cell of it may show an 
 """
 
 import os
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import nbval.kernel
 import pytest
-from forked_kernels import Forking
 from jupyter_client import KernelManager
 from nbval.plugin import IPyNbCell
 from spoilers import spoilers_of_cell
@@ -22,16 +22,26 @@ def is_solved(path: Path, config: pytest.Config) -> bool:
     return path.is_relative_to(config.rootpath / "notebooks")
 
 
+def pytest_collection_modifyitems(items):
+    """On Windows, such a cell is not run, which a strict run takes for a failure."""
+    for item in items:
+        if sys.platform == "win32" and isinstance(item, IPyNbCell) and item.cell.source.startswith("%%terminal"):
+            item.add_marker(pytest.mark.skip("a whole program needs Linux"))
+
+
 def pytest_configure(config):
     sockets = TemporaryDirectory()
     config.add_cleanup(sockets.cleanup)
 
     class Manager(KernelManager):
         def start_kernel(self, cwd, **options):
-            # TCP ports are chosen a moment before a kernel binds them, and a parallel worker can take one in between.
-            self.transport, self.ip = "ipc", f"{sockets.name}/kernel"
-            if not gpulab.device().is_gpu:  # CUDA's driver does not survive a fork
-                self.provisioner = Forking(kernel_spec=self.kernel_spec, parent=self)
+            if sys.platform != "win32":
+                from forked_kernels import Forking
+
+                # TCP ports are chosen a moment before a kernel binds them, and a parallel worker can take one first.
+                self.transport, self.ip = "ipc", f"{sockets.name}/kernel"
+                if not gpulab.device().is_gpu:  # CUDA's driver does not survive a fork
+                    self.provisioner = Forking(kernel_spec=self.kernel_spec, parent=self)
             variables = {name: value for name, value in os.environ.items() if name != "GPULAB_STRICT"}
             if is_solved(Path(cwd), config):
                 variables["GPULAB_STRICT"] = "1"

@@ -3,7 +3,6 @@
 All that can stop it shows before the long wait, and before anything is written.
 """
 
-import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -16,6 +15,7 @@ from tqdm import tqdm
 
 from gpulab.exercises import with_own
 from gpusim.errors import UserError
+from gpusim.host import cores
 from gpusim.interrupts import sigterm_as_ctrl_c
 
 from ..contents import Lesson, read_course
@@ -132,7 +132,7 @@ class _Run:
     def mark(self) -> None:
         for submission, _ in (pair for theirs in self.previews.values() for pair in theirs):
             self.term.record.enter(submission.name)
-        with ThreadPoolExecutor(self.job.jobs or len(os.sched_getaffinity(0))) as pool:
+        with ThreadPoolExecutor(self.job.jobs or cores()) as pool:
             try:
                 futures = [pool.submit(self._mark_person, person) for person in self.previews]
                 for future in tqdm(as_completed(futures), "Marking", len(futures), unit="student"):

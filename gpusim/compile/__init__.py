@@ -29,8 +29,9 @@ from .numba_indices import is_numbas
 from .numba_options import check_options, is_signature, jitted
 from .nvcc import build, try_build
 from .nvcc_warnings import remarks_in
+from .nvrtc_options import X86_LINUX_TYPES
 from .packed import PackedLaunch
 from .python import PythonKernel
 from .python_names import names_read
 from .signature import names_in
-from .toolkit import OPTIONAL, environment, exports
+from .toolkit import OPTIONAL, environment, exports, is_too_old

@@ -24,7 +24,8 @@ ADVICE = {
     r"cannot open shared object": "It linked, but cannot find a library when it starts: link with -Wl,-rpath,FOLDER.",
     r"option .-W1": "-Wl ends in the letter l, for linker.",
     r"unsupported GNU version": "This gcc is newer than this nvcc knows. Name an older one with nvcc -ccbin.",
-    r"Unsupported gpu architecture": "This nvcc does not know that card. CUDA 13 starts at sm_75.",
+    r"Unsupported gpu architecture|not defined for option 'gpu-": "This nvcc does not know that card. CUDA 13 starts "
+    "at sm_75, and sm_103 needs CUDA 12.9 or newer. `gpulab doctor` says which this is.",
     r"no kernel image is available": "It holds no code that this card can run: build it again with -arch=native.",
     r"compiled with an unsupported toolchain": "The driver is too old for this PTX: build again with -arch=native.",
     r"driver version is insufficient": "This machine has no NVIDIA driver, or one that is older than the toolkit.",

@@ -12,6 +12,7 @@ from . import cutlass
 from .complaints import CPP_ADVICE, REACHED_FROM, advice, cpp_summary, unclosed_brace
 from .headers import ALWAYS, HEADER_FOLDERS, header_shims, included_files, toolkit_folders
 from .lexer import bare_code, includes, reads_the_clock
+from .nvrtc_options import X86_LINUX_TYPES, encoded
 
 FILE_NAME = "gpulab_kernel.cu"
 
@@ -52,6 +53,7 @@ def compile_cpp(
         f"--pre-include={ALWAYS}",
         # Or the names in an unnamed namespace would differ between processes, and so between two kept builds.
         "--frandom-seed=1",
+        *X86_LINUX_TYPES,
         *(f"--include-path={folder}" for folder in (*installed, *HEADER_FOLDERS)),
         *(cutlass.OPTIONS if uses_cutlass else ()),
     ]
@@ -102,7 +104,7 @@ def _compile(source: str, options: list[str], expressions: Sequence[str], shims:
     try:
         for expression in expressions:
             nvrtc.nvrtcAddNameExpression(program, expression.encode())
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), list(map(encoded, options)))
         log = fetch("ProgramLog").rstrip(b"\0")
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             raise _error(_tidied(log), status, source)

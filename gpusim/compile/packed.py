@@ -89,4 +89,4 @@ def _writer(value: Any) -> tuple[Callable[..., None], Callable[[Any], Any] | Non
         return struct.Struct(f"{value.itemsize}s").pack_into, np.void.tobytes
     if value.dtype == np.uint64:  # which is also what a null pointer becomes
         return struct.Struct("=Q").pack_into, lambda number: number or 0
-    return struct.Struct("=" + value.dtype.char.replace("l", "q")).pack_into, None
+    return struct.Struct("=" + ("q" if value.dtype == np.int64 else value.dtype.char)).pack_into, None

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from .. import cache
 from ..errors import Unavailable
+from ..host import need_linux
 
 GET_TOOLKIT = "Install NVIDIA's CUDA Toolkit, from developer.nvidia.com/cuda-downloads, or use gpulab's Docker image."
 GET_COMPILERS = "On Debian or Ubuntu, run `sudo apt install build-essential`."
@@ -18,6 +20,9 @@ NEEDED = {"nvcc": GET_TOOLKIT, "gcc": GET_COMPILERS, "g++": GET_COMPILERS, "make
 OPTIONAL = dict.fromkeys(("compute-sanitizer", "cuda-gdb", "ncu", "cuobjdump"), GET_TOOLKIT)
 # The last gives the host's lines, in a format that addr2line reads rightly in templates too.
 FOR_THE_SIMULATOR = "-cudart shared -no-compress -lineinfo -Xcompiler -gdwarf-4"
+if platform.machine() == "aarch64":  # so that the host works out what it does on the x86 machine that marks it
+    FOR_THE_SIMULATOR += " -Xcompiler -fsigned-char,-ffp-contract=off"
+OLDEST = 12090  # CUDA 12.9, since lesson 12 builds for a card that no earlier nvcc knows
 LIBCUBLAS = ("lib64/libcublas.so", "lib/*-linux-gnu/libcublas.so")  # NVIDIA's layout, and Debian's
 
 
@@ -33,18 +38,32 @@ def _installed() -> list[Path]:
     return [Path(root) for root in roots if root]
 
 
+def is_too_old(root: Path) -> bool:
+    with suppress(OSError):
+        version = re.search(rb"define CUDART_VERSION +(\d+)", (root / "include/cuda_runtime_api.h").read_bytes())
+        return version is not None and int(version[1]) < OLDEST
+    return False
+
+
 def home() -> Path | None:
-    """An installed toolkit that has cuBLAS, or else one put together from NVIDIA's Python packages."""
+    """An installed toolkit that has cuBLAS and is new enough, or else one put together from NVIDIA's Python packages.
+
+    CUDA 12's packages have no nvcc, and then any installed one is better than none.
+    """
 
     def compilers(roots: list[Path]) -> list[Path]:
         return [root for root in roots if (root / "bin/nvcc").exists() and (root / "include/cuda_runtime.h").exists()]
 
     installed = compilers(_installed())
+    if not (found := sorted(compilers(_packaged("nvcc")) + installed, key=is_too_old)):
+        return None
+    is_old = is_too_old(found[0])
     for root in installed:
-        if (root / "include/cublas_v2.h").exists() and any(any(root.glob(p)) for p in LIBCUBLAS):
+        has_cublas = (root / "include/cublas_v2.h").exists() and any(any(root.glob(p)) for p in LIBCUBLAS)
+        if has_cublas and is_too_old(root) == is_old:
             return root
-    found = compilers(_packaged("nvcc")) or installed
-    return _mirror([found[0], *_packaged("cublas")]) if found else None
+    # Where there is no package, the search for one ends in an installed toolkit.
+    return _mirror([found[0], *(root for root in _packaged("cublas") if is_old or not is_too_old(root))])
 
 
 def _mirror(roots: list[Path]) -> Path:
@@ -80,6 +99,7 @@ def _nvcc_flags(root: Path, own: str) -> str:
 
 def environment(tools: tuple[str, ...] = (), cublas: bool = False) -> dict[str, str]:
     """This process's variables, with the toolkit. Raises Unavailable if a compiler or what is asked for is missing."""
+    need_linux("A whole CUDA program")
     variables = {name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "MAKELEVEL")}
     if root := home():
         path = (str(root / "bin"), variables.get("PATH", os.defpath), "/usr/local/cuda/bin")

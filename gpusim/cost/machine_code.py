@@ -65,10 +65,10 @@ def assemble(ptx: str, entry: str, capability: tuple[int, int]) -> MachineCode:
 
     def build() -> Entry:
         with TemporaryDirectory() as folder:
-            source, binary = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
-            source.write_text(text, encoding="utf-8")
-            report = _run(*assembler, "-o", binary, source).stderr
-            return {"report": report.encode(), "listing": _run(*disassembler, binary).stdout.encode()}
+            Path(folder, "kernel.ptx").write_bytes(text.encode())
+            # By names in the folder, since on Windows these tools cannot open a path with just any letters.
+            report = _run(folder, *assembler, "-o", "kernel.cubin", "kernel.ptx")
+            return {"report": report.encode(), "listing": _run(folder, *disassembler, "kernel.cubin").encode()}
 
     built = cached(key_of("ptxas", stamp(assembler[0]), stamp(disassembler[0]), assembler, disassembler, text), build)
     registers = int(re.findall(rb"Used (\d+) registers", built["report"])[0])
@@ -83,11 +83,13 @@ def _tool(name: str) -> str:
     return str(path)
 
 
-def _run(*command: object) -> subprocess.CompletedProcess[str]:
-    done = subprocess.run([*map(str, command)], capture_output=True, text=True, timeout=MAX_SECONDS)
+def _run(folder: str, *command: str) -> str:
+    """All that it prints. ptxas reports on stderr on Linux, and on stdout on Windows."""
+    done = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", timeout=MAX_SECONDS)
+    said = done.stderr + done.stdout
     if done.returncode:
-        raise NotForThisCard(re.split(r"(?:error|fatal)\s*:", done.stderr.partition("\n")[0])[-1].strip())
-    return done
+        raise NotForThisCard(re.split(r"(?:error|fatal)\s*:", said.partition("\n")[0])[-1].strip())
+    return said
 
 
 def _as_one_module(ptx: str, target: int) -> str:

@@ -7,7 +7,6 @@ that its machine code does not follow.
 
 import itertools
 import math
-import os
 import threading
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -19,7 +18,7 @@ import numpy as np
 
 from ..geometry import Geometry
 from ..heap import Array
-from ..host import free_memory
+from ..host import cores, free_memory
 from ..interpreter.addressing import AddressSpace
 from ..interpreter.budget import Progress
 from ..interpreter.program import Program
@@ -54,7 +53,7 @@ _habits: WeakKeyDictionary[Program, _Habits] = WeakKeyDictionary()
 
 
 def _cores() -> int:
-    return min(len(os.sched_getaffinity(0)), MOST_CORES)
+    return min(cores(), MOST_CORES)
 
 
 def compiled_for(program: Program, alias_sets: AliasSets, follows: frozenset[str]) -> tuple[Translation, jit.HostCode]:

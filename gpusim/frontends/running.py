@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -70,14 +69,9 @@ def simulated(
 ) -> tuple[Ran, list[Finding]]:
     """For a check: runs a built program on the simulator, and prints nothing. `own` is for subprocess."""
     reports = Reports(show=lambda text: None)
-
-    def limit_its_output() -> None:
-        resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_OUTPUT, MAX_OUTPUT))
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-
     with TemporaryFile("w+", errors="replace") as output:
-        options = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output, "preexec_fn": limit_its_output}
-        status = simulate_program(command, variables, reports, seconds, hook, None, **options | own)
+        options = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        status = simulate_program(command, variables, reports, seconds, hook, None, MAX_OUTPUT, **options | own)
         output.seek(0)
         return Ran(status, output.read()), reports.findings
 

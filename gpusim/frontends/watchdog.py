@@ -11,13 +11,17 @@ from contextlib import contextmanager, suppress
 from unittest.mock import patch
 from uuid import uuid4
 
+# It imports little while it waits. Its input ends when this process does, however that comes about.
+WAIT = """import runpy, signal, sys
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+sys.stdin.readline() or runpy.run_path(sys.argv.pop(1), run_name="__main__")"""
+
 
 @contextmanager
 def watched() -> Iterator[Callable[[], None]]:
     """Gives a function to call when the run has come to its own end. What it then leaves running is its own affair."""
     mark = f"GPULAB_RUN_{uuid4().hex}"
-    # The shell costs next to nothing while it waits. Its input ends when this process does, however that comes about.
-    command = ["/bin/sh", "-c", 'read line || exec "$@"', "sh", sys.executable, "-P", __file__, mark]
+    command = [sys.executable, "-P", "-c", WAIT, __file__, mark]
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as watchdog:
 
         def call_off() -> None:

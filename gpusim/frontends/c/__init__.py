@@ -11,6 +11,14 @@ crashes, ending         the findings that come from a signal, and from the end
 the others              the calls of one chapter of NVIDIA's manual each
 """
 
-from .calls import Failure
+from typing import Any
+
+from .calls import Failure, Hook
 from .modules import ptx_in
-from .server import Hook, simulate_program
+
+
+def simulate_program(*arguments: Any, **options: Any) -> int:
+    """See server.py. It and what it imports need Linux, and so nothing outside this folder may import them."""
+    from . import server
+
+    return server.simulate_program(*arguments, **options)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 Handler = Callable[..., int | None]  # takes the runtime and C's arguments; returns C's result, or None for success
+# It is told the name of each call before that is served. It may raise Failure, or return True to have it skipped.
+Hook = Callable[[str], bool | None]
 SERVED: dict[str, Handler] = {}
 NO_MEMORY = "no memory"  # the cause of a null pointer: an allocation that gave none
 

@@ -115,7 +115,7 @@ static void on_signal(int number, siginfo_t* about, void* context)
     }
     details[3] = registers->gregs[REG_ERR] & WRITE_FAULT;
 #endif
-    word answer = number == SIGTRAP ? DIE : gpulab_call("signal", details, sizeof details);
+    word answer = gpulab_call("signal", details, sizeof details);
 #ifdef __x86_64__
     if (answer == TRY_ONE_INSTRUCTION) registers->gregs[REG_EFL] |= TRAP_FLAG;
 #endif

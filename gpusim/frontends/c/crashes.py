@@ -19,6 +19,7 @@ SIGNALS = {
     signal.SIGABRT: "The program aborted: an assertion failed, an exception was not caught, or its heap is damaged.",
     signal.SIGILL: "The program ran into an illegal instruction. Does a function end without returning its value?",
 }
+SIGNALS[signal.SIGTRAP] = SIGNALS[signal.SIGILL]  # gcc's trap raises the one on arm64, and the other on x86
 
 
 def on_signal(runtime: Runtime, seconds: float) -> int:

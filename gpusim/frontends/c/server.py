@@ -2,12 +2,14 @@
 
 import os
 import re
+import resource
 import signal
 import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from ...device import Device, Listener, Reports, listening, too_long
 from ...device.blas import CublasError
 from ...findings import Finding, SimulatorError
 from . import allocations, crashes, cublas_calls, device_calls, ending, kernel_attributes, memcpy, streams  # noqa: F401 (they fill the table)
-from .calls import NO_MEMORY, SERVED, CannotServe, Failure, as_python
+from .calls import NO_MEMORY, SERVED, CannotServe, Failure, Hook, as_python
 from .causes import FailedCall
 from .executables import reads_the_hosts_clock, refuse_if_unfit
 from .process import BadAddress, Call, Ended, Process
@@ -36,9 +38,6 @@ IN_A_HOST_FUNCTION = (
     "have the function wake another thread."
 )
 
-# It is told the name of each call before that is served. It may raise Failure, or return True to have it skipped.
-Hook = Callable[[str], bool | None]
-
 
 class _OutOfTime(Exception):
     pass
@@ -51,9 +50,12 @@ def simulate_program(
     seconds: float,
     hook: Hook | None = None,
     listener_for: Callable[[Device], Listener] | None = None,
+    most_bytes: int | None = None,
     **options: Any,
 ) -> int:
-    """Returns its exit status, as a shell would report it. `options` are for subprocess."""
+    """Returns its exit status, as a shell reports it. No file may grow past `most_bytes`. The rest is subprocess's."""
+    if most_bytes:
+        options["preexec_fn"] = partial(_limit_files, most_bytes)
     with ExitStack() as cleanup:
         shims = cleanup.enter_context(unpacked_shims(variables, SERVED))
         refuse_if_unfit(program := Path(command[0]), shims.libraries.keys())
@@ -76,6 +78,11 @@ def simulate_program(
             "CUDA events give estimates."
         )
     return status
+
+
+def _limit_files(most_bytes: int) -> None:
+    resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 
 
 def _with_overflow(failure: Failure, arguments: list[Any]) -> Failure:

@@ -13,7 +13,15 @@ from unittest.mock import patch
 import numpy as np
 
 from ...cache import Entry, cached, key_of
-from ...compile import SIMULATED_CAPABILITY, KernelPtx, Struct, environment, without_comments, without_literals
+from ...compile import (
+    SIMULATED_CAPABILITY,
+    X86_LINUX_TYPES,
+    KernelPtx,
+    Struct,
+    environment,
+    without_comments,
+    without_literals,
+)
 from ...device import DEVICE, Launch
 from ...errors import CompileError, UserError
 from ...findings import Site
@@ -92,7 +100,7 @@ class CuPyModule(FatBinary):
 
         options = tuple(option for option in recipe.options if not option.startswith(DROPPED_OPTIONS))
         architecture, options = "{}{}".format(*SIMULATED_CAPABILITY), (*options, "-ftz=true", "-lineinfo")
-        flags = (*options, f"-arch=compute_{architecture}")
+        flags = (*options, f"-arch=compute_{architecture}", *X86_LINUX_TYPES)
 
         def build() -> Entry:
             if recipe.compiler == "nvcc":

@@ -26,7 +26,7 @@ FAILED = {"funcGetAttribute": "-2", "streamGetPriority": "0", "int": "-1", "size
 PYTHONS = ("PyObject_CallFunction", "PyLong_AsLongLong", "PyFloat_AsDouble", "Py_DecRef")
 TYPE_FLAGS, IMMUTABLE = 21 * 8, 1 << 8  # where a type keeps its flags, and one of them
 
-_python = ctypes.PyDLL(None, handle=ctypes.pythonapi._handle)  # so that these declarations reach nobody else
+_python = ctypes.PyDLL("python", handle=ctypes.pythonapi._handle)  # so that these declarations reach nobody else
 _python.PyCapsule_GetName.restype, _python.PyCapsule_GetPointer.restype = ctypes.c_char_p, ctypes.c_void_p
 
 
@@ -84,13 +84,20 @@ def _compiled_modules() -> Iterator[str]:
         if name.partition(".")[0] in ("cupy", "cupyx", "cupy_backends"):
             # Not by getattr, which would import a module that CuPy has put off.
             file = object.__getattribute__(module, "__dict__").get("__file__") or ""
-            yield from [file] * file.endswith(".so")
+            yield from [file] * file.endswith((".so", ".pyd"))
 
 
 @cache
 def _variables_of(file: str) -> np.ndarray:
-    base = ctypes.c_uint64.from_address(ctypes.CDLL(file)._handle).value  # the first field of the loader's record
-    place = zeroed_variables(Path(file))
+    if sys.platform == "win32":
+        from pefile import PE
+
+        with PE(file, fast_load=True) as library:
+            [data] = (section for section in library.sections if section.Name.rstrip(b"\0") == b".data")
+        base, place = ctypes.CDLL(file)._handle, range(data.VirtualAddress, data.VirtualAddress + data.Misc_VirtualSize)
+    else:
+        base = ctypes.c_uint64.from_address(ctypes.CDLL(file)._handle).value  # the first field of the loader's record
+        place = zeroed_variables(Path(file))
     return np.ctypeslib.as_array((ctypes.c_uint64 * (len(place) // 8)).from_address(base + place.start))
 
 

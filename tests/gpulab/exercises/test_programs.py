@@ -100,6 +100,20 @@ def test_a_whole_toolkit_is_used_as_it_is(tmp_path, monkeypatch):
     assert toolkit.home() == tmp_path
 
 
+@pytest.mark.parametrize(
+    ("version", "has_packages", "is_used"), [(12080, True, False), (12090, True, True), (12080, False, True)]
+)
+def test_a_toolkit_that_is_too_old_is_a_last_resort(tmp_path, monkeypatch, version, has_packages, is_used):
+    installed = fake_toolkit(tmp_path / "cuda", "include/cublas_v2.h", "lib64/libcublas.so")
+    (installed / "include/cuda_runtime_api.h").write_text(f"#define CUDART_VERSION  {version}\n")
+    packages = fake_toolkit(tmp_path / "site") if has_packages else tmp_path
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(toolkit, "_installed", lambda: [installed])
+    monkeypatch.setattr(toolkit, "_packaged", lambda library: [packages if library == "nvcc" else installed])
+    assert (toolkit.home() / "bin/nvcc").resolve().parents[1] == (installed if is_used else packages)
+    assert (toolkit.home() / "lib64/libcublas.so").exists() == is_used
+
+
 def test_packages_get_a_toolkits_layout_that_survives_an_upgrade(tmp_path, monkeypatch):
     packages = fake_toolkit(tmp_path / "site", "lib/libcublas.so.12")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
