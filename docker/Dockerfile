@@ -1,6 +1,9 @@
 # 13.0, or 12.9 for drivers under 580 and cards under compute capability 7.5.
 ARG CUDA=13.0
+# Or slim, for amd64 or arm64 with no GPU.
+ARG BASE=cuda-${CUDA}
 
+FROM debian:13-slim AS slim
 FROM nvidia/cuda:13.0.2-devel-ubuntu24.04 AS cuda-13.0
 FROM nvidia/cuda:12.9.1-devel-ubuntu24.04 AS cuda-12.9
 # The base refuses most drivers before 575, though machine code from CUDA 12.9 runs on all from 525.
@@ -10,19 +13,20 @@ RUN rm -rf /usr/local/cuda/compat /usr/local/cuda-12.9/compat
 
 # The name is one of the stages above, and has no tag.
 # hadolint ignore=DL3006
-FROM cuda-${CUDA} AS course
+FROM ${BASE} AS course
 ARG CUDA
+ARG BASE
 
-# Ubuntu withdraws a package's old versions, so a pinned one would soon stop the build.
+# A package's old versions are withdrawn, so a pinned one would soon stop the build.
 # hadolint ignore=DL3008
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-        ca-certificates cmake git make python3 python3-venv \
+        ca-certificates cmake g++ git make python3 python3-venv \
     && rm -rf /var/lib/apt/lists/*
 
-# The base image's own user holds uid 1000, which is also the first user of most hosts.
+# Ubuntu's own user holds uid 1000, which is also the first user of most hosts.
 # Its homes are closed to others, but marking runs under the instructor's own uid.
-RUN userdel --remove ubuntu \
+RUN { test "${BASE}" = slim || userdel --remove ubuntu; } \
     && useradd --create-home --uid 1000 --shell /bin/bash learner \
     && chmod 755 /home/learner \
     && install -d -o learner -g learner /opt/gpulab /home/learner/course
@@ -31,12 +35,14 @@ ENV PATH=/opt/gpulab/.venv/bin:$PATH SHELL=/bin/bash PIP_NO_CACHE_DIR=1
 
 # The packages first, so that a change to a lesson does not download them again.
 WORKDIR /opt/gpulab
+COPY --chown=learner:learner install_gpulab.py pyproject.toml ./
 COPY --chown=learner:learner requirements requirements
-RUN python3 -m venv .venv \
-    && .venv/bin/pip install --requirement "requirements/cuda-${CUDA}.txt"
+COPY --chown=learner:learner gpulab/notebook gpulab/notebook
+RUN touch README.md \
+    && if test "${BASE}" = slim; then set -- --gpu no; else set -- --gpu yes --dev; fi \
+    && UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1 python3 install_gpulab.py --cuda "${CUDA}" "$@"
 
 COPY --chown=learner:learner . .
-RUN make install CUDA="${CUDA}" GPU=yes UV=no
 
 WORKDIR /home/learner/course
 EXPOSE 8888

@@ -9,7 +9,12 @@ x-gpu: &gpu
             capabilities: [gpu]
 
 services:
-  lab: *gpu
+  lab:
+    <<: *gpu
+    build:
+      args:
+        BASE: cuda-${GPULAB_CUDA:-13.0}
+        CUDA: ${GPULAB_CUDA:-13.0}
 
   nbval:
     <<: *gpu

@@ -1,12 +1,11 @@
 # The course without a GPU. Add compose.gpu.yaml for one.
 name: gpulab
 
+x-build: &build
+  context: ..
+  dockerfile: docker/Dockerfile
+
 x-course: &course
-  build:
-    context: ..
-    dockerfile: docker/Dockerfile
-    args:
-      CUDA: ${GPULAB_CUDA:-13.0}
   init: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
@@ -14,6 +13,10 @@ x-course: &course
 services:
   lab:
     <<: *course
+    build:
+      <<: *build
+      args:
+        BASE: slim
     # The same port inside and out, so that the link JupyterLab prints is the one to open.
     ports: ["127.0.0.1:${GPULAB_PORT:-8888}:${GPULAB_PORT:-8888}"]
     environment:
@@ -22,6 +25,10 @@ services:
 
   nbval:
     <<: *course
+    build:
+      <<: *build
+      args:
+        CUDA: ${GPULAB_CUDA:-13.0}
     profiles: [test]
     working_dir: /opt/gpulab
     command: [make, notebooks]

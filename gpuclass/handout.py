@@ -14,6 +14,7 @@ from gpulab.core import docs_folder
 from gpusim.errors import UserError
 
 from .contents import Lesson
+from .embedding import embed_pictures
 from .lessons import companions
 from .markers import remove_solutions, without_written_answers
 
@@ -35,6 +36,7 @@ def learner_copy(lesson: Path) -> nbformat.NotebookNode:
             raise UserError(f"{lesson.name}, cell {number}, {error}.") from error
         if cell.cell_type != "code":
             cell.source = re.sub(PAGE_LINK, r"](\1)", cell.source)
+            embed_pictures(cell, lesson)
             continue
         cell.outputs, cell.execution_count = [], None
         cell.metadata.pop("execution", None)  # the recorded run's timestamps

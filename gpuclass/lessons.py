@@ -73,13 +73,12 @@ def companions(lesson: Path) -> dict[Path, Path]:
         for folder in (course_folder(), lesson.parent):
             sources = (path for pattern in ("*", ".vscode/*") for path in folder.glob(f"programs/{pattern}"))
             found |= {path.relative_to(folder): path for path in sorted(sources) if _is_source(path)}
-    # Ours first: an instructor's version of one of our lessons still shows its diagrams.
-    diagrams = [ours.with_suffix("") for ours in course_lessons() if ours.name == lesson.name]
-    for path in (*diagrams, *sorted(lesson.parent.iterdir())):
+    for path in sorted(lesson.parent.iterdir()):
         if path.suffix != ".ipynb" and (path.name == lesson.stem or path.name.startswith(f"{lesson.stem}.")):
             places = (file.relative_to(path.parent) for file in (path, *path.rglob("*")) if file.is_file())
             found |= {place: path.parent / place for place in places if not any(map(is_clutter, place.parts))}
-    return found
+    # The course's diagrams are inside a learner's notebook.
+    return {place: path for place, path in found.items() if is_own(lesson) or path.suffix != ".png"}
 
 
 def _is_source(path: Path) -> bool:

@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 import gpulab
 from gpusim.compile import OPTIONAL, cutlass_package, environment, is_too_old
 from gpusim.frontends.cupy import how_to_get_cupy
+from install_gpulab import needs_cuda_12
 
 Status = Literal["ok", "note", "warn", "fail"]  # only "fail" stops the course
 
@@ -38,7 +39,7 @@ class ListedCard(NamedTuple):
 
     @property
     def needs_cuda_12(self) -> bool:
-        return self.driver_major < 580 or float(self.capability) < 7.5
+        return needs_cuda_12(self.driver, self.capability)
 
 
 def examine() -> Iterator[Check]:

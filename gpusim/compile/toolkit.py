@@ -21,7 +21,7 @@ OPTIONAL = dict.fromkeys(("compute-sanitizer", "cuda-gdb", "ncu", "cuobjdump"), 
 # The last gives the host's lines, in a format that addr2line reads rightly in templates too.
 FOR_THE_SIMULATOR = "-cudart shared -no-compress -lineinfo -Xcompiler -gdwarf-4"
 if platform.machine() == "aarch64":  # so that the host works out what it does on the x86 machine that marks it
-    FOR_THE_SIMULATOR += " -Xcompiler -fsigned-char,-ffp-contract=off"
+    FOR_THE_SIMULATOR += " -Xcudafe --signed_chars -Xcompiler -fsigned-char,-ffp-contract=off"
 OLDEST = 12090  # CUDA 12.9, since lesson 12 builds for a card that no earlier nvcc knows
 LIBCUBLAS = ("lib64/libcublas.so", "lib/*-linux-gnu/libcublas.so")  # NVIDIA's layout, and Debian's
 

@@ -1,4 +1,6 @@
 import errno
+import re
+from base64 import b64encode
 from pathlib import Path
 
 import nbformat
@@ -150,5 +152,30 @@ def test_an_instructors_version_of_a_lesson_keeps_its_diagrams(tmp_path):
     (tmp_path / "mine").mkdir()
     (own := tmp_path / "mine" / lessons()[9].name).write_bytes(lessons()[9].read_bytes())
     hand_out([own], tmp_path / "course")
-    diagram = "09-bank-conflicts/swizzle.png"
-    assert (tmp_path / "course" / diagram).read_bytes() == (lessons()[9].parent / diagram).read_bytes()
+    diagram = b64encode((lessons()[9].with_suffix("") / "swizzle.png").read_bytes()).decode()
+    assert f"](data:image/png;base64,{diagram})" in (tmp_path / "course" / own.name).read_text("utf-8")
+
+
+def test_no_lesson_needs_another_file_to_show_its_diagrams():
+    texts = [cell.source for lesson in lessons() for cell in learner_copy(lesson).cells]
+    links = [link for text in texts for link in re.findall(r"(?s)!\[.*?\]\((.{22})", text)]
+    assert len(links) > 40 and set(links) == {"data:image/png;base64,"}
+
+
+@pytest.mark.parametrize(
+    ("text", "is_embedded"),
+    [
+        ("![a[0] and b](my%20plan.PNG)", True),
+        ('![](my%20plan.PNG "A title")', True),
+        ('<img width=200 src="my%20plan.PNG">', True),
+        ("![pasted](attachment:image.png)", True),
+        ("![](missing.png) ![](attachment:missing.png) ![](https://example.org/my%20plan.PNG)", False),
+        ("![](lesson.ipynb) [a link](my%20plan.PNG)", False),
+    ],
+)
+def test_an_instructors_pictures_travel_in_the_notebook(tmp_path, text, is_embedded):
+    (tmp_path / "my plan.PNG").write_bytes(b"plan")
+    cell = v4.new_markdown_cell(text, attachments={"image.png": {"image/png": "cGxh\nbg==\n"}})
+    nbformat.write(v4.new_notebook(cells=[cell]), tmp_path / "lesson.ipynb")
+    embedded = re.sub(r"my%20plan.PNG|attachment:image.png", "data:image/png;base64,cGxhbg==", text)
+    assert learner_copy(tmp_path / "lesson.ipynb").cells[0].source == (embedded if is_embedded else text)

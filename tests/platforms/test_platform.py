@@ -116,7 +116,7 @@ def test_printf_prints_the_same(capsys):
 
 def test_the_stop_button_ends_a_long_launch_and_the_next_one_runs(monkeypatch):
     monkeypatch.setenv("GPULAB_BACKEND", "sim")
-    text = "__global__ void k(float* x, int n) { for (int i = 0; i < n; ++i) x[blockIdx.x * 256 + threadIdx.x] += sinf(i); }"
+    text = "__global__ void k(float* x, int n) { while (n--) x[blockIdx.x * 256 + threadIdx.x] += sinf(n); }"
     manager, client = start_new_kernel(startup_timeout=300, stderr=subprocess.DEVNULL)
     try:
         ready = f"import gpulab; k, x = gpulab.kernel({text!r}), gpulab.zeros(2**20); k[1, 256](x, 1)"

@@ -1,5 +1,6 @@
 """Starts a program with the shims, and serves its calls until it ends."""
 
+import ctypes
 import os
 import re
 import resource
@@ -29,6 +30,7 @@ from .symboliser import Symboliser
 STOPPED = 1  # the exit status of a program that gpulab could not take further
 NOTICEABLE_SECONDS = 2e-3  # of the host's own work between two calls. Less is left off the card's clock, as noise
 CALL_SECONDS = 1e-3
+MFD_CLOEXEC = 1
 OVERFLOWED = range(2**64 - 2**36, 2**64 - 2**16)  # sizes from a negative int. The very largest are asked for as a test
 IGNORE_STICKY = re.compile(
     r"__cuda(?!Launch)|cublas|cuda(Get(Error|Last|Device)|PeekAt|DeviceReset|DeviceGetAttr|\w+Version)"
@@ -60,7 +62,8 @@ def simulate_program(
         shims = cleanup.enter_context(unpacked_shims(variables, SERVED))
         refuse_if_unfit(program := Path(command[0]), shims.libraries.keys())
         ours, theirs = map(cleanup.enter_context, socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET))
-        cleanup.callback(os.close, shared_file := os.memfd_create("gpulab"))
+        # From the C library, since some of conda's Pythons lack os.memfd_create.
+        cleanup.callback(os.close, shared_file := ctypes.CDLL(None).memfd_create(b"gpulab", MFD_CLOEXEC))
         variables = {**variables, **shims.loading(variables), "GPULAB_CHANNEL": str(theirs.fileno())}
         child = subprocess.Popen(command, env=variables, pass_fds=(theirs.fileno(), shared_file), **options)
         cleanup.enter_context(ended_with_children(child))
