@@ -1,5 +1,6 @@
 """The table of the calls that the runtime serves, and the way in which one of them fails."""
 
+import re
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -37,6 +38,18 @@ def serves(*names: str) -> Callable[[Handler], Handler]:
         return handler
 
     return register
+
+
+# By a pattern for the names of a library's calls: what it makes of one of the runtime's failures.
+TRANSLATIONS: dict[str, Callable[[Any, Failure], str]] = {
+    "cublas": lambda runtime, failure: f"CUBLAS_STATUS_{'INVALID_VALUE' if failure.kind else 'EXECUTION_FAILED'}",
+    "curand": lambda runtime, failure: f"CURAND_STATUS_{'LAUNCH' if failure.kind else 'PREEXISTING'}_FAILURE",
+}
+
+
+def error_for(runtime: Any, call: str, failure: Failure) -> str:
+    translations = (translate for start, translate in TRANSLATIONS.items() if re.match(start, call))
+    return next((translate(runtime, failure) for translate in translations), failure.error)
 
 
 class CPointer(int):

@@ -27,7 +27,7 @@ class FailedCall:
     @property
     def is_unchecked(self) -> bool:
         text = self.place().text
-        is_dropped = self.is_launch or not text or re.search(r"(^|[;{)]|else)\s*cu(da|blas)[A-Z]\w*\s*\(", text)
+        is_dropped = self.is_launch or not text or re.search(r"(^|[;{)]|else)\s*cu(da|blas|rand)?[A-Z]\w*\s*\(", text)
         return bool(is_dropped) and not self.is_noticed
 
     def finding(self) -> Finding:

@@ -11,15 +11,17 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 from typing import Any
 
 from ...compile import TIMED_OUT, ended_with_children
 from ...device import Device, Listener, Reports, listening, too_long
 from ...device.blas import CublasError
 from ...findings import Finding, SimulatorError
-from . import allocations, crashes, cublas_calls, device_calls, ending, kernel_attributes, memcpy, streams  # noqa: F401 (they fill the table)
-from .calls import NO_MEMORY, SERVED, CannotServe, Failure, Hook, as_python
+from . import crashes, ending, streams
+from .calls import NO_MEMORY, SERVED, CannotServe, Failure, Hook, as_python, error_for
 from .causes import FailedCall
 from .executables import reads_the_hosts_clock, refuse_if_unfit
 from .process import BadAddress, Call, Ended, Process
@@ -33,12 +35,15 @@ CALL_SECONDS = 1e-3
 MFD_CLOEXEC = 1
 OVERFLOWED = range(2**64 - 2**36, 2**64 - 2**16)  # sizes from a negative int. The very largest are asked for as a test
 IGNORE_STICKY = re.compile(
-    r"__cuda(?!Launch)|cublas|cuda(Get(Error|Last|Device)|PeekAt|DeviceReset|DeviceGetAttr|\w+Version)"
+    r"__cuda(?!Launch)|cublas|curand|nvtx|cuGetError|cuda(Get(Error|Last|Device)|PeekAt|DeviceReset|DeviceGetAttr|\w+Version)"
 )
 IN_A_HOST_FUNCTION = (
     "A stream's host function or callback must not call CUDA. Queue this work in the stream after the function, or "
     "have the function wake another thread."
 )
+
+for _module in iter_modules([str(Path(__file__).parent)]):  # they fill the table of calls
+    import_module(f".{_module.name}", __package__)
 
 
 class _OutOfTime(Exception):
@@ -211,8 +216,8 @@ class _Server:
 
     def _failed(self, name: str, failure: Failure) -> int:
         runtime, name = self.runtime, name.removesuffix("_v2")
-        if name.startswith("cublas") and failure.error.startswith("cuda"):
-            failure.error = "CUBLAS_STATUS_INVALID_VALUE" if failure.kind else "CUBLAS_STATUS_EXECUTION_FAILED"
+        if failure.error.startswith("cuda"):
+            failure.error = error_for(runtime, name, failure)
         if failure.error.startswith("cuda"):
             runtime.thread.last_error = failure.error
         if re.match("cudaMalloc|cudaHostAlloc", name):

@@ -18,9 +18,10 @@ FRAMES, BLOCKS = 24, 65521  # of a backtrace; and in the table of the host's blo
 CONSTANTS = {"FRAMES": FRAMES, "BLOCKS": BLOCKS}  # for channel.c
 CONSTANTS |= {"HEAP_START": HEAP_START, "MAPPED_START": MAPPED_START, "MAPPED_END": MAPPED_END}
 CHANNEL = Path(__file__).with_name("channel.c")
-LIBRARIES = ("cudart", "cublas", "curand", "cufft", "cusparse", "cusolver")
-HEADERS = {"cudart": "cuda_runtime_api.h", "cublas": "cublas_v2.h"}
+LIBRARIES = ("cudart", "cublas", "cublasLt", "curand", "cufft", "cusparse", "cusolver")
+HEADERS = {"cudart": "cuda_runtime_api.h", "cublas": "cublas_v2.h", "cublasLt": "cublasLt.h", "curand": "curand.h"}
 TYPE_HEADERS = ("driver_types.h", "vector_types.h", "library_types.h", "cuda_runtime_api.h", "cublas_api.h")
+TYPE_HEADERS += ("texture_types.h", "surface_types.h", "cublasLt.h", "curand.h")
 PER_THREAD = re.compile(r"_pt(ds|sz)$")  # the names that nvcc --default-stream per-thread calls
 PROTOTYPE = re.compile(r"(?:extern\s+)?(\w[\w\s]*[\s*]+)(\w+)\s*\(([^()]*)\)\s*;")
 

@@ -25,6 +25,7 @@ STICKY = {
     "misaligned": "cudaErrorMisalignedAddress",
     "assert": "cudaErrorAssert",
 }
+ERROR_TYPES = {"cuda": "cudaError_t", "CUDA": "CUresult", "CUBLAS": "cublasStatus_t", "CURAND": "curandStatus_t"}
 LOST = "cudaErrorDevicesUnavailable"  # what any of those becomes after cudaDeviceReset
 RESET = "cudaDeviceReset ends every allocation, stream, event and handle, so call it last, or not at all."
 NO_PTX = (
@@ -95,7 +96,8 @@ class Runtime:
         self.causes.add(Finding.at(self.here()(), kind, message), cause)
 
     def code_of(self, error: str) -> int:
-        return int(self.ffi.typeof("cudaError_t" if error.startswith("cuda") else "cublasStatus_t").relements[error])
+        kind = next(kind for start, kind in ERROR_TYPES.items() if error.startswith(start))
+        return int(self.ffi.typeof(kind).relements[error])
 
     @cached_property
     def version(self) -> int:
