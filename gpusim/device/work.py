@@ -80,6 +80,7 @@ class Launch(Work):
     values: dict[str, Any]  # by parameter, as `code.convert` gives them
     allowed_shared: int = 0
     allowed_findings: frozenset[str] = frozenset()
+    is_cooperative: bool = False  # whether all its blocks are sure to run at once, so that they may wait for each other
     advice: Mapping[str, str] = field(default_factory=dict)  # the front end's, by a finding's topic
     doubts: tuple[str, ...] = ()  # why a card's time may be far from any estimate of this launch
     progress: Callable[[int], object] = lambda blocks: None  # is told how many have finished, and may raise to stop it

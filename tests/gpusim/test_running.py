@@ -66,7 +66,8 @@ def test_a_program_prints_what_it_printed_on_a_gpu(run, side, path):
             patch.setenv("GPULAB_BACKEND", "gpu" if side == "gpu" else "sim")
             status, output, found = run(source)
     else:
-        status, output, found = run(source, "-lcublas", "--extended-lambda")
+        flags = "".join(re.findall(r"^// build:(.*)", source.read_text())).split()
+        status, output, found = run(source, "-lcublas", "--extended-lambda", *flags)
     assert output.out == path.read_text()
     assert found["status"] == 0
     assert path.stem in ("error_codes", "settings") or (status, found["findings"]) == (0, [])

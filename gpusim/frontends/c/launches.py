@@ -3,6 +3,7 @@
 import os
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from .state import Runtime
 from .symboliser import text_of
 
 LOWEST_HOST_ADDRESS = 2**16
+COOPERATIVE = 2  # cudaLaunchAttributeID
 BAD_POINTERS = ("stale pointer", "stray pointer")
 NOT_LAUNCHED = "This calls a kernel like a plain function, so it does not run. Launch it with <<<grid, block>>>."
 
@@ -103,7 +105,16 @@ def kernel_at(runtime: Runtime, stub: int) -> BuiltKernel:
 
 
 @serves("__cudaLaunchKernel", "cudaLaunchKernel")
-def launch(runtime: Runtime, stub: int, grid: Any, block: Any, arguments: int, shared: int, handle: int) -> None:
+def launch(
+    runtime: Runtime,
+    stub: int,
+    grid: Any,
+    block: Any,
+    arguments: int,
+    shared: int,
+    handle: int,
+    is_cooperative: bool = False,
+) -> None:
     kernel, stream, memory = kernel_at(runtime, stub), runtime.stream(handle), runtime.memory
     if runtime.is_doomed:
         return
@@ -123,11 +134,14 @@ def launch(runtime: Runtime, stub: int, grid: Any, block: Any, arguments: int, s
         advice = {topic: words for topic, words in IN_C.items() if not (suspects and topic in BAD_POINTERS)}
         work = Launch(kernel, shape, values, kernel.allowed_shared or 0, advice=advice, **runtime.in_stream(stream))
         work.progress, work.allowed_findings = lambda blocks: runtime.tick(), runtime.reports.allowed
+        work.is_cooperative = is_cooperative
         runtime.device.launch(work)
     except Refused as refusal:
         message = refusal.finding(kernel.name, kernel.site).advised(IN_C).message
         if refusal.topic == "too many registers":
             raise Failure("cudaErrorLaunchOutOfResources", message) from None
+        if refusal.topic == "cooperative grid too large":
+            raise Failure("cudaErrorCooperativeLaunchTooLarge", message, "launch") from None
         is_old = runtime.version < 13000 and not refusal.topic  # the other topics are about memory
         raise Failure("cudaErrorInvalidConfiguration" if is_old else "cudaErrorInvalidValue", message) from None
     for registered in copied:
@@ -142,7 +156,13 @@ def launch(runtime: Runtime, stub: int, grid: Any, block: Any, arguments: int, s
 @serves("cudaLaunchKernelExC")
 def launch_as_described(runtime: Runtime, description: CPointer, stub: int, arguments: int) -> None:
     c = description.get()
-    launch(runtime, stub, c.gridDim, c.blockDim, arguments, c.dynamicSmemBytes, as_python(runtime, c.stream))
+    listed = (as_python(runtime, c.attrs + number).get() for number in range(c.numAttrs))
+    is_cooperative = any(each.id == COOPERATIVE and each.val.cooperative for each in listed)
+    stream = as_python(runtime, c.stream)
+    launch(runtime, stub, c.gridDim, c.blockDim, arguments, c.dynamicSmemBytes, stream, is_cooperative)
+
+
+serves("cudaLaunchCooperativeKernel")(partial(launch, is_cooperative=True))
 
 
 def _with_arrays(
