@@ -18,6 +18,7 @@ class Geometry:
     grid: tuple[int, ...]
     block: tuple[int, ...]
     shared_bytes: int = 0
+    is_cooperative: bool = False  # whether all its blocks are sure to run at once, so that they may wait for each other
 
     @cached_property
     def blocks(self) -> int:

@@ -130,3 +130,11 @@ def collective(decoder: Decoder, instruction: Instruction) -> Step:
             write(batch, result, batch.active, None)
 
     return step
+
+
+OPCODES: dict[str, Callable[[Decoder, Instruction], Step]] = {
+    **dict.fromkeys(("bar", "barrier"), barrier),
+    "activemask": active_mask,
+    "shfl": shuffle,
+    **dict.fromkeys(("vote", "match", "redux"), collective),
+}
