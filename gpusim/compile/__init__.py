@@ -17,8 +17,10 @@ from .complaints import advice
 from .constexprs import compile_and_evaluate, constexprs_in, with_constexprs
 from .cpp import CppKernel, CppModule
 from .cutlass import cutlass_package
+from .driver_stub import DRIVER, driver_functions
 from .headers import HEADER_FOLDERS
 from .labels import cpp_labels
+from .lacking import LACKING_LIBRARIES, lacking_library
 from .leftovers import BuildTargets, has_built
 from .lexer import bare_code, includes, kernel_definition, kernel_names, without_comments
 from .numba_arguments import Marshaller, chosen_signature, numba_type

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .complaints import advice
+from .lacking import advice_on_lacking
 from .toolkit import GET_CUBLAS
 
 MAX_SECONDS = 300
@@ -17,6 +18,10 @@ TIMED_OUT = 124  # the status that `timeout` gives
 CRASHED = 128 + signal.SIGSEGV
 
 ADVICE = {
+    **advice_on_lacking(),
+    r"(?<!nvtx3/)nvToolsExt\w*\.h: No such file|cannot find -lnvToolsExt": "NVTX is now a header alone: include "
+    "<nvtx3/nvToolsExt.h>, and link no library for it.",
+    r"libcuda\.so\.1: cannot open": "This machine has no NVIDIA driver. `gpulab run` runs the program without one.",
     r"cublas_v2.h: No such file": f"cuBLAS is not installed, or -I does not name its headers. {GET_CUBLAS}",
     r"cuda_runtime\w*\.h: No such file": 'gcc does not know where CUDA\'s headers are: add -I"$CUDA_HOME/include".',
     r"cannot find -l(cublas|cudart)": "The linker does not know where CUDA's libraries are: name their folder with -L.",

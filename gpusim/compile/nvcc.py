@@ -26,8 +26,11 @@ SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 NAMES_A_CARD = re.compile(r"-(arch|gencode|code|-gpu-architecture|-generate-code|-gpu-code)\b")
 MORE_OPTIONS = re.compile(r"@|-optf|--options-file")
 BUILD_ADVICE = {
+    r"undefined reference to .cublasLt": "It uses cuBLASLt: add -lcublasLt.",
     r"undefined reference to .cublas": "It uses cuBLAS: add -lcublas.",
-    r"undefined reference to .cu[A-Z]": "That is the driver's API, which needs a GPU and -lcuda.",
+    r"undefined reference to .curand": "It uses cuRAND's host API: add -lcurand.",
+    r"undefined reference to .nvrtc": "It uses NVRTC: add -lnvrtc.",
+    r"undefined reference to .cu(?!File)[A-Z]": "It uses the driver's API: add -lcuda.",
     r"undefined reference to .main": "No file has a main function. Name every source file of the program.",
     r"null character": "If the file was saved as UTF-16, save it again as UTF-8.",
     r"cuda_profiler_api.h: No such": 'In the gpulab folder, `pip install ".[programs]"` brings that header.',

@@ -12,6 +12,7 @@ from pathlib import Path
 from .. import cache
 from ..errors import Unavailable
 from ..host import need_linux
+from .driver_stub import add_stub
 
 GET_TOOLKIT = "Install NVIDIA's CUDA Toolkit, from developer.nvidia.com/cuda-downloads, or use gpulab's Docker image."
 GET_COMPILERS = "On Debian or Ubuntu, run `sudo apt install build-essential`."
@@ -97,6 +98,15 @@ def _nvcc_flags(root: Path, own: str) -> str:
     return own if FOR_THE_SIMULATOR in own else f"{own} {FOR_THE_SIMULATOR}{rpath}".strip()
 
 
+def _offer_the_driver(root: Path, variables: dict[str, str]) -> None:
+    """So that -lcuda links, as on a machine with a GPU. nvcc and CMake look among the stubs, and gcc must be told."""
+    if root.parent == cache.root():
+        with suppress(OSError):  # a cache that cannot be written must not stop the builds that need no driver
+            add_stub(root, variables)
+    folders = [*filter(None, variables.get("LIBRARY_PATH", "").split(os.pathsep)), str(root / "lib64/stubs")]
+    variables["LIBRARY_PATH"] = os.pathsep.join(dict.fromkeys(folders))
+
+
 def environment(tools: tuple[str, ...] = (), cublas: bool = False) -> dict[str, str]:
     """This process's variables, with the toolkit. Raises Unavailable if a compiler or what is asked for is missing."""
     need_linux("A whole CUDA program")
@@ -108,6 +118,7 @@ def environment(tools: tuple[str, ...] = (), cublas: bool = False) -> dict[str, 
     for tool in (*NEEDED, *tools):
         if not shutil.which(tool, path=variables.get("PATH")) or (tool == "nvcc" and not root):
             raise Unavailable(f"{tool} was not found. {(NEEDED | OPTIONAL)[tool]}")
+    _offer_the_driver(Path(variables["CUDA_HOME"]), variables)
     if cublas and not Path(variables["CUDA_HOME"], "include/cublas_v2.h").exists():
         raise Unavailable(f"cuBLAS was not found. {GET_CUBLAS}")
     return variables
@@ -116,5 +127,6 @@ def environment(tools: tuple[str, ...] = (), cublas: bool = False) -> dict[str, 
 def exports() -> str:
     """The lines that give a shell the same toolkit."""
     variables = environment()
-    lines = [f"export {name}={shlex.quote(variables[name])}" for name in ("CUDA_HOME", "NVCC_APPEND_FLAGS")]
+    names = "CUDA_HOME", "NVCC_APPEND_FLAGS", "LIBRARY_PATH"
+    lines = [f"export {name}={shlex.quote(variables[name])}" for name in names]
     return "\n".join([*lines, 'export PATH="$CUDA_HOME/bin:$PATH"'])

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+MAGIC = b"\x7fELF"
+
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
@@ -19,9 +21,25 @@ def _symbols(elf: Any, table: str) -> Iterator[Any]:
         yield from section.iter_symbols()
 
 
+def is_elf(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(MAGIC)) == MAGIC
+
+
 def imported_names(program: Path) -> list[str]:
     with _opened(program) as elf:
         return [symbol.name for symbol in _symbols(elf, "SHT_DYNSYM") if symbol["st_shndx"] == "SHN_UNDEF"]
+
+
+def needed_libraries(program: Path) -> list[str]:
+    with _opened(program) as elf:
+        return [tag.needed for section in elf.iter_sections("SHT_DYNAMIC") for tag in section.iter_tags("DT_NEEDED")]
+
+
+def function_offsets(library: Path) -> dict[str, int]:
+    """Where each lies, before the library is moved to where it is loaded."""
+    with _opened(library) as elf:
+        return {symbol.name: symbol["st_value"] for symbol in _symbols(elf, "SHT_DYNSYM") if symbol["st_value"]}
 
 
 def exported_functions(library: Path) -> dict[str, str]:

@@ -117,10 +117,9 @@ def built_program(
     if is_ready:
         yield first.absolute(), variables
         return
-    words = [word for word in given if is_real or word != "-lcuda"]  # many commands name the driver, and few use it
     flags = variables["NVCC_APPEND_FLAGS"]
     building = variables | {"NVCC_APPEND_FLAGS": flags.replace("-lineinfo ", "") if "-G" in options else flags}
-    built = build([*words, *options], building, "native" if is_real else SIMULATED_CARD)
+    built = build([*given, *options], building, "native" if is_real else SIMULATED_CARD)
     for remark in remarks_in(built.ran.output):
         reports.add(remark)
     with scratch_folder() as folder:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...findings import Site
-from ..elf import variable_sizes, writable_ranges
+from ..elf import function_offsets, variable_sizes, writable_ranges
 
-SYSTEMS = re.compile(r"/(gpulab-lib\w+|libc|libstdc\+\+|ld-[\w-]+)\.so")
+SYSTEMS = re.compile(r"/(gpulab-lib[\w-]+|libc|libstdc\+\+|ld-[\w-]+)\.so")
 NOT_THE_USERS = re.compile(r"^/usr/(include|lib)|/include/(cccl|crt|cuda|cub|thrust|nv)/|/tmpxft_|^\?\?|^<|^\./")
 
 
@@ -40,7 +40,7 @@ class Symboliser:
             {f"{toolkit}/include/", f"{toolkit}/bin/", f"{Path(toolkit, 'include/crt').resolve().parent}/"}
         )
         self._lines_at = cache(self._lines_at)  # type: ignore[method-assign]
-        self._variable_sizes = cache(variable_sizes)
+        self._variable_sizes, self._function_offsets = cache(variable_sizes), cache(function_offsets)
         self._seen: set[int] = {0}
 
     def site(self, file: str, line: int) -> Site | None:
@@ -81,6 +81,10 @@ class Symboliser:
         program, base, ranges = self._program
         is_among_them = any(address - base in addresses for addresses in ranges)  # a long table is slow to read
         return self._variable_sizes(program).get(address - base) if is_among_them else None
+
+    def address_of(self, library: Path, function: str) -> int:
+        """In a library that the program has loaded."""
+        return self._base_of(str(library.resolve())) + self._function_offsets(library)[function]
 
     @cached_property
     def _program(self) -> tuple[Path, int, list[range]]:
