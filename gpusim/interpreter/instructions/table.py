@@ -18,10 +18,7 @@ OPCODES: dict[str, Callable[[Decoder, Instruction], Step]] = {
     "isspacep": memory.is_in_space,
     **dict.fromkeys(("prefetch", "nanosleep"), memory.timing_alone),
     "cp": async_copies.copy,
-    **dict.fromkeys(("bar", "barrier"), collectives.barrier),
-    "activemask": collectives.active_mask,
-    "shfl": collectives.shuffle,
-    **dict.fromkeys(("vote", "match", "redux"), collectives.collective),
+    **collectives.OPCODES,
     "mma": tensor.multiply,
     "wmma": tensor.wmma,
     "ldmatrix": tensor.load_matrix,
@@ -33,11 +30,9 @@ OPCODES: dict[str, Callable[[Decoder, Instruction], Step]] = {
 }
 # What the user wrote, by the instruction that came of it.
 REFUSED = {
-    r"%clock|%globaltimer": "clock() or another of the GPU's timers, since it keeps no time",
-    r"%n?smid": "a question about which SM a thread is on",
+    r"%pm\d": "the GPU's performance counters",
     r"^(tex|tld4|txq|su(ld|st|red|q))\b": "textures or surfaces",
-    r"mbarrier": "cuda::barrier, or a cuda::pipeline that a whole block shares (use __syncthreads)",
-    r"^bar(rier)?\b": "a barrier for part of a block",
+    r"mbarrier": "Hopper's forms of cuda::barrier, such as those that count bytes",
     r"^(wmma|mma)\b": "tensor cores on this type or shape (it has float16, bfloat16 and TF32)",
     r"^(alloca|stack)": "alloca",
     r"wgmma|bulk|cluster|setmaxnreg": "Hopper's instructions",
