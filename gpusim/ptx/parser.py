@@ -37,7 +37,7 @@ STATEMENT = re.compile(
 HEADER = re.compile(r"\.(entry|func)\s*(?:\(([^)]*)\))?\s*([\w$]+)\s*(?:\(([^)]*)\))?([^{;]*)([{;])")
 DECLARATION = re.compile(r"((?:\.[\w:]+\s*(?:\d+\s+)?)+)([\w$%]+)\s*((?:\[\d*\])*)\s*(?:=\s*(.*))?", re.S)
 INSTRUCTION = re.compile(r"(?:@(!?[\w$%]+)\s+)?([a-z][\w.:]*)\s*(.*)", re.S)
-OPERAND = re.compile(r"\{[^}]*\}|\([^)]*\)|[^,\s][^,]*")
+OPERAND = re.compile(r"\{[^}]*\}(?:\|[^,]*)?|\([^)]*\)|\[[^\]]*\]|[^,\s][^,]*")
 
 
 def parse(text: str) -> Module:
@@ -194,10 +194,12 @@ class _Parser:
         text = text.strip()
         if text[0] == "%" and "|" not in text:  # most operands are registers
             return self.names.get(text, text)
-        if text[0] in "{(":
-            return tuple(self.operand(item) for item in _items(text[1:-1]))
         if "|" in text:
             return tuple(self.operand(item) for item in text.split("|"))
+        if text[0] in "{(":
+            return tuple(self.operand(item) for item in _items(text[1:-1]))
+        if text[0] == "[" and "," in text:  # a texture or a surface, and coordinates in it
+            return Address(tuple(map(self.operand, OPERAND.findall(text[1:-1]))), 0)
         if text[0] == "[":
             base, _, offset = text[1:-1].partition("+")
             return Address(self.operand(base), int(offset or "0", 0))

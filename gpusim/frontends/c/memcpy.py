@@ -11,7 +11,8 @@ from ...array_kinds import View
 from ...device import STAGED_COPY
 from ...heap import Allocation
 from . import slips
-from .calls import CPointer, Failure, serves
+from .array_calls import array_at, serves_arrays
+from .calls import CPointer, Failure, as_python, serves
 from .host_view import Block
 from .state import Runtime
 
@@ -224,11 +225,57 @@ def _pitched(runtime: Runtime, pointer: Any, corner: Any = None) -> Endpoint:
     return Endpoint(int(runtime.ffi.cast("uintptr_t", pointer.ptr)) + start, pointer.pitch, layer_pitch)
 
 
-@serves("cudaMemcpy3D", "cudaMemcpy3DAsync")
+@serves_arrays("cudaMemcpy3D", "cudaMemcpy3DAsync")
 def copy_layers(runtime: Runtime, description: CPointer, stream: int | None = None) -> None:
+    """With an array, the width counts its elements, and so does the x of a place in it."""
     c = description.get()
-    box = c.extent.depth, c.extent.height, c.extent.width
-    _copy(runtime, _pitched(runtime, c.dstPtr, c.dstPos), _pitched(runtime, c.srcPtr, c.srcPos), box, c.kind, stream)
+    arrays = [array_at(runtime, as_python(runtime, each)) if each else None for each in (c.dstArray, c.srcArray)]
+    sizes = {array.format.size for array in arrays if array} or {1}
+    if len(sizes) > 1 or (c.dstArray and c.dstPtr.ptr) or (c.srcArray and c.srcPtr.ptr):
+        message = "Each side is an array or a pointer, and two arrays need elements of one size. Zero the rest first."
+        raise Failure("cudaErrorInvalidValue", message, "argument")
+    box = c.extent.depth, c.extent.height, c.extent.width * (size := sizes.pop())
+    to, origin = (
+        Endpoint(*array.corner(at.x * size, at.y, at.z, box)) if array else _pitched(runtime, pointer, at)
+        for array, pointer, at in zip(arrays, (c.dstPtr, c.srcPtr), (c.dstPos, c.srcPos), strict=True)
+    )
+    _copy(runtime, to, origin, box, c.kind, stream)
+
+
+def _in_array(runtime: Runtime, handle: int, x: int, y: int, width: int, height: int) -> tuple[int, int]:
+    """The address and the pitch."""
+    return array_at(runtime, handle).corner(x, y, 0, (1, height, width))[:2]
+
+
+@serves_arrays("cudaMemcpy2DToArray", "cudaMemcpy2DToArrayAsync")
+def copy_rows_to_array(runtime: Runtime, to: int, x: int, y: int, origin: int, pitch: int, *rest: int) -> None:
+    """The rest, here and below, are as cudaMemcpy2D's: width, height, direction and stream."""
+    copy_rows(runtime, *_in_array(runtime, to, x, y, *rest[:2]), origin, pitch, *rest)
+
+
+@serves_arrays("cudaMemcpy2DFromArray", "cudaMemcpy2DFromArrayAsync")
+def copy_rows_from_array(runtime: Runtime, to: int, pitch: int, origin: int, x: int, y: int, *rest: int) -> None:
+    copy_rows(runtime, to, pitch, *_in_array(runtime, origin, x, y, *rest[:2]), *rest)
+
+
+@serves_arrays("cudaMemcpy2DArrayToArray")
+def copy_rows_between_arrays(runtime: Runtime, to: int, x: int, y: int, *source_and_rest: int) -> None:
+    copy_rows_from_array(runtime, *_in_array(runtime, to, x, y, *source_and_rest[3:5]), *source_and_rest)
+
+
+@serves_arrays("cudaMemcpyToArray", "cudaMemcpyToArrayAsync")
+def copy_to_array(runtime: Runtime, to: int, x: int, y: int, origin: int, size: int, *rest: int) -> None:
+    copy(runtime, array_at(runtime, to).run_from(x, y, size), origin, size, *rest)
+
+
+@serves_arrays("cudaMemcpyFromArray", "cudaMemcpyFromArrayAsync")
+def copy_from_array(runtime: Runtime, to: int, origin: int, x: int, y: int, size: int, *rest: int) -> None:
+    copy(runtime, to, array_at(runtime, origin).run_from(x, y, size), size, *rest)
+
+
+@serves_arrays("cudaMemcpyArrayToArray")
+def copy_between_arrays(runtime: Runtime, to: int, x: int, y: int, *source_and_rest: int) -> None:
+    copy_from_array(runtime, array_at(runtime, to).run_from(x, y, source_and_rest[3]), *source_and_rest)
 
 
 def _variable(runtime: Runtime, symbol: int) -> Allocation:

@@ -10,6 +10,7 @@ from .decoder import CheckedReader, Decoder, Step
 from .integers import pack, unpack
 from .lanes import lane_bits, shuffle_sources
 from .memory import SPACES, atomic_of, check_indices, refuse_local_memory, request_of
+from .object_checks import CHECKED, fail_check
 from .operands import PRED, SPECIAL, U32, Reader, pick, reader, require
 from .system_calls import MAX_PRINTED
 from .table import decode

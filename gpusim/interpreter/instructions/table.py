@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ...findings import Unsupported, unsupported
 from ...ptx import Instruction, symbols_in
-from . import arithmetic, async_copies, collectives, memory, system_calls, tensor
+from . import arithmetic, async_copies, collectives, memory, object_checks, system_calls, tensor
 from .decoder import Decoder, Step
 from .operands import pick
 
@@ -25,13 +25,14 @@ OPCODES: dict[str, Callable[[Decoder, Instruction], Step]] = {
     "vprintf": system_calls.print_formatted,
     **dict.fromkeys(("trap", "__assertfail"), system_calls.stop),
     "index": memory.index,
+    "check": object_checks.check,
     "note": system_calls.note,
     **dict.fromkeys(("stop", "brkpt"), memory.timing_alone),
 }
 # What the user wrote, by the instruction that came of it.
 REFUSED = {
     r"%pm\d": "the GPU's performance counters",
-    r"^(tex|tld4|txq|su(ld|st|red|q))\b": "textures or surfaces",
+    r"^(tex|tld4|txq|su(ld|st|red|q))\b": "this form of texture or surface instruction",
     r"mbarrier": "Hopper's forms of cuda::barrier, such as those that count bytes",
     r"^(wmma|mma)\b": "tensor cores on this type or shape (it has float16, bfloat16 and TF32)",
     r"^(alloca|stack)": "alloca",

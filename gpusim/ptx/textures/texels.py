@@ -1,0 +1,198 @@
+"""From a texture's coordinates to its values: the address modes, the formats, and filtering with 8-bit weights."""
+
+from collections.abc import Collection, Sequence
+from functools import reduce
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..syntax import Address, Register
+from .samplers import GEOMETRIES, Sampler, offset_of
+from .writer import PtxWriter
+
+F = np.float32
+WEIGHT_BITS = 8
+WHOLE, FACES = 1 << WEIGHT_BITS, 6
+GATHERED = ((0, 1), (1, 1), (1, 0), (0, 0))  # the corners that tld4 gives, in order
+Channels = dict[int, Any]  # the values of those that the kernel uses
+
+
+class Tap(NamedTuple):
+    """A place along one axis."""
+
+    offset: Register  # in bytes. It is always inside the texture
+    is_outside: Register | None  # with a border
+
+
+class TextureReader:
+    def __init__(self, write: PtxWriter, sampler: Sampler, wanted: Collection[int]) -> None:
+        self.write, self.sampler, self.wanted = write, sampler, wanted
+        self.axes = GEOMETRIES[sampler.geometry][0]
+        self._start: Any = 0  # of the level and the layer
+        self._sizes: list[Any] = []
+        self._strides: list[Any] = []
+
+    # The kinds of read
+
+    def fetch(self, index: Any) -> Channels:
+        """Linear memory has no address modes, and gives zeros outside."""
+        write = self.write
+        is_outside = write("setp.ge.u32", index, write.field("size"))
+        offset = write("mul.lo.u32", write("selp.u32", 0, index, is_outside), self.sampler.format.size)
+        return self._texel([Tap(offset, is_outside)])
+
+    def sample(self, coordinates: Sequence[Any], layer: Any, level: Any) -> Channels:
+        write, filtering = self.write, self.sampler.mipmap_filter
+        if "cube" in self.sampler.geometry:
+            coordinates, layer = self._on_a_face(coordinates, layer)
+        if not filtering:
+            return self._in_level(coordinates, layer, None)
+        level = write("add.f32", level, write.field("level_bias"))
+        level = write("min.f32", write("max.f32", level, write.field("level_range")), write.field("level_range", 1))
+        fixed = write("cvt.rmi.s32.f32", write("mul.f32", level, F(WHOLE)))
+        if filtering == "point":
+            return self._in_level(
+                coordinates, layer, write("shr.s32", write("add.s32", fixed, WHOLE // 2), WEIGHT_BITS)
+            )
+        low, high, weight = self._neighbours(fixed)
+        both = [self._in_level(coordinates, layer, each) for each in (low, high)]
+        return self._weighted(both, [write("sub.s32", WHOLE, weight), weight])
+
+    def gather(self, coordinates: Sequence[Any]) -> list[Any]:
+        """The one channel that is wanted, from the four texels that a linear filter would use."""
+        self._enter(None, None)
+        taps = []
+        for axis in range(2):
+            low = self.write("shr.s32", self._fixed_point(coordinates[axis], axis), WEIGHT_BITS)
+            taps.append([self._tap(index, axis) for index in (low, self.write("add.s32", low, 1))])
+        return [value for x, y in GATHERED for value in self._texel([taps[0][x], taps[1][y]]).values()]
+
+    def level_for(self, gradients: Sequence[Sequence[Any]]) -> Register:
+        """The one in which the longer step is a texel long."""
+        write = self.write
+        sizes = [write("cvt.rn.f32.u32", write.field("size", axis)) for axis in range(self.axes)]
+        steps = ([write("mul.f32", *pair) for pair in zip(gradient, sizes, strict=False)] for gradient in gradients)
+        squares = [reduce(lambda total, x: write("fma.rn.f32", x, x, total), step, F(0)) for step in steps]
+        return write("mul.f32", write("lg2.approx.f32", write("max.f32", *squares)), F(0.5))
+
+    # Coordinates
+
+    def _on_a_face(self, direction: Sequence[Any], layer: Any) -> tuple[list[Any], Any]:
+        """The faces come in the order +x, -x, +y, -y, +z, -z."""
+        write, (x, y, z) = self.write, direction[:3]
+        along_x, along_y, along_z = lengths = [write("abs.f32", each) for each in (x, y, z)]
+        is_y, is_z = (
+            write("setp.ge.f32", along_y, along_x),
+            write("setp.ge.f32", along_z, write("max.f32", *lengths[:2])),
+        )
+
+        def by_axis(for_x: Any, for_y: Any, for_z: Any, kind: str = "f32") -> Register:
+            return write(f"selp.{kind}", for_z, write(f"selp.{kind}", for_y, for_x, is_y), is_z)
+
+        is_negative, down = write("setp.lt.f32", by_axis(x, y, z), F(0)), write("neg.f32", y)
+        sign, length = write("selp.f32", F(-1), F(1), is_negative), by_axis(*lengths)
+        signed_z = write("mul.f32", z, sign)
+        pair = by_axis(write("neg.f32", signed_z), x, write("mul.f32", x, sign)), by_axis(down, signed_z, down)
+        face = write("add.u32", by_axis(0, 2, 4, "u32"), write("selp.u32", 1, 0, is_negative))
+        if layer is not None:
+            last = write("sub.u32", write("div.u32", write.field("size", 2), FACES), 1)
+            face = write("mad.lo.u32", write("min.u32", layer, last), FACES, face)
+        return [write("fma.rn.f32", write("div.rn.f32", each, length), F(0.5), F(0.5)) for each in pair], face
+
+    def _enter(self, layer: Any, level: Any) -> None:
+        """Finds the place and the sizes of that part of the texture."""
+        write, texel = self.write, self.sampler.format.size
+        self._sizes, self._start = [write.field("size", axis) for axis in range(3)], 0
+        if level is not None:
+            self._sizes[: self.axes] = (
+                write("max.u32", write("shr.u32", n, level), 1) for n in self._sizes[: self.axes]
+            )
+            entry = write("mad.wide.u32", level, 4, write("mov.u64", write.record.base))
+            self._start = write("ld.param.u32", Address(entry, write.record.offset + offset_of("level_starts")))
+        pitch = write.field("pitch") if level is None else write("mul.lo.u32", self._sizes[0], texel)
+        self._strides = [texel, pitch, write("mul.lo.u32", pitch, self._sizes[1])]
+        if layer is not None:
+            layer = write("min.u32", layer, write("sub.u32", self._sizes[2], 1))
+            self._start = write("mad.lo.u32", layer, self._strides[2], self._start)
+
+    def _in_texels(self, x: Any, axis: int) -> Any:
+        write, mode = self.write, self.sampler.address_modes[axis]
+        if not self.sampler.scales_coordinates:
+            return x
+        if period := {"wrap": 1, "mirror": 2}.get(mode):
+            x = write("fma.rn.f32", write("cvt.rmi.f32.f32", write("mul.f32", x, F(1 / period))), F(-period), x)
+        return write("mul.f32", x, write("cvt.rn.f32.u32", self._sizes[axis]))
+
+    def _fixed_point(self, x: Any, axis: int) -> Register:
+        """How far it is from the middle of the first texel, in 256ths of one."""
+        scaled = self.write("fma.rm.f32", self._in_texels(x, axis), F(WHOLE), F(0.5 - WHOLE / 2))
+        return self.write("cvt.rmi.s32.f32", scaled)
+
+    def _neighbours(self, fixed: Register) -> tuple[Register, Register, Register]:
+        """The two places around it, and the second's weight. One with no weight is not read: it may be unwritten."""
+        write = self.write
+        low, weight = write("shr.s32", fixed, WEIGHT_BITS), write("and.b32", fixed, WHOLE - 1)
+        return low, write("add.s32", low, write("min.u32", weight, 1)), weight
+
+    def _tap(self, index: Register, axis: int) -> Tap:
+        write, size, mode = self.write, self._sizes[axis], self.sampler.address_modes[axis]
+        is_outside = write("setp.ge.u32", index, size) if mode == "border" else None
+        if mode == "wrap":  # it is at most one texel outside
+            index = write("selp.s32", size, write("add.s32", index, 1), write("setp.lt.s32", index, 0))
+            index = write("selp.s32", 0, write("sub.s32", index, 1), write("setp.gt.s32", index, size))
+        elif mode == "mirror":
+            index = write("min.s32", index, write("mad.lo.s32", size, 2, write("not.b32", index)))
+        return Tap(write("mul.lo.u32", write.clamped(index, size), self._strides[axis]), is_outside)
+
+    # Values
+
+    def _in_level(self, coordinates: Sequence[Any], layer: Any, level: Any) -> Channels:
+        write, axes = self.write, list(enumerate(coordinates[: self.axes]))
+        self._enter(layer, level)
+        if not self.sampler.is_linear:
+            return self._texel([self._tap(write("cvt.rmi.s32.f32", self._in_texels(x, n)), n) for n, x in axes])
+        pairs, weights = [], list[Any]([WHOLE])
+        for axis, x in axes:
+            *places, weight = self._neighbours(self._fixed_point(x, axis))
+            pairs.append([self._tap(index, axis) for index in places])
+            weights = [part for whole in weights for part in self._split(whole, weight)]
+        return self._weighted([self._texel(taps) for taps in product(*pairs)], weights)
+
+    def _split(self, whole: Any, weight: Register) -> tuple[Register, Register]:
+        """The products of weights have 8 bits too."""
+        part = self.write("shr.u32", self.write("mad.lo.u32", whole, weight, WHOLE // 2), WEIGHT_BITS)
+        return self.write("sub.u32", whole, part), part
+
+    def _weighted(self, texels: Sequence[Channels], weights: Sequence[Any]) -> Channels:
+        write, totals = self.write, dict[int, Any].fromkeys(self.wanted, F(0))
+        for texel, weight in zip(texels, weights, strict=True):
+            share = write("mul.f32", write("cvt.rn.f32.u32", weight), F(1 / WHOLE))
+            totals = {channel: write("fma.rn.f32", texel[channel], share, total) for channel, total in totals.items()}
+        return totals
+
+    def _texel(self, taps: Sequence[Tap]) -> Channels:
+        write, (kind, count) = self.write, self.sampler.format
+        stored = tuple(write.register(kind) for _ in range(count))
+        address = write.address(reduce(lambda total, tap: write("add.u32", total, tap.offset), taps, self._start))
+        write.emit(f"ld.global{f'.v{count}' * (count > 1)}.{kind}", stored if count > 1 else stored[0], address)
+        values = {channel: self._result(stored[channel], channel) if channel < count else 0 for channel in self.wanted}
+        if borders := [tap.is_outside for tap in taps if tap.is_outside]:
+            is_outside = reduce(lambda *both: write("or.pred", *both), borders)
+            return {n: write("selp.b32", write.field("border", n), value, is_outside) for n, value in values.items()}
+        return values
+
+    def _result(self, stored: Register, channel: int) -> Register:
+        """In 32 bits."""
+        write, (kind, _) = self.write, self.sampler.format
+        if not self.sampler.scales_values:
+            return stored if stored.dtype.itemsize == 4 else write(f"cvt.{kind[0]}32.{kind}", stored)
+        value = write("div.rn.f32", write(f"cvt.rn.f32.{kind}", stored), F(np.iinfo(stored.dtype).max))
+        if self.sampler.is_srgb and channel < 3:
+            curved = write("lg2.approx.f32", write("fma.rn.f32", value, F(1 / 1.055), F(0.055 / 1.055)))
+            curved, straight = (
+                write("ex2.approx.f32", write("mul.f32", curved, F(2.4))),
+                write("mul.f32", value, F(1 / 12.92)),
+            )
+            return write("selp.f32", straight, curved, write("setp.le.f32", value, F(0.04045)))
+        return write("max.f32", value, F(-1)) if kind[0] == "s" else value
