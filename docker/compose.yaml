@@ -28,6 +28,7 @@ services:
     build:
       <<: *build
       args:
+        BASE: cuda-${GPULAB_CUDA:-13.0}
         CUDA: ${GPULAB_CUDA:-13.0}
     profiles: [test]
     working_dir: /opt/gpulab

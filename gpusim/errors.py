@@ -53,3 +53,11 @@ class NeedsGpu(UserError):
 
 class Unavailable(UserError):
     """This machine lacks a tool, a newer card, or the right to use one. That is nobody's mistake."""
+
+
+class CallFailed(UserError):
+    """CUDA would return this error. One that only follows from an earlier error is no new mistake."""
+
+    def __init__(self, error: str, reason: str, kind: str = "argument", is_a_consequence: bool = False) -> None:
+        super().__init__(f"{error}: {reason}")
+        self.error, self.reason, self.kind = error, reason, kind * (not is_a_consequence)

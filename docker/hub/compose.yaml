@@ -11,6 +11,7 @@ services:
       dockerfile: docker/Dockerfile
       target: hub
       args:
+        BASE: cuda-${GPULAB_CUDA:-13.0}
         CUDA: ${GPULAB_CUDA:-13.0}
     command: [jupyterhub, --config, /etc/gpulab/jupyterhub_config.py]
     working_dir: /srv/hub

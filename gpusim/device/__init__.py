@@ -4,6 +4,8 @@ work, blas/         what it can be asked to do
 device              does that, with staging for arrays that are elsewhere
 execution, studies  one launch, and the many that a program makes
 queues, ledger      what is sure to have finished before what
+graphs, capture     work that is written down, to be launched later
+signals             a host that works beside a kernel
 host_functions      when the host's functions in a stream are called
 outputs             whether kernels' results are whole, and are read
 libraries           which findings in Thrust and CUB are the user's
@@ -13,8 +15,10 @@ listener            how anything else hears of the work. The estimator and the s
 """
 
 from .blas import BlasCall
+from .capture import RELAXED
 from .device import DEVICE, Device
 from .estimator import STREAMS, Estimator
+from .graphs import Executable, Graph, Node
 from .libraries import named_for_the_user
 from .listener import Listener, Proceed, announce, listeners, listening, report
 from .queues import Event, Operation, Place, Stream, StreamAccess

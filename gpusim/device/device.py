@@ -1,28 +1,32 @@
 """The device. It does all work at once, and then puts it in its streams and on its clock as a card would have."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
-from weakref import WeakSet
+from typing import Any, Literal, TypeVar
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
 from ..array_kinds import View, peek, was_made_unwritten
-from ..errors import KernelError, NeedsGpu, Refused
-from ..findings import Finding
+from ..errors import CallFailed, KernelError, NeedsGpu, Refused
+from ..findings import Finding, Site
 from ..heap import UNWRITTEN_WORD, Allocation, Heap, fill_with_garbage, whole_elements
 from ..host import free_memory
 from ..spans import Spans
 from .blas import BlasCall, effects
+from .capture import Captures
 from .clock import EventClock
 from .execution import Execution
+from .graphs import Executable, Node
 from .host_functions import HostFunctions
 from .listener import Listener, announce, report
 from .outputs import Outputs
 from .queues import Accesses, Event, Operation, Place, Queues, Stream, StreamAccess
 from .repeats import Repeats
+from .signals import Backlog, Signals, signals_of
 from .staging import staged
 from .studies import Studies
 from .work import Copy, Launch, LibraryCall, Work
@@ -33,6 +37,8 @@ OVERLAP = (
     "This copy's source and destination overlap. A card copies many bytes at once and in any order, so it may "
     "overwrite some before it has read them. Copy to a spare array first, and from there to the destination."
 )
+KEEPS_ADDRESSES = "A graph keeps the addresses that it was given, so its arrays must last as long as it is launched."
+W = TypeVar("W", bound=Work)
 
 
 class ArrayTooLarge(NeedsGpu, Refused):
@@ -54,6 +60,10 @@ class Device:
         self._studies = Studies(self.repeats)
         self.clock = EventClock(self.heap, self.repeats)
         self.shared = WeakSet[Allocation]()  # those that the host uses without a copy
+        self.captures, self.backlog = Captures(self.queues), Backlog(self.queues)
+        self.signalled = WeakKeyDictionary[Allocation, Event]()  # the end of the latest kernel that signals there
+        self.dormant = WeakSet[Allocation]()  # a graph's own memory, while it is not allocated
+        self.stream_meant: Callable[[Any], Any] = lambda named: named  # by work that names none of ours
         self.has_worked = False
         self._current_stream = self.queues.default  # that of the work whose arrays are being staged
 
@@ -115,18 +125,100 @@ class Device:
 
     def copy(self, target: Any, source: Any, move: Callable[[], None] | None = None, **options: Any) -> None:
         """`options` are those of a Copy. A front end that reaches the host's memory in its own way gives `move`."""
+
+        def do(copy: Copy) -> None:
+            announce("on_copy", copy, partial(self._copy, copy, move or partial(_move, copy)), self.listeners)
+
         copy = Copy(target, source, **options)
-        announce("on_copy", copy, partial(self._copy, copy, move or partial(_move, copy)), self.listeners)
+        if self.backlog and not copy.is_pinned and copy.direction == "to the device":  # the host may change it next
+            self.backlog.clear_before(self._stream_of(copy))
+        self._give(copy, "Memset" if copy.is_fill else "Memcpy", "", (target, source), do)
 
     def launch(self, launch: Launch) -> None:
         """Raises Refused if it must not start."""
-        announce("on_launch", launch, partial(self._launch, launch), self.listeners)
+        arrays = launch.arrays.values()
+        if self.captures.of and all(map(self.holds, arrays)):
+            Execution(launch, launch.arrays, self.heap)  # a capture refuses what a launch would
+        self._give(launch, "Kernel", launch.code.name, arrays, self._launch_in_turn)
 
     def run_blas(self, call: BlasCall) -> None:
-        announce("on_blas", call, partial(self._run_blas, call), self.listeners)
+        def do(call: BlasCall) -> None:
+            announce("on_blas", call, partial(self._run_blas, call), self.listeners)
+
+        if call.on_host.keys() & {"result", "info"}:
+            self.before_a_wait(self._stream_meant(call))
+        self._give(call, "Kernel", call.name, call.arrays.values(), do)
 
     def call_library(self, call: LibraryCall) -> None:
-        announce("on_library", call, partial(self._call_library, call), self.listeners)
+        def do(call: LibraryCall) -> None:
+            announce("on_library", call, partial(self._call_library, call), self.listeners)
+
+        self._give(call, "Kernel", call.name, (*call.inputs, *call.outputs), do)
+
+    def call_host(self, stream: Stream, call: Callable[[Event], None], place: Place = Site) -> None:
+        """`call` is given the event that it must wait for first."""
+        self.give(stream, Node("Host", "", lambda stream: self.host_functions.add(stream, call), place))
+        self.backlog.may_signal |= bool(self.backlog)
+
+    def launch_graph(self, executable: Executable, stream: Stream) -> None:
+        """Two launches of one graph take turns, whatever their streams."""
+        if stream in self.captures.of:
+            self.captures.check_wait(stream)
+        self.hold(stream, executable.latest_launch)
+        executable.schedule.run(stream, self.record, self.hold)
+        self.record(executable.latest_launch, stream)
+
+    def give(self, stream: Stream, node: Node) -> None:
+        """Any work for a stream. It is captured, put off, or done."""
+        if not (self.captures.of and self.captures.takes(stream, node)):
+            self._in_turn(stream, node.issue)
+
+    def _in_turn(self, stream: Stream, issue: Callable[[Stream], None], *marks: Event) -> None:
+        if self.backlog.holds_up(stream):
+            return self.backlog.add(partial(issue, stream), stream, *marks)
+        issue(stream)
+
+    def _give(self, work: W, kind: str, name: str, arrays: Collection[Any], do: Callable[[W], None]) -> None:
+        def checked(work: W) -> None:
+            for array in (array for array in arrays if isinstance(array, View)):
+                if array.allocation in self.dormant or self.heap.find(array.allocation.address) is None:
+                    what = f"The work on {work.place()} uses memory that has been freed."
+                    raise CallFailed("cudaErrorInvalidValue", f"{what} {KEEPS_ADDRESSES}", "freed")
+            do(work)
+
+        def again(stream: Stream) -> None:
+            self._in_turn(stream, lambda stream: checked(replace(work, stream=stream, is_in_a_graph=True)))
+
+        if self.captures.of:
+            stream = self._stream_meant(work)
+            if stream in self.captures.of and kind == "Kernel" and not all(map(self.holds, arrays)):
+                self.captures.check_wait(stream)  # as the copy back to a NumPy argument would
+            if self.captures.takes(stream, Node(kind, name, again, work.place)):
+                return
+        if work.is_synchronous:
+            self.backlog.clear_before()
+        elif self.backlog:
+            return self._in_turn(self._stream_of(work), lambda stream: checked(work))
+        (checked if self.dormant else do)(work)
+
+    def _stream_meant(self, work: Work) -> Stream:
+        meant = work.stream if isinstance(work.stream, Stream) else self.stream_meant(work.stream)
+        return meant if isinstance(meant, Stream) else self._current_stream
+
+    def _launch_in_turn(self, launch: Launch) -> None:
+        arrays, signals, stream = launch.arrays.values(), Signals(), self._stream_of(launch)
+        if not launch.is_synchronous and all(map(self.holds, arrays)):
+            has_shared = self.shared or any(array.allocation.is_shared for array in arrays)
+            signals = signals_of(launch, self.heap) if has_shared else signals
+        if signals.polls and not self.backlog.is_clearing:
+            Execution(launch, launch.arrays, self.heap)  # which may refuse it
+            self.backlog.add(partial(self._launch_in_turn, launch), stream)
+            self.backlog.may_signal |= signals.sends
+            return
+        launch.around(launch, partial(announce, "on_launch", launch, partial(self._launch, launch), self.listeners))
+        if signals.memory:
+            self.queues.record(end := Event(is_timed=False), stream)
+            self.signalled.update(dict.fromkeys(signals.memory, end))
 
     def _copy(self, copy: Copy, move: Callable[[], None]) -> None:
         with self.heap.lock:
@@ -222,10 +314,37 @@ class Device:
     # Events
 
     def record(self, event: Event, stream: Stream) -> None:
-        self.host_functions.call_before(stream)
-        self.queues.record(event, stream)
-        if event.is_timed:
-            self.clock.event_recorded(event)
+        def now(stream: Stream) -> None:
+            self.host_functions.call_before(stream)
+            self.queues.record(event, stream)
+            if event.is_timed:
+                self.clock.event_recorded(event)
+
+        if not self.captures.takes_record(event, stream):
+            self._in_turn(stream, now, event)
+
+    def hold(self, stream: Stream, event: Event) -> None:
+        """Makes the stream's later work wait for the event."""
+        if self.captures.takes_hold(stream, event):
+            return
+        if self.backlog.holds_up(event) or self.backlog.holds_up(stream):
+            return self.backlog.add(partial(self.queues.hold, stream, event), stream)
+        self.queues.hold(stream, event)
+
+    def is_ready(self, mark: Stream | Event, asker: Hashable) -> bool:
+        """The answer to a query. Work that was put off is done when the same place in the program asks again."""
+        self.captures.check_wait(mark)
+        if self.backlog.holds_up(mark) and asker not in self.backlog.askers:
+            self.backlog.askers.add(asker)
+            return False
+        self.backlog.clear_before(mark)
+        return self.queues.is_ready(mark, asker)
+
+    def before_a_wait(self, until: Stream | Event | None = None) -> None:
+        """Does all that the host is about to wait for. Raises CallFailed if that is being captured."""
+        self.captures.check_wait(until)
+        self.backlog.clear_before(until)
+        self.host_functions.call_before(until)
 
     def seconds_between(self, start: Event, end: Event) -> float:
         """An estimate. `clock.caveats` has what the program's user should know about it."""

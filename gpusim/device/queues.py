@@ -26,6 +26,7 @@ class Stream:
     ptr: int = 0
     is_blocking: bool = True  # whether it takes turns with the default stream
     priority: int = 0
+    is_a_branch: bool = False  # of a graph, which the program never made
     clock: Clock = field(default_factory=dict)
     ready_at: float = 0  # in seconds on the card's clock, as are the other times here
 
@@ -157,15 +158,16 @@ class Queues:
         return tuple((key, ledger.latest, self.host.get(key[0], 0)) for key, ledger in ledgers)
 
     def _race(self, second: Operation, ours: StreamAccess, earlier: Unfinished) -> None:
-        first, cure = (
-            earlier.operation,
-            "Put both in one stream, or make the second wait for an event that is recorded after the first.",
-        )
-        if self.default in (first.stream, second.stream):
+        first, where = earlier.operation, "streams"
+        cure = "Put both in one stream, or make the second wait for an event that is recorded after the first."
+        if first.stream.is_a_branch or second.stream.is_a_branch:
+            where = "branches of a graph"
+            cure = "Make one node depend on the other. In a capture, an event that one stream waits for does that."
+        elif self.default in (first.stream, second.stream):
             cure = f"A non-blocking stream does not take turns with the default stream. {cure}"
         message = (
             f"Here {second.what} {VERBS[ours.kind]} {ours.name}, and {first} {VERBS[earlier.kind]} the same bytes. "
-            f"{first.caveat}They are in different streams, and nothing says which comes first. {cure}"
+            f"{first.caveat}They are in different {where}, and nothing says which comes first. {cure}"
         )
         self.report(Finding.at(second.place(), "race", message))
 

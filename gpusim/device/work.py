@@ -25,6 +25,7 @@ class Work:
     place: Place = Site
     # The host waits for synchronous work, and hears of its faults at once. For the rest it must ask, as a program does.
     is_synchronous: bool = True
+    is_in_a_graph: bool = False
     # The device fills in these. It may leave them out for synchronous work.
     operation: Operation | None = None
     reads: set[Allocation] = field(default_factory=set)
@@ -84,6 +85,8 @@ class Launch(Work):
     advice: Mapping[str, str] = field(default_factory=dict)  # the front end's, by a finding's topic
     doubts: tuple[str, ...] = ()  # why a card's time may be far from any estimate of this launch
     progress: Callable[[int], object] = lambda blocks: None  # is told how many have finished, and may raise to stop it
+    # What the front end does before and after it, since that may be long after the call that asked for it.
+    around: Callable[["Launch", Callable[[], None]], None] = lambda launch, proceed: proceed()
     # A listener may change these, and the requests in `run`, before it proceeds.
     optimise: bool = True
     is_collected: bool = False  # whether a listener takes the findings, so that nobody else need show them

@@ -76,12 +76,12 @@ class Session:
 
     def wait(self, until: Stream | Event | None = None) -> None:
         with DEVICE.heap.lock:
-            DEVICE.host_functions.call_before(until)
+            DEVICE.before_a_wait(until)
             DEVICE.queues.wait(until)
 
     def is_ready(self, mark: Stream | Event) -> bool:
         """The answer to a query. If that is yes, the host has waited."""
-        if is_ready := DEVICE.queues.is_ready(mark, users_line()()):
+        if is_ready := DEVICE.is_ready(mark, users_line()()):
             self.wait(mark)
         return is_ready
 
@@ -100,13 +100,19 @@ class Session:
             DEVICE.queues.wait(turn)
             function()
 
+        with DEVICE.heap.lock:
+            DEVICE.call_host(stream, call, users_line())
+        self.be_patient()
+
+    def be_patient(self) -> None:
+        """Calls the host's functions that are queued, unless the host soon waits for them itself."""
+
         def lose_patience() -> None:
             with DEVICE.heap.lock:
-                functions.lose_patience()
+                DEVICE.host_functions.lose_patience()
 
-        with DEVICE.heap.lock:
-            (functions := DEVICE.host_functions).add(stream, call)
-        threading.Timer(functions.patience, lose_patience).start()
+        if DEVICE.host_functions:
+            threading.Timer(DEVICE.host_functions.patience, lose_patience).start()
 
     # Memory
 
@@ -170,22 +176,35 @@ class Session:
             "pinned" if self.is_pinned(side) else "device" if isinstance(side, View) else "pageable"
             for side in (target, source)
         )
-        if into != "device" and _is_garbage(source) and not listeners():  # an estimate runs no kernel
+        is_later = listeners() or DEVICE.captures.of or DEVICE.backlog  # and so the kernel that writes it has not run
+        if into != "device" and not is_later and _is_garbage(source):
             self.sanitizer.remark(Finding.at(users_line()(), "suspect", GARBAGE))
         is_pinned = "pageable" not in (into, out_of)
         DEVICE.copy(target, source, is_pinned=is_pinned, stream=stream, place=users_line(), is_synchronous=False)
         # CUDA's "API synchronization behavior".
+        if is_async and stream in DEVICE.captures.of:
+            return
         if into == "pageable" or (not is_async and (into, out_of) != ("device", "device")):
             self.wait(stream)
 
     def launch(self, launch: Launch) -> Finding | None:
         """Returns the fault that has ended it, unless a listener has taken that. Raises Refused."""
+        failures = []
+
+        def around(ours: Launch, proceed: Callable[[], None]) -> None:
+            proceed()
+            if operation := ours.operation:
+                print(operation.output, end="")  # at once, since a notebook has no end at which it could be lost
+                DEVICE.queues.unseen.clear()
+                if operation.failure and not ours.is_collected:
+                    failures.append(operation.failure)
+                    if has_returned:
+                        self.fail(operation.failure.placed(ours.place))
+
+        launch.around, has_returned = around, False
         DEVICE.launch(launch)
-        if not (operation := launch.operation):
-            return None
-        print(operation.output, end="")  # at once, since a notebook has no end at which it could be lost
-        DEVICE.queues.unseen.clear()
-        return None if launch.is_collected else operation.failure
+        has_returned = True
+        return next(iter(failures), None)
 
     def fail(self, finding: Finding) -> NoReturn:
         """A script may catch the error, so it is reported too. A notebook would then show it twice."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...device import StreamAccess
+from ...device import Node, Stream, StreamAccess
 from ...h100 import PROPERTIES
 from ...spans import Spans
 from .calls import CPointer, Failure, check_flags, serves
@@ -15,7 +15,7 @@ ATTACH_GLOBAL, ATTACH_HOST, ATTACH_SINGLE = 1, 2, 4
 TYPES = {"pinned": 1, "registered": 1, "device": 2, "variable": 2, "managed": 3}  # cudaMemoryType
 
 
-def _allocate(runtime: Runtime, kind: str, out: CPointer, size: int) -> Block | None:
+def allocate(runtime: Runtime, kind: str, out: CPointer, size: int) -> Block | None:
     if (holder := runtime.memory.block_at(out)) and not holder.allocation.is_mapped and not holder.freed:
         message = (
             f"The pointer that it is to set lies in {holder}, which the host cannot write. Allocate into a variable of "
@@ -37,31 +37,28 @@ def _allocate(runtime: Runtime, kind: str, out: CPointer, size: int) -> Block | 
     return block
 
 
-@serves("cudaMalloc", "cudaMallocAsync")
-def allocate_on_device(runtime: Runtime, out: CPointer, size: int, handle: int | None = None) -> None:
-    stream = runtime.stream(handle or 0)
-    if (block := _allocate(runtime, "device", out, size)) and handle is not None:
-        block.is_from_a_pool = True
-        runtime.device.in_order("allocate", block.allocation, stream, runtime.here())
+@serves("cudaMalloc")
+def allocate_on_device(runtime: Runtime, out: CPointer, size: int) -> None:
+    allocate(runtime, "device", out, size)
 
 
 @serves("cudaMallocManaged")
 def allocate_managed(runtime: Runtime, out: CPointer, size: int, flags: int) -> None:
     if flags not in (ATTACH_GLOBAL, ATTACH_HOST):
         raise Failure("cudaErrorInvalidValue", "Its flags must be cudaMemAttachGlobal or cudaMemAttachHost.")
-    _allocate(runtime, "managed", out, size)
+    allocate(runtime, "managed", out, size)
 
 
 @serves("cudaMallocHost", "cudaHostAlloc")
 def allocate_pinned(runtime: Runtime, out: CPointer, size: int, flags: int = 0) -> None:
     check_flags(flags, 7)
-    _allocate(runtime, "pinned", out, size)
+    allocate(runtime, "pinned", out, size)
 
 
 @serves("cudaMallocPitch")
 def allocate_rows(runtime: Runtime, out: CPointer, pitch_out: CPointer, width: int, height: int) -> None:
     pitch_out.set(pitch := -(-width // PITCH) * PITCH if height else 0)
-    if block := _allocate(runtime, "device", out, pitch * height):
+    if block := allocate(runtime, "device", out, pitch * height):
         runtime.device.outputs.padded(block.allocation, width, pitch)
         block.pitch = pitch
 
@@ -82,7 +79,7 @@ def allocate_layers(runtime: Runtime, out: CPointer, extent: Any) -> None:
 def free(runtime: Runtime, address: int, stream: int | None = None) -> None:
     if not address:
         return
-    block, name = runtime.memory.block_at(address), runtime.call.name.partition("Async")[0]
+    block, name = runtime.memory.block_at(address), "cudaFreeHost" if "Host" in runtime.call.name else "cudaFree"
     if block is None:
         problem = "CUDA did not allocate this pointer. Memory from malloc goes to free, and that from new to delete."
     elif block.freed:
@@ -95,15 +92,40 @@ def free(runtime: Runtime, address: int, stream: int | None = None) -> None:
         problem = f"This is {block}, which {FREED_BY.get(block.kind, 'nothing')} frees."
     else:
         if stream is not None:
-            runtime.device.in_order("free", block.allocation, runtime.stream(stream), runtime.here())
-        elif block.is_from_a_pool:
+            return _free_in_turn(runtime, block, runtime.stream(stream))
+        if block.pool:
+            runtime.device.backlog.clear_before()
             _check_idle(runtime, block)
         else:
             runtime.wait()
-        runtime.check_shared_output(block)
-        frames = runtime.call.frames
-        return runtime.memory.free(block, lambda: why_freed(runtime.symboliser.frames(frames)))
+        return _release(runtime, block, runtime.call.frames)
     raise Failure("cudaErrorInvalidValue", problem, "free", block and block.cause)
+
+
+def _release(runtime: Runtime, block: Block, frames: tuple[int, ...]) -> None:
+    """A graph's own memory keeps its address, for the graph's next launch."""
+    if block.allocation in runtime.device.dormant:
+        message = f"This frees {block}, which belongs to a graph, and is not allocated now."
+        raise Failure("cudaErrorInvalidValue", message, "free")
+    runtime.check_shared_output(block)
+    if block.pool:
+        block.pool.used -= block.size
+    if block.pool is runtime.memory.graph_pool:
+        return runtime.device.dormant.add(block.allocation)
+    runtime.memory.free(block, lambda: why_freed(runtime.symboliser.frames(frames)))
+
+
+def _free_in_turn(runtime: Runtime, block: Block, stream: Stream) -> None:
+    place, frames = runtime.here(), runtime.call.frames
+
+    def issue(stream: Stream) -> None:
+        runtime.device.backlog.clear_before(stream)
+        runtime.device.in_order("free", block.allocation, stream, place)
+        _release(runtime, block, frames)
+
+    if stream in runtime.device.captures.of and block.pool is not runtime.memory.graph_pool:
+        raise Failure("cudaErrorInvalidValue", "A graph can free only memory that a graph has allocated.", "free")
+    runtime.device.give(stream, Node("MemFree", "", issue, place, described=block.allocation.address))
 
 
 def _check_idle(runtime: Runtime, block: Block) -> None:

@@ -1,7 +1,7 @@
 """The table of the calls that the runtime serves, and the way in which one of them fails."""
 
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 Handler = Callable[..., int | None]  # takes the runtime and C's arguments; returns C's result, or None for success
@@ -73,6 +73,25 @@ class CPointer(int):
         copy = ffi.new(self.ctype, _as_c(ffi, self.ctype.item, value))
         self.runtime.memory.write_host(self, ffi.buffer(copy))
 
+    def listed(self, count: int) -> list[Any]:
+        """The elements of the array that starts here."""
+        return [self._at(self._typed + index).get() for index in range(count)]
+
+    def set_all(self, values: Iterable[Any]) -> None:
+        for index, value in enumerate(values):
+            self._at(self._typed + index).set(value)
+
+    def field(self, *names: str) -> "CPointer":
+        return self._at(self.runtime.ffi.addressof(self._typed, *names))
+
+    @property
+    def _typed(self) -> Any:
+        self._refuse_null()
+        return self.runtime.ffi.cast(self.ctype, self)
+
+    def _at(self, pointer: Any) -> "CPointer":
+        return as_python(self.runtime, pointer)
+
     def _refuse_null(self) -> None:
         if not self:
             message = "It is given a null pointer where it needs the address of a variable. Is an & missing?"
@@ -83,7 +102,7 @@ def as_python(runtime: Any, value: Any) -> Any:
     ffi = runtime.ffi
     if not isinstance(value, ffi.CData):
         return value
-    if ffi.typeof(value).kind == "struct":  # a copy, which outlives the memory that it came in
+    if ffi.typeof(value).kind in ("struct", "union"):  # a copy, which outlives the memory that it came in
         return ffi.new(ffi.getctype(ffi.typeof(value), "*"), value)[0]
     pointer = CPointer(ffi.cast("uintptr_t", value))
     pointer.runtime, pointer.ctype = runtime, ffi.typeof(value)

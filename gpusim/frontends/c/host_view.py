@@ -29,6 +29,15 @@ FREED_BY = {"device": "cudaFree", "managed": "cudaFree", "pinned": "cudaFreeHost
 
 
 @dataclass(eq=False)
+class Pool:
+    used: int = 0  # bytes, as are the next three
+    most_used: int = 0
+    reserved: int = 0
+    most_reserved: int = 0
+    settings: dict[int, int] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
 class Block:
     kind: str  # device, managed, pinned, variable; or registered, for a copy of the host's own memory
     allocation: Allocation
@@ -37,7 +46,7 @@ class Block:
     why_freed: Callable[[], str] = str
     cause: Hashable = None  # of the findings about it once it is freed
     pitch: int = 0
-    is_from_a_pool: bool = False  # as that of cudaMallocAsync is
+    pool: Pool | None = None  # as that of cudaMallocAsync has
     host: int = 0  # where registered memory really is
     itemsize: int = 0  # of its elements, once a kernel's parameter has told
     uses: dict[str, tuple[int, Place] | None] = field(default_factory=dict)  # for slips.py, as is the next
@@ -64,7 +73,7 @@ class ProgramMemory:
         self._here = here
         self.blocks: dict[int, Block] = {}  # by address, the freed ones too
         self.registered: dict[int, Block] = {}  # by the host's address
-        self.used = 0
+        self.used, self.graph_pool = 0, Pool()
         self._next_slot = 0
 
     def allocate(self, kind: str, size: int) -> Block:

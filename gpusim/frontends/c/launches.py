@@ -1,7 +1,7 @@
 """The calls that register kernels and variables, and that launch kernels."""
 
 import os
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -119,11 +119,25 @@ def launch(
     if runtime.is_doomed:
         return
     values, suspects, copied = dict[str, Struct](), list[_Suspect](), set[Block]()
-    for number, (name, size, dtype) in enumerate(kernel.parameters):
-        data = memory.read_host(runtime.process.word_at(arguments + 8 * number), size).tobytes()
+    given = [
+        memory.read_host(runtime.process.word_at(arguments + 8 * number), size).tobytes()
+        for number, (_, size, _) in enumerate(kernel.parameters)
+    ]
+    for data, (name, _, dtype) in zip(given, kernel.parameters, strict=True):
         values[name] = _with_arrays(runtime, kernel, name, data, dtype, suspects, copied)
-    for registered in copied:
-        runtime.process.read_into(registered.host, registered.allocation.data)
+
+    def around(work: Launch, proceed: Callable[[], None]) -> None:
+        if runtime.is_doomed:
+            return
+        for registered in copied:
+            runtime.process.read_into(registered.host, registered.allocation.data)
+        proceed()
+        for registered in copied:
+            runtime.process.write(registered.host, registered.allocation.data)
+            runtime.sanitizer.reaches_the_host(registered.allocation)
+        if work.operation and (failure := work.operation.failure):
+            _report(runtime, named_for_the_user(failure), suspects, work)
+
     try:
         shape = geometry((grid.x, grid.y, grid.z), (block.x, block.y, block.z), shared)
         if kernel.allowed_shared is not None and shared > kernel.allowed_shared:
@@ -134,7 +148,7 @@ def launch(
         advice = {topic: words for topic, words in IN_C.items() if not (suspects and topic in BAD_POINTERS)}
         work = Launch(kernel, shape, values, kernel.allowed_shared or 0, advice=advice, **runtime.in_stream(stream))
         work.progress, work.allowed_findings = lambda blocks: runtime.tick(), runtime.reports.allowed
-        work.is_cooperative = is_cooperative
+        work.is_cooperative, work.around = is_cooperative, around
         runtime.device.launch(work)
     except Refused as refusal:
         message = refusal.finding(kernel.name, kernel.site).advised(IN_C).message
@@ -144,19 +158,16 @@ def launch(
             raise Failure("cudaErrorCooperativeLaunchTooLarge", message, "launch") from None
         is_old = runtime.version < 13000 and not refusal.topic  # the other topics are about memory
         raise Failure("cudaErrorInvalidConfiguration" if is_old else "cudaErrorInvalidValue", message) from None
-    for registered in copied:
-        runtime.process.write(registered.host, registered.allocation.data)
-        runtime.sanitizer.reaches_the_host(registered.allocation)
-    if work.operation and (failure := work.operation.failure):
-        _report(runtime, named_for_the_user(failure), suspects, work.arrays)
-    if os.environ.get("CUDA_LAUNCH_BLOCKING") == "1":
+    described = {"func": stub, "gridDim": grid, "blockDim": block, "sharedMemBytes": shared, "arguments": given}
+    runtime.describe(stream, described)
+    if os.environ.get("CUDA_LAUNCH_BLOCKING") == "1" and stream not in runtime.device.captures.of:
         runtime.wait(stream)
 
 
 @serves("cudaLaunchKernelExC")
 def launch_as_described(runtime: Runtime, description: CPointer, stub: int, arguments: int) -> None:
     c = description.get()
-    listed = (as_python(runtime, c.attrs + number).get() for number in range(c.numAttrs))
+    listed = as_python(runtime, c.attrs).listed(c.numAttrs)
     is_cooperative = any(each.id == COOPERATIVE and each.val.cooperative for each in listed)
     stream = as_python(runtime, c.stream)
     launch(runtime, stub, c.gridDim, c.blockDim, arguments, c.dynamicSmemBytes, stream, is_cooperative)
@@ -217,18 +228,18 @@ def _cure_for_the_hosts(runtime: Runtime, kernel: BuiltKernel, name: str, addres
     return "Pass a pointer from cudaMalloc, and copy the data there first."
 
 
-def _report(runtime: Runtime, failure: Finding, suspects: list[_Suspect], arrays: dict[str, View]) -> None:
+def _report(runtime: Runtime, failure: Finding, suspects: list[_Suspect], work: Launch) -> None:
     """The fault that ended a launch, with what the launch's arguments tell about it."""
-    message, cause = failure.message, None
+    message, cause, arrays = failure.message, None, work.arrays
     if failure.topic in BAD_POINTERS and suspects:
         words, cause = suspects[0]
         if cause == NO_MEMORY and runtime.empty_allocation:
             words += f" The allocation on {runtime.empty_allocation()} gave one, since its size was 0."
         elif cause == NO_MEMORY:
             words += " Was it never allocated, or was that done by a function which had only a copy of the pointer?"
-        message = f"The launch on {runtime.here()()} gives the kernel {words} {message}"
+        message = f"The launch on {work.place()} gives the kernel {words} {message}"
     elif failure.array in arrays and (block := runtime.memory.block_at(arrays[failure.array].data.ptr)):
         message += f" Or the array is too small: it is {block}, of {block.size:,} bytes."
         if block.pitch:
             message += " Its pitch counts bytes, so a row starts at (char*)pointer + row * pitch."
-    runtime.causes.add(replace(failure.placed(runtime.here()), message=message), cause)
+    runtime.causes.add(replace(failure.placed(work.place), message=message), cause)

@@ -19,6 +19,7 @@ from typing import Any
 from ...compile import TIMED_OUT, ended_with_children
 from ...device import Device, Listener, Reports, listening, too_long
 from ...device.blas import CublasError
+from ...errors import CallFailed, Refused
 from ...findings import Finding, SimulatorError
 from . import crashes, ending, streams
 from .calls import NO_MEMORY, SERVED, CannotServe, Failure, Hook, as_python, error_for
@@ -36,6 +37,10 @@ MFD_CLOEXEC = 1
 OVERFLOWED = range(2**64 - 2**36, 2**64 - 2**16)  # sizes from a negative int. The very largest are asked for as a test
 IGNORE_STICKY = re.compile(
     r"__cuda(?!Launch)|cublas|curand|nvtx|cuGetError|cuda(Get(Error|Last|Device)|PeekAt|DeviceReset|DeviceGetAttr|\w+Version)"
+)
+UNSAFE_IN_A_CAPTURE = re.compile(
+    r"cuda(Malloc(|Pitch|3D|Host|Managed|Array|3DArray)|Free(|Host|Array)|Host(Alloc|Register|Unregister))"
+    r"|cuda(Stream|Event)(Synchronize|Query)|cublas(Create|Destroy)_v2|cuMem(Alloc|Free)(|Host|Pitch|Managed)(_v2)?"
 )
 IN_A_HOST_FUNCTION = (
     "A stream's host function or callback must not call CUDA. Queue this work in the stream after the function, or "
@@ -196,8 +201,10 @@ class _Server:
                 return 0
             if not IGNORE_STICKY.match(name) and (name != "cudaSetDevice" or runtime.sticky == LOST):
                 runtime.check_card()
+            if runtime.device.captures.of and UNSAFE_IN_A_CAPTURE.fullmatch(name):
+                runtime.device.captures.check_unsafe()
             if name == "cudaDeviceReset":
-                runtime.device.host_functions.call_before()
+                runtime.device.before_a_wait()
             packed = runtime.ffi.new(f"struct {name}_arguments*")
             runtime.ffi.memmove(packed, call.arguments, len(call.arguments))
             fields = [field for field, _ in runtime.ffi.typeof(packed).item.fields if field != "none"]
@@ -205,16 +212,21 @@ class _Server:
             result = SERVED[name](runtime, *arguments) or 0
         except Failure as failure:
             result = self._failed(name, _with_overflow(failure, arguments))
+        except CallFailed as error:
+            result = self._failed(name, Failure(error.error, error.reason, error.kind), is_news=bool(error.kind))
+        except Refused as refusal:  # of work that was captured or put off
+            result = self._failed(name, Failure("cudaErrorInvalidValue", str(refusal), refusal.kind))
         except CublasError as error:
             result = self._failed(name, Failure(error.status, str(error).partition(": ")[2], "argument"))
         except BadAddress:
             result = self._failed(
                 name, Failure("cudaErrorInvalidValue", "A pointer leads to no memory of the host's.", "argument")
             )
+        streams.watch_if_needed(runtime)
         runtime.guard.update()
         return result
 
-    def _failed(self, name: str, failure: Failure) -> int:
+    def _failed(self, name: str, failure: Failure, is_news: bool = True) -> int:
         runtime, name = self.runtime, name.removesuffix("_v2")
         if failure.error.startswith("cuda"):
             failure.error = error_for(runtime, name, failure)
@@ -225,6 +237,6 @@ class _Server:
         if failure.kind:
             what = "This launch" if name.startswith("__") else name
             runtime.report(failure.kind, f"{what} fails with {failure.error}. {failure}", failure.cause)
-        elif not runtime.sticky:
+        elif is_news and not runtime.sticky:
             runtime.causes.add_failed(FailedCall(name, failure, runtime.here()))
         return runtime.code_of(failure.error)

@@ -1,6 +1,8 @@
 """What the runtime knows about one program."""
 
 import ctypes
+import re
+import struct
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
@@ -8,8 +10,9 @@ from functools import cached_property, partial
 from itertools import count
 from typing import Any, TypeVar
 
-from ...device import Device, Event, Operation, Place, Reports, Sanitizer, Stream
+from ...device import Device, Event, Graph, Operation, Place, Reports, Sanitizer, Stream
 from ...findings import Finding
+from ...heap import Allocation
 from ..built_kernels import BuiltKernel, FatBinary
 from .calls import Failure
 from .causes import Causes
@@ -66,7 +69,8 @@ class Runtime:
         self.device, self.sanitizer, self.tick = Device(), Sanitizer(reports), tick
         self.device.listeners.append(self.sanitizer)
         self.memory = ProgramMemory(process, symboliser, self.device, self.here, shared_file)
-        self.guard = Guard(process, self.device, reports)
+        self.device.captures.thread = lambda: self.call.thread
+        self.guard = Guard(process, self.device, reports, self.see)
         self.threads = defaultdict[int, HostThread](HostThread)
         self.modules: dict[int, FatBinary] = {}
         self.kernels: dict[int, BuiltKernel] = {}  # by the address of the host's stub
@@ -75,6 +79,10 @@ class Runtime:
         self.reset_handles: set[int] = set()
         self.pointer_modes: dict[int, Place] = {}  # where each of cuBLAS's handles last had its mode set
         self.settings: dict[Any, int] = {}  # that change nothing here, and can be read back
+        self.hints: dict[Any, dict[int, Any]] = {}  # the same, of each stream or node
+        self.graphs: dict[Any, Graph] = {}  # of the nodes that have handles
+        self.conditions: dict[int, tuple[Allocation, int | None]] = {}  # by handle, with the value at each launch
+        self._numbered: dict[Hashable, int] = {}
         self.causes = Causes(reports)
         self.empty_allocation: Place | None = None  # the latest of 0 bytes, which gave a null pointer
         self.idle_seconds: float | None = None  # of the host, since it queued a host function; None with no watchdog
@@ -92,6 +100,11 @@ class Runtime:
         """The options of the work that the present call gives to the device."""
         return {"stream": stream, "place": self.here(), "is_synchronous": False}
 
+    def describe(self, stream: Stream, parameters: Any) -> None:
+        """If the present call has been captured, its node is to give these to a program that asks."""
+        if capture := self.device.captures.of.get(stream):
+            capture.latest[stream][0].described = parameters
+
     def report(self, kind: str, message: str, cause: Hashable = None) -> None:
         self.causes.add(Finding.at(self.here()(), kind, message), cause)
 
@@ -108,11 +121,31 @@ class Runtime:
         self.handles[number := next(self._numbers)] = thing
         return number
 
+    def handle_of(self, thing: Hashable) -> int:
+        """For a graph or a node, which may be asked for again and again."""
+        if self._numbered.get(thing) not in self.handles:
+            self._numbered[thing] = self.new_handle(thing)
+        return self._numbered[thing]
+
+    def forget(self, *things: Hashable) -> None:
+        for thing in things:
+            self.handles.pop(self._numbered.pop(thing, 0), None)
+            self.graphs.pop(thing, None)
+
+    def lasting_bytes(self, data: bytes) -> int:
+        """The address of a copy in the program."""
+        self.process.write(address := self.process.call("malloc", len(data) + 1), data)
+        return address
+
+    def lasting_words(self, words: list[int]) -> int:
+        return self.lasting_bytes(struct.pack(f"{len(words)}Q", *words))
+
     def find(self, handle: int, kind: type[T]) -> T:
         if not isinstance(found := self.handles.get(handle), kind):
-            what = kind.__name__.lower()
+            what = kind.__name__.lower().replace("executable", "executable graph")
             message = f"This {what} was never created, or has been destroyed."
-            raise self.bad_handle("cudaErrorInvalidResourceHandle", message, handle)
+            error = "cudaErrorInvalidResourceHandle" if kind in (Stream, Event) else "cudaErrorInvalidValue"
+            raise self.bad_handle(error, message, handle)
         return found
 
     def bad_handle(self, error: str, message: str, handle: int) -> Failure:
@@ -133,7 +166,8 @@ class Runtime:
     def allocated(self) -> list[Block]:
         """What the program has allocated and not freed."""
         variables = {allocation for module in self.modules.values() for allocation in module.storage.values()}
-        return [block for block in self.memory.blocks.values() if not block.freed and block.allocation not in variables]
+        others = variables.union(self.device.dormant)
+        return [block for block in self.memory.blocks.values() if not block.freed and block.allocation not in others]
 
     def readable(self, module: FatBinary) -> FatBinary:
         if not module.text:
@@ -153,7 +187,9 @@ class Runtime:
 
     def wait(self, until: Stream | Event | None = None) -> None:
         """Raises the error of a kernel that has failed."""
-        self.device.host_functions.call_before(until)
+        if until in self.device.captures.of and re.search("Async|Graph", self.call.name):
+            return  # such a copy waits only outside a capture
+        self.device.before_a_wait(until)
         self.see(self.device.queues.wait(None if self.is_doomed else until))
         self.check_card()
 

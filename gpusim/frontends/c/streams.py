@@ -1,6 +1,8 @@
 """The calls for streams, events and waiting."""
 
-from ...device import Event, Stream
+from functools import partial
+
+from ...device import Event, Node, Stream
 from .calls import CPointer, Failure, check_flags, serves
 from .state import HostThread, Runtime
 
@@ -32,10 +34,15 @@ def stream_priority(runtime: Runtime, handle: int, out: CPointer) -> None:
     out.set(runtime.stream(handle).priority)
 
 
-@serves("cudaStreamIsCapturing", "cudaStreamGetDevice")
-def always_zero(runtime: Runtime, handle: int, out: CPointer) -> None:
-    runtime.stream(handle)
+@serves("cudaStreamGetDevice")
+def stream_device(runtime: Runtime, handle: int, out: CPointer) -> None:
+    runtime.find_stream(handle)
     out.set(0)
+
+
+@serves("cudaStreamGetId")
+def stream_id(runtime: Runtime, handle: int, out: CPointer) -> None:
+    out.set(runtime.find_stream(handle).ptr)
 
 
 @serves("cudaDeviceGetStreamPriorityRange")
@@ -59,22 +66,26 @@ def wait_for_stream(runtime: Runtime, handle: int) -> None:
 def query(runtime: Runtime, handle: int) -> int:
     """Not to be ready is no failure, so it does not become the last error."""
     mark = runtime.find(handle, Event) if "Event" in runtime.call.name else runtime.find_stream(handle)
-    if not (runtime.device.queues.is_ready(mark, runtime.call.frames) or runtime.is_doomed):
+    if not (runtime.device.is_ready(mark, runtime.call.frames) or runtime.is_doomed):
         return runtime.code_of("cudaErrorNotReady")
     runtime.wait(mark)
     return 0
 
 
-def _check_not_for_a_graph(flags: int) -> None:
+def _is_a_node(runtime: Runtime, stream: Stream, flags: int) -> bool:
+    """Whether the call is to be a node of its own in a graph, and not an edge."""
     check_flags(flags, 1)
-    if flags:
+    if flags and stream not in runtime.device.captures.of:
         raise Failure("cudaErrorIllegalState", "This flag is for a stream that is being captured into a graph.")
+    return bool(flags)
 
 
 @serves("cudaStreamWaitEvent")
-def hold_stream(runtime: Runtime, handle: int, event: int, flags: int) -> None:
-    _check_not_for_a_graph(flags)
-    runtime.device.queues.hold(runtime.stream(handle), runtime.find(event, Event))
+def hold_stream(runtime: Runtime, handle: int, number: int, flags: int) -> None:
+    stream, hold = runtime.stream(handle), partial(runtime.device.hold, event=runtime.find(number, Event))
+    if _is_a_node(runtime, stream, flags):
+        return runtime.device.give(stream, Node("WaitEvent", "", hold, runtime.here(), described=number))
+    hold(stream)
 
 
 @serves("cudaLaunchHostFunc")
@@ -91,25 +102,37 @@ def call_host(runtime: Runtime, handle: int, function: int, *arguments: int) -> 
             runtime.process.call(function, *arguments)
             runtime.threads[key] = own
 
-    runtime.device.host_functions.add(runtime.stream(handle), call)
-    if runtime.idle_seconds is None:
+    runtime.device.call_host(stream := runtime.stream(handle), call, runtime.here())
+    runtime.describe(stream, {"fn": function, "userData": arguments[-1]})
+    runtime.idle_seconds = runtime.idle_seconds and 0
+
+
+def _may_be_awaited(runtime: Runtime) -> bool:
+    """Whether the host may be waiting, in a way of its own, for something that has been put off."""
+    return bool(runtime.device.host_functions) or runtime.device.backlog.may_signal
+
+
+def watch_if_needed(runtime: Runtime) -> None:
+    if runtime.idle_seconds is None and _may_be_awaited(runtime):
         runtime.process.call("start_watchdog")
-    runtime.idle_seconds = 0
+        runtime.idle_seconds = 0
 
 
 def on_watchdog(runtime: Runtime) -> bool:
-    """A thread of ours asks this again and again while host functions are queued. Returns whether any still are."""
-    functions = runtime.device.host_functions
-    if (runtime.idle_seconds or 0) > functions.patience:
-        functions.lose_patience()
+    """A thread of ours asks this again and again. Returns whether it should go on."""
+    if (runtime.idle_seconds or 0) > runtime.device.host_functions.patience:
+        if runtime.device.backlog.may_signal:
+            runtime.device.backlog.clear_before()
+        runtime.device.host_functions.lose_patience()
         runtime.guard.update()
-    runtime.idle_seconds = runtime.idle_seconds if functions else None
-    return bool(functions)
+    runtime.idle_seconds = runtime.idle_seconds if _may_be_awaited(runtime) else None
+    return _may_be_awaited(runtime)
 
 
 @serves("cudaStreamAddCallback")
 def call_back(runtime: Runtime, handle: int, function: int, data: int, flags: int) -> None:
     check_flags(flags, 0)
+    runtime.device.captures.check_wait(runtime.find_stream(handle))
     call_host(runtime, handle, function, handle, 0, data)
 
 
@@ -128,9 +151,11 @@ def destroy_event(runtime: Runtime, handle: int) -> None:
 
 
 @serves("cudaEventRecord", "cudaEventRecordWithFlags")
-def record_event(runtime: Runtime, handle: int, stream: int, flags: int = 0) -> None:
-    _check_not_for_a_graph(flags)
-    runtime.device.record(runtime.find(handle, Event), runtime.stream(stream))
+def record_event(runtime: Runtime, number: int, handle: int, flags: int = 0) -> None:
+    stream, record = runtime.stream(handle), partial(runtime.device.record, runtime.find(number, Event))
+    if _is_a_node(runtime, stream, flags):
+        return runtime.device.give(stream, Node("EventRecord", "", record, runtime.here(), described=number))
+    record(stream)
 
 
 @serves("cudaEventSynchronize")
@@ -141,6 +166,9 @@ def wait_for_event(runtime: Runtime, handle: int) -> None:
 @serves("cudaEventElapsedTime", "cudaEventElapsedTime_v2")
 def elapsed(runtime: Runtime, out: CPointer, *handles: int) -> None:
     start, end = events = [runtime.find(handle, Event) for handle in handles]
+    for event in events:
+        runtime.device.captures.check_wait(event)
+        runtime.device.backlog.clear_before(event)
     if not all(event.is_timed and event.clock is not None for event in events):
         message = "Both events must have been recorded, and neither made with cudaEventDisableTiming."
         raise Failure("cudaErrorInvalidResourceHandle", message, "argument")

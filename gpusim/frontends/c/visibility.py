@@ -1,14 +1,14 @@
 """Catches the host in managed or pinned memory that the card may still be using, by protecting those pages."""
 
 import mmap
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ...device import Device, Place, Reports, StreamAccess
+from ...device import Device, Operation, Place, Reports, StreamAccess
 from ...findings import Finding
 from ...heap import Allocation, Array
 from ...spans import Spans
@@ -31,8 +31,11 @@ class _Pages:
 
 
 class Guard:
-    def __init__(self, process: Process, device: Device, reports: Reports) -> None:
+    def __init__(
+        self, process: Process, device: Device, reports: Reports, see: Callable[[list[Operation]], None]
+    ) -> None:
         self._process, self._queues, self._reports = process, device.queues, reports
+        self._signalled, self._see = device.signalled, see
         self._host_functions, self._shared = device.host_functions, device.shared
         self._registered: WeakKeyDictionary[Allocation, tuple[int, range]] = WeakKeyDictionary()
         self._protected: dict[Allocation, _Pages] = {}
@@ -99,7 +102,10 @@ class Guard:
         page, offset = (address - pages.start) // PAGE, address - pages.first_byte
         host = StreamAccess(kind, Spans.of(offset, offset + 1), "")
         self.is_stepping = False
-        if offset >= 0 and (unfinished := self._queues.conflict(allocation, host)):
+        if (end := self._signalled.get(allocation)) and not self._queues.has_passed(end):
+            self._see(self._queues.wait(end))  # the kernel's signal may have told the host all that it needs to know
+            self.update()
+        elif offset >= 0 and (unfinished := self._queues.conflict(allocation, host)):
             message = unfinished.too_early() + " To queue a host function is no wait." * bool(self._host_functions)
             self._reports.add(Finding.at(place(), "unsynchronized", message))
             self._excused.add(allocation)

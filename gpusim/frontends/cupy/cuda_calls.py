@@ -79,7 +79,7 @@ def _choose(device: int) -> None:
 
 
 serves("streamDestroy")(SESSION.destroy_stream)
-serves("getDevice", "ctxGetDevice", "streamIsCapturing", "deviceCanAccessPeer")(lambda *arguments: 0)
+serves("getDevice", "ctxGetDevice", "deviceCanAccessPeer")(lambda *arguments: 0)
 serves("getDeviceCount", "ctxGetCurrent", "streamGetCtx")(lambda *arguments: 1)
 serves("_ensure_context", "profilerStart", "profilerStop", "memPrefetchAsync", "memAdvise")(lambda *arguments: None)
 serves("driverGetVersion")(runtime.runtimeGetVersion)
@@ -101,7 +101,7 @@ def _attributes() -> dict[int, int]:
 @serves("getDeviceProperties")
 def _properties(device: int) -> dict[str, Any]:
     _choose(device)
-    zeros = dict.fromkeys(("minor", "integrated", "isMultiGpuBoard", "cooperativeLaunch", "computeMode"), 0)
+    zeros = dict.fromkeys(("minor", "integrated", "isMultiGpuBoard", "computeMode"), 0)
     zeros |= dict.fromkeys(("kernelExecTimeoutEnabled", "tccDriver", "pciBusID", "pciDeviceID", "pciDomainID"), 0)
     rates = {"clockRate": ATTRIBUTES["ClockRate"], "memoryClockRate": ATTRIBUTES["MemoryClockRate"], "deviceOverlap": 1}
     saved = {name: tuple(value) if isinstance(value, list) else value for name, value in PROPERTIES.items()}
@@ -250,7 +250,7 @@ serves("streamGetPriority")(lambda stream: SESSION.stream(stream).priority)
 serves("deviceSynchronize")(lambda: SESSION.wait())
 serves("streamSynchronize")(lambda stream: SESSION.wait(SESSION.stream(stream)))
 serves("streamQuery")(lambda stream: 0 if SESSION.is_ready(SESSION.stream(stream)) else NOT_READY)
-serves("streamWaitEvent")(lambda stream, event, flags=0: DEVICE.queues.hold(SESSION.stream(stream), _find(event)))
+serves("streamWaitEvent")(lambda stream, event, flags=0: DEVICE.hold(SESSION.stream(stream), _find(event)))
 serves("eventCreate", "eventCreateWithFlags")(lambda flags=0: hold(Event(not flags & DISABLE_TIMING)))
 serves("eventSynchronize")(lambda event: SESSION.wait(_find(event)))
 
@@ -350,16 +350,20 @@ def array_at(address: int, dtype: np.dtype | None) -> View | None:
 
 
 @serves("launchKernel")
-def _launch(function: int, *configuration: int) -> None:
+def _launch(function: int, *configuration: int, is_cooperative: bool = False) -> None:
     *sizes, stream, arguments, _ = configuration
     kernel: CuPyKernel = _find(function)
     try:
         launch = kernel.launch(
             sizes, arguments, array_at, stream=stream and SESSION.stream(stream), is_synchronous=False
         )
+        launch.is_cooperative = is_cooperative
         failure = SESSION.launch(launch)
     except Refused as refusal:
         finding = Finding.at(users_line()(), refusal.kind, str(refusal), kernel.name, topic=refusal.topic)
         return announce("on_finding", finding.advised(IN_CUPY), lambda: SESSION.fail(finding.advised(IN_CUPY)))
     if failure:
         SESSION.fail(failure.placed(launch.place))
+
+
+serves("launchCooperativeKernel")(lambda *given: _launch(*given, 0, is_cooperative=True))

@@ -53,6 +53,7 @@ def simulate_cupy(cupy: Any) -> None:
 
 @cache
 def _attach() -> None:
+    from . import captured_streams  # noqa: F401 (it fills the table of calls)
     from .attaching import attach
 
     SESSION.begin()
