@@ -64,6 +64,11 @@ size_t nvtxRangeStart(size_t domain, int kind, size_t message);
 void nvtxRangeEnd(size_t range);
 size_t nvtxRegisterString(int kind, size_t message);
 """
+# It returns a struct, which no answer can hold, and needs no device.
+CHANNEL_FORMAT = """
+struct cudaChannelFormatDesc cudaCreateChannelDesc(int x, int y, int z, int w, enum cudaChannelFormatKind f)
+{ return (struct cudaChannelFormatDesc){x, y, z, w, f}; }
+"""
 
 
 class Shims(NamedTuple):
@@ -234,6 +239,8 @@ def _fields(parameters: list[str]) -> str:
 
 def _forwarder(symbol: str, prototype: tuple[str, list[str]] | None) -> str:
     """It has a name of its own in C, and its symbol's for the linker, so that it cannot clash with a header."""
+    if symbol == "cudaCreateChannelDesc":
+        return CHANNEL_FORMAT
     result, parameters = prototype or ("size_t ", [])
     head = f"{result}our_{symbol}({', '.join(parameters) or 'void'})"
     names = ", ".join(re.findall(r"\w+", parameter)[-1] for parameter in parameters)
