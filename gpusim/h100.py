@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 CARD_NAME = "H100"
-LACKING = ("cooperativelaunch", "clusterlaunch")  # so that a program that asks first can do without
+LACKING = ("clusterlaunch",)  # so that a program that asks first can do without
 
 _saved = json.loads(Path(__file__).with_name("h100_queries.json").read_bytes())
 PROPERTIES: dict[str, Any] = {name: v for name, v in _saved["properties"].items() if name.lower() not in LACKING}
