@@ -15,8 +15,11 @@ from ..findings import SURVIVABLE, Finding, SimulatorError, Stopped
 from ..h100 import SHARED_BYTES_OPT_IN
 from ..heap import Heap, base_of
 from ..interpreter import Home, Replay, Run, full_heap, kernel_heap_in
+from ..interpreter.kernel_heap import STACK_SIZE
+from ..interpreter.layout import DRIVERS_LABELS
 from ..limits import check_resources
-from ..ptx import ARENA, FROM_MEMORY, PointerSource
+from ..ptx import ARENA, CALL_STACK, FROM_MEMORY, PointerSource
+from .repeats import Repeats
 from .resources import check_fit
 from .work import Launch, parameters_of
 
@@ -28,6 +31,13 @@ NO_DEBUGGER = (
     "No debugger is watching, so the simulator went past this breakpoint. To stop here, launch the kernel inside "
     "`with gpulab.trace() as t:`, and then call t.debug(). Take the line out before you run it on a GPU."
 )
+OVERFLOW = (
+    "{who} runs out of stack here. Each thread has {limit:,} bytes, and every call that has not yet returned takes "
+    "some. Does the recursion always reach its end? If so, use a loop, or ask for more before the launch, with "
+    "cudaDeviceSetLimit(cudaLimitStackSize, bytes)."
+)
+STACK_GROWTH = 4
+UNOPTIMISED_STACK = 16  # times the limit, for a build whose frames are larger than those that a card would run
 
 
 class Execution:
@@ -40,6 +50,7 @@ class Execution:
         allowed = min(launch.allowed_shared, SHARED_BYTES_OPT_IN - static)
         check_resources(launch.geometry, static, self.program.max_threads, allowed)
         check_fit(launch, self.program, heap)
+        self._stack_limit = kernel_heap_in(heap).limit_on(STACK_SIZE)
         if self.program.layout.uses_malloc:
             kernel_heap_in(heap).use()
 
@@ -51,7 +62,7 @@ class Execution:
     def case(self) -> Hashable:
         """All that its work depends on, besides its program and the contents of memory."""
         outlines = tuple((array.data.ptr, array.shape, array.strides) for array in self.placed.values())
-        return self.launch.geometry, repr(self.simulated.parameters), outlines
+        return self.launch.geometry, repr(self.simulated.parameters), outlines, self._stack_limit
 
     @property
     def for_later(self) -> dict[str, Any]:
@@ -69,7 +80,7 @@ class Execution:
                 take(replay)
         hidden = self._hidden_by_the_optimiser() if launch.optimise else []
         try:
-            simulate(self.program, run, self.parameters, self.heap, launch.progress)
+            self._simulate()
         except Stopped as stop:
             is_the_compilers = stop.is_trap and "trap" not in stop.site.text
             if cause := is_the_compilers and launch.code.cause_of_trap():
@@ -92,6 +103,25 @@ class Execution:
         if not any(finding.is_fault for finding in findings):
             findings[:0] = hidden
         run.findings, launch.has_run = list(map(launch.explained, findings)), True
+
+    def _simulate(self) -> None:
+        """A large stack is slow, and programs ask for far more than they use. So it grows only when it overflows."""
+        layout, run = self.program.layout, self.launch.run
+        limit = max(self._stack_limit * (1 if self.launch.optimise else UNOPTIMISED_STACK), layout.least_stack_bytes)
+        layout.resize_stack(min(layout.stack_bytes, limit))
+        put_back = Repeats().restorer(self.reach.writes if 0 < layout.stack_bytes < limit else ())
+        while True:
+            simulate(self.program, run, self.parameters, self.heap, self.launch.progress)
+            overflow = next((f for f in run.findings if f.array == DRIVERS_LABELS[CALL_STACK].name), None)
+            if not overflow or layout.stack_bytes == limit:
+                break
+            put_back()
+            run.start_again()
+            layout.resize_stack(min(STACK_GROWTH * layout.stack_bytes, limit))
+        if overflow:
+            who = run.geometry.name(*run.geometry.named_in(overflow.message)[0]).capitalize()
+            message = OVERFLOW.format(who=who, limit=self._stack_limit)
+            run.findings[run.findings.index(overflow)] = replace(overflow, message=message, array="")
 
     def _with_cause_of_null(self, finding: Finding) -> Finding:
         if finding.address is None or base_of(finding.address):

@@ -1,13 +1,15 @@
-"""The heap from which a kernel's malloc and new take memory. All the modules of a device share it."""
+"""The heap from which a kernel's malloc and new take memory. All the modules of a device share it, and its limits."""
 
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
 from ..heap import Allocation, Heap
-from ..ptx import ACCOUNT, ACCOUNT_FIELDS, USUAL_HEAP_BYTES
+from ..ptx import ACCOUNT, ACCOUNT_FIELDS, USUAL_HEAP_BYTES, USUAL_STACK_BYTES
 
 LIMIT, FAILURES = map(ACCOUNT_FIELDS.index, ("limit", "failures"))
+STACK_SIZE, PENDING_LAUNCHES = 0, 4  # cudaLimit
+USUAL_LIMITS = {STACK_SIZE: USUAL_STACK_BYTES, PENDING_LAUNCHES: 2048}
 
 
 class KernelHeap:
@@ -15,7 +17,11 @@ class KernelHeap:
         # The driver's variables. They are large, so they last only while a module that uses them does.
         self.variables: WeakValueDictionary[str, Allocation] = WeakValueDictionary()
         self.limit = USUAL_HEAP_BYTES
+        self.other_limits: dict[int, int] = {}  # those that a program has set, by cudaLimit
         self.is_in_use = False  # once it is, its size is fixed
+
+    def limit_on(self, what: int) -> int:
+        return self.other_limits.get(what, USUAL_LIMITS.get(what, 0))
 
     def use(self) -> None:
         """Comes before each launch of a kernel that calls malloc or free."""
@@ -29,6 +35,7 @@ class KernelHeap:
     def reset(self) -> list[Allocation]:
         """Returns the allocations that it has changed."""
         self.limit, self.is_in_use = USUAL_HEAP_BYTES, False
+        self.other_limits.clear()
         for allocation in (changed := list(self.variables.values())):
             allocation.data[:] = 0
         return changed

@@ -7,11 +7,16 @@ import numpy as np
 
 from ..findings import SimulatorError
 from ..heap import PRIVATE_START, SHARED_SPACING, SPACING, Allocation, Heap
-from ..ptx import ARENA, LIBRARY, Instruction, Variable, constant, symbols_in
+from ..ptx import ARENA, CALL_STACK, FRAMES, LIBRARY, Instruction, Variable, constant, symbols_in
 from .kernel_heap import kernel_heap_in
 from .regions import Label
 
 MAX_SHARED_ARRAYS = 2**32 // SHARED_SPACING - 2
+DRIVERS_LABELS = {
+    ARENA: Label("the memory from malloc or new"),
+    CALL_STACK: Label("the call stack"),
+    FRAMES: Label("the local arrays on its stack"),
+}
 Storage = dict[str, Allocation]  # a module's global and constant variables, which last from launch to launch
 
 
@@ -33,6 +38,8 @@ class Layout:
             raise SimulatorError(f"The simulator cannot run a kernel with more than {MAX_SHARED_ARRAYS} shared arrays.")
         self.variables, self.parameters = lasting + shared + local, parameters
         self.labels: dict[str, Label] = {}  # for the compiler's side to fill in, from the source
+        self._stack = [v for v in local if v.name in (CALL_STACK, FRAMES)]
+        self.least_stack_bytes = self.stack_bytes
         self.uses_malloc = any(v.name == ARENA for v in lasting)
         with heap.lock:
             drivers = kernel_heap_in(heap).variables
@@ -45,12 +52,22 @@ class Layout:
         self.addresses |= {v.name: PRIVATE_START + n * SPACING for n, v in enumerate(local + parameters)}
 
     def label(self, variable: Variable) -> Label:
-        if variable.name == ARENA:
-            return Label("the memory from malloc or new")
+        if variable.name in DRIVERS_LABELS:
+            return DRIVERS_LABELS[variable.name]
         return self.labels.get(variable.name) or Label("a local array" if variable.space == "local" else variable.name)
 
     def bytes_in(self, space: str) -> int:
         return sum(v.size or 0 for v in self.variables if v.space == space and v.name[0] != "%")  # the driver's
+
+    @property
+    def stack_bytes(self) -> int:
+        """Of each thread's call stack; 0 if the kernel needs none."""
+        return self._stack[0].size or 0 if self._stack else 0
+
+    def resize_stack(self, size: int) -> None:
+        before = self.stack_bytes
+        for variable in self._stack:
+            variable.size = (variable.size or 0) // before * size
 
 
 def allocate_variables(variables: list[Variable], storage: Storage, heap: Heap) -> Storage:

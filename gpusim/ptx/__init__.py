@@ -3,6 +3,7 @@
 syntax, parser    what PTX is made of, and how its text is read
 notes             the comments in it that the simulator runs: indices, exceptions and steps
 driver            malloc and free, which a GPU's driver links in
+calls, stack      which functions recurse, and the stack on which they do
 linker            one flat list of instructions for a kernel
 flow              its basic blocks, loops and live registers
 slices, pointers  which instructions a value can come from, and which arrays a pointer can
@@ -19,6 +20,7 @@ from .parser import parse, with_register_limit
 from .pointers import FROM_MEMORY, Pointers, PointerSource, PointerSources
 from .slices import addresses, backward_slice, conditions, find_waits, seen_as_bits
 from .speculation import Condition, speculative_loads
+from .stack import CALL_STACK, FRAMES, USUAL_STACK_BYTES
 from .syntax import (
     BARRIERS,
     CARRY,

@@ -8,9 +8,11 @@ from typing import Any
 
 from ..findings import Site, Unsupported, unsupported
 from ..heap import HEAP_START, MAPPED_END, SHARED_SPACING
+from .calls import Call, CallGraph
 from .driver import ARENA, LIBRARY, RESERVED_SHARED, TILE_BARRIERS
 from .heap_checks import with_heap_checks
 from .slices import virtual_lookups
+from .stack import Recursion, Routine, Stack
 from .syntax import (
     TYPES,
     Address,
@@ -20,7 +22,6 @@ from .syntax import (
     Negated,
     Register,
     Variable,
-    each,
     function_address,
     source_name,
 )
@@ -33,7 +34,8 @@ MISSING = {
     "cudaLaunch|cudaGetParameterBuffer": "a launch from inside a kernel",
 }
 MAX_INSTRUCTIONS = 200_000
-MAX_RECURSION, RECURSIVE_INSTRUCTIONS = 32, 8_000  # a function is inlined into itself until it reaches either
+# The debugger tells calls apart by their copies, so for it a function is inlined into itself until it reaches either.
+MAX_RECURSION, RECURSIVE_INSTRUCTIONS = 32, 8_000
 
 
 class Linker:
@@ -45,8 +47,11 @@ class Linker:
         self.has_real_calls = False  # which a GPU's machine code does not inline
         self._copies = count()
         self._lines: dict[str, set[int]] = {}
+        self._graph, self._stack, self._recursions = CallGraph(module), Stack(), Recursion()
+        self._is_for_the_debugger = any(instruction.op == "stop" for instruction in kernel.body)
         self._inline(kernel, {p.name: p.name for p in kernel.parameters}, (), Site())
-        self.code.append(Instruction("exit"))
+        self.code, stack = self._stack.finished([*self.code, Instruction("exit")])
+        self.variables |= {variable.name: variable for variable in stack}
         if ARENA in self.variables:
             self.code = with_heap_checks(self.code, {p.name for p in kernel.parameters})
         if RESERVED_SHARED.name in self.variables and any(i.op == "atom" for i in self.code):
@@ -74,10 +79,17 @@ class Linker:
                 return site
         return None
 
-    def _inline(self, function: Function, names: dict[str, str], callers: tuple[str, ...], call: Site) -> None:
+    def _inline(
+        self,
+        function: Function,
+        names: dict[str, str],
+        callers: tuple[str, ...],
+        call: Site,
+        routine: Routine | None = None,
+    ) -> None:
         suffix = f"#{next(self._copies)}"
         names = names | {i.operands[0]: i.operands[0] + suffix for i in function.body if i.op == "label"}
-        for variable in function.variables:
+        for variable in (v for v in function.variables if not (routine and v in routine.arrays)):
             if variable.space in ("param", "local"):
                 # Arguments of calls are bytes that each thread owns, just as local memory is.
                 names[variable.name] = variable.name + suffix
@@ -104,8 +116,12 @@ class Linker:
 
         targets: tuple[str, ...] = ()
         lookups = virtual_lookups(function.body)
+        top = Register(f"top{suffix}", TYPES["u64"])
+        allocates = any(instruction.op == "alloca" for instruction in function.body)
+        self.code += [Instruction("stacksave", ("u64",), (top,), site=call)] * allocates
         for original, site in zip(function.body, self._sites(function, call), strict=True):
             step = replace(original, operands=rename(original.operands), guard=rename(original.guard), site=site)
+            step = routine.in_frame(step) if routine else step
             if len(self.code) > MAX_INSTRUCTIONS:
                 raise unsupported(f"a kernel of more than {MAX_INSTRUCTIONS:,} instructions", site)
             skip, guard = f"skip#{len(self.code)}", step.guard if step.op != "bra" else None
@@ -116,7 +132,7 @@ class Linker:
             if original in lookups:
                 self._check_virtual_table(step.operands[1].base, site)
             if step.op == "call":
-                self._call(step, (*callers, function.name))
+                self._call(Call.of(step), site, (*callers, function.name))
             elif step.op == "ret":
                 self.code.append(Instruction("bra", operands=("return" + suffix,), site=site))
             elif step.op == "targets":
@@ -134,6 +150,7 @@ class Linker:
             if guard:
                 self.code.append(Instruction("label", operands=(skip,)))
         self.code.append(Instruction("label", operands=("return" + suffix,)))
+        self.code += [Instruction("stackrestore", ("u64",), (top,), site=call)] * allocates
 
     def _check_virtual_table(self, table: Register, site: Site) -> None:
         """Without this, an object from the host would be reported as any stray pointer is."""
@@ -148,20 +165,17 @@ class Linker:
                 Instruction("label", operands=(differs.name,)),
             ]
 
-    def _call(self, call: Instruction, callers: tuple[str, ...]) -> None:
-        operands = list(call.operands)
-        results = operands.pop(0) if operands and isinstance(operands[0], tuple) else ()
-        if not operands:
-            raise Unsupported
-        name, arguments = operands[0], each(operands[1]) if len(operands) > 1 else ()
-        if name in BUILT_IN:
-            self.code.append(Instruction(name, operands=(results, *arguments), site=call.site))
-        elif not isinstance(name, str):
-            self._call_through(name, results, arguments, call.site, callers)
+    def _call(self, call: Call, site: Site, callers: tuple[str, ...]) -> None:
+        (results, name, arguments), outer = call, self._recursions
+        if not isinstance(name, str):
+            self._call_through(call, site, callers)
+        elif name in BUILT_IN:
+            self.code.append(Instruction(name, operands=(results, *arguments), site=site))
         else:
             # Numba gives a result to a C function that has none, and never uses it.
             has_none = name in self.module.functions and not self.module.functions[name].results
-            self._call_by_name(name, arguments if has_none else results + arguments, call.site, callers)
+            self._call_by_name(name, arguments if has_none else results + arguments, site, callers)
+        self._recursions = outer  # another call gets its own copies, so that each returns to few places
 
     def _call_by_name(self, name: str, actual: tuple[str, ...], site: Site, callers: tuple[str, ...]) -> None:
         callee = self.module.functions.get(name) or LIBRARY.functions.get(name)
@@ -171,36 +185,39 @@ class Linker:
             raise unsupported(next(known, unknown), site)
         if name not in self.module.functions:
             self.variables |= {variable.name: variable for variable in LIBRARY.variables}
-        self.has_real_calls |= name in callers or name not in self.module.functions
-        if callers.count(name) >= MAX_RECURSION or (name in callers and len(self.code) > RECURSIVE_INSTRUCTIONS):
-            return self.code.append(Instruction("trap", ("recursion",), site=site))
-        formal = [v.name for v in callee.results + callee.parameters]
+        cycle, formal = self._graph.cycle_of(name), [v.name for v in callee.results + callee.parameters]
+        self.has_real_calls |= bool(cycle) or name not in self.module.functions
         if len(formal) != len(actual):
             raise Unsupported
-        self._inline(callee, dict(zip(formal, actual, strict=True)), callers, site)
+        if cycle and not self._is_for_the_debugger:
+            self._call_on_the_stack(name, cycle, actual, site)
+        elif callers.count(name) >= MAX_RECURSION or (name in callers and len(self.code) > RECURSIVE_INSTRUCTIONS):
+            self.code.append(Instruction("trap", ("recursion",), site=site))
+        else:
+            self._inline(callee, dict(zip(formal, actual, strict=True)), callers, site)
 
-    def _call_through(
-        self,
-        pointer: Register,
-        results: tuple[str, ...],
-        arguments: tuple[str, ...],
-        site: Site,
-        callers: tuple[str, ...],
-    ) -> None:
-        """It is compared with the address of each function that takes and gives values of the same sizes."""
+    def _call_on_the_stack(self, name: str, cycle: tuple[str, ...], actual: tuple[str, ...], site: Site) -> None:
+        new, code = Recursion(), self.code
+        if name not in self._recursions:
+            new = {each: Routine(self.module.functions[each], f"routine#{next(self._copies)}") for each in cycle}
+        self._recursions = self._recursions | new
+        code.append(self._stack.call(self._recursions[name], [self.variables[each] for each in actual], new, site))
+        for routine in new.values():
+            self.code = routine.code
+            self._inline(routine.function, {}, (), site, routine)
+        self.code = code
+
+    def _call_through(self, call: Call, site: Site, callers: tuple[str, ...]) -> None:
+        """The pointer is compared with the address of each function that it may lead to."""
         self.has_real_calls, done = True, f"called#{next(self._copies)}"
-        sizes = [[self.variables[name].size for name in names] for names in (results, arguments)]
-        for callee in self.module.functions.values():
-            if not callee.is_kernel and sizes == [
-                [v.size for v in each] for each in (callee.results, callee.parameters)
-            ]:
-                differs = Register(other := f"other#{next(self._copies)}", TYPES["pred"])
-                self.code.append(
-                    Instruction("setp", ("ne", "u64"), (differs, pointer, function_address(callee.name)), site=site)
-                )
-                self.code.append(Instruction("bra", ("predicated",), (other,), differs, site=site))
-                self._call_by_name(callee.name, results + arguments, site, callers)
-                self.code += [Instruction("bra", operands=(done,), site=site), Instruction("label", operands=(other,))]
+        for name in self._graph.candidates(call, self.variables):
+            differs = Register(other := f"other#{next(self._copies)}", TYPES["pred"])
+            self.code += [
+                Instruction("setp", ("ne", "u64"), (differs, call.target, function_address(name)), site=site),
+                Instruction("bra", ("predicated",), (other,), differs, site=site),
+            ]
+            self._call_by_name(name, call.results + call.arguments, site, callers)
+            self.code += [Instruction("bra", operands=(done,), site=site), Instruction("label", operands=(other,))]
         self.code += [Instruction("trap", ("pointer",), site=site), Instruction("label", operands=(done,))]
 
     def _sites(self, function: Function, call: Site) -> list[Site]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from .stack import HOLDS
 from .syntax import Address, Instruction, Register, registers_in, symbols_in
 
 
@@ -43,13 +44,14 @@ class Pointers:
         op, operands, written, read = instruction.op, instruction.operands, instruction.written, instruction.read
         place = next((operand for operand in operands if isinstance(operand, Address)), None)
         passing = place.base if place and "param" in instruction.modifiers and isinstance(place.base, str) else None
+        passing = passing or next((word for word in instruction.modifiers if word.startswith(HOLDS)), None)
         if place and passing in self._parameters:
             for position, register in enumerate(written):
                 offset = place.offset + position * register.dtype.itemsize
                 yield PointerSource(place.base, offset - offset % 8), register
         elif passing:
             yield from ((passing, register) for register in written)
-            yield from ((register, passing) for register in read)
+            yield from ((register, passing) for register in registers_in(operands[1:]) if not written)
         elif place:
             yield from ((FROM_MEMORY, register) for register in written if register.dtype.itemsize == 8)
         elif op not in NOT_POINTERS:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ...h100 import PROPERTIES
-from ...interpreter import kernel_heap_in
+from ...interpreter.kernel_heap import PENDING_LAUNCHES, STACK_SIZE, USUAL_LIMITS, kernel_heap_in
 from ...ptx import USUAL_HEAP_BYTES
 from .calls import CPointer, Failure, check_flags, serves
 from .state import Runtime
@@ -21,10 +21,10 @@ class Limit(NamedTuple):
 
 
 LIMITS = {  # by cudaLimit
-    0: Limit(1024, 16, most=2**19),  # a thread's stack
+    STACK_SIZE: Limit(USUAL_LIMITS[STACK_SIZE], 16, most=2**19),
     1: Limit(8_650_752, 256, 2**19),  # printf's buffer
     MALLOC_HEAP: Limit(USUAL_HEAP_BYTES, 2**16, 2**22),
-    4: Limit(2048, least=32),  # launches from kernels that may be pending
+    PENDING_LAUNCHES: Limit(USUAL_LIMITS[PENDING_LAUNCHES], least=32),
     5: Limit(64, most=128),  # the bytes that L2 fetches at a time
     6: Limit(9_830_400, 3_276_800, most=PROPERTIES["persistingL2CacheMaxSize"]),
     SHARED_MEMORY: Limit(PROPERTIES["sharedMemPerBlockOptin"]),
@@ -51,12 +51,12 @@ def set_limit(runtime: Runtime, number: int, value: int) -> None:
             problem = "The heap's size is fixed once a kernel that uses malloc or new has been launched."
             raise Failure("cudaErrorInvalidValue", f"{problem} Set it before the first launch.")
         kernel_heap.limit = value
-    runtime.settings[number] = value
+    kernel_heap_in(runtime.device.heap).other_limits[number] = value
 
 
 @serves("cudaDeviceGetLimit")
 def get_limit(runtime: Runtime, out: CPointer, number: int) -> None:
-    out.set(runtime.settings.get(number, _limit(number).first))
+    out.set(kernel_heap_in(runtime.device.heap).other_limits.get(number, _limit(number).first))
 
 
 @serves("cudaSetDeviceFlags")

@@ -11,7 +11,7 @@ from .operands import pick
 
 MAX_PRINTED = 10_000
 BEYOND_LIMITS = {  # by the mark on a trap of the linker's own
-    "recursion": "recursion as deep as this (use a loop)",
+    "recursion": "recursion as deep as this in the debugger (use a smaller problem)",
     "heap": f"kernels that hold so much from malloc and new, for which it has {ARENA_BYTES >> 20} MiB (pass them an "
     "array instead)",
 }
