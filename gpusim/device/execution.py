@@ -19,6 +19,7 @@ from ..interpreter.kernel_heap import STACK_SIZE
 from ..interpreter.layout import DRIVERS_LABELS
 from ..limits import check_resources
 from ..ptx import ARENA, CALL_STACK, FROM_MEMORY, PointerSource
+from .children import Children
 from .repeats import Repeats
 from .resources import check_fit
 from .work import Launch, parameters_of
@@ -56,7 +57,17 @@ class Execution:
 
     @cached_property
     def reach(self) -> Reach:
+        if self.program.layout.calls_the_runtime:  # its children may reach anything
+            everything = set(filter(None, map(self.heap.find, self.heap.addresses())))
+            return Reach(everything, everything, is_open=True)
         return reach(self.program, self.launch.run, self.parameters, self.heap)
+
+    def name_at(self, start: int) -> str:
+        """What the kernel calls an allocation."""
+        layout = self.program.layout
+        arguments = (f"its argument {name}" for name, array in self.placed.items() if array.allocation.address == start)
+        variables = (layout.label(v).name for v in layout.variables if layout.addresses[v.name] == start)
+        return next(arguments, None) or next(variables, "an array")
 
     @cached_property
     def case(self) -> Hashable:
@@ -73,7 +84,17 @@ class Execution:
         return {"output": "".join(self.launch.run.output), "failure": next(failures, None)}
 
     def run(self) -> None:
+        self.run_alone()
+        if self.program.layout.calls_the_runtime:
+            is_wanted = self.launch.run.footprint is not None
+            Children(self).run()
+            self.launch.run.footprint = self.launch.run.footprint if is_wanted else None
+
+    def run_alone(self) -> None:
+        """Without the work that its kernel starts."""
         launch, run = self.launch, self.launch.run
+        if self.program.layout.calls_the_runtime:
+            run.runtime.limit_on = kernel_heap_in(self.heap).limit_on
         if launch.replay_takers:
             replay = self._replay()
             for take in launch.replay_takers:

@@ -56,15 +56,8 @@ class Studies:
             self._repeats.do((execution.program, execution.case, run.may_fill_gaps), reads, writes, work)
 
     def accesses(self, execution: Execution) -> Accesses:
-        layout = execution.program.layout
-        names = {array.allocation.address: f"its argument {name}" for name, array in [*execution.placed.items()][::-1]}
-
-        def name_at(start: int) -> str:
-            variables = (layout.label(v).name for v in layout.variables if layout.addresses[v.name] == start)
-            return names.get(start) or next(variables, "an array")
-
         return [
-            (allocation, StreamAccess(kind, spans, name_at(start)))
+            (allocation, StreamAccess(kind, spans, execution.name_at(start)))
             for (start, kind), spans in self._footprints[execution.program].get(execution.case, {}).items()
             if (allocation := execution.heap.find(start))
         ]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -26,9 +27,12 @@ from ..geometry import WARP, Geometry
 from ..h100 import CAPABILITY, CARD_NAME, CARVEOUTS, PROPERTIES
 from ..heap import Allocation, Heap
 from ..interpreter import Program, Storage, allocate_variables
-from ..ptx import Variable, parse, source_name
+from ..ptx import Variable, function_address, parse, source_name
 
 KERNEL, BRACE = re.compile(r"(?m)^(?:\.\w+\s+)?\.entry\s+([\w$]+)\s*\([^;{]*\{"), re.compile("[{}]")
+# Where a kernel's address is taken, so that another can launch it: in an instruction, or in a variable's first value.
+MENTION = re.compile(r"mov\.u64\s+%\w+, ([\w$]+);|\.u64 [^;=]*=([^;]*);")
+PARAMETER = re.compile(r"\.param\s+(?:\.align\s+(\d+))?")
 POINTEES = {"float": "f4", "double": "f8", "__half": "f2", "bool": "u1", "char": "u1", "short": "i2", "int": "i4"}
 POINTEES |= {"long": "i8", "long long": "i8"}
 PERCENT_SHARED = (100, 100, 0, 50)  # by cudaFuncCache
@@ -42,6 +46,7 @@ class FatBinary:
         self.text, self.locate, self.lines_of = text, locate, lines_of
         self.storage: Storage = {}
         self.described_in: Sequence[str] = [text]  # the texts that hold its DWARF, if it was built with -G
+        self.built: WeakValueDictionary[str, BuiltKernel] = WeakValueDictionary()
 
     @cached_property
     def kernels(self) -> dict[str, str]:
@@ -55,15 +60,20 @@ class FatBinary:
         return len(self.text)
 
     @cached_property
+    def launchable(self) -> dict[int, str]:
+        """The kernels that others may launch, by their addresses."""
+        if "LaunchDevice" not in self.text:
+            return {}
+        named = {name for found in MENTION.findall(self.text) for name in re.findall(r"[\w$]+", " ".join(found))}
+        return {function_address(name): name for name in named & self.kernels.keys()}
+
+    @cached_property
     def common(self) -> str:
-        """All but the kernels. A library's templates can bring hundreds, of which a program launches a few."""
+        """All but the other kernels. A library's templates can bring hundreds, of which a program launches a few."""
+        others = (found for found in KERNEL.finditer(self.text) if function_address(found[1]) not in self.launchable)
         bounds = [
             0,
-            *(
-                at
-                for found in KERNEL.finditer(self.text)
-                for at in (found.start(), found.start() + len(self.kernels[found[1]]))
-            ),
+            *(at for found in others for at in (found.start(), found.start() + len(self.kernels[found[1]]))),
             None,
         ]
         return "".join(self.text[start:end] for start, end in zip(bounds[::2], bounds[1::2], strict=True))
@@ -84,14 +94,27 @@ class BuiltKernel(Code):
     def __init__(self, module: FatBinary, entry: str, heap: Heap) -> None:
         super().__init__(source_name(entry)[0] or entry, Site())
         self.module, self.entry, self._heap = module, entry, heap
-        self._programs = Programs()
+        self._programs, self._children = Programs(), dict[str, BuiltKernel]()
+        module.built[entry] = self
         # What the program has set for it.
         self.allowed_shared: int | None = None
         self.carveout, self.cache_config = -1, 0
 
     @cached_property
     def _parsed(self) -> Any:
-        return parse(f"{self.module.common}\n{self.module.kernels[self.entry]}\n")
+        own = "" if function_address(self.entry) in self.module.launchable else self.module.kernels[self.entry]
+        return parse(f"{self.module.common}\n{own}\n")
+
+    def kernel_at(self, address: int) -> "BuiltKernel | None":
+        """One that it launches."""
+        if (entry := self.module.launchable.get(address)) is None:
+            return None
+        if entry not in self._children:
+            self._children[entry] = self.module.built.get(entry) or self._sibling(entry)
+        return self._children[entry]
+
+    def _sibling(self, entry: str) -> "BuiltKernel":
+        return BuiltKernel(self.module, entry, self._heap)
 
     @property
     def program(self) -> Program:
@@ -118,6 +141,21 @@ class BuiltKernel(Code):
         sizes = [parameter.size or 0 for parameter in self._parsed.functions[self.entry].parameters]
         names = names_in(kernel_definition(self._source, self.name), len(sizes))
         return list(zip(names, sizes, self._pointees(len(sizes)), strict=True))
+
+    @cached_property
+    def _offsets(self) -> list[int]:
+        """Of its parameters, in the buffer with which a kernel launches it."""
+        offsets, end = [], 0
+        alignments = PARAMETER.findall(self.module.kernels[self.entry].partition(")")[0])
+        for (_, size, _), alignment in zip(self.parameters, alignments, strict=True):
+            offsets.append(end + -end % int(alignment or size))
+            end = offsets[-1] + size
+        return offsets
+
+    def values_in(self, buffer: bytes, find: Callable[[int, np.dtype | None], Any]) -> dict[str, Struct]:
+        """`find` gives the array that starts at an address, if any."""
+        placed = zip(self.parameters, self._offsets, strict=True)
+        return {name: with_arrays(name, buffer[at : at + size], dtype, find) for (name, size, dtype), at in placed}
 
     def _pointees(self, count: int) -> list[np.dtype | None]:
         spelt = subprocess.run(["c++filt", self.entry], capture_output=True, text=True).stdout.strip()
@@ -176,3 +214,18 @@ class BuiltKernel(Code):
     def for_simulator(self, values: dict[str, Struct], optimise: bool, heap: Heap) -> Simulated:
         as_structs = {name for value in values.values() for name in value.as_structs}
         return Simulated(self.program, [value.pieces for value in values.values()], as_structs, knows_bounds=False)
+
+
+def with_arrays(name: str, data: bytes, dtype: np.dtype | None, find: Callable[[int, np.dtype | None], Any]) -> Struct:
+    """PTX does not say which words of a parameter are pointers. Those that point into an array are."""
+    value = Struct([], {}, set())
+    for start in range(0, len(data), 8):
+        word, label = data[start : start + 8], f"{name}.pointer{len(value.arrays) + 1}" if start else name
+        if len(word) < 8 or (array := find(int.from_bytes(word, "little"), None if start else dtype)) is None:
+            value.pieces.append(word)
+            continue
+        value.pieces.append(label)
+        value.arrays[label] = array
+        if start or dtype is None or array.dtype != dtype:
+            value.as_structs.add(label)
+    return value

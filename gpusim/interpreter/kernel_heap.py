@@ -8,8 +8,8 @@ from ..heap import Allocation, Heap
 from ..ptx import ACCOUNT, ACCOUNT_FIELDS, USUAL_HEAP_BYTES, USUAL_STACK_BYTES
 
 LIMIT, FAILURES = map(ACCOUNT_FIELDS.index, ("limit", "failures"))
-STACK_SIZE, PENDING_LAUNCHES = 0, 4  # cudaLimit
-USUAL_LIMITS = {STACK_SIZE: USUAL_STACK_BYTES, PENDING_LAUNCHES: 2048}
+STACK_SIZE, PRINTF_BYTES, HEAP_SIZE, PENDING_LAUNCHES = 0, 1, 2, 4  # cudaLimit
+USUAL_LIMITS = {STACK_SIZE: USUAL_STACK_BYTES, PRINTF_BYTES: 8_650_752, PENDING_LAUNCHES: 2048}
 
 
 class KernelHeap:
@@ -21,7 +21,7 @@ class KernelHeap:
         self.is_in_use = False  # once it is, its size is fixed
 
     def limit_on(self, what: int) -> int:
-        return self.other_limits.get(what, USUAL_LIMITS.get(what, 0))
+        return self.limit if what == HEAP_SIZE else self.other_limits.get(what, USUAL_LIMITS.get(what, 0))
 
     def use(self) -> None:
         """Comes before each launch of a kernel that calls malloc or free."""

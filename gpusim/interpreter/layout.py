@@ -40,6 +40,7 @@ class Layout:
         self.labels: dict[str, Label] = {}  # for the compiler's side to fill in, from the source
         self._stack = [v for v in local if v.name in (CALL_STACK, FRAMES)]
         self.least_stack_bytes = self.stack_bytes
+        self.calls_the_runtime = any(instruction.op == "runtime" for instruction in code)
         self.uses_malloc = any(v.name == ARENA for v in lasting)
         with heap.lock:
             drivers = kernel_heap_in(heap).variables

@@ -3,7 +3,9 @@
 syntax, parser    what PTX is made of, and how its text is read
 notes             the comments in it that the simulator runs: indices, exceptions and steps
 driver            malloc and free, which a GPU's driver links in
+device_runtime    the calls by which a kernel launches another
 calls, stack      which functions recurse, and the stack on which they do
+assembler         what ptxas makes of it
 linker            one flat list of instructions for a kernel
 flow              its basic blocks, loops and live registers
 slices, pointers  which instructions a value can come from, and which arrays a pointer can
@@ -38,6 +40,7 @@ from .syntax import (
     Variable,
     constant,
     each,
+    function_address,
     registers_in,
     source_name,
     symbols_in,

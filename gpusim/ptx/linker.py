@@ -3,12 +3,15 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any
 
 from ..findings import Site, Unsupported, unsupported
 from ..heap import HEAP_START, MAPPED_END, SHARED_SPACING
+from .assembler import stack_frames
 from .calls import Call, CallGraph
+from .device_runtime import DEVICE_RUNTIME, PARAMETER_BUFFER, PREFIX
 from .driver import ARENA, LIBRARY, RESERVED_SHARED, TILE_BARRIERS
 from .heap_checks import with_heap_checks
 from .slices import virtual_lookups
@@ -31,7 +34,10 @@ BUILT_IN = {"vprintf", "__assertfail"}
 MISSING = {
     "cudaCG": "a grid-wide barrier",
     "nocopy_reshape": "reshape inside a kernel (reshape before the launch)",
-    "cudaLaunch|cudaGetParameterBuffer": "a launch from inside a kernel",
+    "cudaLaunch|cudaGetParameterBuffer|cudaDeviceSynchronize": "the old kind of dynamic parallelism, CDP1, which an "
+    "H100 lacks too (build without CUDA_FORCE_CDP1_IF_SUPPORTED)",
+    "^cudaGraph": "the control of a CUDA graph from inside a kernel",
+    f"^{PREFIX}(.*)": r"a call of cuda\1 from inside a kernel",
 }
 MAX_INSTRUCTIONS = 200_000
 # The debugger tells calls apart by their copies, so for it a function is inlined into itself until it reaches either.
@@ -47,7 +53,8 @@ class Linker:
         self.has_real_calls = False  # which a GPU's machine code does not inline
         self._copies = count()
         self._lines: dict[str, set[int]] = {}
-        self._graph, self._stack, self._recursions = CallGraph(module), Stack(), Recursion()
+        self._graph, self._recursions = CallGraph(module), Recursion()
+        self._stack = Stack(partial(stack_frames, module.text, kernel.name))
         self._is_for_the_debugger = any(instruction.op == "stop" for instruction in kernel.body)
         self._inline(kernel, {p.name: p.name for p in kernel.parameters}, (), Site())
         self.code, stack = self._stack.finished([*self.code, Instruction("exit")])
@@ -94,6 +101,8 @@ class Linker:
                 # Arguments of calls are bytes that each thread owns, just as local memory is.
                 names[variable.name] = variable.name + suffix
                 variable = replace(variable, name=names[variable.name], space="local")
+            if variable.name.startswith(PARAMETER_BUFFER):
+                variable = replace(variable, size=_most_parameter_bytes(self.module))
             self.variables[variable.name] = variable
 
         registers: dict[Register, Register] = {}
@@ -178,15 +187,16 @@ class Linker:
         self._recursions = outer  # another call gets its own copies, so that each returns to few places
 
     def _call_by_name(self, name: str, actual: tuple[str, ...], site: Site, callers: tuple[str, ...]) -> None:
-        callee = self.module.functions.get(name) or LIBRARY.functions.get(name)
-        if callee is None:
-            known = (what for part, what in MISSING.items() if re.search(part, name))
+        home = next((home for home in (DEVICE_RUNTIME, self.module, LIBRARY) if name in home.functions), None)
+        if home is None:
+            known = (found.expand(what) for part, what in MISSING.items() if (found := re.search(part, name)))
             unknown = f"a call to {source_name(name)[0] or 'an operator'}, which is declared but has no body here"
             raise unsupported(next(known, unknown), site)
-        if name not in self.module.functions:
-            self.variables |= {variable.name: variable for variable in LIBRARY.variables}
+        callee = home.functions[name]
+        if home is not self.module:
+            self.variables |= {variable.name: variable for variable in home.variables}
         cycle, formal = self._graph.cycle_of(name), [v.name for v in callee.results + callee.parameters]
-        self.has_real_calls |= bool(cycle) or name not in self.module.functions
+        self.has_real_calls |= bool(cycle) or home is not self.module
         if len(formal) != len(actual):
             raise Unsupported
         if cycle and not self._is_for_the_debugger:
@@ -235,3 +245,9 @@ class Linker:
                 made_on.update({register: site for register in written if read or register not in made_on})
             sites.append(site or latest)
         return sites
+
+
+def _most_parameter_bytes(module: Module) -> int:
+    """That any of its kernels has, with room for any padding."""
+    kernels = (function for function in module.functions.values() if function.is_kernel)
+    return max(sum(2 * (parameter.size or 0) for parameter in kernel.parameters) for kernel in kernels) + 8

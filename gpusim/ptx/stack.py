@@ -8,7 +8,7 @@ the last of those bytes, so that an overflow is an access past its end. The rest
 several times as large, since arguments that a card passes in registers go there too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
 
@@ -90,14 +90,16 @@ class _Call:
 class Stack:
     """The linker leaves calls in the code. They are written out last, once the size of each frame is known."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_a_card: Callable[[], Mapping[str, int]]) -> None:
+        """`on_a_card` gives the size of each function's frame there, if that is known."""
+        self._on_a_card = on_a_card
         self._calls: dict[Instruction, _Call] = {}
-        self._routines: list[Routine] = []
+        self._routines: dict[Routine, set[Routine]] = {}  # each with those of its recursion
         self._numbers = count()
 
     def call(self, callee: Routine, actuals: list[Variable], starts: Recursion, site: Site) -> Instruction:
         callee.returns.append(back := f"back#{next(self._numbers)}")
-        self._routines += starts.values()
+        self._routines |= dict.fromkeys(starts.values(), set(starts.values()))
         self._calls[instruction := Instruction("call", site=site)] = _Call(callee, actuals, back, starts)
         return instruction
 
@@ -105,8 +107,11 @@ class Stack:
         """The kernel's whole code, and the variables that it needs."""
         if not self._calls and not any(instruction.op in STACK_OPS for instruction in code):
             return code, []
+        known = self._on_a_card() if self._routines else {}
         for routine in self._routines:
             self._measure(routine)
+            arrays = sum(variable.size or 0 for variable in routine.arrays)
+            routine.stack_bytes = _rounded(max(known.get(routine.function.name, arrays), LINK_BYTES), LINK_BYTES)
         ratios = (-(-routine.frame_bytes // routine.stack_bytes) for routine in self._routines)
         scale = _rounded(max([1, *ratios]), ALIGNMENT // LINK_BYTES)
         size = max([USUAL_STACK_BYTES, *(routine.stack_bytes for routine in self._routines)])  # as a driver sees to
@@ -117,21 +122,15 @@ class Stack:
     def _measure(self, routine: Routine) -> None:
         """A call that may come back into the same routine must keep the registers that are needed after it."""
         blocks = basic_blocks([*routine.code, Instruction("exit")])
-        live, words, routine.frame_bytes = live_registers(blocks), 0, routine.variable_bytes
+        live, routine.frame_bytes = live_registers(blocks), routine.variable_bytes
         for block in blocks:
             alive = set[Register]().union(*(live[successor] for successor in block.successors))
             for instruction in reversed(block.code):
-                if (call := self._calls.get(instruction)) and self._is_within(call.callee, routine):
+                if (call := self._calls.get(instruction)) and call.callee in self._routines[routine]:
                     call.saved = sorted(alive - {FRAME}, key=lambda r: (-_saved_bytes(r), r.name))
                     size = routine.variable_bytes + sum(map(_saved_bytes, call.saved))
                     routine.frame_bytes = max(routine.frame_bytes, size)
-                    words = max(words, sum(-(-r.dtype.itemsize // 4) for r in call.saved if r.dtype != bool))
                 alive = alive.difference(instruction.written).union(instruction.read)
-        arrays = sum(variable.size or 0 for variable in routine.arrays)
-        routine.stack_bytes = _rounded(arrays + 4 * words, LINK_BYTES) + LINK_BYTES
-
-    def _is_within(self, callee: Routine, caller: Routine) -> bool:
-        return any({callee, caller} <= set(call.starts.values()) for call in self._calls.values())
 
     def _written_out(self, code: list[Instruction], caller: Routine | None = None) -> Iterator[Instruction]:
         for instruction in code:

@@ -3,14 +3,21 @@
 from typing import NamedTuple
 
 from ...h100 import PROPERTIES
-from ...interpreter.kernel_heap import PENDING_LAUNCHES, STACK_SIZE, USUAL_LIMITS, kernel_heap_in
+from ...interpreter.kernel_heap import (
+    HEAP_SIZE,
+    PENDING_LAUNCHES,
+    PRINTF_BYTES,
+    STACK_SIZE,
+    USUAL_LIMITS,
+    kernel_heap_in,
+)
 from ...ptx import USUAL_HEAP_BYTES
 from .calls import CPointer, Failure, check_flags, serves
 from .state import Runtime
 
 SCHEDULE, MAP_HOST, KEPT_FLAGS = 7, 8, 0x9F  # among a device's flags
 FOUR_BYTE_BANKS, EIGHT_BYTE_BANKS = 1, 2  # cudaSharedMemConfig
-MALLOC_HEAP, SYNC_DEPTH, SHARED_MEMORY = 2, 3, 7  # cudaLimit
+SYNC_DEPTH, SHARED_MEMORY = 3, 7  # cudaLimit
 
 
 class Limit(NamedTuple):
@@ -22,8 +29,8 @@ class Limit(NamedTuple):
 
 LIMITS = {  # by cudaLimit
     STACK_SIZE: Limit(USUAL_LIMITS[STACK_SIZE], 16, most=2**19),
-    1: Limit(8_650_752, 256, 2**19),  # printf's buffer
-    MALLOC_HEAP: Limit(USUAL_HEAP_BYTES, 2**16, 2**22),
+    PRINTF_BYTES: Limit(USUAL_LIMITS[PRINTF_BYTES], 256, 2**19),
+    HEAP_SIZE: Limit(USUAL_HEAP_BYTES, 2**16, 2**22),
     PENDING_LAUNCHES: Limit(USUAL_LIMITS[PENDING_LAUNCHES], least=32),
     5: Limit(64, most=128),  # the bytes that L2 fetches at a time
     6: Limit(9_830_400, 3_276_800, most=PROPERTIES["persistingL2CacheMaxSize"]),
@@ -46,7 +53,7 @@ def set_limit(runtime: Runtime, number: int, value: int) -> None:
     if number == SHARED_MEMORY:
         raise Failure("cudaErrorNotPermitted", "This limit can only be read.")
     value = max(-(-value // limit.step) * limit.step, limit.least)
-    if number == MALLOC_HEAP:
+    if number == HEAP_SIZE:
         if (kernel_heap := kernel_heap_in(runtime.device.heap)).is_in_use and value != kernel_heap.limit:
             problem = "The heap's size is fixed once a kernel that uses malloc or new has been launched."
             raise Failure("cudaErrorInvalidValue", f"{problem} Set it before the first launch.")

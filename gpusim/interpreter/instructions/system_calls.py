@@ -1,10 +1,16 @@
-"""What a kernel asks of the driver: printing, stopping, and telling a debugger of its variables."""
+"""What a kernel asks of the driver: printing, stopping, launching, and telling a debugger of its variables."""
+
+import struct
+from functools import partial
 
 import numpy as np
 
 from ...findings import Fatal, Site, Stopped, unsupported
 from ...ptx import ARENA_BYTES, TYPES, Address, ExceptionNote, Instruction, each, symbols_in
+from ..device_runtime import Caller, DeviceRuntime
 from ..machine import Machine
+from ..observers import Footprints, Observer
+from ..requests import Target
 from . import memory, printf
 from .decoder import Decoder, Step
 from .operands import pick
@@ -94,6 +100,39 @@ def _printed(machine: Machine, slot: int, template: int, values: int, site: Site
         machine.run.report("suspect", site, UNKNOWN_FIELD.format(field))
     arguments = bytes_at(packed) if packed else np.zeros(0, np.uint8)
     return printf.render(text, arguments, string_at), printf.count_of_values(text)
+
+
+class _LaterAccesses(Observer):
+    """Notes what a grid does once it has started other work, which may by then be running."""
+
+    spaces = ("global",)
+
+    def __init__(self, runtime: DeviceRuntime) -> None:
+        self._runtime = runtime
+
+    def accessing(self, target: Target) -> None:
+        if target.request.ptx_line and (target := target.without_speculation()).slots.size:  # not malloc's own
+            key = len(self._runtime.commands), target.request.site
+            self._runtime.later_accesses.setdefault(key, Footprints()).accessing(target)
+
+
+def call_the_runtime(decoder: Decoder, instruction: Instruction) -> Step:
+    (name,), (answer, result, *arguments), site = instruction.modifiers, instruction.operands, instruction.site
+    loads = (i for block in decoder.blocks for i in block.body if i.op == "ld" and result in symbols_in(i.operands))
+    is_checked = any(decoder.read_registers.intersection(load.written) for load in loads)
+    answer_at, *places = (pick(decoder.addresses, variable) for variable in (answer, *arguments))
+
+    def step(machine: Machine) -> None:
+        batch, runtime = machine.batch, machine.run.runtime
+        for slot in batch.slots:
+            bytes_at = partial(machine.space.bytes_at, batch=batch, slot=slot, site=site)
+            caller = Caller(int(batch.block[slot]), int(batch.thread[slot]), site, bytes_at)
+            numbers = [int.from_bytes(bytes_at(place).tobytes(), "little") for place in places]
+            struct.pack_into("qq", bytes_at(answer_at).data, 0, *runtime.serve(name, caller, numbers, is_checked))
+        if runtime.commands and not isinstance(machine.observers[0], _LaterAccesses):
+            machine.observers.insert(0, _LaterAccesses(runtime))
+
+    return step
 
 
 def stop(decoder: Decoder, instruction: Instruction) -> Step:
