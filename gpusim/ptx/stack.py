@@ -94,12 +94,12 @@ class Stack:
         """`on_a_card` gives the size of each function's frame there, if that is known."""
         self._on_a_card = on_a_card
         self._calls: dict[Instruction, _Call] = {}
-        self._routines: dict[Routine, set[Routine]] = {}  # each with those of its recursion
+        self._routines: dict[Routine, frozenset[Routine]] = {}  # each with those of its recursion
         self._numbers = count()
 
     def call(self, callee: Routine, actuals: list[Variable], starts: Recursion, site: Site) -> Instruction:
         callee.returns.append(back := f"back#{next(self._numbers)}")
-        self._routines |= dict.fromkeys(starts.values(), set(starts.values()))
+        self._routines |= dict.fromkeys(starts.values(), frozenset(starts.values()))
         self._calls[instruction := Instruction("call", site=site)] = _Call(callee, actuals, back, starts)
         return instruction
 
