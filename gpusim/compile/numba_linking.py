@@ -18,6 +18,39 @@ NO_CALLBACKS = (
     "{} has a setup or teardown callback. Those act on a module of the driver's, which the simulator has not."
 )
 
+# A shim for the part of the device's runtime library that `cuda.cg` calls. It has the shape of a grid barrier, for
+# ptx/synchronising.py to recognise and for estimates to assemble. It never runs as it stands.
+GRID_GROUP = """
+.visible .func (.param .b64 handle) cudaCGGetIntrinsicHandle(.param .b32 scope)
+{
+    st.param.b64 [handle], 0;
+    ret;
+}
+.visible .func (.param .b32 status) cudaCGSynchronize(.param .b64 handle, .param .b32 flags)
+{
+    .reg .b32 %x, %y, %z, %old;
+    .reg .b64 %counter;
+    .reg .pred %p;
+    bar.sync 0;
+    mov.u32 %x, %tid.x; mov.u32 %y, %tid.y; mov.u32 %z, %tid.z;
+    or.b32 %x, %x, %y; or.b32 %x, %x, %z;
+    setp.ne.u32 %p, %x, 0;
+    @%p bra passed;
+    mov.u32 %x, %envreg2;
+    cvt.u64.u32 %counter, %x;
+    atom.add.release.gpu.u32 %old, [%counter+4], 1;
+waiting:
+    ld.acquire.gpu.u32 %x, [%counter+4];
+    xor.b32 %x, %x, %old;
+    setp.ge.s32 %p, %x, 0;
+    @%p bra waiting;
+passed:
+    bar.sync 0;
+    st.param.b32 [status], 0;
+    ret;
+}
+"""
+
 
 def linked(ptx: str, files: Iterable[Any]) -> str:
     """`files` are paths, or Numba's objects for code."""
@@ -30,7 +63,7 @@ def linked(ptx: str, files: Iterable[Any]) -> str:
         codes.append(LinkableCode.from_path(str(Path(cuda.__file__).with_name("reshape_funcs.cu"))))
     if re.search(r"\.extern \.func[^;]*\bNRT_", ptx) or any(code.nrt for code in codes):
         codes.append(NRT_LIBRARY)
-    modules = sorted(set(map(_ptx_of, codes)))
+    modules = sorted(set(map(_ptx_of, codes))) + [GRID_GROUP] * ("cudaCGGetIntrinsicHandle" in ptx)
     return "\n".join([ptx, *(_kept_apart(module, number) for number, module in enumerate(modules))])
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..bitfields import fields
 from ..engine import DISTANCES, BlockSample, sample_centre, trial, undone
-from ..findings import Fatal, Site
+from ..findings import Fatal, Site, Stopped
 from ..geometry import WARP, WARP_SHIFT, Geometry
 from ..heap import Array
 from ..interpreter.addressing import AddressSpace
@@ -208,10 +208,15 @@ def profile_of(program: Program, run: Run, space: AddressSpace, stale: Collectio
 
     def attempt(sample: BlockSample, skips: bool) -> tuple[Profile, int]:
         profiler, work = _Profiler(program, geometry, sample, skips, stale, deadline), trial(program, PROFILE_WORK)
+        is_misled = program.grid_barriers and len(sample.blocks) < geometry.blocks
         try:
-            with undone(run, space, [profiler]) as machine:
+            with undone(Run(run.kernel, geometry) if is_misled else run, space, [profiler]) as machine:
                 interpret(program, machine, sample.blocks, work)
-        except Fatal:
+        except (Fatal, Stopped) as fault:
+            if is_misled:
+                raise Blind("After its grid barrier, a block's work depends on what all the others did.") from None
+            if isinstance(fault, Stopped):
+                raise
             if not any(skipper.has_skipped for skipper in profiler.skippers.values()):
                 raise
             return attempt(sample, False)  # the jump may be what sent it astray

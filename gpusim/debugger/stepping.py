@@ -15,7 +15,7 @@ from ..heap import Array, base_of
 from ..interpreter import Replay, Run
 from ..interpreter.batch import BlockBatch
 from ..interpreter.budget import MAX_WORK, TooLarge, WorkMeter
-from ..interpreter.interpreting import batch_size
+from ..interpreter.interpreting import batch_size, pass_grid_barrier
 from ..interpreter.machine import Machine
 from ..interpreter.observers import Observer
 from ..interpreter.regions import Region
@@ -73,7 +73,8 @@ class Rerun:
             )
         self.replay, self.build, self.geometry = replay, build_for(replay), replay.geometry
         self.space, self._arrays = replay.memory_for(self.build.program)
-        self.batch_size = batch_size(self.build.program, self.geometry)
+        program = self.build.program
+        self.batch_size = self.geometry.blocks if program.grid_barriers else batch_size(program, self.geometry)
         self.work = WorkMeter(self.build.program.basic_blocks, MAX_WORK / 2, lambda finished: None)
         self.work.allowance = np.inf
 
@@ -83,7 +84,7 @@ class Rerun:
     def start_with(self, block: int, *observers: Observer) -> "Stepping":
         """Alone, unless it can learn what other blocks have done. Then earlier ones come first, or run beside it."""
         program, geometry = self.replay.program, self.geometry
-        if not any(
+        if not program.grid_barriers and not any(
             (request.acquires or request.is_volatile) and request.space != "shared" for request in program.requests
         ):
             return self.start([block], *observers)
@@ -147,8 +148,11 @@ class Stepping(Observer):
 
     def next_arrival(self, among: range | None = None) -> Halt | None:
         """The earliest code goes first, so that threads which have parted meet again. `among` holds slots."""
-        while not self.stopped and self._scheduler.queues.parked and among is None:
-            if self._scheduler.is_stuck:
+        queues = self._scheduler.queues
+        while not self.stopped and (queues.parked or queues.for_grid) and among is None:
+            if not queues.parked:
+                pass_grid_barrier(self._scheduler.machine, [self._scheduler], self.batch.blocks.tolist())
+            elif self._scheduler.is_stuck:
                 pc, slots = min(self._scheduler.queues.parked.items())
                 raise self._scheduler.deadlock(pc, slots[0], slots.size, 0)
             with self.rerun.limited():

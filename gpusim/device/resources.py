@@ -4,11 +4,12 @@ from contextlib import suppress
 from functools import cache
 from weakref import WeakKeyDictionary
 
+from ..compile import PythonKernel
 from ..cost import Card, NotForThisCard, assemble, card_named, room_for
 from ..errors import CompileError, Refused
 from ..findings import SimulatorError
 from ..geometry import WARP, Geometry
-from ..h100 import CARD_NAME, PROPERTIES
+from ..h100 import CARD_NAME, PROPERTIES, SMS
 from ..heap import Heap
 from ..interpreter import Program
 from ..ptx import most_live_words
@@ -80,3 +81,23 @@ def check_fit(launch: Launch, program: Program, heap: Heap) -> None:
         # Numba takes long to build a kernel again without the simulator's checks, which only add registers.
         if _lack(optimised, threads) and (lack := _lack(code.for_estimate(launch.values, heap).program, threads)):
             raise lack
+        # Numba makes a launch cooperative whenever its kernel has a grid barrier.
+        if launch.geometry.is_cooperative or (program.grid_barriers and isinstance(code, PythonKernel)):
+            _check_grid(launch, heap)
+
+
+def _check_grid(launch: Launch, heap: Heap) -> None:
+    geometry = launch.geometry
+    if geometry.blocks <= SMS:
+        return
+    program = launch.code.for_estimate(launch.values, heap).program
+    room = room_for(_card(), geometry, _registers(program), program.shared_bytes(geometry))
+    if geometry.blocks > SMS * room.blocks:
+        raise Refused(
+            "launch",
+            f"All the blocks of a cooperative launch must run at once, but this one has {geometry.blocks:,}, and an "
+            f"{CARD_NAME} has room for {SMS * room.blocks:,}: {room.blocks} on each of its {SMS} SMs, by its limit on "
+            f"{room.limit}. Launch no more than the occupancy calculator allows, and let each thread loop over "
+            "several elements.",
+            "cooperative grid too large",
+        )

@@ -17,6 +17,7 @@ from ..interpreter import explanations
 from ..interpreter.instructions import COUNTS, PRED, form_of_barrier, pack, pick, require, shuffle_sources, unpack
 from ..interpreter.machine import Machine
 from ..ptx import TYPES, Instruction, each
+from ..ptx.synchronising import action_of
 from .emitter import I64, IrPointer
 from .frame_layout import U32, WARP_BYTES
 from .garbage import GarbageOrigin, UnwrittenLowering
@@ -75,6 +76,16 @@ def before_barrier(thread: ThreadEmitter, instruction: Instruction) -> None:
 def after_barrier(thread: ThreadEmitter, instruction: Instruction) -> None:
     if finish := COUNTS.get(form_of_barrier(instruction)):
         thread.write(instruction.operands[0], finish(thread.frame["had_agreed"], thread.frame["had_arrived"]))
+
+
+def before_barrier_unit(thread: ThreadEmitter, instruction: Instruction) -> None:
+    _, place, value, flag = instruction.operands
+    thread.own["action"], thread.own["place"] = int(action_of(instruction)), thread.base(place) + place.offset
+    thread.own["value"], thread.own["flag"] = thread.value(value, U32), thread.value(flag, U32)
+
+
+def after_barrier_unit(thread: ThreadEmitter, instruction: Instruction) -> None:
+    thread.write(instruction.operands[0], thread.own["answer"])
 
 
 def after_active_mask(thread: ThreadEmitter, instruction: Instruction) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..findings import Fatal
 from ..heap import Array
+from ..interpreter.barrier_faults import absent_from_grid
 from ..interpreter.budget import TooLarge, deadlock, timeout
 from .frame_layout import Wait
 from .frames import BlockSnapshot, Frame
@@ -20,6 +21,7 @@ FOLLOWING_SLICE = 2**13  # for each thread, so that the interpreter can repeat i
 PATIENCE = 2**33  # for a block that reaches no new part of any array
 LONGEST = 2**38  # for a block whose loop is counting its way to its end
 MAX_WORK = 2**44
+FRAME_COST, GRID_DISCOUNT = 2**16, 2**5  # of a turn between grid barriers. A whole grid may take longer than a block
 QUIET_SLICES = 100  # beyond two for each waiting block, in which nothing changes, and that make a deadlock
 
 Follow = Callable[[BlockSnapshot, set[int]], bool]  # is told which basic blocks a slice ran; returns whether to go on
@@ -67,7 +69,8 @@ class Chunk:
         self._program = program = launch.translation.program
         self.frames: dict[Frame, tuple[_Reach, _Countdown]] = {}
         self.records = ChunkRecords(launch)
-        self.finished = self.spent = self._quiet = 0
+        self.finished = self.spent = self._quiet = self._grids_work = 0
+        self._held: list[Frame] = []  # at a grid barrier
         self.failure: Fatal | None = None
         self._idle: Counter[Frame | None] = Counter()  # work that led nowhere; under None, that of all waiting blocks
         self._lately = np.zeros(len(program.basic_blocks), bool)  # the basic blocks run in the later part of that work
@@ -85,18 +88,36 @@ class Chunk:
         resident, capacity = deque([self._new_frame()]), self._program.resident_blocks(self.launch.run.geometry)
         while resident:
             is_waiting = self._slice(frame := resident[0])
-            if not frame["is_running"] and not self._unstarted:
+            if frame["is_at_grid_barrier"] and not frame.has_failed:
+                self._held.append(resident.popleft())
+                resident.extendleft([self._new_frame()] if self._unstarted else ())
+                if resident:
+                    continue
+            elif not frame["is_running"] and not self._unstarted:
                 resident.popleft()
             elif is_waiting:
                 resident.rotate(-1)
                 if self._unstarted and len(resident) < capacity:
                     resident.appendleft(self._new_frame())
+            if self._held and not resident:
+                resident = self._pass_grid_barrier()
             if self._quiet > 2 * len(resident) + QUIET_SLICES:
                 self.failure = self._deadlock(resident)
             if self.failure or frame.has_failed:
                 break
             yield
         self.records.free()
+
+    def _pass_grid_barrier(self) -> deque[Frame]:
+        held, self._held = self._held, []
+        if len(held) < len(self.blocks):
+            absent = min(set(self.blocks) - {frame["block"] for frame in held})
+            site = held[0].site_of(int((held[0].waits == Wait.GRID_BARRIER).argmax()))
+            self.failure = absent_from_grid(site, self.launch.run.geometry, held[0]["block"], absent)
+        time = max(frame.next_time for frame in held)
+        for frame in held:
+            frame.pass_grid_barrier(time)
+        return deque(held)
 
     def _slice(self, frame: Frame) -> bool:
         """Returns whether the block has only waited."""
@@ -105,11 +126,16 @@ class Chunk:
         if self._follow and not self.finished and frame["block"] == 0 and len(self.frames) == 1:
             work, before = FOLLOWING_SLICE * frame["threads"], frame.snapshot()
         self._unstarted = range(frame.run(self._unstarted[:1] if before else self._unstarted, work), self.blocks.stop)
+        self.spent += (spent := frame["spent"])
+        if frame["is_at_grid_barrier"]:
+            self._quiet, self._grids_work = 0, self._grids_work + spent + FRAME_COST
+            if frame["block"]:  # the first block's loops stand for those of all
+                return False
+            spent, self._grids_work = self._grids_work // GRID_DISCOUNT + FRAME_COST, 0
         ran, (reach, countdown) = frame.visits > visits, self.frames[frame]
         has_grown = reach.has_grown(frame)
         if before and self._follow and not self._follow(before, set(np.flatnonzero(ran).tolist())):
             self._follow = None
-        self.spent += frame["spent"]
         self.launch.run.lately = np.flatnonzero(frame.visits - visits == (frame.visits - visits).max()).tolist()
         if frame["finished"] > finished:
             self.finished += frame["finished"] - finished
@@ -123,12 +149,12 @@ class Chunk:
         if countdown.has_come_closer(frame):
             self._idle[frame] = self._idle[None] = self._quiet = 0
         elif not (has_grown or self._quiet):
-            self._count_as_idle(frame, None if is_waiting else frame, ran)
+            self._count_as_idle(frame, None if is_waiting else frame, ran, spent)
         self._waiting_in = ran
         return is_waiting
 
-    def _count_as_idle(self, frame: Frame, account: Frame | None, ran: Array) -> None:
-        self._idle[account] += frame["spent"]
+    def _count_as_idle(self, frame: Frame, account: Frame | None, ran: Array, spent: int) -> None:
+        self._idle[account] += spent
         self._lately |= ran & (self._idle[account] > PATIENCE // 2)
         if self._idle[account] > PATIENCE:
             self.failure = timeout(self._basic_blocks(self._lately), self._who(frame))

@@ -25,8 +25,12 @@ MOST_IN_FLIGHT, COPY_WORDS = 128, 4  # when there are more, the oldest lands
 QUEUE_BYTES = (COPIES + MOST_IN_FLIGHT * COPY_WORDS) * I64.itemsize
 
 
+def queue_of(frame: Place, thread: Any) -> Words:
+    return Words(frame.constant("queues_at") + thread * QUEUE_BYTES)
+
+
 def _queue(thread: ThreadEmitter) -> Words:
-    return Words(thread.frame.constant(thread.block_record.add("queues_at", I64, 1)) + thread.number * QUEUE_BYTES)
+    return queue_of(thread.frame, thread.number)
 
 
 def _copy_in(queue: Words, number: Any) -> Words:
@@ -46,13 +50,25 @@ def _landing() -> IrFunction:
         code.leave_if((count := queue[STARTED] - queue[LANDED]) == 0, out)
         copy = _copy_in(queue, queue[LANDED])
         code.leave_if((copy[3] >= queue[DUE]) & (count < MOST_IN_FLIGHT), out)
-        header, row, address = copy[0], copy[1], copy[2]
-        flags = code.pointer(Words(row)[FLAGS] + address - Words(row)[START])
-        with code.each(NBYTES.of(header), U32.itemsize) as offset:
-            code.store(flags + offset, code.load(flags + offset, U32) & all_written(U32.itemsize))
-        append(Place(records()[0], code.pointer(queue[FRAME])), header, row, address)
-        queue[LANDED] += 1
+        append(Place(records()[0], code.pointer(queue[FRAME])), copy[0], copy[1], copy[2])
+        _land_oldest(queue)
     return code
+
+
+def _land_oldest(queue: Words) -> None:
+    code, copy = queue.address.code, _copy_in(queue, queue[LANDED])
+    header, row, address = copy[0], copy[1], copy[2]
+    flags = code.pointer(Words(row)[FLAGS] + address - Words(row)[START])
+    with code.each(NBYTES.of(header), U32.itemsize) as offset:
+        code.store(flags + offset, code.load(flags + offset, U32) & all_written(U32.itemsize))
+    queue[LANDED] += 1
+
+
+def land_up_to(queue: Words, count: Any) -> None:
+    """For an mbarrier. It orders the accesses that started the copies, so nothing more is logged."""
+    with (code := queue.address.code).loop() as out:
+        code.leave_if(queue[LANDED] >= count, out)
+        _land_oldest(queue)
 
 
 def _land(thread: ThreadEmitter, due: Any) -> None:

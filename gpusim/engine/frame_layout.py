@@ -15,7 +15,7 @@ U32 = np.dtype(np.uint32)
 GROUP = 16  # neighbouring threads that run as one vector, for as long as they all go the same way
 WARP_BYTES = WARP * U32.itemsize  # of one word for each lane
 # A thread's state: what it waits for, and the basic block at which it resumes, counted from 1. Both start as 0.
-WAIT, RESUME = fields(3, 29)
+WAIT, RESUME = fields(4, 28)
 
 
 class Wait(IntEnum):
@@ -26,6 +26,8 @@ class Wait(IntEnum):
     WARP_BARRIER = 4
     ACTIVE_MASK = 5
     EXITED = 6
+    BARRIER_UNIT = 7  # a named barrier or an mbarrier
+    GRID_BARRIER = 8
 
 
 HANDOVER_FIELDS = ("has_fenced", "has_fenced_for_all", "has_met_fences", "released", "acquired", "acquired_by_all")
@@ -41,17 +43,20 @@ BLOCK_FIELDS = [
     *("arrived", "agreeing", "had_arrived", "had_agreed"),  # at a barrier that counts
     *("fault", "fault_thread", "fault_a", "fault_b"),  # 1 + the number of the check that failed, and what it found
     "is_stuck",  # whether threads wait for each other for ever
+    *("is_at_grid_barrier", "passes_grid_barrier", "queues_at"),
+    *("barriers_at", "barriers", "most_barriers", "barrier_versions", "failed_tests", "misuse"),  # see barrier_table.py
     *("log_at", "log_end", "findings_at"),  # see access_log.py
     # The rest are those of stamps.py and race_search.py.
     *("block_shift", "first", "barrier", "now", "has_accessed", "is_out_of_time", "known_at"),
+    *("time_mask", "grid_time", "clocks_at"),
     *(*HANDOVER_FIELDS, "releases_at", "block_fences_at", "thread_fences_at"),
     *("met_cell", "met_kind", "met_header", "met_row", "met_address"),
 ]
-WARP_FIELDS = ["first_state", "state", "mask", "meeting", "members"]
+WARP_FIELDS = ["first_state", "state", "mask", "meeting", "members", "action", "place", "value", "flag", "answer"]
 WARP_ORDER_FIELDS = {
     **dict.fromkeys(("fenced", "acquired", "run_in_block", "run_in_grid", "met_in_block", "met_in_grid"), WARP),
     **dict.fromkeys(("synced", "partly_synced", "run_barrier", "met_barrier", "releasers"), 1),
-    "": 3,  # padding, to a cache line
+    **dict.fromkeys(("arrived_at", "waited_for", "acquired_by_all"), 1),  # with these, it fills whole cache lines
 }
 
 

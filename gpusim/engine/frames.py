@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..findings import SimulatorError
+from ..findings import SimulatorError, Site
 from ..geometry import WARP
 from ..heap import Allocation, Array, Buffer
 from ..host import lazy_zeros
+from ..interpreter.barrier_faults import BarrierUse, Misuse, misused, waiting_for_ever
 from ..interpreter.batch import BlockBatch
 from ..interpreter.instructions import MAX_PRINTED, SPECIAL
 from ..interpreter.machine import Machine
@@ -21,13 +22,15 @@ from ..interpreter.regions import Region
 from ..interpreter.scheduler import divergence
 from ..interpreter.tags import TAGGED_BYTES
 from ..ptx import Register
+from ..ptx.synchronising import NAMED_BARRIERS, Action
 from . import array_rows, jit, rounds
 from .alias_sets import AliasSet
+from .barrier_table import COUNTS, MOST_BARRIERS, TABLE_IS_FULL, entry_bytes
 from .copy_queues import QUEUE_BYTES
 from .emitter import I64
 from .frame_layout import BLOCK_FIELDS, RESUME, WAIT, WARP_BYTES, FrameField, Wait
 from .records import ArrayShadow, ChunkRecords, CompiledLaunch, address_of, biased, fields_of
-from .stamps import KNOWN_BYTES, block_shift
+from .stamps import FIRST_TIME, KNOWN_BYTES, block_shift
 
 Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
 CACHE_LINE = 64
@@ -80,6 +83,8 @@ class Frame:
             "agreed_at": agreed,
             "exchange_bytes": agreed - offered,
             "block_shift": block_shift(geometry),
+            "time_mask": (1 << block_shift(geometry)) - 1,
+            "grid_time": FIRST_TIME,
             "findings_at": address_of(records.findings),
             "releases_at": address_of(records.releases),
             **dict.fromkeys(("log_at", "log_end"), address_of(records.entries)),
@@ -94,6 +99,11 @@ class Frame:
             settings["known_at"] = self._keep(lazy_zeros(geometry.slots * KNOWN_BYTES))
         if program.copies_asynchronously:
             settings["queues_at"] = self._keep(lazy_zeros(geometry.slots * QUEUE_BYTES))
+        if program.has_barrier_unit:
+            settings["most_barriers"] = most = min(NAMED_BARRIERS + settings["shared_bytes"] // 8, MOST_BARRIERS)
+            self._barriers = lazy_zeros(most * entry_bytes(geometry.slots), is_dense=False).view(I64).reshape(most, -1)
+            settings["barriers_at"] = address_of(self._barriers)
+            settings["clocks_at"] = self._keep(lazy_zeros(geometry.slots * len(self._warps) * I64.itemsize))
         self._shadows: dict[int, ArrayShadow] = {}
         self._tables: dict[int, Table] = {}  # by their own addresses
         for name in self._named("row"):
@@ -253,6 +263,15 @@ class Frame:
             raise self._error
         return self["next_block"]
 
+    @property
+    def next_time(self) -> int:
+        """One that is later than any of its block's stamps has."""
+        return self["now"] - self["first"] + FIRST_TIME
+
+    def pass_grid_barrier(self, time: int) -> None:
+        """When it next runs."""
+        self["passes_grid_barrier"], self["grid_time"] = True, time
+
     def _machine(self, block: int, thread: int) -> Machine:
         """The interpreter's, for one thread, on this frame's memory."""
         machine = Machine(self.launch.run, self.launch.space, [])
@@ -268,7 +287,7 @@ class Frame:
 
     @property
     def has_failed(self) -> bool:
-        return bool(self["fault"] or self["is_stuck"] or self["is_out_of_time"])
+        return bool(self["fault"] or self["is_stuck"] or self["is_out_of_time"] or self["misuse"])
 
     def report(self) -> None:
         """Raises Fatal if it has failed, or MustFollow."""
@@ -279,13 +298,36 @@ class Frame:
                 checks[name.of](self._machine(after_block - 1, thread), a, b)
         if self["is_out_of_time"]:
             raise SimulatorError(TOO_MANY_BARRIERS)
+        if self["misuse"] == TABLE_IS_FULL:
+            raise SimulatorError(
+                f"The simulator cannot run a large launch with over {MOST_BARRIERS:,} barriers a block."
+            )
+        if self["misuse"]:
+            raise self._misused(Misuse(self["misuse"]), self["fault_thread"])
         if self["is_stuck"]:
-            raise self._divergence()
+            raise self._endless_wait() if Wait.BARRIER_UNIT in self.waits else self._divergence()
         if self["fault"]:
             checks[self["fault"] - 1](
                 self._machine(self["block"], self["fault_thread"]), self["fault_a"], self["fault_b"]
             )
             raise AssertionError("The engine found a fault, and the interpreter none.")
+
+    def site_of(self, thread: int) -> Site:
+        """Where it waits."""
+        pc = RESUME.of(self._lanes("state").ravel()[thread]) - 1
+        return self.launch.translation.program.basic_blocks[pc].code[0].site
+
+    def _misused(self, misuse: Misuse, thread: int) -> Exception:
+        place, value = (int(self._lanes(name).ravel()[thread]) for name in ("place", "value"))
+        entries = (dict(zip(COUNTS, row, strict=True)) for row in self._barriers[: self["barriers"], : len(COUNTS)])
+        entry = next((entry for entry in entries if entry["place"] == place), dict.fromkeys(COUNTS, 0))
+        counts = entry["expected"], entry["arrived"], entry["phase"]
+        use = BarrierUse(self["block"], thread, self.site_of(thread), place, value, *counts)
+        return misused(misuse, use, self.launch.run.geometry, self.launch.space)
+
+    def _endless_wait(self) -> Exception:
+        actions = np.where(self.waits == Wait.BARRIER_UNIT, self._lanes("action").ravel(), len(Action))
+        return self._misused(waiting_for_ever(actions.min()), int(actions.argmin()))
 
     def _divergence(self) -> Exception:
         states, waits = self._lanes("state").ravel(), self.waits

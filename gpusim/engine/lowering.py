@@ -56,7 +56,8 @@ class Opcodes:
             "mma": with_thread(tensor_cores.before_product),
             "wmma": self._before_wmma,
             "ldmatrix": partial(tensor_cores.before_load_matrix, memory),
-            "activemask": lambda instruction: None,
+            "barrier_unit": with_thread(barriers.before_barrier_unit),
+            **dict.fromkeys(("activemask", "grid_barrier"), lambda instruction: None),
         }
         self._opcodes: dict[str, Callable[[Instruction], None]] = {
             **dict.fromkeys(COMPUTING, self._compute),
@@ -68,6 +69,8 @@ class Opcodes:
             **dict.fromkeys(("membar", "fence"), self.log.fence),
             **dict.fromkeys(("prefetch", "nanosleep", "note", "stop", "brkpt"), lambda instruction: None),
             **dict.fromkeys(("bar", "barrier"), with_thread(barriers.after_barrier)),
+            "barrier_unit": with_thread(barriers.after_barrier_unit),
+            "grid_barrier": lambda instruction: None,
             "activemask": with_thread(barriers.after_active_mask),
             "shfl": partial(barriers.after_shuffle, thread, unwritten),
             **dict.fromkeys(("vote", "match", "redux"), with_thread(barriers.after_collective)),

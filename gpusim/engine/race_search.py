@@ -93,7 +93,7 @@ class _Checker:
         self.code, self.examine, (block_record, warp_record) = IrFunction("check"), _examine(), records()
         code, self.frame = self.code, (frame := Place(block_record, self.code.argument))
         stamps, place, end = Stamps(frame, warp_record), code.variable(I64, frame["log_at"]), frame["log_end"]
-        frame["log_end"] = frame["log_at"]
+        frame["log_end"], self._order = frame["log_at"], stamps
         with code.loop() as out:
             code.leave_if(place.get() >= end, out)
             header = (entry := Words(place.get()))[0]
@@ -153,12 +153,12 @@ class _Checker:
         return self._shadow[PLANES + KINDS.index(kind)]
 
     def _is_plainly_before(self, stamps: Any, ours: Any) -> Any:
-        """It is none, the same thread's alone, or older than the block's last barrier. In shared memory, that takes
-        in what earlier blocks have left."""
+        """It is none, the same thread's alone, or older than the block's or the grid's last barrier. In shared
+        memory, that takes in what earlier blocks have left."""
         first = self.frame["first"] & -self._shadow[IS_GLOBAL]
         identity = -1 << self.frame["block_shift"] | THREAD.mask | NEAR
         is_older = (stamps - first).view(np.uint64) < (self.frame["barrier"] - first).view(np.uint64)
-        return (stamps == 0) | is_older | ((stamps ^ ours) & identity == 0)
+        return self._order.is_before_grid_barrier(stamps) | is_older | ((stamps ^ ours) & identity == 0)
 
     def _stamps(self, headers: Any) -> Any:
         return headers & (SITE.mask | THREAD.mask) | self.frame["now"]

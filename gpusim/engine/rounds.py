@@ -11,7 +11,7 @@ import numpy as np
 from ..geometry import WARP
 from ..heap import UNWRITTEN_WORD
 from ..interpreter.tags import all_written
-from . import race_search
+from . import barrier_table, race_search
 from .emitter import I64, IrFunction
 from .frame_layout import U32, WAIT, WARP_BYTES, Place, Wait, records, warp_of
 from .stamps import Stamps
@@ -29,7 +29,9 @@ class _Rounds:
         self.code = code = IrFunction("run_blocks")
         block_record, self._warp_record = records()
         self.frame = frame = Place(block_record, code.argument)
-        self._stamps, self.helpers = Stamps(frame, self._warp_record), race_search.checker()
+        self._stamps, self.helpers = Stamps(frame, self._warp_record), (*race_search.checker(), barrier_table.server())
+        with code.when(frame["passes_grid_barrier"] != 0):
+            self._pass_grid_barrier()
         with code.loop() as out:
             with code.when(frame["is_running"] == 0):
                 code.leave_if(frame["next_block"] >= frame["end_block"], out)
@@ -38,9 +40,13 @@ class _Rounds:
             with code.when(frame["log_end"] != frame["log_at"]):
                 code.run(self.helpers[0], code.argument)
             code.leave_if(frame["fault"] != 0, out)
+            with code.when(frame["barriers_at"] != 0):
+                code.run(self.helpers[-1], code.argument)
+                code.leave_if(frame["misuse"] != 0, out)
             self._end_round()
             frame["spent"] += frame["warps"] * ROUND_COST
-            code.leave_if((frame["spent"] >= frame["slice"]) | (frame["is_stuck"] | frame["is_out_of_time"] != 0), out)
+            must_stop = frame["is_stuck"] | frame["is_out_of_time"] | frame["is_at_grid_barrier"]
+            code.leave_if((frame["spent"] >= frame["slice"]) | (must_stop != 0), out)
 
     def _warp(self, number: Any) -> Place:
         return warp_of(self.frame, self._warp_record, number)
@@ -54,7 +60,7 @@ class _Rounds:
         with code.each(frame["warps"]) as number:
             (warp := self._warp(number)).set_lanes("state", warp.lanes("first_state"))
         self._stamps.start_block()
-        frame["written_up_to"] = frame["is_short_handed"] = 0
+        frame["written_up_to"] = frame["is_short_handed"] = frame["barriers"] = frame["failed_tests"] = 0
         start, flags, first_flags = (code.pointer(frame[f"{name}_at"]) for name in ("private", "flags", "first_flags"))
         tags, size = code.pointer(frame["tags_at"]), frame["private_bytes"]
         with code.each(size, WARP_BYTES) as offset:  # so that a block's garbage does not depend on the one before
@@ -69,7 +75,7 @@ class _Rounds:
         waits, some, every = (code.variable(U32, first, WARP) for first in (0, 0, NO_STATE))
         with code.each(frame["warps"]) as number:
             states = (warp := self._warp(number)).lanes("state")
-            with code.when(((WAIT.of(states) > int(Wait.BARRIER)) & ~_waiting(states, Wait.EXITED)).bits() != 0):
+            with code.when(((WAIT.of(states) > int(Wait.BARRIER)) & (WAIT.of(states) < int(Wait.EXITED))).bits() != 0):
                 self._release_lanes(number, warp, states)
             at_barrier = _waiting(states := warp.lanes("state"), Wait.BARRIER)
             waits.set(waits.get() | 1 << WAIT.of(states))
@@ -81,9 +87,19 @@ class _Rounds:
             self._stamps.end_block()
         with code.when((found != 0) & (found & (1 << Wait.NOTHING | 1 << Wait.A_FLAG) == 0)):
             have_met = (found == 1 << Wait.BARRIER) & (some.get().reduce("or") == every.get().reduce("and"))
-            frame["is_stuck"] = ~have_met
+            frame["is_at_grid_barrier"] = is_at_grid_barrier = found & 1 << Wait.GRID_BARRIER != 0
+            frame["is_stuck"] = ~have_met & ~is_at_grid_barrier
             with code.when(have_met):
                 self._release_block()
+            with code.when(~is_at_grid_barrier & (found & 1 << Wait.BARRIER_UNIT != 0)):
+                frame["is_stuck"] = ~barrier_table.give_up(frame, self._warp_record)
+
+    def _pass_grid_barrier(self) -> None:
+        self.frame["passes_grid_barrier"] = self.frame["is_at_grid_barrier"] = 0
+        self._stamps.grid_barrier()
+        with self.code.each(self.frame["warps"]) as number:
+            is_there = _waiting(states := (warp := self._warp(number)).lanes("state"), Wait.GRID_BARRIER)
+            warp.set_lanes("state", np.where(is_there, states - int(Wait.GRID_BARRIER), states))
 
     def _release_block(self) -> None:
         frame = self.frame

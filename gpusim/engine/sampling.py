@@ -59,7 +59,9 @@ class Sample:
                 interpret(self.program, machine, run.sample, work)
             except TooLarge:
                 self._unseen, run.skips_iterations = self._unseen - work.seen, True
-        return self._follow if run.skips_iterations else None
+        # A snapshot of a block has no state of its barriers.
+        can_follow = not (self.program.has_barrier_unit or self.program.grid_barriers)
+        return self._follow if run.skips_iterations and can_follow else None
 
     def _machine(self) -> AbstractContextManager[Machine]:
         """What it finds and prints is thrown away."""

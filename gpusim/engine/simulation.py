@@ -1,15 +1,18 @@
 """Runs one launch: a small one on the interpreter, and a large one on the compiled engine."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from ..findings import Fatal, LaunchInterrupted, Site
+from ..findings import Fatal, LaunchInterrupted, Site, Stopped
+from ..geometry import Geometry
 from ..heap import Allocation, Heap
 from ..interpreter.addressing import AddressSpace
+from ..interpreter.barrier_faults import plain_launch
 from ..interpreter.budget import MAX_WORK, Progress, TooLarge, WorkMeter
+from ..interpreter.instructions.operands import CardClock
 from ..interpreter.interpreting import BATCH_BYTES, block_bytes, interpret
 from ..interpreter.machine import Machine
 from ..interpreter.observers import Counters, Footprints, Log, Observer, Races, Undo, slow_lines
@@ -35,8 +38,11 @@ def simulate(program: Program, run: Run, parameters: Sequence[Parameter], heap: 
     run.listing, run.shared_bytes = program.listing, program.shared_bytes(run.geometry)
     arrays = [piece for parameter in parameters for piece in parameter if isinstance(piece, Argument)]
     launch = Simulation(program, run, AddressSpace(program.layout, run.geometry, parameters, heap), progress)
+    if program.reads_clock:
+        CardClock.advance()
     try:
-        launch.go(tuple(array.shape for array in arrays))
+        with naming_plain_launch(program, run.geometry):
+            launch.go(tuple(array.shape for array in arrays))
     except Fatal as fault:
         run.report(fault.kind, fault.site, fault.message, **fault.details)
     except KeyboardInterrupt:
@@ -51,6 +57,18 @@ def simulate(program: Program, run: Run, parameters: Sequence[Parameter], heap: 
         has_float64 = any(_holds_float64(array.dtype) for array in arrays)
         for site, message in list(slow_lines(program.code, launch.counters, has_float64)):
             run.report("slow", site, message, (site, message))
+
+
+@contextmanager
+def naming_plain_launch(program: Program, geometry: Geometry) -> Iterator[None]:
+    """In such a launch, cooperative groups run into a trap of their own before a grid barrier."""
+    try:
+        yield
+    except Stopped as stop:
+        is_theirs = stop.site in program.grid_barriers or (stop.is_trap and "trap" not in stop.site.text)
+        if geometry.is_cooperative or not (program.grid_barriers and is_theirs):
+            raise
+        raise plain_launch(stop.site if stop.site in program.grid_barriers else program.grid_barriers[0]) from None
 
 
 def run_first_blocks(program: Program, run: Run, space: AddressSpace, blocks: int) -> None:

@@ -2,6 +2,7 @@
 
 An access has a stamp: its block, that block's time, its thread and its source line. A block's time goes on at each
 barrier and fence. So all that came before one of those has a lower stamp than `now` had just after it.
+At a grid barrier, all blocks go on to one time. Other barriers have vector clocks, as in vector_clocks.py.
 """
 
 from typing import Any
@@ -15,6 +16,7 @@ from .emitter import I64
 from .frame_layout import HANDOVER_FIELDS, U32, Place, RecordLayout, Words, warp_of
 
 TIME_SHIFT = THREAD.shift + THREAD.bits
+FIRST_TIME = 1 << TIME_SHIFT  # so that no stamp at all is one from before the launch
 WHOLE_WARP = 0xFFFFFFFF
 KNOWN_BYTES = WARP * I64.itemsize  # for a thread: each lane's accesses with a lower stamp come before its own next
 
@@ -46,9 +48,18 @@ class Stamps:
     def start_block(self) -> None:
         """What earlier blocks left in the warps' records is lower than any stamp of this one, and so does no harm."""
         frame = self.frame
-        frame["first"] = frame["barrier"] = frame["now"] = frame["block"] + 1 << frame["block_shift"]
+        frame["first"] = frame["block"] + 1 << frame["block_shift"]
+        self.grid_barrier()
         for name in ("has_accessed", *HANDOVER_FIELDS):
             frame[name] = 0
+
+    def grid_barrier(self) -> None:
+        frame = self.frame
+        frame["barrier"] = frame["now"] = frame["first"] + frame["grid_time"]
+        frame["is_out_of_time"] |= frame["grid_time"] >> frame["block_shift"]
+
+    def is_before_grid_barrier(self, stamps: Any) -> Any:
+        return stamps & self.frame["time_mask"] < self.frame["grid_time"]
 
     def _tick(self) -> Any:
         frame = self.frame
@@ -84,14 +95,45 @@ class Stamps:
                 with code.each(WARP) as lane, code.when(mask >> lane & 1 != 0):
                     code.store(self._known(first + lane), joined.get())
 
-    def fence(self, thread: Any, for_all_blocks: bool) -> None:
-        """It also covers what the thread knows that the other lanes of its warp have done."""
+    def _clock_of(self, thread: Any) -> Any:
+        """Its warp's vector clock."""
+        return self._code.pointer(self.frame["clocks_at"]) + (thread & -WARP) * self.frame["warps"] * I64.itemsize
+
+    def join(self, clock: Any, other: Any) -> None:
+        with self._code.each(self.frame["warps"] * KNOWN_BYTES, KNOWN_BYTES) as offset:
+            self._raise(clock + offset, self._code.load(other + offset, I64, WARP))
+
+    def arrive(self, thread: Any, clock: Any, version: Any) -> None:
+        """At the phase with this vector clock."""
+        self._raise(clock + (thread & -WARP) * I64.itemsize, self._covered(thread))
+        with self._code.when((warp := self._warp(thread))["arrived_at"] != version):
+            warp["arrived_at"] = version
+            self.join(clock, self._clock_of(thread))
+
+    def wait(self, thread: Any, clock: Any, version: Any, acquired: Any) -> None:
+        with self._code.when((warp := self._warp(thread))["waited_for"] != version):
+            warp["waited_for"], warp["arrived_at"] = version, 0
+            warp["acquired_by_all"] = np.maximum(warp["acquired_by_all"], acquired)
+            self.join(self._clock_of(thread), clock)
+
+    def _covered(self, thread: Any) -> Any:
+        """For each lane of its warp, the stamp below which that lane's accesses come before the thread's next."""
         code, frame, warp, now = self._code, self.frame, self._warp(thread), self._tick()
         covered = code.variable(I64, np.where(code.count_up(WARP) == thread % WARP, now, warp["synced"]), WARP)
         with code.when(warp["partly_synced"] >= frame["first"]):
             covered.set(np.maximum(covered.get(), code.load(self._known(thread), I64, WARP)))
+        return covered.get()
+
+    def fence(self, thread: Any, for_all_blocks: bool) -> None:
+        """It also covers what the thread knows that others have done. What other warps did counts at once."""
+        code, frame, warp, covered = self._code, self.frame, self._warp(thread), self._covered(thread)
         for scope in ("in_block", "in_grid")[: 1 + for_all_blocks]:
-            self._raise(warp.address_of(f"run_{scope}"), covered.get())
+            self._raise(warp.address_of(f"run_{scope}"), covered)
+        with code.when(frame["clocks_at"] != 0), code.each(frame["warps"] * WARP, WARP) as first:
+            known = code.load(self._clock_of(thread) + first * I64.itemsize, I64, WARP)
+            self._raise(self._warp(first).address_of("fenced"), known)
+            if for_all_blocks:
+                self._fence_for_all(first, known)
         frame["has_fenced"] = 1
         if for_all_blocks:
             frame["has_fenced_for_all"], warp["run_barrier"] = 1, frame["barrier"]
@@ -101,14 +143,16 @@ class Stamps:
     def _raise(self, place: Any, least: Any) -> None:
         self._code.store(place, np.maximum(self._code.load(place, least.dtype, WARP), least))
 
+    def _fence_for_all(self, first_of_warp: Any, covered: Any) -> None:
+        times = (np.maximum(covered - self.frame["first"], 0) >> TIME_SHIFT).astype(U32)
+        self._raise(self._thread_fences(self.frame["block"], first_of_warp), times)
+
     def _hand_over(self, thread: Any, stage: str) -> None:
         """A warp's fences start to count: all that it has "run", or those from before it last "met" the others."""
         code, frame, warp = self._code, self.frame, self._warp(thread)
         self._raise(warp.address_of("fenced"), code.load(warp.address_of(f"{stage}_in_block"), I64, WARP))
         with code.when((barrier := warp[f"{stage}_barrier"]) >= frame["first"]):
-            covered = code.load(warp.address_of(f"{stage}_in_grid"), I64, WARP)
-            times = (np.maximum(covered - frame["first"], 0) >> TIME_SHIFT).astype(U32)
-            self._raise(self._thread_fences(frame["block"], thread & -WARP), times)
+            self._fence_for_all(thread & -WARP, code.load(warp.address_of(f"{stage}_in_grid"), I64, WARP))
             fences = self._block_fences(frame["block"])
             fences[0] = np.maximum(fences[0], barrier)
 
@@ -146,20 +190,27 @@ class Stamps:
         code, frame = self._code, self.frame
         with code.when(frame["acquired"] | frame["released"] != 0), code.each(frame["warps"]) as number:
             (warp := self._warp(number * WARP))["releasers"] = 0
+            warp["acquired_by_all"] = 0
             code.store(warp.address_of("acquired"), code.lift(0, I64, WARP))
 
     def acquired_by(self, thread: Any) -> Any:
-        return np.maximum(self._warp(thread)["acquired", thread % WARP], self.frame["acquired_by_all"])
+        warp = self._warp(thread)
+        return np.maximum(
+            warp["acquired", thread % WARP], np.maximum(warp["acquired_by_all"], self.frame["acquired_by_all"])
+        )
 
     def leave_if_ordered(self, stamp: Any, thread: Any, is_atomic: Any, by_flags: Any, to: str) -> None:
         """If the access with this stamp comes before the thread's next. An atomic needs no fence of its own."""
         code, frame, other, acquired = self._code, self.frame, THREAD.of(stamp), self.acquired_by(thread) * by_flags
         block = (stamp >> frame["block_shift"]) - 1
+        code.leave_if(self.is_before_grid_barrier(stamp), to)
         with code.when(block == frame["block"]):
             warp, is_near = self._warp(thread), other >> 5 == thread >> 5
             code.leave_if((stamp < frame["barrier"]) | (other == thread) | (is_near & (stamp < warp["synced"])), to)
             with code.when(is_near & (stamp < warp["partly_synced"])):
                 code.leave_if(stamp < Words(self._known(thread))[other % WARP], to)
+            with code.when(frame["clocks_at"] != 0):
+                code.leave_if(stamp < Words(self._clock_of(thread))[other], to)
             is_fenced = is_atomic | (stamp < self._warp(other)["fenced", other % WARP])
             code.leave_if(is_fenced & (frame["released"] != 0) & (frame["released"] <= acquired), to)
         with code.when((block != frame["block"]) & (frame["block_fences_at"] != 0)):

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ..h100 import SMS
 from ..interpreter.batch import as_held
 from ..interpreter.instructions import SPECIAL, reader
 from ..interpreter.machine import Machine
 from ..interpreter.program import Program
 from ..interpreter.tags import UNWRITTEN_REGISTER, narrowed
 from ..ptx import CARRY, Address, Register
+from ..ptx.timers import LAUNCH_CLOCK
 from .emitter import I64, IrFunction, IrVariable
 from .frame_layout import U32, FrameField, Lanes, Place, records
 
@@ -68,8 +70,10 @@ class ThreadEmitter:
         return self._variables[register.name]
 
     def read(self, operand: Any, dtype: np.dtype) -> Any:
+        if operand == "%smid":
+            return (self.frame.constant("block") % SMS).astype(dtype)
         if operand in SPECIAL:
-            if operand.startswith(("%ntid", "%nctaid")):  # which all threads share
+            if operand.startswith(("%ntid", "%nctaid", LAUNCH_CLOCK)):  # which all threads share
                 self.block_record.add(operand, I64, 1)
             if operand in self.block_record.fields:
                 return self.frame.constant(operand).astype(dtype)

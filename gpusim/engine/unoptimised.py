@@ -25,8 +25,10 @@ def rehearse(program: Program, run: Run, parameters: Sequence[Parameter], heap: 
     blocks = sample_edges(geometry, max(SAMPLE_THREADS // geometry.slots, 1)).blocks
     if len(blocks) * block_bytes(program, geometry) > BATCH_BYTES:
         return
+    is_misled = program.grid_barriers and len(blocks) < geometry.blocks  # by the lack of what the others would write
+    reported_to = Run(run.kernel, geometry) if is_misled else run
     try:
-        with undone(run, AddressSpace(program.layout, geometry, parameters, heap), []) as machine:
+        with undone(reported_to, AddressSpace(program.layout, geometry, parameters, heap), []) as machine:
             interpret(program, machine, blocks, work)
     except (Fatal, TooLarge):
         return

@@ -8,6 +8,13 @@ from ..interpreter.program import DecodedBasicBlock, Program
 from ..ptx import Register, search
 from .frame_layout import Wait
 
+WAITS = {
+    "block": Wait.BARRIER,
+    "barrier_unit": Wait.BARRIER_UNIT,
+    "grid_barrier": Wait.GRID_BARRIER,
+    "activemask": Wait.ACTIVE_MASK,
+}
+
 
 def _wait_before(basic_block: DecodedBasicBlock) -> Wait | None:
     first = basic_block.code[0] if basic_block.code else None
@@ -15,7 +22,7 @@ def _wait_before(basic_block: DecodedBasicBlock) -> Wait | None:
         return None
     if basic_block.gathers == "warp":
         return Wait.WARP_BARRIER if first.op == "bar" else Wait.COLLECTIVE
-    return Wait.BARRIER if basic_block.gathers else Wait.ACTIVE_MASK if first.op == "activemask" else None
+    return WAITS.get(basic_block.gathers or first.op)
 
 
 def _in_order(registers: set[Register]) -> list[Register]:

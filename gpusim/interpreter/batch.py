@@ -22,6 +22,10 @@ class BlockBatch:
     """A slot is a thread's position in the batch, in which each block takes up whole warps. A lane is its position
     in its warp. A register that is an array of one element holds a value that all threads share."""
 
+    # The barrier unit sets these for each slot, in a kernel that uses it.
+    answers: Array
+    copies_due: Array  # an mbarrier has said that its copies with a lower number have landed
+
     def __init__(self, geometry: Geometry, blocks: Array, first_turn: int, unwritten: set[Register]) -> None:
         """`first_turn` counts the blocks that the launch has started before these."""
         self.geometry, self.blocks, self.first_turn = geometry, blocks, first_turn
@@ -36,6 +40,7 @@ class BlockBatch:
         self.tags = {r.name: np.full(self.size, UNWRITTEN_REGISTER) for r in unwritten}
         self.buffers: dict[Region, Buffer] = {}  # shared and local memory
         self.copies: list[Any] = []  # those of cp.async that have not landed
+        self.copies_started = 0
         self.committed = np.zeros(self.size, np.int64)  # groups of them
         self.offers: list[tuple[Array, Word]] = []  # of slots that are meeting from different arms of a branch
         self.select(np.flatnonzero(self.alive))

@@ -98,7 +98,7 @@ class Dataflow(Observer):
                     self._write(target, index, numbers[target.chosen])
         elif op in ("atom", "red"):
             self._set(written, self._atomic(instruction))
-        elif op == "cp":
+        elif op in ("cp", "barrier_unit"):
             self._copy()
         elif op == "shfl":
             sent = self._new("send", self._senders, [self._held(operands[1], self._senders)])

@@ -1,5 +1,6 @@
 """The sentences of findings: what happened, then its likely cause."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from ..findings import Fatal, Site
@@ -119,9 +120,11 @@ def race(
     aliases: list[str],
     after_a_flag: bool,
     is_checked: bool,
+    barriers: Collection[str],
 ) -> str:
     """`crowded` says that several threads make the second access to this one element, `aliases` names the arguments
-    that share its memory, and `is_checked` says that the read decides whether the element is changed."""
+    that share its memory, and `is_checked` says that the read decides whether the element is changed.
+    `barriers` are the opcodes of the kernel's other barriers than the block's."""
     same_line, same_kind, same_block = first.site == second.site, first.kind == second.kind, first.block == second.block
     if is_checked and "write" in (first.kind, second.kind):
         cause = (
@@ -139,6 +142,8 @@ def race(
         cause = "Threads that update one element at once lose updates: use an atomic, or give each its own element."
     elif not same_block and same_line and same_kind:
         cause = "Threads of different blocks share one index: it probably leaves out blockIdx, or has a wrong stride."
+    elif not same_block and (geometry.is_cooperative or "grid_barrier" in barriers):
+        cause = "Only a grid barrier orders different blocks: a grid.sync() is probably missing between the two."
     elif not same_block:
         cause = (
             "No barrier orders different blocks. What one block writes, another can safely use in a later "
@@ -157,6 +162,11 @@ def race(
     in_one_warp = first.thread // WARP == second.thread // WARP
     if space == "shared" and in_one_warp and not (same_line and crowded) and not is_checked:
         cause = cause[:-1] + " (lanes of one warp need one too)."
+    if same_block and "barrier_unit" in barriers:
+        cause += (
+            " A named barrier or a cuda::barrier orders them only if the first thread arrives there after its access, "
+            "and the second waits there before its own, for that phase and with the right count."
+        )
     if after_a_flag and (space == "global" or same_line):
         cause += (
             " If a lock, a flag or a ticket is meant to order them, it needs __threadfence() after the data is "
@@ -178,6 +188,13 @@ def waiting_apart(who: str, other: str, there: Site, for_a_warp: bool) -> str:
     else:
         cause = "All threads of a block must reach the same barrier: move it out of the branch or loop."
     return f"While {who} waits here, {other} waits on {there}. {cause}"
+
+
+def other_number(who: str) -> str:
+    return _sentence(
+        f"{who} gives another barrier's number than the thread before it. With no count, each of those barriers "
+        "waits for the whole block: give each the count of the threads that use it."
+    )
 
 
 def outside_the_mask(who: str, mask: int) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..geometry import Geometry
+from .barrier_faults import absent_from_grid
 from .batch import BlockBatch
 from .budget import WorkMeter
 from .machine import Machine
@@ -17,7 +18,9 @@ BATCH_BYTES = 2**28
 
 def block_bytes(program: Program, geometry: Geometry) -> int:
     """The interpreter's own, for one block. A byte of shared or local memory brings up to about 16 more."""
-    thread_bytes = 8 * program.registers + 16 * program.layout.bytes_in("local")
+    thread_bytes = (
+        8 * program.registers + geometry.slots // 8 * program.has_barrier_unit + 16 * program.layout.bytes_in("local")
+    )
     return geometry.slots * thread_bytes + 16 * program.shared_bytes(geometry) + 1
 
 
@@ -39,10 +42,13 @@ def interpret(program: Program, machine: Machine, blocks: Sequence[int], work: W
                 resident.append(Scheduler(machine, batch, work))
                 started += room
                 work.allowance += work.limit * room / len(blocks)
+            elif not any(scheduler.queues.parked for scheduler in resident):
+                pass_grid_barrier(machine, resident, blocks)
             elif all(scheduler.is_stuck for scheduler in resident):
-                pc, slots = min(resident[0].queues.parked.items())
+                first = next(scheduler for scheduler in resident if scheduler.queues.parked)
+                pc, slots = min(first.queues.parked.items())
                 waiting = sum(slots.size for s in resident for slots in s.queues.parked.values())
-                raise resident[0].deadlock(pc, slots[0], waiting, len(blocks) - started)
+                raise first.deadlock(pc, slots[0], waiting, len(blocks) - started)
             for scheduler in list(resident):
                 scheduler.resume()
                 if not scheduler.batch.living:
@@ -52,3 +58,16 @@ def interpret(program: Program, machine: Machine, blocks: Sequence[int], work: W
                     for observer in machine.observers:
                         observer.ended(scheduler.batch)
             may_go_on = any(scheduler.has_been_woken for scheduler in resident)
+
+
+def pass_grid_barrier(machine: Machine, resident: list[Scheduler], blocks: Sequence[int]) -> None:
+    """If the blocks are just a sample, they wait only for each other."""
+    waiting = np.concatenate([scheduler.at_grid_barrier for scheduler in resident])
+    if waiting.size < len(blocks):
+        first = next(scheduler for scheduler in resident if scheduler.queues.for_grid)
+        site = first.basic_blocks[min(first.queues.for_grid)].code[0].site
+        raise absent_from_grid(site, machine.run.geometry, waiting[0], np.setdiff1d(blocks, waiting)[0])
+    for observer in machine.observers:
+        observer.grid_barrier()
+    for scheduler in resident:
+        scheduler.pass_grid_barrier()

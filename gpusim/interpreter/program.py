@@ -26,7 +26,11 @@ from ..ptx import (
     loops,
     speculative_loads,
 )
+from ..ptx.synchronising import with_plain_barriers
+from ..ptx.syntax import OTHER_BARRIERS
+from ..ptx.timers import TIME, with_timers
 from .instructions import PRED, U32, CheckedReader, Decoder, Reader, Step, decode, offer_of, require
+from .instructions.collectives import asks_of
 from .layout import Layout, Storage
 from .machine import Machine
 from .regions import Region
@@ -36,7 +40,7 @@ from .tags import Word
 # What an instruction costs: (in a thread's budget, in the launch's work for each thread that runs it).
 COSTS = {"ld": (10, 30), "st": (20, 60), "atom": (30, 150), "red": (30, 150), "index": (0, 1), "fma": (2, 4)}
 COSTS |= dict.fromkeys(BARRIERS | WARP_WIDE, (20, 40))
-COSTS |= dict.fromkeys((*TENSOR, "cp"), (40, 250))
+COSTS |= dict.fromkeys((*TENSOR, "cp", *OTHER_BARRIERS), (40, 250))
 PLAIN_COST = (1, 1)
 BASIC_BLOCK_COST = (3, 1)  # choosing who runs next
 
@@ -47,7 +51,8 @@ class DecodedBasicBlock(BasicBlock):
 
     steps: list[Step]  # one for each instruction of the body
     choose: CheckedReader | None  # a branch's condition, or a switch's index
-    gathers: str | None  # "block" or "warp", if it starts with an instruction that needs one
+    gathers: str | None  # "block" or "warp", if it starts with an instruction that needs one; or another barrier
+    asks: list[CheckedReader]  # of the barrier unit
     mask: Reader | None  # the lanes that a warp-wide instruction gathers
     offer: Callable[[Machine], Word] | None  # what each of them brings to it
     meeting: int = 0  # lanes at warp-wide instructions with the same number can take part together
@@ -71,7 +76,8 @@ class Program:
         self.max_threads = kernel.max_threads
         try:
             linked = Linker(module, kernel, locate)
-            self.code, self.listing, self.located = linked.code, linked.listing, linked.located
+            self.listing, self.located = linked.listing, linked.located
+            self.code = with_timers(with_plain_barriers(linked.code, module.files))
             self.layout = Layout(linked.variables.values(), kernel.parameters, self.code, storage, heap)
             blocks, pointers = basic_blocks(self.code), Pointers(self.code, {p.name for p in kernel.parameters})
             speculative = speculative_loads(self.code, blocks, pointers)
@@ -85,6 +91,9 @@ class Program:
         self.thread_work = [basic_block.thread_work for basic_block in self.basic_blocks]
         self.breakpoints = [instruction.site for instruction in self.code if instruction.op == "brkpt"]
         self.copies_asynchronously = any(instruction.op == "cp" for instruction in self.code)
+        self.grid_barriers = [instruction.site for instruction in self.code if instruction.op == "grid_barrier"]
+        self.has_barrier_unit = any(instruction.op == "barrier_unit" for instruction in self.code)
+        self.reads_clock = TIME in self.code[0].written
         self._has_own_fences = any(instruction.is_fence and instruction.ptx_line for instruction in self.code)
         self.has_real_calls = linked.has_real_calls
         self.loops, self.waits = loops(blocks), waits
@@ -148,6 +157,8 @@ def _decoded(decoder: Decoder, block: BasicBlock, carried: list[Register] | None
         offer = offer_of(decoder, first) if first.op in WARP_WIDE.difference(TENSOR) else None
     elif first and first.op in BARRIERS:
         gathers = "block"
+    elif first and first.op in OTHER_BARRIERS:
+        gathers = first.op
     cost, work = map(sum, zip(BASIC_BLOCK_COST, *(COSTS.get(i.op, PLAIN_COST) for i in block.code), strict=True))
     return DecodedBasicBlock(
         block.body,
@@ -156,6 +167,7 @@ def _decoded(decoder: Decoder, block: BasicBlock, carried: list[Register] | None
         steps=steps,
         choose=choose,
         gathers=gathers,
+        asks=asks_of(decoder, first) if first and gathers == "barrier_unit" else [],
         mask=mask,
         offer=offer,
         requests=decoder.requests[earlier:],

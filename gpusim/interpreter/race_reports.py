@@ -108,6 +108,7 @@ class RaceReports:
             and race.has_acquired
             and (spins or not race.is_crowded),
             is_checked=is_checked,
+            barriers={block.gathers for block in self._basic_blocks if block.gathers},
         )
         in_one_warp = (first.block, first.thread // WARP) == (second.block, second.thread // WARP)
         message += explanations.VOLATILE * (race.request.is_volatile and in_one_warp)

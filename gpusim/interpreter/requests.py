@@ -26,6 +26,7 @@ class Request(NamedTuple):
     sources: PointerSources  # of its pointer
     flops_before_use: Callable[[], float]  # the arithmetic that a thread can do while this load is on its way
     counted: bool = True
+    is_stamped: bool = True  # false as a copy lands by an mbarrier, which orders the access that started the copy
     is_volatile: bool = False
     is_flag: bool = False  # whether it is a plain load or store by which threads signal to each other
     acquires: bool = False  # whether it can tell a thread of a signal: a flag's load, or an atomic whose result is used

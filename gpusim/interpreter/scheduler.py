@@ -1,5 +1,6 @@
 """Who runs next in a batch. The earliest basic block goes first, so that divergent threads meet again."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from ..findings import Fatal, unsupported
 from ..geometry import WARP
 from ..heap import Array
 from . import explanations
+from .barrier_unit import BarrierUnit
 from .batch import BlockBatch
 from .budget import TRIAL_BYTES, BatchBudget, TooLarge, WorkMeter, deadlock, timeout
 from .instructions import lane_bits
@@ -26,6 +28,12 @@ class RunQueues(NamedTuple):
     for_block: Groups  # at a barrier
     parked: Groups  # in a loop that waits for another thread
     stopped: Groups  # at the start of a line, in a build for the debugger
+    for_unit: Groups  # at a named barrier or an mbarrier
+    for_grid: Groups  # at a grid barrier
+
+    @classmethod
+    def starting(cls, ready: Groups) -> "RunQueues":
+        return cls(ready, {}, {}, {}, {}, {}, {})
 
 
 def _join(groups: Groups, pc: int, slots: Array) -> None:
@@ -33,13 +41,21 @@ def _join(groups: Groups, pc: int, slots: Array) -> None:
         groups[pc] = np.sort(np.concatenate((groups[pc], slots)), kind="stable") if pc in groups else slots
 
 
+def _slots_in(*several: Groups) -> Array:
+    return np.concatenate([np.zeros(0, int), *(slots for groups in several for slots in groups.values())])
+
+
 class Scheduler:
     def __init__(self, machine: Machine, batch: BlockBatch, work: WorkMeter) -> None:
         self.machine, self.batch, self.work, self.basic_blocks = machine, batch, work, work.basic_blocks
         self.budget, self.parking = BatchBudget(work, batch), Parking(machine)
-        self.queues = RunQueues({0: batch.slots}, {}, {}, {}, {})
+        self.queues = RunQueues.starting({0: batch.slots})
         has_stops = any(basic_block.is_stop for basic_block in self.basic_blocks)
         self._probe_at = np.inf if work.is_trial or has_stops else SUSPICIOUS
+
+    @cached_property
+    def _unit(self) -> BarrierUnit:
+        return BarrierUnit(self.machine, self.batch, self.basic_blocks)
 
     def resume(self) -> None:
         """Run until every thread has exited, or waits for something that has not happened."""
@@ -57,6 +73,16 @@ class Scheduler:
         self._run(self.queues, alone=True)
 
     @property
+    def at_grid_barrier(self) -> Array:
+        """The blocks that wait at one."""
+        return np.unique(self.batch.block[_slots_in(self.queues.for_grid)])
+
+    def pass_grid_barrier(self) -> None:
+        self.machine.batch, waiting = self.batch, self.queues.for_grid
+        for pc in list(waiting):
+            self._execute(pc, waiting.pop(pc), self.queues.ready)
+
+    @property
     def is_stuck(self) -> bool:
         return all(self.parking.is_stuck(*group) for group in self.queues.parked.items())
 
@@ -69,13 +95,13 @@ class Scheduler:
         return deadlock(self.basic_blocks[pc:], self.batch.name(slot), waiting, unstarted)
 
     def _run(self, queues: RunQueues, alone: bool) -> None:
-        ready = queues.ready
+        ready, releases = queues.ready, (self._serve, self._release_any_warps, self._release_blocks, self._give_up)
         while True:
             if ready and not alone and (self.budget.issued > self._probe_at or self.work.done > self.work.allowance):
                 self._run_one_block_ahead(queues)
             elif ready:
                 self._advance(pc := min(ready), ready.pop(pc), queues)
-            elif not (self._release_any_warps(queues) or self._release_blocks(queues)):
+            elif not any(release(queues) for release in releases):
                 return
 
     def _advance(self, pc: int, slots: Array, queues: RunQueues) -> None:
@@ -89,12 +115,17 @@ class Scheduler:
         elif basic_block.gathers == "warp":
             _join(queues.for_warp, pc, slots)
             self._release_warps([pc], queues)
+        elif basic_block.gathers == "barrier_unit":
+            self._unit.ask(pc, slots)
+            _join(queues.for_unit, pc, slots)
+        elif basic_block.gathers == "grid_barrier":
+            _join(queues.for_grid, pc, slots)
         else:
             self._execute(pc, slots, queues.ready)
 
     def _run_one_block_ahead(self, queues: RunQueues) -> None:
         """An endless loop is found far sooner in one block than in all at once."""
-        work, before, ahead = self.work, self.work.done, RunQueues({}, {}, {}, {}, {})
+        work, before, ahead = self.work, self.work.done, RunQueues.starting({})
         if work.is_trial:
             raise TooLarge
         block = self.batch.local_block[min(slots[0] for slots in queues.ready.values())]
@@ -156,6 +187,28 @@ class Scheduler:
 
     # Barriers
 
+    def _serve(self, queues: RunQueues) -> bool:
+        if queues.for_unit:
+            self._unit.serve(_slots_in(queues.for_unit))
+        return self._release_served(queues)
+
+    def _give_up(self, queues: RunQueues) -> bool:
+        if queues.for_unit:
+            blocks, waiting = self.batch.local_block, _slots_in(queues.for_unit)
+            busy = blocks[_slots_in(queues.parked, queues.stopped, queues.for_grid)]
+            self._unit.give_up(waiting[~np.isin(blocks[waiting], busy)])
+        return self._release_served(queues)
+
+    def _release_served(self, queues: RunQueues) -> bool:
+        going = Groups()
+        for pc in list(queues.for_unit):
+            is_served = self._unit.is_served(slots := queues.for_unit.pop(pc))
+            _join(going, pc, slots[is_served])
+            _join(queues.for_unit, pc, slots[~is_served])
+        for pc, slots in going.items():
+            self._execute(pc, slots, queues.ready)
+        return bool(going)
+
     def _release_any_warps(self, queues: RunQueues) -> bool:
         held = queues.for_warp
         if not held:
@@ -165,7 +218,7 @@ class Scheduler:
             meetings.setdefault(self.basic_blocks[pc].meeting, []).append(pc)
         if any(self._release_warps(pcs, queues) for pcs in [*([pc] for pc in held), *meetings.values()]):
             return True
-        if queues.parked or queues.stopped:
+        if queues.parked or queues.stopped or queues.for_unit or queues.for_grid:
             return False
         pc, slot = min(held), held[min(held)][0]
         others = [
@@ -213,7 +266,7 @@ class Scheduler:
     def _release_blocks(self, queues: RunQueues) -> bool:
         """Let through a barrier each block whose live threads are all there."""
         blocks, arrived = self.batch.local_block, Groups()
-        elsewhere = queues.parked, queues.for_warp, queues.stopped
+        elsewhere = queues.parked, queues.for_warp, queues.stopped, queues.for_unit, queues.for_grid
         late = [blocks[slots] for groups in elsewhere for slots in groups.values()]
         for pc in list(queues.for_block):
             slots = queues.for_block.pop(pc)

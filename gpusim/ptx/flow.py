@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from ..findings import SimulatorError
-from .syntax import BARRIERS, JUMPS, WARP_WIDE, Instruction, Register
+from .syntax import BARRIERS, JUMPS, OTHER_BARRIERS, WARP_WIDE, Instruction, Register
 
-LEADERS = {*BARRIERS, *WARP_WIDE, "activemask", "stop"}  # each of these starts a basic block
+LEADERS = {*BARRIERS, *OTHER_BARRIERS, *WARP_WIDE, "activemask", "stop"}  # each of these starts a basic block
 
 
 @dataclass

@@ -22,6 +22,7 @@ TENSOR = {"wmma", "mma", "ldmatrix"}  # these take no mask: they need the whole 
 WARP_WIDE = {"shfl", "vote", "match", "redux", *TENSOR}
 JUMPS = {"bra", "brx", "exit"}
 NO_RESULT = {"st", "red", "cp", "brx", "nanosleep", "prefetch", "index", "note", "stop", "brkpt"}
+OTHER_BARRIERS = {"barrier_unit", "grid_barrier"}  # see synchronising.py
 
 FUNCTIONS_START = 2**42
 

@@ -19,6 +19,8 @@ from .allocation_counts import counting_variables
 from .context import handle_of
 from .placing import NOT_CONTIGUOUS, OnTheSimulator, outline_of
 
+ERRORS = {"too many registers": "LAUNCH_OUT_OF_RESOURCES", "cooperative grid too large": "COOPERATIVE_LAUNCH_TOO_LARGE"}
+
 
 def code_of(function: Any) -> PythonKernel:
     return vars(function).get("_for_gpusim") or vars(function).setdefault("_for_gpusim", PythonKernel(function))
@@ -114,8 +116,7 @@ def _on_a_gpu(refusal: Refused) -> Exception:
 
     if refusal.kind == "argument":
         return ValueError() if refusal.topic == NOT_CONTIGUOUS else TypeError()
-    name = "LAUNCH_OUT_OF_RESOURCES" if refusal.topic == "too many registers" else "INVALID_VALUE"
-    return CUDAError(f"CUDA_ERROR_{name}")  # type: ignore[no-any-return]
+    return CUDAError(f"CUDA_ERROR_{ERRORS.get(refusal.topic, 'INVALID_VALUE')}")  # type: ignore[no-any-return]
 
 
 def _check(code: PythonKernel, configuration: Any, arguments: Sequence[Any]) -> None:

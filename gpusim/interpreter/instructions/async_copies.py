@@ -21,8 +21,11 @@ CURES = {  # by how the source spells the copy
     r"__pipeline_memcpy_async": "A barrier does not wait for it. Call __pipeline_commit() and "
     "__pipeline_wait_prior(0), and then __syncthreads(). __pipeline_wait_prior(N) does not wait for the newest N "
     "groups.",
-    r"cuda::memcpy_async|\bmemcpy_async.*pipe": "A barrier does not wait for it. Call the pipeline's producer_commit() "
-    "and consumer_wait(), and then __syncthreads().",
+    r"\bmemcpy_async.*bar": "__syncthreads() does not wait for it. Wait on the barrier that the copy was given, as "
+    "with arrive_and_wait(), before the data is used.",
+    r"cuda::memcpy_async|\bmemcpy_async.*pipe": "__syncthreads() does not wait for it. Wait on the barrier that it was "
+    "given, or call its pipeline's producer_commit() and consumer_wait(). After those, a pipeline of one thread needs "
+    "__syncthreads() too.",
     r"\bmemcpy_async": "A barrier, such as the group's sync(), does not wait for it. Call "
     "cooperative_groups::wait(group) before the data is used. wait_prior<N> does not wait for the newest N copies.",
     r"": "The thread must commit the copy and wait for its group, and then a barrier must follow. wait_group N does "
@@ -38,6 +41,7 @@ def cause_in_flight(site: Site) -> Callable[[str], str]:
 
 class AsyncCopy(NamedTuple):
     request: Request
+    number: int  # how many the batch had started before it
     slots: Array
     groups: Array  # how many groups each thread had committed before this copy
     targets: Array
@@ -88,9 +92,9 @@ def _start(decoder: Decoder, instruction: Instruction) -> Step:
         targets = np.broadcast_to(read_target(machine), slots.shape)
         in_flight = machine.unwritten.new_tags(batch, slots, site, cause)
         machine.store(write, targets, [(np.array([UNWRITTEN_WORD], U32), in_flight)] * write.length)
-        batch.copies.append(
-            AsyncCopy(write._replace(counted=False), slots, batch.committed[slots], targets, words, tags)
-        )
+        landing, groups = write._replace(counted=False), batch.committed[slots]
+        batch.copies.append(AsyncCopy(landing, batch.copies_started, slots, groups, targets, words, tags))
+        batch.copies_started += 1
 
     return step
 
@@ -104,12 +108,22 @@ def _wait(machine: Machine, newest: int) -> None:
     batch = machine.batch
     due_before = np.zeros(batch.size, np.int64)
     due_before[batch.slots] = batch.committed[batch.slots] - newest
+    _land(machine, lambda copy: copy.groups < due_before[copy.slots], is_stamped=True)
+
+
+def land_awaited(machine: Machine) -> None:
+    """Land the copies, of any threads, that belong to a phase of an mbarrier whose end has been seen."""
+    _land(machine, lambda copy: copy.number < machine.batch.copies_due[copy.slots], is_stamped=False)
+
+
+def _land(machine: Machine, is_due: Callable[[AsyncCopy], Array], is_stamped: bool) -> None:
+    batch = machine.batch
     pending, batch.copies = batch.copies, []
     for copy in pending:
-        due = copy.groups < due_before[copy.slots]
-        if due.any():
+        if (due := is_due(copy)).any():
+            request = copy.request._replace(is_stamped=is_stamped)
             columns = zip(copy.words[due].T.copy(), copy.tags[due].T, strict=True)
             with batch.only(copy.slots[due]):
-                machine.store(copy.request, copy.targets[due], [(w, tag if tag.any() else None) for w, tag in columns])
+                machine.store(request, copy.targets[due], [(w, tag if tag.any() else None) for w, tag in columns])
         if not due.all():
-            batch.copies.append(AsyncCopy(copy.request, *(column[~due] for column in copy[1:])))
+            batch.copies.append(AsyncCopy(copy.request, copy.number, *(column[~due] for column in copy[2:])))

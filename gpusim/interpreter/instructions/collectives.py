@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from ...findings import Site, unsupported
+from ...findings import Fatal, Site
 from ...geometry import WARP
 from ...heap import Array
 from ...ptx import TYPES, Instruction, each
-from ..explanations import absent_lane
+from ..explanations import absent_lane, other_number
 from ..machine import Machine
 from ..tags import Tags, Word
 from . import lanes
-from .decoder import Decoder, Step
+from .async_copies import land_awaited
+from .decoder import CheckedReader, Decoder, Step
 from .operands import PRED, U32, pick, require, writer
 
 # From how many threads of each block hold a condition, and how many are there.
@@ -53,9 +54,29 @@ def _block_barrier(decoder: Decoder, number: Any, site: Site) -> Step:
     read_number = decoder.reader(number, U32)
 
     def step(machine: Machine) -> None:
-        if read_number(machine.batch, machine.batch.active).any():
-            raise unsupported("a barrier other than number 0", site)
+        batch = machine.batch
+        if (numbers := read_number(batch, batch.active)).size > 1:
+            blocks = batch.local_block[batch.slots]
+            if (differs := (numbers[1:] != numbers[:-1]) & (blocks[1:] == blocks[:-1])).any():
+                raise Fatal("barrier-divergence", site, other_number(batch.name(batch.slots[differs.argmax() + 1])))
         machine.block_barrier()
+
+    return step
+
+
+def asks_of(decoder: Decoder, instruction: Instruction) -> list[CheckedReader]:
+    """What the active threads bring to the barrier unit: a place, a value and a flag."""
+    (_, place, *numbers), site = instruction.take(4), instruction.site
+    return [decoder.address(place, site), *(decoder.checked_reader(n, U32, site, "shares") for n in numbers)]
+
+
+def after_barrier_unit(decoder: Decoder, instruction: Instruction) -> Step:
+    write = writer(instruction.operands[0], U32)
+
+    def step(machine: Machine) -> None:
+        write(machine.batch, machine.batch.answers[machine.batch.slots], machine.batch.active, None)
+        if "test" in instruction.modifiers:
+            land_awaited(machine)
 
     return step
 
@@ -134,6 +155,8 @@ def collective(decoder: Decoder, instruction: Instruction) -> Step:
 
 OPCODES: dict[str, Callable[[Decoder, Instruction], Step]] = {
     **dict.fromkeys(("bar", "barrier"), barrier),
+    "barrier_unit": after_barrier_unit,
+    "grid_barrier": lambda decoder, instruction: lambda machine: None,
     "activemask": active_mask,
     "shfl": shuffle,
     **dict.fromkeys(("vote", "match", "redux"), collective),

@@ -8,8 +8,10 @@ import numpy as np
 
 from ...findings import Unsupported
 from ...geometry import WARP
+from ...h100 import SMS, THREADS_PER_SM
 from ...heap import Array
 from ...ptx import TYPES, Negated, Register, constant
+from ...ptx.timers import LAUNCH_CLOCK
 from ..batch import BlockBatch
 from ..tags import Tags
 
@@ -17,6 +19,17 @@ PRED, U32, S64 = TYPES["pred"], TYPES["u32"], TYPES["s64"]
 Reader = Callable[[BlockBatch, Array | None], Array]  # for the given slots, or with None for all
 Writer = Callable[[BlockBatch, Array, Array | None, Tags], None]
 T = TypeVar("T")
+
+
+class CardClock:
+    """Where the clocks of a launch's threads start. No card times the gaps, so they are just long enough to keep the
+    readings of one launch below those of the next."""
+
+    cycle, GAP = 0, 2**34
+
+    @classmethod
+    def advance(cls) -> None:
+        cls.cycle += cls.GAP
 
 
 def pick(table: Mapping[Any, T], key: Any) -> T:
@@ -51,8 +64,13 @@ SPECIAL: dict[str, Callable[[BlockBatch], Any]] = {
     "%lanemask_le": lambda b: (2 << b.thread % WARP) - 1,
     "%lanemask_ge": lambda b: -(1 << b.thread % WARP),
     "%lanemask_gt": lambda b: -(2 << b.thread % WARP),
-    # Cooperative groups note this address, and use it only for a grid's barrier.
-    **dict.fromkeys(("%envreg1", "%envreg2"), lambda b: [0]),
+    "%nwarpid": lambda b: [THREADS_PER_SM // WARP],
+    "%smid": lambda b: b.block % SMS,
+    "%nsmid": lambda b: [SMS],
+    # The halves of the address of a grid barrier's counter. Nothing is there, since the barrier is rewritten.
+    "%envreg1": lambda b: [0],
+    "%envreg2": lambda b: [8 * b.geometry.is_cooperative],
+    LAUNCH_CLOCK: lambda b: [CardClock.cycle],
     "%dynamic_smem_size": lambda b: [b.geometry.shared_bytes],
     **_indices("x", 0),
     **_indices("y", 1),

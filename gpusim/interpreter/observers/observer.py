@@ -35,6 +35,18 @@ class Observer:
     def warp_barrier(self, batch: BlockBatch, slots: Array, masks: Array) -> None:
         pass
 
+    def arrived(self, batch: BlockBatch, barrier: object, slots: Array) -> None:
+        """Threads of one block have arrived at a named barrier or an mbarrier."""
+
+    def completed(self, batch: BlockBatch, barrier: object) -> None:
+        """Its phase has had all its arrivals."""
+
+    def waited(self, batch: BlockBatch, barrier: object, slots: Array) -> None:
+        """Threads have seen that its latest phase is complete."""
+
+    def grid_barrier(self) -> None:
+        """All blocks are about to pass one."""
+
     def fence(self, batch: BlockBatch, for_all_blocks: bool) -> None:
         pass
 

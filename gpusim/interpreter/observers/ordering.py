@@ -8,6 +8,8 @@ barrier orders some earlier access with a new one, the same is true of one of th
 A flag orders two accesses if the first was followed by a fence and then a release (an atomic, or a volatile store),
 and the second follows an acquire (an atomic, or a load that waits) of a flag that was released then or later. That
 takes in every chain of flags without following any, so it can miss a race, and never invents one.
+
+Named barriers and mbarriers are in vector_clocks.py. After a grid barrier, all stamps are forgotten.
 """
 
 from collections.abc import Iterator
@@ -24,6 +26,7 @@ from ...heap import Array
 from ...host import lazy_zeros
 from ..batch import BlockBatch
 from ..requests import Target
+from .vector_clocks import VectorClocks
 
 SITE_BITS, LANE_BITS, WARP_BITS = 11, 5, 5
 NEVER = np.iinfo(np.int64).max
@@ -47,6 +50,7 @@ class Clocks:
     ticks: Array  # for each warp, how many warp barriers and fences it has run
     acquired: Array  # for each warp, the time of the latest release that it knows of
     known: Array | None = None  # known[slot, lane]: that lane's accesses with a lower clock come before the slot's next
+    vectors: VectorClocks | None = None
 
 
 class Fences:
@@ -134,6 +138,15 @@ class Ordering:
             joined[:, members] = clocks.ticks[warps, None]
             known[warps[:, None], members] = joined[:, None]
 
+    def vectors(self, batch: BlockBatch) -> VectorClocks:
+        clocks = self.clocks[batch]
+        clocks.vectors = clocks.vectors or VectorClocks(batch)
+        return clocks.vectors
+
+    def arrive(self, batch: BlockBatch, barrier: object, slots: Array) -> None:
+        self._tick(clocks := self.clocks[batch], slots)
+        self.vectors(batch).arrive(barrier, slots, clocks.ticks[slots // WARP], clocks.known, clocks.acquired)
+
     def fence(self, batch: BlockBatch, for_all_blocks: bool) -> None:
         clocks, slots, self.has_fenced = self.clocks[batch], batch.slots, True
         self._tick(clocks, slots)
@@ -145,6 +158,10 @@ class Ordering:
                 np.maximum.at(own.reshape(-1, WARP), slots // WARP, clocks.known[slots])
             fences.epochs[RUN, (batch.first_turn * self.geometry.slots + slots) // WARP] = self.epoch.of(stamps)
             fences.has_run[self.turn.of(stamps)] = True
+            if clocks.vectors:  # what other warps did before a barrier counts at once
+                counting = fences.clocks[COUNTING, batch.first_turn * self.geometry.slots // WARP :]
+                known = clocks.vectors.known_to(slots)
+                counting[: len(known)] = np.maximum(counting[: len(known)], known)
 
     def release(self, target: Target) -> bool:
         """Returns whether any of these threads' blocks had run a fence. The others pass on what they have acquired."""
@@ -193,6 +210,8 @@ class Ordering:
             same_warp = self.warp.and_above(difference) == 0
             ordered |= same_warp & (self.clock.of(other) < clocks.known[slots, self.lane.of(other)])
         in_scope = self.turn.of(difference) == 0, True
+        if clocks.vectors:
+            ordered |= in_scope[0] & (self.clock.of(other) < clocks.vectors.of_warps[slots // WARP, thread])
         for fences, applies in zip(self._fences, in_scope, strict=True) if self.has_fenced and by_flags else ():
             fenced = self.clock.of(other) < fences.clocks[COUNTING].ravel()[turn * self.geometry.slots + thread]
             fenced |= (self.epoch.of(other) < fences.epoch[turn]) | are_releases

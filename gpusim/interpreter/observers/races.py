@@ -61,6 +61,19 @@ class Races(Observer):
     def warp_barrier(self, batch: BlockBatch, slots: Array, masks: Array) -> None:
         self.ordering.warp_barrier(batch, slots, masks)
 
+    def arrived(self, batch: BlockBatch, barrier: object, slots: Array) -> None:
+        self.ordering.arrive(batch, barrier, slots)
+
+    def completed(self, batch: BlockBatch, barrier: object) -> None:
+        self.ordering.vectors(batch).complete(barrier)
+
+    def waited(self, batch: BlockBatch, barrier: object, slots: Array) -> None:
+        self.ordering.vectors(batch).wait(barrier, slots, self.ordering.clocks[batch].acquired)
+
+    def grid_barrier(self) -> None:
+        self._shadows.clear()
+        self.nbytes = 0
+
     def fence(self, batch: BlockBatch, for_all_blocks: bool) -> None:
         self.ordering.fence(batch, for_all_blocks)
 
@@ -80,7 +93,7 @@ class Races(Observer):
 
     def stored(self, target: Target, index: int, word: Word, changed: Array | None) -> None:
         request, values = target.request, word[0]
-        if target.region.space == "local":
+        if target.region.space == "local" or not request.is_stamped:
             return
         releases = (request.is_volatile or request.is_flag) and self.ordering.release(target)
         if not request.is_flag:

@@ -1,0 +1,159 @@
+"""Rewrites the barriers that are not for exactly one block, so that the simulator needs just two instructions for them.
+
+`grid_barrier` waits until a thread of every block has come to one. It replaces the counter in global memory by which
+cooperative groups do that, so that the race checker knows it for a barrier.
+
+`barrier_unit.ACTION answer, [place], value, flag` asks something of a named barrier or an mbarrier. The place is the
+number of the first, or the address of the second. An mbarrier's counts are kept apart from its eight bytes. A plain
+access to those stands before each use, and so its bounds, its alignment and its races are checked as any others are.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from enum import IntEnum
+from itertools import count
+from typing import Any
+
+from .pointers import Pointers, PointerSource
+from .syntax import BARRIERS, TYPES, Address, Instruction, Register, symbols_in
+
+NAMED_BARRIERS, MOST_ARRIVALS = 16, 2**20 - 1
+WHOLE_BLOCK = 0  # as a named barrier's count: all the warps that have not exited
+PRESENT_SHIFT = 16
+WORKSPACE = "%envreg2"  # the low half of the counter's address, which is 0 unless the launch is cooperative
+FLIPPED = 2**31  # the bit of that counter which tells its phases apart
+HINTS = {"shared", "shared::cta", "b64", "cta", "release", "acquire", "aligned"}
+
+
+class Action(IntEnum):
+    """With what each takes as its value and its flag. A token is the arrivals pending, and below them the parity."""
+
+    INIT = 0  # the arrivals that a phase expects
+    INVALIDATE = 1
+    ARRIVE = 2  # how many times, and whether that must not complete the phase. The answer is a token
+    DROP = 3  # the same, and later phases expect that many fewer
+    ATTACH_COPIES = 4  # the same, and the thread's copies so far land with this phase
+    TEST = 5  # a parity. The answer is whether that phase is complete, and it comes late rather than be no
+    NAMED_ARRIVE = 6  # the threads that take part
+    NAMED_SYNC = 7  # the same, and a truth. The answer counts the true, and above them those present
+    NAMED_WAIT = 8  # what that turns into, once its warp has been counted
+
+
+# By an instruction's name without its hints: the action, and the value if no operand gives one.
+MBARRIER_FORMS = {
+    "mbarrier.init": (Action.INIT, 0),
+    "mbarrier.inval": (Action.INVALIDATE, 0),
+    **dict.fromkeys(("mbarrier.arrive", "mbarrier.arrive.noComplete"), (Action.ARRIVE, 1)),
+    **dict.fromkeys(("mbarrier.arrive_drop", "mbarrier.arrive_drop.noComplete"), (Action.DROP, 1)),
+    "cp.async.mbarrier.arrive": (Action.ATTACH_COPIES, 0),
+    "cp.async.mbarrier.arrive.noinc": (Action.ATTACH_COPIES, 1),
+    **{f"mbarrier.{test}_wait{how}": (Action.TEST, 0) for test in ("test", "try") for how in ("", ".parity")},
+}
+
+
+def action_of(instruction: Instruction) -> Action:
+    return Action[instruction.modifiers[0].upper()]
+
+
+def _form(instruction: Instruction) -> str:
+    return ".".join(word for word in (instruction.op, *instruction.modifiers) if word not in HINTS)
+
+
+def _number_and_count(barrier: Instruction) -> tuple[Any, ...]:
+    return barrier.operands[1:-1] if "red" in barrier.modifiers else barrier.operands
+
+
+class _Rewriter:
+    def __init__(self, code: list[Instruction], files: Mapping[int, str]) -> None:
+        self.code, self._files, self._numbers = list[Instruction](), files, count()
+        barriers = {i: _number_and_count(i) for i in code if i.op in BARRIERS and "warp" not in i.modifiers}
+        shares_zero = any(len(given) == 2 and given[0] == 0 for given in barriers.values())
+        named = {
+            i
+            for i, given in barriers.items()
+            if len(given) == 2 or (len(given) == 1 and isinstance(given[0], int) and (given[0] or shares_zero))
+        }
+        has_grid = any(i.op == "mov" and WORKSPACE in symbols_in(i.operands) for i in code)
+        self._pointers = Pointers(code, set()) if has_grid else None
+        for self._original in code:
+            if self._original in named:
+                self._named(self._original)
+            elif "mbarrier" in (self._original.op, *self._original.modifiers):
+                self._mbarrier(self._original)
+            elif self._is_on_grid_counter(self._original):
+                self._grid(self._original)
+            else:
+                self.code.append(self._original)
+
+    def _add(self, name: str, *operands: Any, is_own: bool = False) -> None:
+        """Just one instruction of those that replace another `is_own`, and keeps its line of the PTX."""
+        op, *modifiers = name.split(".")
+        line = self._original.ptx_line * is_own
+        self.code.append(replace(self._original, op=op, modifiers=tuple(modifiers), operands=operands, ptx_line=line))
+
+    def _new(self, name: str, *operands: Any, kind: str = "u32", is_own: bool = False) -> Register:
+        result = Register(f"barrier#{next(self._numbers)}", TYPES[kind])
+        self._add(name, result, *operands, is_own=is_own)
+        return result
+
+    def _ask(self, action: Action, place: Address, value: Any, flag: Any) -> Register:
+        return self._new(f"barrier_unit.{action.name.lower()}", place, value, flag, is_own=True)
+
+    def _named(self, barrier: Instruction) -> None:
+        number, threads = (*_number_and_count(barrier), WHOLE_BLOCK)[:2]
+        form = _form(barrier).partition(".")[2]
+        if form in ("sync", "arrive"):
+            self._ask(Action[f"NAMED_{form.upper()}"], Address(number, 0), threads, 0)
+        elif form in ("red.popc.u32", "red.and.pred", "red.or.pred"):
+            truth, result = self._new("selp.u32", 1, 0, barrier.operands[-1]), barrier.operands[0]
+            answer = self._ask(Action.NAMED_SYNC, Address(number, 0), threads, truth)
+            true, present = (
+                self._new("and.b32", answer, 2**PRESENT_SHIFT - 1),
+                self._new("shr.u32", answer, PRESENT_SHIFT),
+            )
+            finishes = {"popc": ("mov.u32",), "and": ("setp.eq.u32", present), "or": ("setp.ne.u32", 0)}
+            name, *others = finishes[form.split(".")[1]]
+            self._add(str(name), result, true, *others)
+        else:
+            self.code.append(barrier)  # to be refused
+
+    def _mbarrier(self, instruction: Instruction) -> None:
+        form, operands = _form(instruction), instruction.operands
+        if form == "mbarrier.pending_count" and len(operands) == 2:
+            return self._add("shr.u32", operands[0], self._new("cvt.u32.u64", operands[1]), 1, is_own=True)
+        place = next((operand for operand in operands if isinstance(operand, Address)), None)
+        if form not in MBARRIER_FORMS or place is None:
+            return self.code.append(instruction)  # to be refused
+        action, usual = MBARRIER_FORMS[form]
+        value = (*operands[operands.index(place) + 1 :], usual)[0]
+        if action in (Action.INIT, Action.INVALIDATE):
+            self._add("st.shared.b64", place, -1 if action == Action.INIT else 0)
+        else:
+            self._new("ld.shared.b64", place, kind="u64")
+        if action == Action.TEST:
+            value = self._new("and.b32", value if "parity" in form else self._new("cvt.u32.u64", value), 1)
+        answer = self._ask(action, place, value, int("noComplete" in form))
+        if action == Action.TEST:
+            self._add("setp.ne.u32", operands[0], answer, 0)
+        elif isinstance(operands[0], Register):
+            self._add("cvt.u64.u32", operands[0], answer)
+
+    def _is_on_grid_counter(self, instruction: Instruction) -> bool:
+        """An unoptimised build passes the counter's address through memory, and is known by its source."""
+        if not self._pointers or instruction.op not in ("ld", "atom"):
+            return False
+        files = (self._files.get(position.file, "").replace("\\", "/") for position in instruction.positions[:1])
+        is_in_header = any(file.endswith("cooperative_groups/details/sync.h") for file in files)
+        is_reached = PointerSource(WORKSPACE) in self._pointers.sources(instruction.operands[1])
+        return (is_in_header and "gpu" in instruction.modifiers) or (
+            is_reached and "param" not in instruction.modifiers
+        )
+
+    def _grid(self, instruction: Instruction) -> None:
+        if instruction.op == "ld":
+            self._add("grid_barrier")
+        self._add("mov.u32", instruction.operands[0], FLIPPED * (instruction.op == "ld"), is_own=True)
+
+
+def with_plain_barriers(code: list[Instruction], files: Mapping[int, str]) -> list[Instruction]:
+    return _Rewriter(code, files).code
