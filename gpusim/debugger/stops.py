@@ -99,7 +99,7 @@ def _build(replay: Replay) -> DebugBuild:
         with suppress(CompileError):
             marker = _Marker(replay.rebuild(lambda code: _with_shared_described(_kept_in_memory(code, lost))))
     kernel = marker.kernel
-    program = Program(marker.module, kernel.entry, kernel.locate, kernel.storage, replay.heap)
+    program = Program(marker.module, kernel.entry, kernel.locate, kernel.storage, replay.heap, replay.program.binding)
     program.layout.labels = kernel.labels(program.layout.variables)
     build = DebugBuild(program, marker.dwarfs, kernel.namespaces, kernel.locate)
     marker.fill(build)

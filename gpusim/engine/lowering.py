@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from ..findings import Unsupported
-from ..interpreter.instructions import COMPUTING, Step, check_indices, computation_in, form_of_barrier, tags_of_results
+from ..interpreter.instructions import (
+    CHECKED,
+    COMPUTING,
+    Step,
+    check_indices,
+    computation_in,
+    fail_check,
+    form_of_barrier,
+    tags_of_results,
+)
 from ..interpreter.machine import Machine
 from ..interpreter.program import Program
 from ..ptx import BARRIERS, IndexNote, Instruction, backward_slice, conditions, each
@@ -78,6 +87,7 @@ class Opcodes:
             "wmma": self._wmma,
             "ldmatrix": with_thread(tensor_cores.after_load_matrix),
             "index": self._index,
+            "check": self._check,
             "vprintf": self._print,
             **dict.fromkeys(("trap", "__assertfail"), self._stop),
         }
@@ -85,7 +95,7 @@ class Opcodes:
     def suits_a_group(self, instruction: Instruction) -> bool:
         if instruction.op in ("ld", "ldu", "st"):
             return self.memory.suits_a_group(instruction)
-        return instruction.op in (*COMPUTING, "index", "bra", "exit") or is_plain_barrier(instruction)
+        return instruction.op in (*COMPUTING, "index", "check", "bra", "exit") or is_plain_barrier(instruction)
 
     def write_basic_block(self, pc: int, is_in_a_loop: bool) -> None:
         basic_block = self.thread.program.basic_blocks[pc]
@@ -157,6 +167,10 @@ class Opcodes:
                 thread.fail_if(is_outside & ((index >= 0) | (index < -size)), explain, index, size)
             if note.rule != "python_constant":
                 thread.remark_if(is_outside, explain, index, size)
+
+    def _check(self, instruction: Instruction) -> None:
+        is_bad, a, b = map(self.thread.value, instruction.operands, CHECKED)
+        self.thread.fail_if(is_bad, partial(fail_check, instruction), a, b)
 
     def _print(self, instruction: Instruction) -> None:
         """Python does it, with the interpreter's own step, and clears the address when enough has been printed."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 from ..findings import SimulatorError, Unsupported
@@ -28,6 +29,7 @@ from ..ptx import (
 )
 from ..ptx.synchronising import with_plain_barriers
 from ..ptx.syntax import OTHER_BARRIERS
+from ..ptx.textures import Binding, with_objects
 from ..ptx.timers import TIME, with_timers
 from .instructions import PRED, U32, CheckedReader, Decoder, Reader, Step, decode, offer_of, require
 from .instructions.collectives import asks_of
@@ -69,17 +71,21 @@ class DecodedBasicBlock(BasicBlock):
 
 
 class Program:
-    def __init__(self, module: Module, entry: str, locate: Locate, storage: Storage, heap: Heap) -> None:
+    def __init__(
+        self, module: Module, entry: str, locate: Locate, storage: Storage, heap: Heap, binding: Binding | None = None
+    ) -> None:
         if entry not in module.functions:
             raise SimulatorError(f"The PTX holds no kernel named {entry}.")
         kernel, self.ptx, self.entry = module.functions[entry], module.text, entry
         self.max_threads = kernel.max_threads
+        self.binding, self._bound = binding, cache(partial(Program, module, entry, locate, storage, heap))
         try:
             linked = Linker(module, kernel, locate)
             self.listing, self.located = linked.listing, linked.located
-            self.code = with_timers(with_plain_barriers(linked.code, module.files))
-            self.layout = Layout(linked.variables.values(), kernel.parameters, self.code, storage, heap)
-            blocks, pointers = basic_blocks(self.code), Pointers(self.code, {p.name for p in kernel.parameters})
+            code = with_timers(with_plain_barriers(linked.code, module.files))
+            self.code, parameters, self.handles = with_objects(code, kernel.parameters, binding)
+            self.layout = Layout(linked.variables.values(), parameters, self.code, storage, heap)
+            blocks, pointers = basic_blocks(self.code), Pointers(self.code, {p.name for p in parameters})
             speculative = speculative_loads(self.code, blocks, pointers)
             waits = find_waits(blocks, live := live_registers(blocks))
             decoder = Decoder(blocks, self.layout.addresses, pointers, waits.flag_loads, speculative)
@@ -93,7 +99,7 @@ class Program:
         self.copies_asynchronously = any(instruction.op == "cp" for instruction in self.code)
         self.grid_barriers = [instruction.site for instruction in self.code if instruction.op == "grid_barrier"]
         self.has_barrier_unit = any(instruction.op == "barrier_unit" for instruction in self.code)
-        self.reads_clock = TIME in self.code[0].written
+        self.reads_clock = TIME in code[0].written
         self._has_own_fences = any(instruction.is_fence and instruction.ptx_line for instruction in self.code)
         self.has_real_calls = linked.has_real_calls
         self.loops, self.waits = loops(blocks), waits
@@ -101,6 +107,11 @@ class Program:
         self.interpreted_work: float = 0  # in all its launches
         self.known_large: set[object] = set()  # the grids and arrays' shapes of its large launches
         self.registers = len({r for instruction in self.code for r in instruction.written})
+
+    def bound_to(self, binding: Binding) -> "Program":
+        """The same kernel, with the code for these textures and surfaces."""
+        (program := self._bound(binding)).layout.labels = self.layout.labels
+        return program
 
     def before_next_barrier(self, start: int) -> set[int]:
         """The basic blocks that a thread can reach from this one, which is among them, without passing a barrier."""

@@ -21,8 +21,8 @@ FENCES = {"membar", "fence"}
 TENSOR = {"wmma", "mma", "ldmatrix"}  # these take no mask: they need the whole warp
 WARP_WIDE = {"shfl", "vote", "match", "redux", *TENSOR}
 JUMPS = {"bra", "brx", "exit"}
-NO_RESULT = {"st", "red", "cp", "brx", "nanosleep", "prefetch", "index", "note", "stop", "brkpt"}
 OTHER_BARRIERS = {"barrier_unit", "grid_barrier"}  # see synchronising.py
+NO_RESULT = {"st", "red", "cp", "brx", "nanosleep", "prefetch", "index", "note", "sust", "check", "stop", "brkpt"}
 
 FUNCTIONS_START = 2**42
 

@@ -169,7 +169,7 @@ class DriverCalls:
         SESSION.wait(SESSION.stream(int(stream)))
 
     def cuStreamWaitEvent(self, stream: Any, event: int, flags: int) -> None:
-        DEVICE.queues.hold(SESSION.stream(int(stream)), self._events[event])
+        DEVICE.hold(SESSION.stream(int(stream)), self._events[event])
 
     def cuEventCreate(self, flags: int) -> Any:
         self._events[number := next(self._numbers)] = Event(is_timed=not flags & DISABLE_TIMING)
