@@ -126,9 +126,9 @@ class _Rewriter:
             return self.code.append(instruction)  # to be refused
         action, usual = MBARRIER_FORMS[form]
         value = (*operands[operands.index(place) + 1 :], usual)[0]
-        if action in (Action.INIT, Action.INVALIDATE):
-            self._add("st.shared.b64", place, -1 if action == Action.INIT else 0)
-        else:
+        if action == Action.INIT:
+            self._add("st.shared.b64", place, 0)
+        else:  # even to invalidate it, which cuda::pipeline does with only a match between its lanes
             self._new("ld.shared.b64", place, kind="u64")
         if action == Action.TEST:
             value = self._new("and.b32", value if "parity" in form else self._new("cvt.u32.u64", value), 1)
