@@ -6,6 +6,7 @@ On a GPU each call reaches libcublas. Without one, SciPy's BLAS and LAPACK keep 
 """
 
 import difflib as _difflib
+import re as _re
 from typing import Any as _Any
 
 from gpusim.device import blas as _blas
@@ -26,7 +27,9 @@ from .handle import (
 )
 from .handle import library as library
 
-_TABLE = {name: _public(routine) for name, routine in _blas.ROUTINES.items()}
+_FAMILIES = "amax|amin|asum|nrm2|dot.?|axpy|scal|copy|gemv|geam|gemm|gemm_strided_batched|trsm|getr[fs]_batched"
+_OFFERED = _re.compile(f"i?[sdcz]+({_FAMILIES})|gemm_ex|[sg]et_.*")  # C and CuPy can call many more
+_TABLE = {name: _public(routine) for name, routine in _blas.ROUTINES.items() if _OFFERED.fullmatch(name)}
 _TABLE |= {name: value for name, value in vars(_constants).items() if name.isupper()}
 globals().update(_TABLE)
 __all__ = [

@@ -22,10 +22,9 @@ from ..errors import KernelError, Unavailable
 from ..findings import Stopped
 from ..heap import Heap
 from ..interpreter import Program, Run
-from .blas import BlasCall
+from .blas import LIMITED_BY_ARITHMETIC, BlasCall
 from .work import Copy, Launch, LibraryCall, parameters_of
 
-LIMITED_BY_ARITHMETIC = ("gemm", "trsm", "getr")
 ALIGNMENT = 512  # bytes. Where an array starts within these can change the time
 
 
@@ -44,7 +43,7 @@ def step_of(work: Copy | BlasCall | LibraryCall, card: Card, is_first: bool) -> 
         return (fill_step if work.is_fill else device_copy_step)(card, work.nbytes, is_first)
     if product := work.product:
         return product_step(card, work.name, *product, is_first)
-    if any(family in work.name for family in LIMITED_BY_ARITHMETIC):
+    if LIMITED_BY_ARITHMETIC.search(work.name):
         return Step(f"cuBLAS {work.name}", math.nan, "The model cannot see cuBLAS's code.")
     doubt = "It is taken to need just the time to move its operands once."
     return Step(f"cuBLAS {work.name}", device_copy_step(card, work.nbytes // 2, is_first).seconds, "", (doubt,))

@@ -1,6 +1,9 @@
 """cuBLAS on the simulated device: each routine's contract, and its arithmetic by SciPy."""
 
-from . import constants, matrices, solvers, transfers, vectors  # they fill the table
+from . import constants, matrices, mixed_types, solvers, transfers, triangles, vectors  # they fill the table
 from .addresses import call_with_pointers
 from .contract import Call, CublasError, Operand, Settings, checked_mode, integer, short
-from .routine import ROUTINES, SCALARS, BlasCall, Routine, as_memory, batch_of
+from .lt_layouts import Descriptor
+from .lt_matmul import described_product, matmul_arguments
+from .mixed_types import NOT_SUPPORTED
+from .routine import LIMITED_BY_ARITHMETIC, ROUTINES, SCALARS, BlasCall, Routine, as_memory, batch_of

@@ -6,8 +6,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from ...array_kinds import peek
-from .contract import Call, CublasError, Settings, integer
+from . import constants
+from .contract import Call, CublasError, Settings, integer, is_integer
 from .routine import SCALARS, BlasCall, Routine
+
+# The library lets a type of data name the arithmetic, as its older versions did.
+COMPUTE_TYPES = {constants.R_16F: constants.COMPUTE_16F, constants.R_32I: constants.COMPUTE_32I}
+COMPUTE_TYPES |= dict.fromkeys((constants.R_32F, constants.C_32F), constants.COMPUTE_32F)
+COMPUTE_TYPES |= dict.fromkeys((constants.R_64F, constants.C_64F), constants.COMPUTE_64F)
 
 
 class Pointees(Protocol):
@@ -28,9 +34,12 @@ def call_with_pointers(
     **options: Any,
 ) -> None:
     """A stream is an object already, and each array is an address. `options` are those of any work."""
-    for parameter in given.keys() - routine.operands.keys() - {"stream"}:
+    routine = routine.in_mode(settings)
+    if given.get("compute_type") in COMPUTE_TYPES:
+        given = given | {"compute_type": COMPUTE_TYPES[given["compute_type"]]}
+    for parameter in filter(is_integer, given.keys() - routine.operands.keys()):
         integer(parameter, given[parameter], routine.signed)
-    call, values = Call(**given, dtype=routine.dtype), dict(given)
+    call, values = Call(**given, **routine.fixed, dtype=routine.dtype), dict(given)
     if "elem_size" in given:
         call.dtype = np.dtype(f"V{given['elem_size']}")
     else:
@@ -50,8 +59,10 @@ def call_with_pointers(
             values[parameter] = [memory.on_device(f"{parameter}[{n}]", each, dtype) for n, each in enumerate(table)]
         else:
             values[parameter] = memory.on_device(parameter, address, dtype)
-    if not given.get("result", True):
-        raise CublasError("result is a null pointer.")
+    vars(call).update(values)
+    for parameter, operand in routine.operands.items():
+        if not given[parameter] and not operand.optional(call) and operand.layout(call).span:
+            raise CublasError(f"{parameter} is a null pointer.")
     run(checked := routine.checked(dict(values), settings, **options))
     if (result := checked.result) is not None:
         memory.to_host(given["result"], np.array([result], routine.operands["result"].dtype(call)))

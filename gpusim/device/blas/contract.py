@@ -11,6 +11,7 @@ import numpy as np
 from ...array_kinds import is_array, is_contiguous
 from ...findings import ShortError
 from . import constants as _constants
+from .formats import FORMATS
 
 WHOLE = (int, np.integer)
 Call = SimpleNamespace  # a call's arguments by name, and its `dtype`
@@ -21,7 +22,7 @@ class CublasError(ShortError):
 
     def __init__(self, message: str, status: str = "CUBLAS_STATUS_INVALID_VALUE") -> None:
         super().__init__(f"{status}: {message}")
-        self.status = status
+        self.status, self.reason = status, message
 
 
 def short(value: Any) -> str:
@@ -47,7 +48,6 @@ def whole(name: str, value: Any, least: int = -(2**31) + 1, most: int = 2**31 - 
 TYPE_NAMES, COMPUTE_NAMES = constants(r"[RC]_\d.*"), constants("COMPUTE_.*")
 _CHOICES = {
     **dict.fromkeys(("trans", "transa", "transb"), constants("OP_.")),
-    **dict.fromkeys(("atype", "btype", "ctype"), TYPE_NAMES),
     "side": constants("SIDE_.*"),
     "uplo": constants("FILL_.*"),
     "diag": constants("DIAG_.*"),
@@ -55,10 +55,15 @@ _CHOICES = {
 }
 
 
+def is_integer(name: str) -> bool:
+    """Of a parameter that is neither an array nor a scalar. A stream is an object, as cuBLASLt's descriptors are."""
+    return not name.endswith(("stream", "desc"))
+
+
 def integer(name: str, value: Any, may_be_negative: Iterable[str]) -> int:
-    """An argument that is neither an array nor a scalar. Its name says what it may be."""
-    if name in _CHOICES:
-        return choice(name, value, _CHOICES[name])
+    """Its name says what it may be."""
+    if name in _CHOICES or name.endswith("type"):
+        return choice(name, value, _CHOICES.get(name, TYPE_NAMES))
     if name.startswith("stride"):
         return whole(name, value, 0, 2**48)
     if name == "algo":
@@ -96,11 +101,25 @@ def checked_mode(setting: str, mode: Any) -> int:
 class ElementLayout:
     """The elements of an array that a call uses. Strides count elements, and `span` is the length that they need."""
 
+    is_batch = False  # whether the first axis counts matrices or vectors
+    mask: Callable[[], np.ndarray] | None = None  # if it uses just some of them, such as a triangle
+
     def __init__(self, shape: tuple[int, ...], strides: tuple[int, ...], words: str) -> None:
         self.shape, self.strides, self.words = shape, strides, words
         self.span = int(all(shape))
         for size, stride in zip(shape, strides, strict=True) if self.span else ():
             self.span += (size - 1) * abs(stride)
+
+    def masked(self, mask: Callable[[], np.ndarray]) -> "ElementLayout":
+        self.mask = mask
+        return self
+
+    def repeated(self, count: int, stride: int) -> "ElementLayout":
+        kind = "vectors" if len(self.shape) == 1 else "matrices"
+        words = self.words if count == 1 else f"{count} {kind}, {stride} apart, of {self.words}"
+        batch = ElementLayout((count, *self.shape), (stride, *self.strides), words)
+        batch.is_batch, batch.mask = True, self.mask
+        return batch
 
     def meets(self, other: "ElementLayout", distance: int) -> bool:
         """Whether they share an element, when `other` starts that many elements later."""
@@ -111,18 +130,24 @@ class ElementLayout:
         return np.shares_memory(self.view(line[max(-distance, 0) :]), other.view(line[max(distance, 0) :]))
 
     def view(self, memory: np.ndarray) -> np.ndarray:
-        backwards = self.strides[0] < 0  # a negative increment starts at the far end
+        backwards = self.strides[-1] < 0  # a negative increment starts at the far end
         strides = [abs(stride) * memory.itemsize for stride in self.strides]
-        return np.lib.stride_tricks.as_strided(memory, self.shape, strides)[:: -1 if backwards else 1]
+        return np.lib.stride_tricks.as_strided(memory, self.shape, strides)[..., :: -1 if backwards else 1]
+
+
+def _strided(call: Call, name: str, one: ElementLayout) -> ElementLayout:
+    """If the routine has a stride for this operand, a batch of them."""
+    stride = getattr(call, f"stride_{name}", None)
+    return one if stride is None else one.repeated(call.batch_count, stride)
 
 
 def vector(call: Call, name: str, length: int) -> ElementLayout:
     step = getattr(call, f"inc{name}")
-    return ElementLayout((max(length, 0),), (step,), f"{length} elements with inc{name} = {step}")
+    return _strided(call, name, ElementLayout((max(length, 0),), (step,), f"{length} elements with inc{name} = {step}"))
 
 
 def matrix(call: Call, name: str, rows: int, columns: int, op: int = _constants.OP_N) -> ElementLayout:
-    """A column-major matrix that is `rows` by `columns` once `op` is applied. With a stride, a batch of them."""
+    """A column-major matrix that is `rows` by `columns` once `op` is applied."""
     rows, columns = (rows, columns) if op == _constants.OP_N else (columns, rows)
     leading = getattr(call, f"ld{name}")
     if leading < max(1, rows):
@@ -131,10 +156,7 @@ def matrix(call: Call, name: str, rows: int, columns: int, op: int = _constants.
             f"ld{name} is {leading}, but must be at least {max(1, rows)}, the length of a column of {place}."
         )
     words = f"{columns} columns of {rows} with ld{name} = {leading}"
-    if (stride := getattr(call, f"stride_{name}", None)) is None:
-        return ElementLayout((rows, columns), (1, leading), words)
-    words = f"{call.batch_count} matrices, {stride} apart, of {words}"
-    return ElementLayout((call.batch_count, rows, columns), (stride, 1, leading), words)
+    return _strided(call, name, ElementLayout((rows, columns), (1, leading), words))
 
 
 class Operand(NamedTuple):
@@ -148,6 +170,13 @@ class Operand(NamedTuple):
     optional: Callable[[Call], bool] = lambda call: False  # whether None will do
     on_host: bool = False
     pointers: bool = False  # an array of pointers, one for each matrix of a batch
+    updated: bool = False  # whether it is read before it is written
+    factor: str = ""  # the scalar which, if it is 0, means that it is not read
+    type_code: str = ""  # the parameter that has its type, in a routine that mixes types
+    follows_mode: bool = False  # whether it is on the host just when the scalars are
+
+    def typed_by(self, parameter: str) -> "Operand":
+        return self._replace(type_code=parameter, dtype=lambda call: FORMATS[getattr(call, parameter)].dtype)
 
     def check(self, name: str, array: Any, call: Call, layout: ElementLayout) -> None:
         dtype = np.dtype(self.dtype(call))
@@ -164,7 +193,7 @@ class Operand(NamedTuple):
             raise CublasError(f"{name} has {array.size} elements, but {layout.words} need {layout.span}.")
         if self.written and any(n > 1 and not step for n, step in zip(layout.shape, layout.strides, strict=True)):
             raise CublasError(f"{name} is written, and {layout.words} would all land in one place.")
-        if self.written and len(layout.shape) == 3 and layout.shape[0] > 1:
+        if self.written and layout.is_batch and layout.shape[0] > 1:
             one = ElementLayout(layout.shape[1:], layout.strides[1:], "")
             if one.meets(one, layout.strides[0]):
                 raise CublasError(f"{name} is written, and {layout.words} would overlap.")

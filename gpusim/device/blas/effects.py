@@ -1,7 +1,7 @@
 """What a cuBLAS call does to the simulated device's memory."""
 
-import re
 from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -9,26 +9,36 @@ from ...array_kinds import View, is_array
 from ...heap import Allocation
 from ...spans import Spans
 from ..queues import Accesses, StreamAccess
-from .routine import BlasCall
-
-IN_PLACE = re.compile(r".axpy y|..?scal x|.trsm b")  # the routines that read the array that they write
+from .routine import LIMITED_BY_ARITHMETIC, BlasCall
 
 
 def compute(call: BlasCall, placed: Mapping[str, View]) -> bool:
-    """Returns whether it did nothing but write its arrays. Some routines give a result to the host."""
+    """Returns whether a repeat of it may be skipped: it is slow, and did nothing but write its arrays."""
     call.with_scipy({name: array.contents.ravel() for name, array in placed.items()})
     for name, array in placed.items():
-        if name not in call.read_only and (written := array.allocation.written) is not None:
-            flags = written[array.offset :][: array.nbytes].view(f"V{array.itemsize}")
-            call.elements_used(name, flags)[...] = np.ones(array.itemsize, bool).tobytes()
-    return bool(call.product)
+        if name not in call.read_only and array.allocation.written is not None:
+            flags, mask = _flags(call, name, array)
+            np.copyto(flags, _all_written(array), where=mask)
+    return bool(LIMITED_BY_ARITHMETIC.search(call.name)) and call.on_host.keys() <= {"alpha", "beta"}
+
+
+def _flags(call: BlasCall, name: str, array: View) -> tuple[np.ndarray, Any]:
+    """The record of which bytes are written, with an item for each element of the layout; and which are used."""
+    assert array.allocation.written is not None
+    flags = array.allocation.written[array.offset :][: array.nbytes].view(_all_written(array).dtype)
+    mask = call.layouts[name.partition("[")[0]].mask
+    return call.elements_used(name, flags), mask() if mask else True
+
+
+def _all_written(array: View) -> np.ndarray:
+    return np.ones(array.itemsize, bool).view(f"{'u' if array.itemsize <= 8 else 'V'}{array.itemsize}")
 
 
 def accesses_of(call: BlasCall) -> Accesses:
     accesses = []
     for name, array in call.arrays.items():
         if (used := call.elements_used(name, array.contents)).size:
-            spans = Spans.under(used[::-1] if used.strides[0] < 0 else used, array.allocation.data)
+            spans = Spans.under(used[..., ::-1] if used.strides[-1] < 0 else used, array.allocation.data)
             accesses.append(
                 (array.allocation, StreamAccess("read" if name in call.read_only else "write", spans, name))
             )
@@ -37,8 +47,7 @@ def accesses_of(call: BlasCall) -> Accesses:
 
 def reach_of(call: BlasCall, accesses: Accesses) -> tuple[set[Allocation], set[Allocation]]:
     """What it reads, and what it writes. With a beta of 0, the old result is not read."""
-    ignores_result = isinstance(beta := call.given.get("beta"), float | complex) and not beta
-    reads = {allocation for allocation, access in accesses if access.kind == "read" or not ignores_result}
+    reads = {allocation for allocation, access in accesses if access.kind == "read" or call.is_read(access.name)}
     return reads, {allocation for allocation, access in accesses if access.kind == "write"}
 
 
@@ -50,14 +59,13 @@ def identity(call: BlasCall) -> Hashable:
 
 def unwritten(call: BlasCall) -> Iterator[str]:
     """A sentence for each input that holds garbage."""
-    beta = call.given.get("beta")
-    is_added_to = isinstance(beta, float | complex) and beta and "geam" not in call.name
-    for allocation, access in accesses_of(call) if call.settings else ():
-        allocation.notice_the_hosts_writes()
-        flags, spans = allocation.written, zip(*access.spans, strict=True)
-        is_read = access.kind == "read" or is_added_to or IN_PLACE.fullmatch(f"{call.name} {access.name}")
-        if is_read and flags is not None and not all(flags[start:end].all() for start, end in spans):
+    for name, array in call.arrays.items() if call.settings else ():
+        array.allocation.notice_the_hosts_writes()
+        if array.allocation.written is None or not call.is_read(name):
+            continue
+        flags, mask = _flags(call, name, array)
+        if (flags != _all_written(array)).any(where=mask):
             cure = "Was all of it copied in?"
-            if is_added_to and access.kind == "write":
+            if call.operand(name).factor == "beta" and "geam" not in call.name:
                 cure = "It adds beta times the old result to the new one. Pass a beta of 0, or fill the array first."
-            yield f"cuBLAS reads elements of {access.name} that nothing has written. {cure}"
+            yield f"cuBLAS reads elements of {name} that nothing has written. {cure}"

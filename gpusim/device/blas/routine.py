@@ -2,22 +2,26 @@
 
 import math
 import numbers
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ...array_kinds import View, address, is_array, is_contiguous, is_cupy
+from ...array_kinds import View, address, is_array, is_contiguous, is_cupy, peek
 from ..work import Direction, Work
 from .constants import COMPUTE_32F_FAST_16F, MATH_DISALLOW_REDUCED_PRECISION_REDUCTION, TF32_TENSOR_OP_MATH
-from .contract import Call, CublasError, ElementLayout, Operand, Settings, integer, short
+from .contract import Call, CublasError, ElementLayout, Operand, Settings, integer, is_integer, short
+from .formats import FORMATS
 
 Host = Callable[[Call], None]
 ROUTINES: dict[str, "Routine"] = {}
 ONE = ElementLayout((1,), (1,), "scalars")
-SCALARS = ("alpha", "beta", "result")  # what the pointer mode is about
+FACTORS = ("alpha", "beta", "cosine", "sine")
+SCALARS = (*FACTORS, "result")  # what the pointer mode is about
+LIMITED_BY_ARITHMETIC = re.compile("gemm|matmul|symm|hemm|syr2?k|her2?k|trmm|trsm|getr|matinv")
 _S_D_C_Z = (np.float32, np.float64, np.complex64, np.complex128)
 
 
@@ -25,13 +29,35 @@ def scalar(dtype: Callable[[Call], Any] = lambda call: call.dtype, written: bool
     return Operand(lambda call: ONE, written, dtype=dtype)
 
 
+def family(stem: str, letters: str = "sdcz") -> str:
+    """The names of a routine in these types, as `routine` takes them."""
+    return " ".join(letter + stem if letter in letters else "-" for letter in "sdcz")
+
+
+def for_each(host: Host, names: str) -> Host:
+    """The work of a batched routine, in which the operands with these one-letter names are batches."""
+
+    def batch(call: Call) -> None:
+        for arrays in zip(*(getattr(call, name) for name in names), strict=True):
+            host(Call(**vars(call) | dict(zip(names, arrays, strict=True))))
+
+    batch.__doc__ = f"For each of a batch: {host.__doc__}"
+    return batch
+
+
 def routine(
-    names: str, parameters: str, *, signed: str = "", rule: Host = lambda call: None, **operands: Operand
+    names: str,
+    parameters: str,
+    *,
+    signed: str = "",
+    rule: Host = lambda call: None,
+    fixed: Mapping[str, Any] | None = None,
+    **operands: Operand,
 ) -> Callable[[Host], Host]:
     """Describes the routines of one family, named in the order S, D, C, Z, with - for a type that it lacks.
 
     The decorated function does the work when there is no GPU, on NumPy views. `signed` names the integers that may be
-    negative, and `rule` raises for what else is illegal.
+    negative, and `rule` raises for what else is illegal. `fixed` has the arguments that the name implies.
     """
 
     def register(host: Host) -> Host:
@@ -39,7 +65,9 @@ def routine(
         pointers = {name: scalar() for name in SCALARS if name in order} | operands
         for name, dtype in zip(names.split(), _S_D_C_Z, strict=False):
             if name != "-":
-                ROUTINES[name] = Routine(name, order, np.dtype(dtype), pointers, signed.split(), rule, host)
+                ROUTINES[name] = Routine(
+                    name, order, np.dtype(dtype), pointers, signed.split(), rule, host, fixed or {}
+                )
         return host
 
     return register
@@ -54,19 +82,30 @@ class Routine:
     signed: list[str]
     rule: Host
     host: Host
+    fixed: Mapping[str, Any]
+
+    def in_mode(self, settings: Settings | None) -> "Routine":
+        """With each operand where the handle's pointer mode puts it."""
+        moved = {
+            name: operand._replace(on_host=True) for name, operand in self.operands.items() if operand.follows_mode
+        }
+        is_same = not moved or (settings and settings.has_scalars_on_device)
+        return self if is_same else replace(self, operands=self.operands | moved)
 
     def checked(self, given: dict[str, Any], settings: Settings | None, **options: Any) -> "BlasCall":
         """`given` leaves out the handle, whose `settings` a copy does not have. `options` are those of any work."""
         for name in given:
-            if name not in self.operands and name != "stream":
+            if name not in self.operands and is_integer(name):
                 given[name] = integer(name, given[name], self.signed)
-        call = Call(**given, dtype=self.dtype)
+        call = Call(**given, **self.fixed, dtype=self.dtype)
         self.rule(call)
         on_device = settings is not None and settings.has_scalars_on_device
         layouts = {name: operand.layout(call) for name, operand in self.operands.items()}
         on_host: dict[str, Any] = {}
         on_card: dict[str, Any] = {}
         for name, operand in self.operands.items():
+            if name in SCALARS and given[name] is None and operand.optional(call):
+                continue
             if name in SCALARS and not on_device:
                 on_host[name] = _host_scalar(name, given[name], operand.dtype(call))
             elif name in SCALARS and not is_array(given[name]):
@@ -130,7 +169,7 @@ class BlasCall(Work):
 
     def host_bytes(self, written: bool) -> int:
         """Those of its arrays and results on the host that it writes, or else reads."""
-        names = self.on_host.keys() - {"alpha", "beta", "info"}
+        names = self.on_host.keys() - {*FACTORS, "info"}
         return self._bytes_of({n: self.on_host[n] for n in names if self.routine.operands[n].written == written})
 
     def _bytes_of(self, arrays: dict[str, Any]) -> int:
@@ -139,30 +178,51 @@ class BlasCall(Work):
     @property
     def product(self) -> tuple[str, tuple[int, int, int, int]] | None:
         """If it is a real matrix product at full precision: its type; and M, N, K and how many products."""
-        if "gemm" not in self.name or not self.settings:
+        if not re.search("gemm|matmul", self.name) or not self.settings:
             return None
         call, dtype = self.call, np.dtype(self.routine.operands["a"].dtype(self.call)).name
         dtype = dtype.replace("uint16", "float16")  # bfloat16, which is as fast
         math_mode = self.settings.modes.get("math_mode", 0) & ~MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
-        is_tf32 = math_mode == TF32_TENSOR_OP_MATH or self.given.get("compute_type", 0) >= COMPUTE_32F_FAST_16F
+        is_tf32 = math_mode == TF32_TENSOR_OP_MATH or getattr(call, "compute_type", 0) >= COMPUTE_32F_FAST_16F
         if not dtype.startswith("float") or (dtype == "float32" and is_tf32):
             return None
-        return dtype, (call.m, call.n, call.k, self.given.get("batch_count", 1))
+        return dtype, (call.m, call.n, call.k, getattr(call, "batch_count", getattr(call, "batch_size", 1)))
 
     def elements_used(self, name: str, flat: np.ndarray) -> np.ndarray:
         return self.layouts[name.partition("[")[0]].view(flat)
 
+    def operand(self, name: str) -> Operand:
+        return self.routine.operands[name.partition("[")[0]]
+
+    def is_read(self, name: str) -> bool:
+        """Whether the result depends on what this array holds now."""
+        if (operand := self.operand(name)).written and not operand.updated:
+            return False
+        factor = self.on_host.get(operand.factor, self.arrays.get(operand.factor))
+        return factor is None or bool(peek(factor).flat[0])
+
     def with_scipy(self, placed: Mapping[str, np.ndarray]) -> None:
-        call, arrays = self.call, {**self.on_host, **placed}
-        for name, layout in self.layouts.items():
-            if self.routine.operands[name].pointers:
-                setattr(call, name, [layout.view(array) for array in batch_of(name, arrays)])
-            elif name in ("alpha", "beta"):
-                setattr(call, name, arrays[name][0])
-            elif name in arrays or not layout.span:
-                setattr(call, name, layout.view(arrays.get(name, np.empty(0, call.dtype))))
+        """The routine sees each array in a type that BLAS has, and its results are rounded afterwards."""
+        call, arrays, narrow = Call(**vars(self.call)), {**self.on_host, **placed}, []
+
+        def wide(operand: Operand, view: np.ndarray) -> np.ndarray:
+            if not operand.type_code:
+                return view
+            kind = FORMATS[getattr(call, operand.type_code)]
+            if (values := kind.widened(view)) is not view and operand.written:
+                narrow.append((view, kind.rounded, values))
+            return values
+
         with np.errstate(all="ignore"):
+            for name, layout in self.layouts.items():
+                if (operand := self.routine.operands[name]).pointers:
+                    setattr(call, name, [wide(operand, layout.view(array)) for array in batch_of(name, arrays)])
+                elif name in arrays or not layout.span:
+                    view = wide(operand, layout.view(arrays.get(name, np.empty(0, operand.dtype(call)))))
+                    setattr(call, name, view[0] if name in FACTORS else view)
             self.routine.host(call)
+            for view, rounded, values in narrow:
+                view[...] = rounded(values)
 
 
 def _host_scalar(name: str, value: Any, dtype: Any) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The calls of cuBLAS."""
 
 import re
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,12 +9,14 @@ import numpy as np
 
 from ...array_kinds import View
 from ...device import Place
-from ...device.blas import ROUTINES, SCALARS, Routine, Settings, call_with_pointers, checked_mode
+from ...device.blas import ROUTINES, SCALARS, CublasError, Routine, Settings, call_with_pointers, checked_mode
+from ...h100 import PROPERTIES
 from .calls import CPointer, Failure, serves
 from .memcpy import TO_DEVICE, TO_HOST, copy_rows
 from .state import Runtime
 
 STATUS_OF = {"host-pointer": "CUBLAS_STATUS_MAPPING_ERROR", "device-pointer": "CUBLAS_STATUS_MAPPING_ERROR"}
+WORKSPACE_ALIGNMENT = 256
 
 
 def _handle(runtime: Runtime, number: int) -> Settings:
@@ -37,9 +40,26 @@ def destroy(runtime: Runtime, number: int) -> None:
     runtime.wait()
 
 
-@serves("cublasGetVersion_v2")
-def version(runtime: Runtime, number: int, out: CPointer) -> None:
-    out.set(runtime.version * 10)
+def check_workspace(runtime: Runtime, address: int, size: int) -> None:
+    """The simulator never uses one, but a card may use all of it."""
+    if size and not runtime.memory.bytes_at(address, size, "The workspace"):
+        message = f"The workspace of {size:,} bytes must be device memory. For none, pass a size of 0."
+        raise Failure("CUBLAS_STATUS_INVALID_VALUE", message, "host-pointer")
+    if address % WORKSPACE_ALIGNMENT:
+        raise CublasError(f"The workspace must start at a multiple of {WORKSPACE_ALIGNMENT} bytes.")
+
+
+@serves("cublasSetWorkspace_v2")
+def set_workspace(runtime: Runtime, number: int, address: int, size: int) -> None:
+    _handle(runtime, number)
+    check_workspace(runtime, address, size)
+
+
+@serves("cublasSetSmCountTarget")
+def set_sm_count(runtime: Runtime, number: int, count: int) -> None:
+    if not 0 <= count <= (most := PROPERTIES["multiProcessorCount"]):
+        raise CublasError(f"The count is {count}, but must be from 0 to {most}.")
+    _handle(runtime, number).modes["sm_count_target"] = count
 
 
 @serves("cublasSetStream_v2")
@@ -54,13 +74,13 @@ def get_stream(runtime: Runtime, number: int, out: CPointer) -> None:
 
 def _set_mode(mode: str, runtime: Runtime, number: int, value: int) -> None:
     handle = _handle(runtime, number)
-    handle.modes[f"{mode}_mode"] = checked_mode(f"{mode}_mode", value)
-    if mode == "pointer":
+    handle.modes[mode] = checked_mode(mode, value)
+    if mode == "pointer_mode":
         runtime.pointer_modes[number] = runtime.here()
 
 
 def _get_mode(mode: str, runtime: Runtime, number: int, out: CPointer) -> None:
-    out.set(_handle(runtime, number).modes.get(f"{mode}_mode", 0))
+    out.set(_handle(runtime, number).modes.get(mode, 0))
 
 
 class _Pointees:
@@ -89,6 +109,8 @@ class _Pointees:
     def from_host(self, name: str, address: int, dtype: np.dtype, count: int) -> np.ndarray:
         if (block := self._memory.block_at(address)) and not block.allocation.is_mapped:
             cure = " To keep it on the device, call cublasSetPointerMode(handle, CUBLAS_POINTER_MODE_DEVICE) first."
+            if self._runtime.call.name.startswith("cublasLt"):
+                cure = " To keep it on the device, set the descriptor's POINTER_MODE to CUBLASLT_POINTER_MODE_DEVICE."
             message = f"{name} must point to the host's memory, but points to {block}.{cure * (name in SCALARS)}"
             raise Failure("", message, "device-pointer")
         if count and not block:
@@ -118,19 +140,35 @@ def _queue_copy(runtime: Runtime, *arguments: int) -> None:
     copy_rows(runtime, to, to_step * itemsize, origin, step * itemsize, width * itemsize, height, kind, stream)
 
 
-def _call(routine: Routine, runtime: Runtime, *arguments: Any) -> None:
+def refuse_if_doomed(runtime: Runtime) -> None:
     if runtime.is_doomed:
         runtime.see(runtime.device.queues.wait())
         raise Failure("CUBLAS_STATUS_EXECUTION_FAILED", "An earlier kernel failed.")
+
+
+def _call(routine: Routine, runtime: Runtime, *arguments: Any) -> None:
+    refuse_if_doomed(runtime)
     given = dict(zip(routine.parameters, arguments, strict=True))
     if "stream" in given and _is_pinned(
         runtime, next(given[n] for n, each in routine.operands.items() if each.on_host)
     ):
         return _queue_copy(runtime, *arguments)
-    memory = _Pointees(runtime, runtime.pointer_modes.get(given.get("handle", 0)))
+    mode_place = runtime.pointer_modes.get(given.get("handle", 0))
     settings = _handle(runtime, given.pop("handle")) if "handle" in given else None
     if "stream" in given:
         given["stream"] = runtime.stream(given["stream"])
+    run_routine(runtime, routine, settings, given, mode_place)
+
+
+def run_routine(
+    runtime: Runtime,
+    routine: Routine,
+    settings: Settings | None,
+    given: dict[str, Any],
+    mode_place: Place | None = None,
+) -> None:
+    """`mode_place` is where the handle's pointer mode was set."""
+    memory = _Pointees(runtime, mode_place)
     try:
         options = {"place": runtime.here(), "is_synchronous": False}
         call_with_pointers(runtime.device.run_blas, routine, settings, given, memory, **options)
@@ -141,9 +179,24 @@ def _call(routine: Routine, runtime: Runtime, *arguments: Any) -> None:
         runtime.wait((settings.stream if settings else given.get("stream")) or runtime.device.queues.default)
 
 
-for _mode in ("pointer", "atomics", "math"):
+def _in_64_bits(routine: Routine) -> Routine:
+    """Its sizes are wider, which matters only where it gives a position."""
+    if not re.match("i.?am(ax|in)", routine.name):
+        return routine
+    position = routine.operands["result"]._replace(dtype=lambda call: np.int64)
+    return replace(routine, operands=routine.operands | {"result": position})
+
+
+def _in_camel_case(name: str) -> str:
+    return re.sub(r"(?:^|_)(.)", lambda start: start[1].upper(), name)
+
+
+for _mode in ("pointer_mode", "atomics_mode", "math_mode"):
     for _way, _handler in (("Set", _set_mode), ("Get", _get_mode)):
-        serves(f"cublas{_way}{_mode.title()}Mode", f"cublas{_way}{_mode.title()}Mode_v2")(partial(_handler, _mode))
-for _routine in ROUTINES.values():
-    _name = "cublas" + re.sub(r"(?:^|_)(.)", lambda start: start[1].upper(), _routine.name)
+        _name = f"cublas{_way}{_in_camel_case(_mode)}"
+        serves(_name, f"{_name}_v2")(partial(_handler, _mode))
+serves("cublasGetSmCountTarget")(partial(_get_mode, "sm_count_target"))
+for _routine in (routine for routine in ROUTINES.values() if "desc" not in routine.parameters):
+    _name = f"cublas{_in_camel_case(_routine.name)}"
     serves(_name, f"{_name}_v2")(partial(_call, _routine))
+    serves(f"{_name}_64", f"{_name}_v2_64")(partial(_call, _in_64_bits(_routine)))

@@ -1,11 +1,50 @@
 """The calls of cuBLASLt."""
 
-from .calls import CPointer, Failure, serves
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ...device.blas import (
+    NOT_SUPPORTED,
+    ROUTINES,
+    Call,
+    CublasError,
+    Descriptor,
+    Settings,
+    described_product,
+    matmul_arguments,
+)
+from ...device.blas.constants import POINTER_MODE_DEVICE
+from .calls import CannotServe, CPointer, Failure, serves
+from .cublas_calls import check_workspace, refuse_if_doomed, run_routine
+from .lt_descriptors import found
 from .state import Runtime
+
+# There is one algorithm, which needs no workspace. Its last word tells it from a variable that was never filled in.
+ALGORITHM_ID, MARK = 0, 0x67707573696D
+ALGORITHM = {"data": [0] * 7 + [MARK]}
+RESULT = {"algo": ALGORITHM, "workspaceSize": 0, "state": 0, "wavesCount": 1.0}
+NO_ALGORITHM = (
+    "Its algorithm was never filled in. Check the status of cublasLtMatmulAlgoGetHeuristic and the number of results "
+    "that it found, or pass NULL."
+)
+# By the end of an attribute's name, the feature that any value but 0 asks for.
+LACKING = {
+    "plane_offset": "planar complex matrices",
+    "batch_mode": "batches by arrays of pointers",
+    "scale_mode": "scales for blocks or rows",
+}
 
 
 class LtHandle:
     """It holds nothing that matters here."""
+
+
+def _check_handle(runtime: Runtime, number: int) -> None:
+    """One of cuBLAS's will do too."""
+    if not isinstance(runtime.handles.get(number), LtHandle | Settings):
+        message = "This handle was never given to cublasLtCreate, or has been destroyed."
+        raise runtime.bad_handle("CUBLAS_STATUS_NOT_INITIALIZED", message, number)
 
 
 @serves("cublasLtCreate")
@@ -17,7 +56,106 @@ def create(runtime: Runtime, out: CPointer) -> None:
 
 @serves("cublasLtDestroy")
 def destroy(runtime: Runtime, number: int) -> None:
-    if not isinstance(runtime.handles.get(number), LtHandle):
-        message = "This handle was never given to cublasLtCreate, or has been destroyed."
-        raise runtime.bad_handle("CUBLAS_STATUS_NOT_INITIALIZED", message, number)
+    _check_handle(runtime, number)
     del runtime.handles[number]
+
+
+def _descriptors(runtime: Runtime, kind: str, operation: int, **layouts: int) -> dict[str, Descriptor]:
+    described = {"desc": found(runtime, kind, operation, "The operation's descriptor").attributes}
+    for name, handle in layouts.items():
+        described[f"{name}desc"] = found(runtime, "MatrixLayout", handle, f"The layout of {name.upper()}").attributes
+    for name in (name for each in described.values() for name, value in vars(each).items() if value):
+        if feature := next((feature for end, feature in LACKING.items() if name.endswith(end)), None):
+            raise CannotServe(f"The simulator's cuBLASLt has no {feature}, which {name.upper()} asks for.")
+    return described
+
+
+def _of_a_product(runtime: Runtime, handle: int, operation: int, *layouts: int) -> dict[str, Descriptor]:
+    _check_handle(runtime, handle)
+    return _descriptors(runtime, "MatmulDesc", operation, **dict(zip("abcd", layouts, strict=True)))
+
+
+@contextmanager
+def _as_a_question() -> Iterator[None]:
+    """A program may try whether a card takes a product, so a refusal is a fault only if it goes unheeded."""
+    try:
+        yield
+    except CublasError as error:
+        if error.status != NOT_SUPPORTED:
+            raise
+        raise Failure(error.status, error.reason) from None
+
+
+def _check_algorithm(algorithm: CPointer) -> None:
+    if algorithm.get().data[7] != MARK:
+        raise CublasError(NO_ALGORITHM)
+
+
+@serves("cublasLtMatmulAlgoGetHeuristic")
+def search(runtime: Runtime, *arguments: Any) -> None:
+    *product, preference, wanted, results, count = arguments
+    count.set(0)
+    descriptors = _of_a_product(runtime, *product)
+    found(runtime, "MatmulPreference", preference, "The preference")
+    if wanted < 1:
+        raise CublasError(f"It is asked for {wanted} algorithms.")
+    with _as_a_question():
+        described_product(Call(**descriptors))
+    results.set(RESULT)
+    count.set(1)
+
+
+@serves("cublasLtMatmulAlgoGetIds")
+def list_algorithms(runtime: Runtime, handle: int, *arguments: Any) -> None:
+    *_, wanted, ids, count = arguments
+    _check_handle(runtime, handle)
+    if wanted < 1:
+        raise CublasError(f"It is asked for {wanted} algorithms.")
+    ids.set(ALGORITHM_ID)
+    count.set(1)
+
+
+@serves("cublasLtMatmulAlgoInit")
+def choose_algorithm(runtime: Runtime, handle: int, *arguments: Any) -> None:
+    """Whatever its id, the simulator computes the product in the same way."""
+    _check_handle(runtime, handle)
+    arguments[-1].set(ALGORITHM)
+
+
+@serves("cublasLtMatmulAlgoCheck")
+def try_algorithm(runtime: Runtime, *arguments: Any) -> None:
+    *product, algorithm, result = arguments
+    with _as_a_question():
+        described_product(Call(**_of_a_product(runtime, *product)))
+    _check_algorithm(algorithm)
+    result.set(RESULT | {"algo": {"data": list(algorithm.get().data)}})
+
+
+def _run(runtime: Runtime, name: str, given: dict[str, Any], stream: int) -> None:
+    refuse_if_doomed(runtime)
+    settings = Settings(
+        runtime.stream(stream), {"pointer_mode": int(given["desc"].pointer_mode == POINTER_MODE_DEVICE)}
+    )
+    run_routine(runtime, ROUTINES[name], settings, given)
+
+
+@serves("cublasLtMatmul")
+def matmul(runtime: Runtime, handle: int, operation: int, alpha: int, *arguments: Any) -> None:
+    a, a_layout, b, b_layout, beta, c, c_layout, d, d_layout, algorithm, workspace, workspace_bytes, stream = arguments
+    descriptors = _of_a_product(runtime, handle, operation, a_layout, b_layout, c_layout, d_layout)
+    with _as_a_question():
+        given = matmul_arguments(descriptors, alpha, beta, a=a, b=b, c=c, d=d)
+    if algorithm:
+        _check_algorithm(algorithm)
+    check_workspace(runtime, workspace, workspace_bytes)
+    _run(runtime, "lt_matmul", given, stream)
+
+
+@serves("cublasLtMatrixTransform")
+def transform(runtime: Runtime, handle: int, operation: int, alpha: int, *arguments: Any) -> None:
+    a, a_layout, beta, b, b_layout, c, c_layout, stream = arguments
+    _check_handle(runtime, handle)
+    inputs = {name: layout for name, layout in (("a", a_layout), ("b", b_layout)) if layout}
+    given = {"alpha": alpha, "a": a, "adesc": None, "beta": beta, "b": b, "bdesc": None, "c": c}
+    given |= _descriptors(runtime, "MatrixTransformDesc", operation, **inputs, c=c_layout)
+    _run(runtime, "lt_matrix_transform", given, stream)

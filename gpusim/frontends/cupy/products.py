@@ -16,14 +16,7 @@ from ..session import SESSION
 from .cuda_calls import array_at, held, hold
 from .cupy_kernels import CUPY
 from .on_the_host import in_current_stream
-from .refusals import refuse
 
-LETTERS = {constants.R_32F: "s", constants.R_64F: "d", constants.C_32F: "c", constants.C_64F: "z"}
-# CuPy may name the arithmetic by a type of data, as older versions of cuBLAS did.
-COMPUTE_TYPES = {constants.R_16F: constants.COMPUTE_16F, constants.R_32I: constants.COMPUTE_32I}
-COMPUTE_TYPES |= {
-    code: constants.COMPUTE_32F if letter in "sc" else constants.COMPUTE_64F for code, letter in LETTERS.items()
-}
 Call = Callable[..., None]  # takes a routine's name, and then the arguments of the C API
 
 
@@ -57,20 +50,6 @@ def _on_the_simulator(name: str, handle: int, *arguments: Any) -> None:
         SESSION.wait(settings.stream or DEVICE.queues.default)
 
 
-def _mixed(call: Call, *arguments: Any) -> None:
-    *start, compute_type, algorithm = arguments
-    call("gemm_ex", *start, COMPUTE_TYPES.get(compute_type, compute_type), algorithm)
-
-
-def _mixed_batch(call: Call, *arguments: Any) -> None:
-    """CuPy gives all three matrices one type."""
-    arguments, types = arguments[:-2], (8, 12, 17)
-    if len({arguments[place] for place in types}) > 1 or arguments[types[0]] not in LETTERS:
-        refuse("cuBLAS's gemmStridedBatchedEx for these types")
-    plain = (value for place, value in enumerate(arguments) if place not in types)
-    call(f"{LETTERS[arguments[types[0]]]}gemm_strided_batched", *plain)
-
-
 def _listed_batch(letter: str, *arguments: Any) -> None:
     """Matrices that are evenly spaced take one call."""
     *start, a, lda, b, ldb, beta, c, ldc, count = arguments
@@ -92,8 +71,7 @@ def _table(address: int) -> View:
 
 def products(call: Call) -> dict[str, Callable[..., None]]:
     """By CuPy's names."""
-    plain = {re.sub("_(.)", lambda start: start[1].upper(), name): partial(call, name) for name in ROUTINES}
-    return plain | {"gemmEx": partial(_mixed, call), "gemmStridedBatchedEx": partial(_mixed_batch, call)}
+    return {re.sub("_(.)", lambda start: start[1].upper(), name): partial(call, name) for name in ROUTINES}
 
 
 def _set_mode(mode: str, handle: int, value: int) -> None:
@@ -104,6 +82,7 @@ FOR_CUBLAS: dict[str, Any] = {f"CUBLAS_{name}": value for name, value in vars(co
 FOR_CUBLAS |= {name: call for name, call in products(_on_the_simulator).items() if not name.startswith(("set", "get"))}
 FOR_CUBLAS |= {f"{letter}gemmBatched": partial(_listed_batch, letter) for letter in "sdcz"}
 FOR_CUBLAS |= {"create": lambda: hold(Settings(library=CUPY)), "destroy": held.pop, "setStream": lambda *given: None}
+FOR_CUBLAS |= {"getStream": lambda handle: getattr(held[handle].stream, "ptr", 0)}
 for _name, _mode in (("PointerMode", "pointer_mode"), ("MathMode", "math_mode")):
     FOR_CUBLAS[f"set{_name}"] = partial(_set_mode, _mode)
     FOR_CUBLAS[f"get{_name}"] = partial(lambda mode, handle: held[handle].modes.get(mode, 0), _mode)

@@ -1,57 +1,32 @@
 """CuPy's two kinds of generator. cuRAND can run on the host, so the older kind gives the numbers of a GPU."""
 
-import ctypes
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import cupy
 import numpy as np
 from cupy.random import BitGenerator, Generator, _bit_generator
 
-from ...errors import UserError
+from ...device.random_generators import DISTRIBUTIONS, SETTINGS, RandomGenerator
+from .cuda_calls import held, hold
 from .on_the_host import delivered, in_place, view_at, view_of
 from .refusals import refusing
 
-# What each function writes, and the type of the numbers that describe its distribution.
-GENERATES: dict[str, tuple[str, Any]] = {"": ("u4", None), "LongLong": ("u8", None), "Poisson": ("u4", ctypes.c_double)}
-for _kind in ("Uniform", "Normal", "LogNormal"):
-    GENERATES |= {_kind: ("f4", ctypes.c_float), f"{_kind}Double": ("f8", ctypes.c_double)}
+
+def _generate(distribution: str, generator: int, address: int, size: int, *parameters: float) -> None:
+    if size:
+        array = view_at(address, (size,), DISTRIBUTIONS[distribution].dtype)
+        in_place("cuRAND", [], [array], held[generator].filling(array.contents, distribution, *parameters))
 
 
-@cache
-def _curand() -> ctypes.CDLL:
-    from cuda.pathfinder import load_nvidia_dynamic_lib
-
-    return ctypes.CDLL(load_nvidia_dynamic_lib("curand").abs_path)
+def _set(setting: str, generator: int, value: int) -> None:
+    held[generator].set(setting, value)
 
 
-def _call(name: str, *arguments: Any) -> None:
-    if status := getattr(_curand(), f"curand{name}")(*arguments):
-        raise UserError(f"cuRAND's curand{name} failed with status {status}.")
-
-
-def _create(kind: int) -> int:
-    _call("CreateGeneratorHost", ctypes.byref(generator := ctypes.c_void_p()), kind)
-    return generator.value or 0
-
-
-def _generate(kind: str, generator: int, address: int, size: int, *numbers: float) -> None:
-    dtype, number = GENERATES[kind]
-    array = view_at(address, (size,), dtype)
-    start, described = ctypes.c_void_p(array.contents.ctypes.data), map(number or float, numbers)
-    arguments = ctypes.c_void_p(generator), start, ctypes.c_size_t(size), *described
-    in_place("cuRAND", [], [array], lambda: _call(f"Generate{kind}", *arguments) if size else None)
-
-
-def _setting(name: str) -> Callable[[int, int], None]:
-    return lambda generator, value: _call(name, ctypes.c_void_p(generator), ctypes.c_uint64(value))
-
-
-FOR_CURAND: dict[str, Any] = {f"generate{kind}": partial(_generate, kind) for kind in GENERATES}
-FOR_CURAND |= {f"set{name}": _setting(f"Set{name}") for name in ("PseudoRandomGeneratorSeed", "GeneratorOffset")}
-FOR_CURAND |= {"setGeneratorOrdering": _setting("SetGeneratorOrdering"), "createGenerator": _create}
-FOR_CURAND |= {"destroyGenerator": lambda generator: _call("DestroyGenerator", ctypes.c_void_p(generator))}
+FOR_CURAND: dict[str, Any] = {f"generate{name}": partial(_generate, name) for name in DISTRIBUTIONS}
+FOR_CURAND |= {f"set{name}": partial(_set, name) for name in SETTINGS}
+FOR_CURAND |= {"createGenerator": lambda kind: hold(RandomGenerator(kind)), "destroyGenerator": held.pop}
 
 
 def _seed(bits: Any, seed: Any = None, *, size: int = -1) -> None:
