@@ -13,9 +13,10 @@ reasons                  what limits the launch, in words
 nsight                   all of that under the names of Nsight Compute's metrics
 """
 
+from ..ptx.assembler import NotForThisCard
 from .cards import Card, room_for
 from .launch_time import LaunchEstimate, Setting, estimate_launch
-from .machine_code import NotForThisCard, assemble
+from .machine_code import assemble
 from .nsight import REASONS, STALL_METRIC, SourceLine
 from .rows import card_named, cards_folder, own_cards_folder, plain_name, save_card
 from .steps import Step, copy_step, device_copy_step, fill_step, product_step

@@ -1,7 +1,6 @@
 """The instructions that a card would really run. NVIDIA's assembler and disassembler give them, with no GPU."""
 
 import re
-import subprocess
 from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,10 +8,9 @@ from typing import NamedTuple
 
 from ..bitfields import fields
 from ..cache import Entry, cached, key_of, stamp
-from ..findings import SimulatorError
+from ..ptx.assembler import SIMULATED_TARGET, as_one_module, assembling, run_tool, tool
 
-OLDEST_TARGET, SIMULATED_TARGET = 75, 80  # older cards are taken to run the code of the oldest
-MAX_SECONDS = 300
+OLDEST_TARGET = 75  # older cards are taken to run the code of the oldest
 NO_SCOREBOARD = 7
 # The upper half of an instruction says how long to pause, and which slow results to wait for.
 _, STALL, _, RESULT_BOARD, OPERAND_BOARD, WAIT_MASK = fields(41, 4, 1, 3, 3, 6)
@@ -22,10 +20,6 @@ LISTING = re.compile(
     | /\*[0-9a-f]+\*/\s+(?P<guard>@\S+)?\s*(?P<name>[\w.]+)(?P<operands>[^;]*);.*\n\s*/\*\ (?P<upper>0x\w+)""",
     re.MULTILINE | re.VERBOSE,
 )
-
-
-class NotForThisCard(Exception):
-    pass
 
 
 class MachineInstruction(NamedTuple):
@@ -59,49 +53,20 @@ class MachineCode(NamedTuple):
 @lru_cache(maxsize=64)
 def assemble(ptx: str, entry: str, capability: tuple[int, int]) -> MachineCode:
     target = max(10 * capability[0] + capability[1], OLDEST_TARGET)
-    text = _as_one_module(ptx, min(target, SIMULATED_TARGET))
-    assembler = _tool("ptxas"), f"-arch=sm_{target}", "-lineinfo", "-v", "-e", entry
-    disassembler = _tool("nvdisasm"), "--print-code", "--print-line-info-ptx", "-hex"
+    text = as_one_module(ptx, min(target, SIMULATED_TARGET))
+    assembler = assembling(ptx, entry, target)
+    disassembler = tool("nvdisasm"), "--print-code", "--print-line-info-ptx", "-hex"
 
     def build() -> Entry:
         with TemporaryDirectory() as folder:
             Path(folder, "kernel.ptx").write_bytes(text.encode())
             # By names in the folder, since on Windows these tools cannot open a path with just any letters.
-            report = _run(folder, *assembler, "-o", "kernel.cubin", "kernel.ptx")
-            return {"report": report.encode(), "listing": _run(folder, *disassembler, "kernel.cubin").encode()}
+            report = run_tool(folder, *assembler)
+            return {"report": report.encode(), "listing": run_tool(folder, *disassembler, "kernel.cubin").encode()}
 
     built = cached(key_of("ptxas", stamp(assembler[0]), stamp(disassembler[0]), assembler, disassembler, text), build)
     registers = int(re.findall(rb"Used (\d+) registers", built["report"])[0])
     return MachineCode(_basic_blocks(built["listing"].decode()), registers)
-
-
-def _tool(name: str) -> str:
-    from cuda.pathfinder import find_nvidia_binary_utility
-
-    if not (path := find_nvidia_binary_utility(name)):
-        raise SimulatorError(f"An estimate needs NVIDIA's {name}, which is not installed. Install gpulab again.")
-    return str(path)
-
-
-def _run(folder: str, *command: str) -> str:
-    """All that it prints. ptxas reports on stderr on Linux, and on stdout on Windows."""
-    done = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", timeout=MAX_SECONDS)
-    said = done.stderr + done.stdout
-    if done.returncode:
-        raise NotForThisCard(re.split(r"(?:error|fatal)\s*:", said.partition("\n")[0])[-1].strip())
-    return said
-
-
-def _as_one_module(ptx: str, target: int) -> str:
-    """With every line in its place. Without source lines, the assembler says which line of PTX it took each from."""
-    ptx = re.sub(r"(?m)^[ \t]*\.(loc|file)\s.*", "", ptx)
-    header = re.compile(r"(?m)^\.(version|target|address_size)\s.*")
-    first_body = ptx.index("\n", ptx.index(".address_size"))  # Numba's float16 brings more modules after the first
-    ptx = re.sub(r"sm_\d+", f"sm_{target}", ptx[:first_body]) + header.sub("", ptx[first_body:])
-    defined = set(re.findall(r"\.visible \.func\s*(?:\([^)]*\))?\s*([\w$]+)", ptx))
-    return re.sub(
-        r"\.extern( \.func\s*(?:\([^)]*\))?\s*([\w$]+))", lambda m: f".visible{m[1]}" if m[2] in defined else m[0], ptx
-    )
 
 
 def _basic_blocks(listing: str) -> list[MachineBasicBlock]:

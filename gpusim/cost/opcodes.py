@@ -4,8 +4,8 @@ import re
 from functools import cache
 
 from ..geometry import WARP
+from ..ptx.assembler import NotForThisCard
 from .cards import Card
-from .machine_code import NotForThisCard
 
 INTEGER_LANES, SPECIAL_LANES = 64, 16
 

@@ -282,7 +282,7 @@ class Frame:
 
     def _print_for(self, number: int, thread: int) -> None:
         self.launch.translation.opcodes.prints[number](self._machine(self["block"], thread))
-        if len(self.launch.run.output) > MAX_PRINTED:
+        if len(self.launch.run.output) > MAX_PRINTED and not self.launch.translation.program.layout.calls_the_runtime:
             self["print"] = 0
 
     @property

@@ -88,7 +88,7 @@ class Opcodes:
             "ldmatrix": with_thread(tensor_cores.after_load_matrix),
             "index": self._index,
             "check": self._check,
-            "vprintf": self._print,
+            **dict.fromkeys(("vprintf", "runtime"), self._print),
             **dict.fromkeys(("trap", "__assertfail"), self._stop),
         }
 

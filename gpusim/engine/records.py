@@ -89,6 +89,7 @@ class CompiledLaunch:
             for part, before in parts:
                 part[:] = before
         self.run.output.clear()
+        self.run.runtime.start_again()
 
     def marks(self, alias_set: AliasSet, allocation: Allocation) -> Array:
         """A byte for each few of the allocation's, which the set makes 1 when it accesses them."""

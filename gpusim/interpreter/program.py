@@ -100,7 +100,7 @@ class Program:
         self.grid_barriers = [instruction.site for instruction in self.code if instruction.op == "grid_barrier"]
         self.has_barrier_unit = any(instruction.op == "barrier_unit" for instruction in self.code)
         self.reads_clock = TIME in code[0].written
-        self._has_own_fences = any(instruction.is_fence and instruction.ptx_line for instruction in self.code)
+        self.has_own_fences = any(instruction.is_fence and instruction.ptx_line for instruction in self.code)
         self.has_real_calls = linked.has_real_calls
         self.loops, self.waits = loops(blocks), waits
         self.compiled: dict[object, Any] = {}  # what the engine has made of it
@@ -123,7 +123,7 @@ class Program:
 
     def can_hand_over(self, region: Region) -> bool:
         """Whether flags can order the accesses to it. The fence in `free` is only for the memory that is freed."""
-        return self._has_own_fences or region.base == self.layout.addresses.get(ARENA)
+        return self.has_own_fences or region.base == self.layout.addresses.get(ARENA)
 
     def shared_bytes(self, geometry: Geometry) -> int:
         return self.layout.bytes_in("shared") + geometry.shared_bytes

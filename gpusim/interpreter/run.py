@@ -9,6 +9,7 @@ from ..findings import Finding, Site
 from ..geometry import Geometry
 from ..heap import Array
 from ..spans import Spans
+from .device_runtime import DeviceRuntime
 from .regions import Label
 from .requests import Request
 
@@ -67,6 +68,7 @@ class Run:
     sample: list[int] = field(default_factory=list)  # the blocks that were counted and logged, if not all of them were
     skips_iterations: bool = False  # whether the sample left out part of a long loop
     output: list[str] = field(default_factory=list)
+    runtime: DeviceRuntime = field(default_factory=DeviceRuntime)  # the work that the kernel itself has asked for
     reported: dict[Any, Finding] = field(default_factory=dict)  # by what tells one fault from another
 
     def report(self, kind: str, site: Site, message: str, key: Any = None, **details: Any) -> None:
@@ -88,6 +90,7 @@ class Run:
     def start_again(self) -> None:
         for record in (self.findings, self.reported, self.output):
             record.clear()
+        self.runtime.start_again()
 
     @property
     def accesses(self) -> list[Access]:
