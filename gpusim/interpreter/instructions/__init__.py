@@ -14,4 +14,5 @@ from .object_checks import CHECKED, fail_check
 from .operands import PRED, SPECIAL, U32, Reader, pick, reader, require
 from .system_calls import MAX_PRINTED
 from .table import decode
-from .tensor import FORMATS, Fragment, fragment_of, holders, kinds_of, places_of
+from .tensor import Fragment, either, fragment_of, holders, misaligned_fragment, packed, places_of, stride_of
+from .tensor_formats import accumulated, bits_of, factors_of, fused_step, kinds_of, value_of

@@ -34,7 +34,7 @@ REFUSED = {
     r"%pm\d": "the GPU's performance counters",
     r"^(tex|tld4|txq|su(ld|st|red|q))\b": "this form of texture or surface instruction",
     r"mbarrier": "Hopper's forms of cuda::barrier, such as those that count bytes",
-    r"^(wmma|mma)\b": "tensor cores on this type or shape (it has float16, bfloat16 and TF32)",
+    r"^(wmma|mma)\b": "tensor cores on this type or shape, or on sparse matrices",
     r"^(alloca|stack)": "alloca",
     r"wgmma|bulk|cluster|setmaxnreg": "Hopper's instructions",
 }

@@ -5,8 +5,7 @@ elements apiece. A lane's registers run down a matrix's units, then across. B is
 WMMA's own layout is not published, so its fragments use this one too.
 """
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -18,19 +17,13 @@ from ...heap import Array
 from ...ptx import Instruction, each, shape_of
 from .. import explanations
 from ..machine import Machine
-from ..tags import BYTES, Word, computed
+from ..tags import BYTES, Word, computed, first_of
 from .decoder import Decoder, Step
+from .integers import pack
 from .memory import refuse_local_memory
 from .operands import U32, pick, require, writer
-from .rounding import TF32_BITS, from_bfloat16
+from .tensor_formats import accumulated, bits_of, factors_of, fused_step, kinds_of, stored_as, value_of
 
-# How each type is stored, and its value.
-FORMATS: dict[str, tuple[np.dtype, Callable[[Array], Array]]] = {
-    "f16": (np.dtype("u2"), lambda bits: bits.view(np.float16)),
-    "bf16": (np.dtype("u2"), from_bfloat16),
-    "tf32": (U32, lambda bits: (bits & TF32_BITS).view(np.float32)),
-    "f32": (U32, lambda bits: bits.view(np.float32)),
-}
 Words = list[Word]  # one for each register
 
 
@@ -40,13 +33,35 @@ class Fragment(NamedTuple):
     run: int  # the neighbouring elements that a lane holds
     bits: np.dtype
 
+    @property
+    def word(self) -> np.dtype:
+        """The type of its registers."""
+        return np.promote_types(self.bits, U32)
+
+    @property
+    def per_word(self) -> int:
+        return self.word.itemsize // self.bits.itemsize
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is made of whole units."""
+        return self.rows % 8 == self.columns % (4 * self.run) == 0
+
+    @property
+    def alignments(self) -> tuple[int, int]:
+        """Of its start and its rows in memory. A row of bytes may be shorter than the usual ones."""
+        return (32, 16) if self.bits.itemsize > 1 else (min(self.columns, 16),) * 2
+
+    def transposed(self) -> "Fragment":
+        return self._replace(rows=self.columns, columns=self.rows)
+
     def matrices(self, words: Words, threads: int) -> tuple[Array, Array | None]:
         """Each warp's matrix, and its tags."""
         values = np.stack([np.broadcast_to(value, threads) for value, _ in words], axis=1).view(self.bits)
         if all(tag is None for _, tag in words):
             return self._gather(values), None
         tags = np.stack([np.broadcast_to(0 if tag is None else tag, threads) for _, tag in words], axis=1)
-        return self._gather(values), self._gather(tags.repeat(4 // self.bits.itemsize, axis=1))
+        return self._gather(values), self._gather(tags.repeat(self.per_word, axis=1))
 
     def _gather(self, held: Array) -> Array:
         order = np.argsort(places_of(self), axis=None)
@@ -58,11 +73,11 @@ class Fragment(NamedTuple):
                 len(whole) * WARP, -1
             )
 
-        columns = dealt(matrices).view(U32).T.copy()
+        columns = dealt(matrices).view(self.word).T.copy()
         if tags is None:
             return [(column, None) for column in columns]
         tags = np.where(tags, tags | BYTES.mask, 0)  # its elements may have changed places in their registers
-        tags = _any_of(dealt(tags).reshape(-1, len(columns), 4 // self.bits.itemsize), axis=2).T
+        tags = _any_of(dealt(tags).reshape(-1, len(columns), self.per_word), axis=2).T
         return [(column, tag if tag.any() else None) for column, tag in zip(columns, tags, strict=True)]
 
 
@@ -76,7 +91,7 @@ def places_of(layout: Fragment) -> Array:
 
 def holders(rows: int, columns: int) -> Array:
     """For each element of a float16 fragment, its lane, and its place among that lane's elements."""
-    places = places_of(Fragment(rows, columns, 2, FORMATS["f16"][0]))
+    places = places_of(Fragment(rows, columns, 2, stored_as("f16")))
     return np.reshape(np.divmod(np.argsort(places, axis=None), places.shape[1]), (2, rows, columns))
 
 
@@ -89,10 +104,10 @@ def _turned(pair: tuple[Array, Array | None]) -> tuple[Array, Array | None]:
 
 
 def fragment_of(instruction: Instruction, matrix: str, kind: str) -> Fragment:
-    (m, n, k), bits = shape_of(instruction), pick(FORMATS, kind)[0]
-    packed = 4 // bits.itemsize
+    (m, n, k), bits = shape_of(instruction), stored_as(kind)
+    k, packed = k * bits_of(kind) // (8 * bits.itemsize), max(4 // bits.itemsize, 1)  # narrower types go by the byte
     layout = Fragment(*{"a": (m, k, packed), "b": (n, k, packed)}.get(matrix, (m, n, 2)), bits)
-    require(layout.rows % 8 == layout.columns % (4 * layout.run) == 0)  # it must be made of whole units
+    require(layout.is_whole)
     return layout
 
 
@@ -104,13 +119,13 @@ def _whole_warps(machine: Machine, site: Site) -> Array:
     return slots
 
 
-def _reading(decoder: Decoder, registers: Any) -> Callable[[Machine], Words]:
-    readers = [decoder.word_reader(register, U32) for register in each(registers)]
+def _reading(decoder: Decoder, registers: Any, word: np.dtype) -> Callable[[Machine], Words]:
+    readers = [decoder.word_reader(register, word) for register in each(registers)]
     return lambda machine: [read(machine) for read in readers]
 
 
-def _writing(registers: Any) -> Callable[[Machine, Words], None]:
-    writers = [writer(register, U32) for register in each(registers)]
+def _writing(registers: Any, word: np.dtype = U32) -> Callable[[Machine, Words], None]:
+    writers = [writer(register, word) for register in each(registers)]
 
     def write_all(machine: Machine, words: Words) -> None:
         for number, write in enumerate(writers):  # WMMA's float16 fragments hold their elements more than once
@@ -120,27 +135,20 @@ def _writing(registers: Any) -> Callable[[Machine, Words], None]:
     return write_all
 
 
-def kinds_of(instruction: Instruction) -> list[str]:
-    """The types of a product's D, A, B and C."""
-    kinds = [word for word in instruction.modifiers if word in FORMATS]
-    require(len(kinds) in (2, 4))
-    require(
-        all(re.fullmatch(r"mma|sync|aligned|row|col|m\d+n\d+k\d+|(b|t)?f(16|32)", w) for w in instruction.modifiers)
-    )
-    kinds[1:-1] = kinds[1:-1] or ["f16", "f16"]  # WMMA leaves these unsaid
-    return kinds
-
-
 def multiply(decoder: Decoder, instruction: Instruction) -> Step:
     kinds = kinds_of(instruction)
     result, *inputs = (fragment_of(instruction, *pair) for pair in zip("dabc", kinds, strict=True))
-    write, readers = _writing(instruction.take(4)[0]), [_reading(decoder, o) for o in instruction.operands[1:]]
+    write, fused = _writing(instruction.take(4)[0], result.word), fused_step(instruction)
+    readers = [_reading(decoder, o, layout.word) for o, layout in zip(instruction.operands[1:], inputs, strict=True)]
 
     def step(machine: Machine) -> None:
         threads = _whole_warps(machine, instruction.site).size
         held = [layout.matrices(read(machine), threads) for layout, read in zip(inputs, readers, strict=True)]
-        a, b, c = (FORMATS[kind][1](bits).astype(float) for kind, (bits, _) in zip(kinds[1:], held, strict=True))
-        d = (a @ b.swapaxes(1, 2) + c).astype(f"f{result.bits.itemsize}")
+        a, b = (np.dstack(factors_of(instruction, n, held[n][0])).astype(float) for n in range(2))
+        d = value_of(kinds[3], held[2][0]).astype(float)
+        for i in range(a.shape[2]) if fused else ():
+            d = fused(*np.broadcast_arrays(a[:, :, i, None], b[:, None, :, i], d))  # type: ignore[misc]
+        d = accumulated(instruction, d if fused else a @ b.swapaxes(1, 2) + d)
         tags = held[2][1]
         for (_, factor), axis in zip(held, (2, 1), strict=False):
             if factor is not None:
@@ -149,6 +157,37 @@ def multiply(decoder: Decoder, instruction: Instruction) -> Step:
         write(machine, result.words(d.view(result.bits), tags))
 
     return step
+
+
+def stride_of(instruction: Instruction, stored: Fragment) -> Any:
+    """That of a wmma.load or wmma.store, in elements."""
+    return (*instruction.operands, stored.columns * 8 * stored.bits.itemsize // bits_of(instruction.modifiers[-1]))[2]
+
+
+def misaligned_fragment(stored: Fragment, site: Site, who: str, start: int, pitch: int) -> Fatal:
+    unit, apart = stored.alignments
+    fault = (
+        f"starts {start % unit} bytes past a multiple of {unit}"
+        if start % unit
+        else f"has rows that start {pitch} bytes apart"
+    )
+    rule = f"A fragment must start at a multiple of {unit} bytes, and its rows a multiple of {apart} bytes apart."
+    return Fatal("misaligned", site, f"The fragment of {who} {fault}. {rule}")
+
+
+def either(*tags: Any) -> Any:
+    """For a register whose parts may have changed places."""
+    if all(own is None for own in tags):
+        return None
+    return np.where(found := first_of(tags), found | BYTES.mask, 0)
+
+
+def packed(parts: Sequence[Word], fragment: Fragment) -> Words:
+    """A lane's registers, from their parts in order."""
+    (values, tags), count = zip(*parts, strict=True), fragment.word.itemsize // parts[0][0].itemsize
+    return [
+        (pack(values[n : n + count], fragment.word), either(*tags[n : n + count])) for n in range(0, len(parts), count)
+    ]
 
 
 def wmma(decoder: Decoder, instruction: Instruction) -> Step:
@@ -160,12 +199,17 @@ def wmma(decoder: Decoder, instruction: Instruction) -> Step:
     registers, pointer = instruction.operands[:2] if is_load else instruction.operands[1::-1]
     fragment = fragment_of(instruction, matrix, kind)
     turned = ("col" in words) != (matrix == "b")
-    stored = fragment._replace(rows=fragment.columns, columns=fragment.rows) if turned else fragment
+    stored = fragment.transposed() if turned else fragment
     size, space = stored.bits.itemsize, next((s for s in ("global", "shared") if s in words), None)
-    request = decoder.request(instruction, pointer, "read" if is_load else "write", space, U32, stored.run * size // 4)
-    row, column = np.divmod(places_of(stored)[:, :: stored.run].T, stored.columns)
+    if stored.is_whole:
+        moved = stored.word, stored.run // stored.per_word
+        row, column = np.divmod(places_of(stored)[:, :: stored.run].T, stored.columns)
+    else:  # each lane loads its own elements, one at a time
+        require(is_load)
+        moved, (column, row) = (stored.bits, 1), np.divmod(places_of(fragment).T, fragment.columns)
+    request = decoder.request(instruction, pointer, "read" if is_load else "write", space, *moved)
     address = decoder.address(pointer, site)
-    stride = decoder.checked_reader((*instruction.operands, stored.columns)[2], U32, site, "indexes with")
+    stride = decoder.checked_reader(stride_of(instruction, stored), U32, site, "indexes with")
 
     def addresses(machine: Machine) -> list[Array]:
         slots = _whole_warps(machine, site)
@@ -173,24 +217,24 @@ def wmma(decoder: Decoder, instruction: Instruction) -> Step:
         refuse_local_memory(machine, request, start)
         for bad in np.flatnonzero((start != start[:, :1]) | (pitch != pitch[:, :1]))[:1]:
             raise Fatal("barrier-divergence", site, explanations.own_fragment(machine.batch.name(slots[bad])))
-        for bad in np.flatnonzero(start % 32 | pitch * size % 16)[:1]:
-            who, (offset, apart) = machine.batch.name(slots[bad]), (start.flat[bad] % 32, pitch.flat[bad] * size)
-            raise Fatal("misaligned", site, explanations.misaligned_fragment(who, offset, apart))
-        return [(start + (r * pitch + c) * size).ravel() for r, c in zip(row, column, strict=True)]
+        pitch = pitch.astype(np.int64) * bits_of(kind) // 8
+        for bad in np.flatnonzero(start % stored.alignments[0] | pitch % stored.alignments[1])[:1]:
+            raise misaligned_fragment(stored, site, machine.batch.name(slots[bad]), start.flat[bad], pitch.flat[bad])
+        return [(start + r * pitch + c * size).ravel() for r, c in zip(row, column, strict=True)]
 
     def rearranged(words: Words, old: Fragment, new: Fragment, machine: Machine) -> Words:
         return new.words(*_turned(old.matrices(words, machine.batch.slots.size))) if turned else words
 
     def load(machine: Machine) -> None:
         loaded = [word for part in addresses(machine) for word in machine.load(request, part)]
-        write(machine, rearranged(loaded, stored, fragment, machine))
+        write(machine, rearranged(loaded, stored, fragment, machine) if stored.is_whole else packed(loaded, fragment))
 
     def store(machine: Machine) -> None:
         parts, words = addresses(machine), rearranged(read(machine), fragment, stored, machine)
         for number, part in enumerate(parts):
             machine.store(request, part, words[number * request.length :][: request.length])
 
-    read, write = _reading(decoder, registers), _writing(registers if is_load else ())
+    read, write = _reading(decoder, registers, stored.word), _writing(registers if is_load else (), stored.word)
     return load if is_load else store
 
 
@@ -200,7 +244,7 @@ def load_matrix(decoder: Decoder, instruction: Instruction) -> Step:
     require("m8n8" in words and words[-1] == "b16")
     count, request = len(each(registers)), decoder.request(instruction, pointer, "read", "shared", U32, 4)
     address, write = decoder.address(pointer, site), _writing(registers)
-    layout = Fragment(8, 8, 2, FORMATS["f16"][0])
+    layout = Fragment(8, 8, 2, stored_as("f16"))
 
     def step(machine: Machine) -> None:
         slots = _whole_warps(machine, site)
