@@ -106,6 +106,22 @@ class MipmappedArray(Resource):
         return self.levels[number]
 
 
+def sides_of_copy(c: Any, number: Callable[[Any], int], array_at: Callable[[int], CudaArray]) -> list[Triple]:
+    """The box, the destination and the source, as `corner` has them, from the fields of a cudaMemcpy3DParms.
+
+    `number` converts a pointer. With an array, the width counts its elements, and so does the x of a place in it."""
+    arrays = [array_at(number(each)) if each else None for each in (c.dstArray, c.srcArray)]
+    sizes = {array.format.size for array in arrays if array} or {1}
+    if len(sizes) > 1 or (c.dstArray and c.dstPtr.ptr) or (c.srcArray and c.srcPtr.ptr):
+        raise TextureError("Each side is an array or a pointer, and two arrays need elements of one size.")
+    box, sides = (c.extent.depth, c.extent.height, c.extent.width * (size := sizes.pop())), []
+    for array, pointer, at in zip(arrays, (c.dstPtr, c.srcPtr), (c.dstPos, c.srcPos), strict=True):
+        address = number(pointer.ptr) + (at.z * pointer.ysize + at.y) * pointer.pitch + at.x
+        pitched = address, pointer.pitch, pointer.pitch * pointer.ysize
+        sides.append(array.corner(at.x * size, at.y, at.z, box) if array else pitched)
+    return [box, *sides]
+
+
 def new_array(texel: TexelFormat, extent: Triple, flags: int, allocate: Callable[[int], Allocation]) -> CudaArray:
     """`allocate` is given a number of bytes."""
     geometry, size = _geometry(extent, flags), _at_least_one(extent)

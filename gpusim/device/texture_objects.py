@@ -1,7 +1,8 @@
 """A device's texture and surface objects, and how a launch is given those that it may use."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -14,10 +15,20 @@ from ..findings import SimulatorError
 from ..heap import Heap, whole_elements
 from ..ptx import FROM_MEMORY, PointerSource
 from ..ptx.textures import END, NO_OBJECT, RECORD, Binding, Fault, Sampler
-from .cuda_arrays import SURFACE, CudaArray, MipmappedArray, Resource, TextureError
+from .cuda_arrays import (
+    SURFACE,
+    CudaArray,
+    MipmappedArray,
+    Resource,
+    TextureError,
+    linear_resource,
+    pitched_resource,
+    texel_format,
+)
 from .queues import Place
 
 ADDRESS_MODES, FILTERS = ("wrap", "clamp", "mirror", "border"), ("point", "linear")  # in the order of CUDA's numbers
+ARRAY, MIPMAP, LINEAR, PITCHED = range(4)  # cudaResourceType
 
 
 class TextureSettings(NamedTuple):
@@ -121,6 +132,21 @@ _objects: WeakKeyDictionary[Heap, TextureObjects] = WeakKeyDictionary()
 
 def objects_in(heap: Heap) -> TextureObjects:
     return _objects.setdefault(heap, TextureObjects())
+
+
+def resource_of(
+    c: Any, number: Callable[[Any], int], array_at: Callable[..., Resource], memory_at: Callable[[int, int], View]
+) -> Resource:
+    """From the fields of a cudaResourceDesc. `number` converts a pointer, and `memory_at` also takes a size."""
+    if c.resType in (ARRAY, MIPMAP):
+        return array_at(number(c.res.array.array), MipmappedArray if c.resType == MIPMAP else CudaArray)
+    if c.resType not in (LINEAR, PITCHED):
+        raise TextureError(f"{c.resType} is not a resType, such as cudaResourceTypeArray.")
+    linear, pitched = c.res.linear, c.res.pitch2D  # which start alike
+    find, texel = partial(memory_at, number(linear.devPtr)), texel_format(linear.desc)
+    if c.resType == LINEAR:
+        return linear_resource(find(linear.sizeInBytes), texel)
+    return pitched_resource(find, texel, pitched.width, pitched.height, pitched.pitchInBytes)
 
 
 def _sampler_for(resource: Resource, settings: TextureSettings) -> Sampler:

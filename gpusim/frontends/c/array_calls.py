@@ -7,13 +7,11 @@ from typing import Any
 from ...array_kinds import View
 from ...device import cuda_arrays
 from ...device.cuda_arrays import CudaArray, MipmappedArray, Resource, TextureError, channel_description, texel_format
-from ...device.texture_objects import TextureSettings, objects_in
+from ...device.texture_objects import TextureSettings, objects_in, resource_of
 from ...h100 import ATTRIBUTES
 from ...heap import Allocation
 from .calls import CannotServe, CPointer, Failure, Handler, as_python, serves
 from .state import Runtime
-
-ARRAY, MIPMAP, LINEAR, PITCHED = range(4)  # cudaResourceType
 
 
 def serves_arrays(*names: str) -> Callable[[Handler], Handler]:
@@ -113,17 +111,7 @@ def memory_for_texels(runtime: Runtime, address: int, size: int) -> View:
 
 
 def _resource(runtime: Runtime, c: Any) -> Resource:
-    if c.resType == ARRAY:
-        return array_at(runtime, as_python(runtime, c.res.array.array))
-    if c.resType == MIPMAP:
-        return array_at(runtime, as_python(runtime, c.res.mipmap.mipmap), MipmappedArray)
-    if c.resType not in (LINEAR, PITCHED):
-        raise TextureError(f"{c.resType} is not a resType, such as cudaResourceTypeArray.")
-    linear, pitched = c.res.linear, c.res.pitch2D  # which start alike
-    find, texel = partial(memory_for_texels, runtime, as_python(runtime, linear.devPtr)), texel_format(linear.desc)
-    if c.resType == LINEAR:
-        return cuda_arrays.linear_resource(find(linear.sizeInBytes), texel)
-    return cuda_arrays.pitched_resource(find, texel, pitched.width, pitched.height, pitched.pitchInBytes)
+    return resource_of(c, *(partial(each, runtime) for each in (as_python, array_at, memory_for_texels)))
 
 
 @serves_arrays("cudaCreateTextureObject")

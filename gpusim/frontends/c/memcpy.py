@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...array_kinds import View
-from ...device import STAGED_COPY
+from ...device import STAGED_COPY, Node
+from ...device.cuda_arrays import sides_of_copy
 from ...heap import Allocation
 from . import slips
 from .array_calls import array_at, serves_arrays
@@ -147,7 +148,7 @@ def _copy(runtime: Runtime, to: Endpoint, origin: Endpoint, box: Box, kind: int,
         options = {"is_pinned": "pageable" not in (into, out_of), "caveat": STAGED_COPY * is_staged}
         runtime.device.copy(views[0], views[1], move, **options, **runtime.in_stream(stream))
     else:
-        move()
+        runtime.device.give(stream, Node("Memcpy", "", lambda stream: move(), runtime.here()))
     for found, use in ((target, "into"), (source, "out of")):
         _note_size(runtime, found, box, use, host=None if target and source else (origin if target else to).address)
     if waits:
@@ -219,27 +220,11 @@ def copy_rows(
     _copy(runtime, Endpoint(to, to_pitch), Endpoint(origin, pitch), (1, height, width), kind, stream)
 
 
-def _pitched(runtime: Runtime, pointer: Any, corner: Any = None) -> Endpoint:
-    layer_pitch = pointer.pitch * pointer.ysize
-    start = corner.z * layer_pitch + corner.y * pointer.pitch + corner.x if corner else 0
-    return Endpoint(int(runtime.ffi.cast("uintptr_t", pointer.ptr)) + start, pointer.pitch, layer_pitch)
-
-
 @serves_arrays("cudaMemcpy3D", "cudaMemcpy3DAsync")
 def copy_layers(runtime: Runtime, description: CPointer, stream: int | None = None) -> None:
-    """With an array, the width counts its elements, and so does the x of a place in it."""
     c = description.get()
-    arrays = [array_at(runtime, as_python(runtime, each)) if each else None for each in (c.dstArray, c.srcArray)]
-    sizes = {array.format.size for array in arrays if array} or {1}
-    if len(sizes) > 1 or (c.dstArray and c.dstPtr.ptr) or (c.srcArray and c.srcPtr.ptr):
-        message = "Each side is an array or a pointer, and two arrays need elements of one size. Zero the rest first."
-        raise Failure("cudaErrorInvalidValue", message, "argument")
-    box = c.extent.depth, c.extent.height, c.extent.width * (size := sizes.pop())
-    to, origin = (
-        Endpoint(*array.corner(at.x * size, at.y, at.z, box)) if array else _pitched(runtime, pointer, at)
-        for array, pointer, at in zip(arrays, (c.dstPtr, c.srcPtr), (c.dstPos, c.srcPos), strict=True)
-    )
-    _copy(runtime, to, origin, box, c.kind, stream)
+    box, to, origin = sides_of_copy(c, partial(as_python, runtime), partial(array_at, runtime))
+    _copy(runtime, Endpoint(*to), Endpoint(*origin), box, c.kind, stream)
 
 
 def _in_array(runtime: Runtime, handle: int, x: int, y: int, width: int, height: int) -> tuple[int, int]:
@@ -316,7 +301,10 @@ def symbol_size(runtime: Runtime, out: CPointer, symbol: int) -> None:
     out.set(_variable(runtime, symbol).data.size)
 
 
-def _fill(runtime: Runtime, endpoint: Endpoint, value: int, box: Box, handle: int | None) -> None:
+def fill_elements(
+    runtime: Runtime, endpoint: Endpoint, value: int, box: Box, handle: int | None, itemsize: int = 1
+) -> None:
+    """The runtime sets bytes, and the driver also sets wider elements."""
     stream = runtime.stream(handle or 0)
     if not all(box) or runtime.is_doomed:
         return slips.check_fill(runtime, None, value, box[2])
@@ -325,10 +313,11 @@ def _fill(runtime: Runtime, endpoint: Endpoint, value: int, box: Box, handle: in
         if not (target := _found(runtime, endpoint, box, "The array")):
             message = "cudaMemset is for memory that CUDA allocated, and this is the host's own. Use memset."
             raise Failure("cudaErrorInvalidValue", message, "host-pointer")
-    slips.check_fill(runtime, target[0], value, box[2])
+    if itemsize == 1:
+        slips.check_fill(runtime, target[0], value, box[2])
 
     def move() -> None:
-        endpoint.view(target[0].allocation.data[target[1] :], box)[...] = value % 256
+        endpoint.view(target[0].allocation.data[target[1] :], box).view(f"u{itemsize}")[...] = value % 256**itemsize
         _mark(target, endpoint, box, None)
 
     runtime.device.copy(
@@ -341,16 +330,17 @@ def _fill(runtime: Runtime, endpoint: Endpoint, value: int, box: Box, handle: in
 
 @serves("cudaMemset", "cudaMemsetAsync")
 def fill(runtime: Runtime, address: int, value: int, size: int, stream: int | None = None) -> None:
-    _fill(runtime, Endpoint(address), value, (1, 1, size), stream)
+    fill_elements(runtime, Endpoint(address), value, (1, 1, size), stream)
 
 
 @serves("cudaMemset2D", "cudaMemset2DAsync")
 def fill_rows(
     runtime: Runtime, address: int, pitch: int, value: int, width: int, height: int, stream: int | None = None
 ) -> None:
-    _fill(runtime, Endpoint(address, pitch), value, (1, height, width), stream)
+    fill_elements(runtime, Endpoint(address, pitch), value, (1, height, width), stream)
 
 
 @serves("cudaMemset3D", "cudaMemset3DAsync")
 def fill_layers(runtime: Runtime, pointer: Any, value: int, extent: Any, stream: int | None = None) -> None:
-    _fill(runtime, _pitched(runtime, pointer), value, (extent.depth, extent.height, extent.width), stream)
+    endpoint = Endpoint(as_python(runtime, pointer.ptr), pointer.pitch, pointer.pitch * pointer.ysize)
+    fill_elements(runtime, endpoint, value, (extent.depth, extent.height, extent.width), stream)

@@ -14,7 +14,7 @@ from ...device import DEVICE
 from ...h100 import CARD_NAME
 from ..host_arrays import HostArray
 from ..session import SESSION
-from . import cuda_calls, fourier, linear_algebra, products, random_numbers, sorts_and_sums
+from . import cuda_calls, fourier, linear_algebra, products, random_numbers, sorts_and_sums, texture_calls
 from .cupy_kernels import CuPyModule, Recipe
 from .raw_arguments import checked_call
 from .redirection import Redirection, prototypes, wrap_method
@@ -34,6 +34,7 @@ def attach() -> None:
     wrap_method(
         cupy.cuda.Function, "__call__", lambda usual, f, *both: checked_call(cuda_calls.held[f.ptr], usual, *both)
     )
+    wrap_method(cupy.cuda.texture.CUDAarray, "__init__", texture_calls.passing_flags)
     wrap_method(cupy.cuda.MemoryPool, "malloc", _allocated_alone)
     if isinstance(pool := getattr(cupy.cuda.get_allocator(), "__self__", None), cupy.cuda.MemoryPool):
         cupy.cuda.set_allocator(pool.malloc)

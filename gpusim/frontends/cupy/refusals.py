@@ -9,10 +9,6 @@ from ...errors import NeedsGpu
 from ..callers import is_the_users, library_of
 
 FEATURES = {
-    "graph|Capture": "CUDA graphs",
-    "Texture|Surface|Array|memcpy3D": "textures and CUDA arrays",
-    "Cooperative": "cooperative launches",
-    "[mM]emPool|FromPool": "the driver's memory pools",
     "^ipc": "memory that processes share",
     "^link": "the driver's linker",
     "Peer": "a second device",

@@ -26,6 +26,7 @@ OPCODES: dict[str, Callable[[Decoder, Instruction], Step]] = {
     **dict.fromkeys(("trap", "__assertfail"), system_calls.stop),
     "index": memory.index,
     "check": object_checks.check,
+    "runtime": system_calls.call_the_runtime,
     "note": system_calls.note,
     **dict.fromkeys(("stop", "brkpt"), memory.timing_alone),
 }
@@ -35,7 +36,6 @@ REFUSED = {
     r"^(tex|tld4|txq|su(ld|st|red|q))\b": "this form of texture or surface instruction",
     r"mbarrier": "Hopper's forms of cuda::barrier, such as those that count bytes",
     r"^(wmma|mma)\b": "tensor cores on this type or shape, or on sparse matrices",
-    r"^(alloca|stack)": "alloca",
     r"wgmma|bulk|cluster|setmaxnreg": "Hopper's instructions",
 }
 
