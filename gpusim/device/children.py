@@ -98,7 +98,7 @@ class Children:
             if failure.caller and not failure.is_seen:
                 who = run.geometry.name(failure.caller.block, failure.caller.thread)
                 message = f"This call fails in {who}, with {failure.name}. {failure.why} {UNSEEN}"
-                yield about(failure.caller.site, "unchecked", message)
+                yield about(failure.caller.site, "suspect" if failure.is_harmless else "unchecked", message)
         if (count := len(run.runtime.commands)) > (limit := run.runtime.limit_on(PENDING_LAUNCHES)):
             yield about(run.runtime.commands[limit].site, "suspect", TOO_MANY.format(count=count, limit=limit))
 
@@ -159,8 +159,8 @@ class Children:
         if pitch < work.width:
             raise Refused("argument", f"The {side}'s pitch is {pitch:,} bytes, and a row has {work.width:,}.")
         start, size = address - allocation.address, allocation.data.size
-        if start < 0 or (end := start + pitch * (work.height - 1) + work.width) > size:
-            where = "starts before" if start < 0 else f"ends {end - size:,} bytes past the end of"
+        if start < 0 or start + pitch * (work.height - 1) + work.width > size:
+            where = "starts before" if start < 0 else "goes past the end of"
             raise Refused("out-of-bounds", f"The {side} {where} its array, which has {size:,} bytes.")
         return allocation, start + pitch * np.arange(work.height)
 

@@ -22,6 +22,7 @@ from ..ptx import ARENA, CALL_STACK, FROM_MEMORY, PointerSource
 from .children import Children
 from .repeats import Repeats
 from .resources import check_fit
+from .texture_objects import given_objects
 from .work import Launch, parameters_of
 
 COMPILERS_TRAP = (
@@ -44,9 +45,10 @@ UNOPTIMISED_STACK = 16  # times the limit, for a build whose frames are larger t
 class Execution:
     def __init__(self, launch: Launch, placed: Mapping[str, View], heap: Heap) -> None:
         """Raises Refused."""
-        self.launch, self.placed, self.heap = launch, placed, heap
-        self.simulated = launch.code.for_simulator(launch.values, launch.optimise, heap)
-        self.program, self.parameters = self.simulated.program, parameters_of(self.simulated, placed)
+        self.launch, self.heap = launch, heap
+        simulated = launch.code.for_simulator(launch.values, launch.optimise, heap)
+        self.simulated, self.placed = given_objects(simulated, list(launch.values), placed, heap)
+        self.program, self.parameters = self.simulated.program, parameters_of(self.simulated, self.placed)
         static = self.program.layout.bytes_in("shared")
         allowed = min(launch.allowed_shared, SHARED_BYTES_OPT_IN - static)
         check_resources(launch.geometry, static, self.program.max_threads, allowed)
@@ -80,7 +82,7 @@ class Execution:
         """What the host hears of once it waits for an asynchronous launch."""
         if self.launch.is_synchronous:
             return {}
-        failures = (finding for finding in self.launch.run.findings if finding.kind not in SURVIVABLE)
+        failures = (finding for finding in self.launch.run.findings if finding.kind not in (*SURVIVABLE, "unchecked"))
         return {"output": "".join(self.launch.run.output), "failure": next(failures, None)}
 
     def run(self) -> None:
@@ -182,7 +184,8 @@ class Execution:
         run = Run(code.name, launch.geometry)
         with suppress(SimulatorError, CompileError):  # some kernels suit the optimised build alone
             plain = code.for_simulator(launch.values, False, self.heap)
-            rehearse(plain.program, run, parameters_of(plain, self.placed), self.heap)
+            plain, placed = given_objects(plain, list(launch.values), self.placed, self.heap)
+            rehearse(plain.program, run, parameters_of(plain, placed), self.heap)
         if not (findings := self._not_allowed(run)):
             code.cleared.add(case)
         return findings

@@ -63,6 +63,7 @@ class Command(NamedTuple):
 class FailedCall(Exception):
     code: int
     why: str
+    is_harmless: bool = False  # as a launch of no blocks is
     caller: Caller | None = None
     is_seen: bool = False  # by the kernel
 
@@ -160,7 +161,7 @@ class DeviceRuntime:
         try:
             shape = geometry(_dim3(grid), _dim3(block), shared)
         except Refused as refusal:
-            raise FailedCall(BAD_CONFIGURATION, str(refusal)) from None
+            raise FailedCall(BAD_CONFIGURATION, str(refusal), is_harmless=0 in _dim3(grid)) from None
         if shared > SHARED_BYTES_OPT_IN:
             raise FailedCall(BAD_CONFIGURATION, f"No block can have {shared:,} bytes of shared memory.")
         self._enqueue(ChildLaunch(kernel, shape, self._caller.bytes_at(buffer).tobytes() if buffer else b""), stream)

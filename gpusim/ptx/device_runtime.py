@@ -6,6 +6,7 @@ Its operands are variables: one for the answer, which is a status and a value; t
 
 import re
 
+from .driver import as_the_drivers
 from .parser import parse
 
 PREFIX = "__cudaCDP2"
@@ -107,6 +108,4 @@ DEVICE_RUNTIME = parse(
         ]
     )
 )
-for _each in DEVICE_RUNTIME.functions.values():
-    for _instruction in _each.body:
-        _instruction.ptx_line = 0  # these are no lines of the kernel's own PTX
+as_the_drivers(DEVICE_RUNTIME)

@@ -10,7 +10,7 @@ that it is the first unit of a chunk that was freed.
 """
 
 from .parser import parse
-from .syntax import TYPES, Variable
+from .syntax import TYPES, Module, Variable
 
 RESERVED_SHARED = Variable("%reserved_smem_offset_1", "shared", TYPES["b8"], 288)
 TILE_BARRIERS = range(0, 20, 4)  # the words of it by which tiles of several warps meet. They start as 0
@@ -141,6 +141,24 @@ done:
     ret;
 }}
 """)
-for _function in LIBRARY.functions.values():
-    for _instruction in _function.body:
-        _instruction.ptx_line = 0  # these are no lines of the kernel's own PTX
+# The handle of a graph's condition is the address of a word in global memory.
+GRAPH_CONTROL = parse("""
+.func cudaGraphSetConditional(.param .b64 handle, .param .b32 value)
+{
+    .reg .b64 %at;
+    .reg .b32 %value;
+    ld.param.u64 %at, [handle];
+    ld.param.u32 %value, [value];
+    st.global.u32 [%at], %value;
+    ret;
+}
+""")
+
+
+def as_the_drivers(library: Module) -> None:
+    for function in library.functions.values():
+        for instruction in function.body:
+            instruction.ptx_line = 0  # these are no lines of the kernel's own PTX
+
+
+as_the_drivers(LIBRARY)

@@ -12,7 +12,7 @@ from ..heap import HEAP_START, MAPPED_END, SHARED_SPACING
 from .assembler import stack_frames
 from .calls import Call, CallGraph
 from .device_runtime import DEVICE_RUNTIME, PARAMETER_BUFFER, PREFIX
-from .driver import ARENA, LIBRARY, RESERVED_SHARED, TILE_BARRIERS
+from .driver import ARENA, GRAPH_CONTROL, LIBRARY, RESERVED_SHARED, TILE_BARRIERS
 from .heap_checks import with_heap_checks
 from .slices import virtual_lookups
 from .stack import Recursion, Routine, Stack
@@ -36,7 +36,7 @@ MISSING = {
     "nocopy_reshape": "reshape inside a kernel (reshape before the launch)",
     "cudaLaunch|cudaGetParameterBuffer|cudaDeviceSynchronize": "the old kind of dynamic parallelism, CDP1, which an "
     "H100 lacks too (build without CUDA_FORCE_CDP1_IF_SUPPORTED)",
-    "^cudaGraph": "the control of a CUDA graph from inside a kernel",
+    "^cudaGraph": "the launch or update of a CUDA graph from inside a kernel",
     f"^{PREFIX}(.*)": r"a call of cuda\1 from inside a kernel",
 }
 MAX_INSTRUCTIONS = 200_000
@@ -187,7 +187,8 @@ class Linker:
         self._recursions = outer  # another call gets its own copies, so that each returns to few places
 
     def _call_by_name(self, name: str, actual: tuple[str, ...], site: Site, callers: tuple[str, ...]) -> None:
-        home = next((home for home in (DEVICE_RUNTIME, self.module, LIBRARY) if name in home.functions), None)
+        homes = DEVICE_RUNTIME, self.module, LIBRARY, GRAPH_CONTROL
+        home = next((home for home in homes if name in home.functions), None)
         if home is None:
             known = (found.expand(what) for part, what in MISSING.items() if (found := re.search(part, name)))
             unknown = f"a call to {source_name(name)[0] or 'an operator'}, which is declared but has no body here"
@@ -196,7 +197,7 @@ class Linker:
         if home is not self.module:
             self.variables |= {variable.name: variable for variable in home.variables}
         cycle, formal = self._graph.cycle_of(name), [v.name for v in callee.results + callee.parameters]
-        self.has_real_calls |= bool(cycle) or home is not self.module
+        self.has_real_calls |= bool(cycle) or home is LIBRARY or home is DEVICE_RUNTIME
         if len(formal) != len(actual):
             raise Unsupported
         if cycle and not self._is_for_the_debugger:

@@ -20,12 +20,16 @@ def parts_in(process: Process, wrapper: int) -> list[str]:
     texts = []
     for binary in binaries:
         size = sum(HEADER.unpack(process.read(binary, HEADER.size).tobytes()))
-        data = process.read(binary, size).tobytes()
-        ranks = [(abs(to - BEST_TARGET) + 99 * (to > BEST_TARGET), -len(text), text) for text, to in ptx_in(data)]
-        if ranks:
-            text, limit = min(ranks)[2], re.search(rb"-maxrregcount[= ]+(\d+)", data)  # kept for the driver
-            texts.append(with_register_limit(text, int(limit[1])) if limit else text)
-    return texts
+        texts.append(best_ptx(process.read(binary, size).tobytes()))
+    return list(filter(None, texts))
+
+
+def best_ptx(binary: bytes) -> str:
+    """Of those in one fat binary. It is empty if there is none."""
+    if not (ranks := [(abs(to - BEST_TARGET) + 99 * (to > BEST_TARGET), -len(t), t) for t, to in ptx_in(binary)]):
+        return ""
+    text, limit = min(ranks)[2], re.search(rb"-maxrregcount[= ]+(\d+)", binary)  # kept for the driver
+    return with_register_limit(text, int(limit[1])) if limit else text
 
 
 def ptx_in(data: bytes) -> list[tuple[str, int]]:

@@ -141,9 +141,6 @@ def stop(decoder: Decoder, instruction: Instruction) -> Step:
         if instruction.modifiers[:1] == ("raise",):
             note = ExceptionNote.of(instruction)
             raise Fatal(note.kind, site, f"{who.capitalize()} {note.words}")
-        names = (name for block in decoder.blocks for other in block.body for name in symbols_in(other.operands))
-        if instruction.op == "trap" and "%envreg1" in names:  # grid.sync() traps in an ordinary launch
-            raise unsupported("a grid-wide barrier", site)
         if fault := FAULTS.get("".join(instruction.modifiers)):
             raise Fatal(fault[0], site, f"{who.capitalize()} {fault[1]}")
         if instruction.op == "trap" and instruction.modifiers:
