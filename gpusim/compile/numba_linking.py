@@ -20,6 +20,7 @@ NO_CALLBACKS = (
 
 # A shim for the part of the device's runtime library that `cuda.cg` calls. It has the shape of a grid barrier, for
 # ptx/synchronising.py to recognise and for estimates to assemble. It never runs as it stands.
+GRID_HANDLE = "cudaCGGetIntrinsicHandle"
 GRID_GROUP = """
 .visible .func (.param .b64 handle) cudaCGGetIntrinsicHandle(.param .b32 scope)
 {
@@ -63,7 +64,7 @@ def linked(ptx: str, files: Iterable[Any]) -> str:
         codes.append(LinkableCode.from_path(str(Path(cuda.__file__).with_name("reshape_funcs.cu"))))
     if re.search(r"\.extern \.func[^;]*\bNRT_", ptx) or any(code.nrt for code in codes):
         codes.append(NRT_LIBRARY)
-    modules = sorted(set(map(_ptx_of, codes))) + [GRID_GROUP] * ("cudaCGGetIntrinsicHandle" in ptx)
+    modules = sorted(set(map(_ptx_of, codes))) + [GRID_GROUP] * (GRID_HANDLE in ptx)
     return "\n".join([ptx, *(_kept_apart(module, number) for number, module in enumerate(modules))])
 
 

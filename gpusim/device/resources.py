@@ -81,17 +81,17 @@ def check_fit(launch: Launch, program: Program, heap: Heap) -> None:
         # Numba takes long to build a kernel again without the simulator's checks, which only add registers.
         if _lack(optimised, threads) and (lack := _lack(code.for_estimate(launch.values, heap).program, threads)):
             raise lack
-        # Numba makes a launch cooperative whenever its kernel has a grid barrier.
-        if launch.geometry.is_cooperative or (program.grid_barriers and isinstance(code, PythonKernel)):
-            _check_grid(launch, heap)
+        is_cooperative = launch.geometry.is_cooperative
+        if isinstance(code, PythonKernel):  # with a grid barrier it always is. Numba's front end has checked its own
+            is_cooperative = bool(program.grid_barriers) and not is_cooperative
+        if is_cooperative and launch.geometry.blocks > SMS:
+            built = code.for_estimate(launch.values, heap).program
+            check_grid(launch.geometry, _registers(built), built.layout.bytes_in("shared"))
 
 
-def _check_grid(launch: Launch, heap: Heap) -> None:
-    geometry = launch.geometry
-    if geometry.blocks <= SMS:
-        return
-    program = launch.code.for_estimate(launch.values, heap).program
-    room = room_for(_card(), geometry, _registers(program), program.shared_bytes(geometry))
+def check_grid(geometry: Geometry, registers: int, static_shared_bytes: int) -> None:
+    """For a cooperative launch. Raises Refused."""
+    room = room_for(_card(), geometry, registers, static_shared_bytes + geometry.shared_bytes)
     if geometry.blocks > SMS * room.blocks:
         raise Refused(
             "launch",

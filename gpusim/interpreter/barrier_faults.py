@@ -24,8 +24,8 @@ class Misuse(IntEnum):
 
 
 SENTENCES = {
-    Misuse.NOT_INITIALISED: "{who} uses {name} as a barrier, but nothing has initialised it. One thread must call "
-    "init on it, and a __syncthreads() must follow, before any thread uses it.",
+    Misuse.NOT_INITIALISED: "{who} uses {name} as a barrier, but nothing has initialised it yet. One thread must "
+    "call init on it, and a __syncthreads() must follow, before any thread uses it.",
     Misuse.BAD_COUNT: f"{{who}} gives the barrier {{name}} a count of {{value:,}}, which must be from 1 to "
     f"{MOST_ARRIVALS:,}.",
     Misuse.TOO_MANY_ARRIVALS: "{who} counts {value:,} arrivals at the barrier {name}, whose phase has had {arrived:,} "

@@ -1,16 +1,19 @@
 """Turns a launch of a `cuda.jit` kernel into the device's."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 from importlib import import_module
 from typing import Any, NoReturn
 
 from ...array_kinds import is_array
 from ...compile import PythonKernel, built_for, chosen_signature, exception_behind
+from ...compile.numba_linking import GRID_HANDLE
 from ...device import Launch, announce, launch_of
+from ...device.resources import check_grid
 from ...errors import CompileError, KernelError, Refused
 from ...findings import Finding, ShortError
-from ...h100 import CAPABILITY
+from ...h100 import CAPABILITY, SMS
 from ...limits import geometry
 from ..advice import IN_NUMBA
 from ..callers import users_line
@@ -37,9 +40,10 @@ class Overload:
         self.code, self.argument_types = PythonKernel(function, options, types), tuple(types)
         self.signature = import_module("numba.cuda.types").void(*types)
         try:
-            self.code.lower(self.argument_types)
+            modules, *_ = self.code.lower(self.argument_types)
         except CompileError as error:
             raise _also(error, error.__context__) from None
+        self.cooperative = any(GRID_HANDLE in module for module in modules)
         configuration = import_module("numba.cuda.launchconfig").current_launch_config()
         self.launch_config_sensitive = bool(configuration and configuration._is_kernel_launch_config_sensitive())
 
@@ -64,6 +68,9 @@ class Overload:
         """Raises Refused."""
         code, handle, place = self.code, handle_of(stream), users_line()
         shape, names = geometry(grid, block, shared_bytes), code.parameter_names
+        shape = replace(shape, is_cooperative=self.cooperative)
+        if self.cooperative and shape.blocks > SMS:
+            check_grid(shape, self.regs_per_thread, self.shared_mem_per_block)
         marshaller = OnTheSimulator(arguments, stream if handle else 0, code.options.get("extensions") or ())
         values = dict(zip(names, map(marshaller.value_of, names, self.argument_types, arguments), strict=True))
         options: Any = {"stream": SESSION.stream(handle), "place": place, "is_synchronous": False, "advice": IN_NUMBA}
