@@ -23,6 +23,7 @@ from ..findings import Stopped
 from ..heap import Heap
 from ..interpreter import Program, Run
 from .blas import LIMITED_BY_ARITHMETIC, BlasCall
+from .texture_objects import given_objects
 from .work import Copy, Launch, LibraryCall, parameters_of
 
 ALIGNMENT = 512  # bytes. Where an array starts within these can change the time
@@ -91,8 +92,9 @@ class LaunchTimes:
         """`placed` has the arrays in the heap. `stale` are the addresses of those that hold no real results."""
         simulated, run = launch.code.for_estimate(launch.values, self._heap), Run(launch.code.name, launch.geometry)
         (key, places), setting = self._keys(launch, arrays), self._setting._replace(stale=stale)
+        bound, with_texels = given_objects(simulated, list(launch.values), placed, self._heap)
         try:
-            sampled = estimate_launch(simulated.program, run, parameters_of(simulated, placed), self._heap, setting)
+            sampled = estimate_launch(bound.program, run, parameters_of(bound, with_texels), self._heap, setting)
         except NotForThisCard as lack:
             error = Unavailable(f"{run.kernel} cannot run on the {setting.card.name}: {lack}.")
             found = SampledLaunch(LaunchEstimate(run.kernel, math.nan, f"ptxas says: {lack}."), error)
