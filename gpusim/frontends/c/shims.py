@@ -38,6 +38,8 @@ DRIVER_CALLS, DRIVER_INCLUDE = "cu[A-Z]", "#define __CUDA_API_VERSION_INTERNAL\n
 TYPE_HEADERS = ("driver_types.h", "vector_types.h", "library_types.h", "cuda_runtime_api.h", "cublas_api.h")
 TYPE_HEADERS += ("texture_types.h", "surface_types.h", "cublasLt.h", "curand.h", "/cuda.h", "nvrtc.h")
 PER_THREAD = re.compile(r"_pt(ds|sz)$")  # the names that nvcc --default-stream per-thread calls
+# Only C++ is told of these. Their factors and arrays are pointers, as those of their twins in single precision are.
+IN_HALVES = re.compile(r"cublas(H|HS[HS]|TS[TS])(?=gem)")
 PROTOTYPE = re.compile(r"(?:extern\s+)?(\w[\w\s]*[\s*]+)(\w+)\s*\(([^()]*)\)\s*;")
 
 # The calls that nvcc itself makes, which no header for C declares; the profiler's; and those of nvtx_injection.c.
@@ -194,7 +196,10 @@ class _ShimBuilder:
     @cached_property
     def _prototypes(self) -> Prototypes:
         found = ((PER_THREAD.sub("", name), result, text) for result, name, text in PROTOTYPE.findall(self._declared))
-        return {name: (result, _split(text)) for name, result, text in found if name in self._served}
+        known = {name: (result, _split(text)) for name, result, text in found if name in self._served}
+        singles = {name: IN_HALVES.sub("cublasS", name) for name in filter(IN_HALVES.match, self._served)}
+        twins = {name: re.sub("gemm(?!B|S)", "gemm_v2", single) for name, single in singles.items()}
+        return known | {name: known[twin] for name, twin in twins.items() if twin in known}
 
     def _structs(self, names: Collection[str]) -> str:
         return "".join(f"struct {name}_arguments {{ {_fields(self._prototypes[name][1])} }};\n" for name in names)
