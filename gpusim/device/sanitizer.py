@@ -52,7 +52,7 @@ class Sanitizer(Listener):
         proceed()
         if launch.is_synchronous or launch.is_collected:
             return
-        survivable = [finding for finding in run.findings if finding.kind in SURVIVABLE]
+        survivable = [finding for finding in run.findings if finding.kind in (*SURVIVABLE, "unchecked")]
         can_wait = launch.writes and not run.output and len(survivable) == len(run.findings)
         findings = [ours for finding in survivable if (ours := the_users(finding, launch.place))]
         held = [finding for finding in findings if finding.kind == "uninitialized" and can_wait]

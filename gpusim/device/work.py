@@ -1,7 +1,7 @@
 """What a device can be asked to do: a launch, a copy, or a call of a library. One of cuBLAS is in blas/."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -81,7 +81,6 @@ class Launch(Work):
     values: dict[str, Any]  # by parameter, as `code.convert` gives them
     allowed_shared: int = 0
     allowed_findings: frozenset[str] = frozenset()
-    is_cooperative: bool = False  # whether all its blocks are sure to run at once, so that they may wait for each other
     advice: Mapping[str, str] = field(default_factory=dict)  # the front end's, by a finding's topic
     doubts: tuple[str, ...] = ()  # why a card's time may be far from any estimate of this launch
     progress: Callable[[int], object] = lambda blocks: None  # is told how many have finished, and may raise to stop it
@@ -94,6 +93,14 @@ class Launch(Work):
     replay_takers: list[Callable[[Replay], object]] = field(default_factory=list)  # are called just before it runs
     # The device fills in these, and `run`.
     has_run: bool = False
+
+    @property
+    def is_cooperative(self) -> bool:
+        return self.geometry.is_cooperative
+
+    @is_cooperative.setter
+    def is_cooperative(self, value: bool) -> None:
+        self.geometry = replace(self.geometry, is_cooperative=value)
 
     @cached_property
     def run(self) -> Run:

@@ -177,11 +177,6 @@ def test_mangled_ptx_gives_an_error_or_a_finding_or_runs(monkeypatch, is_large):
         ("", 'asm volatile("bar.sync 1, 32;");', "bar.sync"),
         ("", 'asm volatile("bar.sync 1;");', "barrier other than number 0"),
         ("#include <cooperative_groups.h>", "cooperative_groups::this_grid().sync();", "grid-wide barrier"),
-        (
-            "__device__ int f(int n);",
-            "a[0] = f(a[1] + 40); } __device__ int f(int n) { return n < 2 ? n : f(n - 1) + f(n - 2);",
-            "recursion",
-        ),
     ],
 )
 def test_what_cannot_be_simulated_is_named_with_its_line(monkeypatch, preamble, statement, words):

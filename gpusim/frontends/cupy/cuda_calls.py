@@ -32,7 +32,7 @@ COMPUTE_CAPABILITY_MAJOR = 75
 POOLS_UNIT = 512  # bytes
 SERVED: dict[str, Callable[..., Any]] = {}
 held: dict[int, Any] = {}  # by pointer or handle
-_handles, _managed, _limits = count(0x1000, 0x10), set[int](), {0: 1024, 1: 8_650_752}
+_handles, _managed = count(0x1000, 0x10), set[int]()
 _latest_copier: list[int] = []
 _exact_size = ContextVar("exact_size", default=-1)
 
@@ -117,7 +117,7 @@ def _bus(device: int) -> str:
 
 @serves("deviceGetLimit")
 def _limit(limit: int) -> int:
-    return kernel_heap_in(DEVICE.heap).limit if limit == MALLOC_HEAP_SIZE else _limits.get(limit, 0)
+    return kernel_heap_in(DEVICE.heap).limit_on(limit)
 
 
 @serves("deviceSetLimit")
@@ -126,7 +126,7 @@ def _set_limit(limit: int, value: int) -> None:
         if (kernel_heap := kernel_heap_in(DEVICE.heap)).is_in_use and value != kernel_heap.limit:
             _fail(INVALID_VALUE)
         kernel_heap.limit = value
-    _limits[limit] = value
+    kernel_heap_in(DEVICE.heap).other_limits[limit] = value
 
 
 # Memory

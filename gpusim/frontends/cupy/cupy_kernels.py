@@ -17,7 +17,6 @@ from ...compile import (
     SIMULATED_CAPABILITY,
     X86_LINUX_TYPES,
     KernelPtx,
-    Struct,
     environment,
     without_comments,
     without_literals,
@@ -29,13 +28,14 @@ from ...h100 import SMS
 from ...heap import Heap
 from ...limits import geometry
 from ..advice import IN_CUPY
-from ..built_kernels import POINTEES, BuiltKernel, FatBinary
+from ..built_kernels import POINTEES, BuiltKernel, FatBinary, with_arrays
 from ..callers import is_the_users, library_of, users_line
 from .sources_of_kernels import KernelText
 
 CUPY, RAW = "CuPy", "RawKernel"  # the library of a kernel that CuPy has written, and of one that it was given whole
 FILE = "cupy_kernel.cu"
 DROPPED_OPTIONS = ("-arch", "--gpu-architecture", "-gencode", "-dc", "--device-c", "-rdc", "--relocatable", "-dlto")
+SEPARATELY = ("-dc", "--device-c", "-rdc=true", "--relocatable-device-code=true")
 FROM_CYTHON = re.compile(r"cupyx?_|_tensordot_core|feistel_|(arg)?partition_")  # which leaves no frame to tell by
 # On a GPU, these go to CUB's precompiled kernels.
 SCANS = re.compile(r"cupy_(bsum|scan|inclusive_scan|histogram|bincount)")
@@ -100,6 +100,7 @@ class CuPyModule(FatBinary):
 
         options = tuple(option for option in recipe.options if not option.startswith(DROPPED_OPTIONS))
         architecture, options = "{}{}".format(*SIMULATED_CAPABILITY), (*options, "-ftz=true", "-lineinfo")
+        options += ("-rdc=true",) * any(option in SEPARATELY for option in recipe.options)  # so that it may launch
         flags = (*options, f"-arch=compute_{architecture}", *X86_LINUX_TYPES)
 
         def build() -> Entry:
@@ -155,6 +156,9 @@ class CuPyKernel(BuiltKernel):
     def _source(self) -> str:
         return without_comments(self.module.recipe.source)
 
+    def _sibling(self, entry: str) -> BuiltKernel:
+        return self.module.kernel(entry)
+
     def cpp_sources(self) -> list[tuple[str, Callable[[int], Site | None]]]:
         return [(self.module.recipe.source, lambda line: self.module.locate(FILE, line))]
 
@@ -197,25 +201,10 @@ class CuPyKernel(BuiltKernel):
         values = {}
         for number, (name, size, dtype) in enumerate(self.parameters):
             data = ctypes.string_at(ctypes.c_void_p.from_address(arguments + 8 * number).value or 0, size)
-            values[name] = _with_arrays(name.removeprefix("_raw_"), data, dtype, find)
+            values[name] = with_arrays(name.removeprefix("_raw_"), data, dtype, find)
         shape = geometry(tuple(sizes[:3]), tuple(sizes[3:6]), sizes[6])
         launch = Launch(self, shape, values, self.allowed_shared or 0, advice=IN_CUPY, place=users_line(), **options)
         is_narrow = "_REDUCE(" in self.module.recipe.source and shape.blocks < FEW_BLOCKS
         if (is_narrow or SCANS.match(self.name)) and any(a.nbytes > MANY_BYTES for a in launch.arrays.values()):
             launch.doubts = (BY_CUB,)
         return launch
-
-
-def _with_arrays(name: str, data: bytes, dtype: np.dtype | None, find: Callable[[int, np.dtype | None], Any]) -> Struct:
-    """PTX does not say which words of a parameter are pointers. Those that point into an array are."""
-    value = Struct([], {}, set())
-    for start in range(0, len(data), 8):
-        word, label = data[start : start + 8], f"{name}.pointer{len(value.arrays) + 1}" if start else name
-        if len(word) < 8 or (array := find(int.from_bytes(word, "little"), None if start else dtype)) is None:
-            value.pieces.append(word)
-            continue
-        value.pieces.append(label)
-        value.arrays[label] = array
-        if start or dtype is None or array.dtype != dtype:
-            value.as_structs.add(label)
-    return value
