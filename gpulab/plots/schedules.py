@@ -1,6 +1,7 @@
 """Pictures of the order in which a kernel, or a whole program, does its work."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,28 +9,26 @@ from gpusim.h100 import SMS
 from gpusim.profiler import ProfileReport
 from gpusim.units import a_card, duration, roughly
 
-from .canvas import BLUE, CYCLE, GREEN, ORANGE, PALE, SKY, WHITE, Picture, counted, draw_cells
+from .canvas import BLUE, CYCLE, DARK, GREEN, ORANGE, PALE, SKY, WHITE, Picture, counted, draw_cells
 
-MOST_ON_AN_SM = 40
+MOST_ON_AN_SM, LETTERS = 40, 75  # the second: that fit across a timeline
 
 
 def timeline(profile: ProfileReport) -> Picture:
-    """A row for each stream, with its copies and kernels, as Nsight Systems draws them."""
+    """A row for each stream, with its copies and kernels, and then NVTX's, as Nsight Systems draws them."""
     if not isinstance(profile, ProfileReport) or not profile.timeline.seconds:
         raise ValueError("Pass what gpulab.profile returns, for work that the model can give a time.")
-    rows, total = profile.timeline.rows, profile.timeline.seconds
+    rows: dict[str, Sequence[Any]] = {**profile.timeline.rows, **profile.timeline.nvtx_rows}
+    total, colours = profile.timeline.seconds, {"to the device": GREEN, "on the device": BLUE, "to the host": ORANGE}
     title = f"About {duration(roughly(total))} on {a_card(profile.card)} (estimated)"
-    colours, picture = (
-        {"to the device": GREEN, "on the device": BLUE, "to the host": ORANGE},
-        Picture(title, 7, 1.4 + 0.3 * len(rows)),
-    )
+    picture = Picture(title, 7, 1.4 + 0.3 * len(rows))
     axes, (scale, unit) = picture.subplots(), (1e3, "milliseconds") if total >= 1e-3 else (1e6, "microseconds")
-    for row, intervals in enumerate(rows.values()):
+    for row, (name, intervals) in enumerate(rows.items()):
         spans = [(scale * each.start, scale * max(each.end - each.start, total / 300)) for each in intervals]
-        faces = [colours[each.direction] for each in intervals]
-        axes.broken_barh(
-            spans, (row - 0.35, 0.7), facecolors=faces, edgecolors=WHITE, linewidth=0.4 * (len(spans) < 99)
-        )
+        faces = [(PALE if e.end > e.start else DARK) if "NVTX" in name else colours[e.direction] for e in intervals]
+        axes.broken_barh(spans, (row - 0.35, 0.7), facecolors=faces, edgecolors=WHITE, lw=0.4 * (len(spans) < 99))
+        for start, label in profile.timeline.labels(name, LETTERS):
+            axes.text(scale * start, row, f" {label}", va="center", fontsize=9, parse_math=False, clip_on=True)
     axes.set(yticks=range(len(rows)), yticklabels=list(rows), ylim=(len(rows) - 0.5, -0.5), xlim=0, xlabel=unit)
     axes.spines[["top", "right"]].set_visible(False)
     picture.key({"copy to the device": GREEN, "kernel": BLUE, "copy to the host": ORANGE})

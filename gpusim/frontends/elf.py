@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 MAGIC = b"\x7fELF"
 
@@ -69,6 +69,13 @@ def variable_sizes(program: Path) -> dict[int, int]:
     with _opened(program) as elf:
         variables = (symbol for symbol in _symbols(elf, "SHT_SYMTAB") if symbol["st_info"]["type"] == "STT_OBJECT")
         return {symbol["st_value"]: symbol["st_size"] for symbol in variables if symbol["st_size"]}
+
+
+def section_of(image: BinaryIO, name: str) -> bytes:
+    """Empty if there is none."""
+    from elftools.elf.elffile import ELFFile
+
+    return bytes(section.data()) if (section := ELFFile(image).get_section_by_name(name)) else b""
 
 
 def zeroed_variables(library: Path) -> range:

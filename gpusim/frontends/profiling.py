@@ -20,6 +20,8 @@ from ..profiler import ProfileReport, ProgramProfiler, chosen_sections, measure_
 from .c import simulate_program
 from .running import FAULT, INTERRUPTED, built_program, check_given
 
+HEARING_NVTX = {"NVTX_INJECTION64_PATH": "libnvtx.so"}  # a shim, which is loaded already
+
 
 def profile_program(
     given: Sequence[str],
@@ -50,7 +52,7 @@ def profile_program(
                 report = profile_python(lambda: _run_script(given[0], arguments), card=row.name, run=True)
             else:
                 with built_program("profile", given, False, reports) as (program, variables):
-                    command = [str(program), *arguments]
+                    command, variables = [str(program), *arguments], variables | HEARING_NVTX
                     status = simulate_program(command, variables, reports, seconds or math.inf, None, listener_for)
                 report = profilers[0].report()
             status = status or FAULT * any(finding.is_fault for finding in reports.findings)

@@ -19,9 +19,11 @@ from ..device import (
     Proceed,
     Stream,
     Work,
+    listeners,
 )
 from ..errors import KernelError, Unavailable
 from ..findings import Stopped
+from .annotations import Annotations
 from .sections import LaunchProfile, ProfileReport
 from .timelines import Timeline
 
@@ -116,3 +118,8 @@ class ProgramProfiler(Profiler):
                     run()
 
         super()._placed(leniently, work, run)
+
+
+def annotations_kept() -> list[Annotations]:
+    """Those of each profiler that is listening."""
+    return [each.timeline.annotations for each in listeners() if isinstance(each, Profiler)]

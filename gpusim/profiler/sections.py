@@ -215,7 +215,7 @@ class ProfileReport:
         if kernel and not groups:
             names = ", ".join(dict.fromkeys(launch.name for launch in self.launches)) or "none"
             raise UserError(f"No kernel named {kernel} was launched. These were: {names}.")
-        if not sections and (len(self.timeline.intervals) > 1 or not groups):
+        if not sections and (len(self.timeline.intervals) > 1 or self.timeline.annotations.all or not groups):
             parts.append(repr(self.timeline))
         for group in groups[:MOST_REPORTS]:
             heading, _, rest = group[0].report(*sections).partition("\n")

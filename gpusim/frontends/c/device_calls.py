@@ -1,6 +1,7 @@
 """The calls that ask about the device and about errors. There is one device."""
 
 import ctypes
+import re
 
 from ...h100 import ATTRIBUTES, PROPERTIES
 from ...interpreter import initialise_variables, kernel_heap_in
@@ -9,6 +10,7 @@ from .settings import set_flags
 from .state import LOST, RESET, Runtime
 
 FLAGS_ARE_VALID = 1  # for cudaInitDevice
+ON_THE_BUS = [PROPERTIES.get(f"pci{part}ID", 0) for part in ("Domain", "Bus", "Device")]
 
 
 @serves("cudaSetDevice")
@@ -48,6 +50,30 @@ def attribute(runtime: Runtime, out: CPointer, number: int, device: int) -> None
     if not names:
         raise Failure("cudaErrorInvalidValue", f"There is no attribute {number}.")
     out.set(max((ATTRIBUTES.get(name.removeprefix("cudaDevAttr"), 0) for name in names), key=abs))
+
+
+@serves("cudaDeviceGetPCIBusId")
+def bus_of_device(runtime: Runtime, out: int, size: int, device: int) -> None:
+    choose(runtime, device)
+    write_string(runtime, out, size, "{:04X}:{:02X}:{:02X}.0".format(*ON_THE_BUS))
+
+
+@serves("cudaDeviceGetByPCIBusId")
+def device_on_bus(runtime: Runtime, out: CPointer, address: int) -> None:
+    """The domain and the function may be left out."""
+    numbers = [
+        int(digits, 16) for digits in re.findall(r"(?i)[\da-f]+", runtime.process.string_at(address).split(".")[0])
+    ]
+    if numbers not in (ON_THE_BUS, ON_THE_BUS[1:]):
+        raise Failure("cudaErrorInvalidDevice", "No device is at that place on the bus.")
+    out.set(0)
+
+
+def write_string(runtime: Runtime, address: int, size: int, text: str) -> None:
+    """As much of it as fits."""
+    if size < 1 or not address:
+        raise Failure("cudaErrorInvalidValue", "It needs a buffer with room for at least one character.", "argument")
+    runtime.memory.write_host(address, text.encode()[: size - 1] + b"\0")
 
 
 @serves("cudaDriverGetVersion", "cudaRuntimeGetVersion")

@@ -1,5 +1,9 @@
 """The calls that ask about a kernel, and that set its attributes."""
 
+import re
+from bisect import bisect_left
+
+from ..built_kernels import BuiltKernel
 from .calls import CPointer, Failure, check_flags, serves
 from .launches import kernel_at
 from .settings import checked_cache_config, set_bank_width
@@ -16,13 +20,46 @@ def occupancy(runtime: Runtime, out: CPointer, stub: int, threads: int, shared: 
     out.set(kernel_at(runtime, stub).blocks_on_an_sm(threads, shared, runtime.settings.get("cache", 0)))
 
 
+@serves("cudaOccupancyAvailableDynamicSMemPerBlock")
+def room_for_shared(runtime: Runtime, out: CPointer, stub: int, blocks: int, threads: int) -> None:
+    kernel = kernel_at(runtime, stub)
+    sizes = range(kernel.attributes()["maxDynamicSharedSizeBytes"] + 1)
+    if min(blocks, threads) < 1 or kernel.blocks_on_an_sm(threads, 0) < blocks:
+        raise Failure("cudaErrorInvalidValue", f"An SM cannot hold {blocks} blocks of {threads} of these threads.")
+    out.set(bisect_left(sizes, True, key=lambda size: kernel.blocks_on_an_sm(threads, size) < blocks) - 1)
+
+
+@serves("cudaFuncGetName")
+def name_of_kernel(runtime: Runtime, out: CPointer, stub: int) -> None:
+    out.set(runtime.process.lasting(kernel_at(runtime, stub).entry.encode()))
+
+
+def parameter_places(kernel: BuiltKernel) -> list[tuple[int, int]]:
+    """The offset and the size of each."""
+    declared = kernel.module.kernels[kernel.entry].partition("{")[0].split(".param")[1:]
+    places = [(0, 0)]
+    for text, (_, size, _) in zip(declared, kernel.parameters, strict=True):
+        alignment = int(found[1]) if (found := re.match(r"\s*\.align\s+(\d+)", text)) else size
+        places.append((sum(places[-1]) + -sum(places[-1]) % alignment, size))
+    return places[1:]
+
+
+@serves("cudaFuncGetParamInfo")
+def describe_parameter(runtime: Runtime, stub: int, number: int, *outs: CPointer) -> None:
+    if number >= len(places := parameter_places(kernel_at(runtime, stub))):
+        raise Failure("cudaErrorInvalidValue", f"The kernel has only {len(places)} parameters.")
+    for out, value in zip(outs, places[number], strict=True):
+        if out:
+            out.set(value)
+
+
 @serves("cudaFuncGetAttributes")
 def describe(runtime: Runtime, out: CPointer, stub: int) -> None:
     out.set(kernel_at(runtime, stub).attributes())
 
 
-@serves("cudaFuncSetAttribute")
-def set_attribute(runtime: Runtime, stub: int, attribute: int, value: int) -> None:
+@serves("cudaFuncSetAttribute", "cudaKernelSetAttributeForDevice")
+def set_attribute(runtime: Runtime, stub: int, attribute: int, value: int, device: int = 0) -> None:
     kernel = kernel_at(runtime, stub)
     if attribute == MAX_DYNAMIC_SHARED:
         most = kernel.most_shared

@@ -59,12 +59,12 @@ cudaError_t cudaProfilerStart(void);
 cudaError_t cudaProfilerStop(void);
 CUresult cuProfilerStart(void);
 CUresult cuProfilerStop(void);
-void nvtxMark(size_t domain, int kind, size_t message);
-int nvtxRangePush(size_t domain, int kind, size_t message);
-int nvtxRangePop(size_t domain);
-size_t nvtxRangeStart(size_t domain, int kind, size_t message);
-void nvtxRangeEnd(size_t range);
-size_t nvtxRegisterString(int kind, size_t message);
+void nvtxInjectedMark(size_t domain, int kind, size_t message);
+int nvtxInjectedPush(size_t domain, int kind, size_t message);
+int nvtxInjectedPop(size_t domain);
+size_t nvtxInjectedStart(size_t domain, int kind, size_t message);
+void nvtxInjectedEnd(size_t range);
+size_t nvtxInjectedRegisterString(int kind, size_t message);
 """
 # It returns a struct, which no answer can hold, and needs no device.
 CHANNEL_FORMAT = """

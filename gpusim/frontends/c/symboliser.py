@@ -11,7 +11,9 @@ from ...findings import Site
 from ..elf import function_offsets, variable_sizes, writable_ranges
 
 SYSTEMS = re.compile(r"/(gpulab-lib[\w-]+|libc|libstdc\+\+|ld-[\w-]+)\.so")
-NOT_THE_USERS = re.compile(r"^/usr/(include|lib)|/include/(cccl|crt|cuda|cub|thrust|nv)/|/tmpxft_|__nv_nvrtc_|^\?\?|^<|^\./")
+NOT_THE_USERS = re.compile(
+    r"^/usr/(include|lib)|/include/(cccl|crt|cuda|cub|thrust|nv)/|/tmpxft_|__nv_nvrtc_|^\?\?|^<|^\./"
+)
 
 
 class _Mapping(NamedTuple):
