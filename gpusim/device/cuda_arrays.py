@@ -106,7 +106,9 @@ class MipmappedArray(Resource):
         return self.levels[number]
 
 
-def sides_of_copy(c: Any, number: Callable[[Any], int], array_at: Callable[[int], CudaArray]) -> list[Triple]:
+def sides_of_copy(
+    c: Any, number: Callable[[Any], int], array_at: Callable[[int], CudaArray]
+) -> tuple[Triple, Triple, Triple]:
     """The box, the destination and the source, as `corner` has them, from the fields of a cudaMemcpy3DParms.
 
     `number` converts a pointer. With an array, the width counts its elements, and so does the x of a place in it."""
@@ -119,7 +121,7 @@ def sides_of_copy(c: Any, number: Callable[[Any], int], array_at: Callable[[int]
         address = number(pointer.ptr) + (at.z * pointer.ysize + at.y) * pointer.pitch + at.x
         pitched = address, pointer.pitch, pointer.pitch * pointer.ysize
         sides.append(array.corner(at.x * size, at.y, at.z, box) if array else pitched)
-    return [box, *sides]
+    return box, sides[0], sides[1]
 
 
 def new_array(texel: TexelFormat, extent: Triple, flags: int, allocate: Callable[[int], Allocation]) -> CudaArray:

@@ -169,7 +169,7 @@ def _product(code: IrFunction, instruction: Instruction) -> IrFunction:
         for number, (row, column) in enumerate(_elements(result, lane)):
             value = accumulated(instruction, code.load(at(c, row, column, n), F64)).view(result.bits)
             for place, part in zip(held(result, 0, lane, number), unpack(value, _part(result)), strict=True):
-                code.store(place, part)
+                code.store(place, code.lift(part))
     return code
 
 

@@ -111,7 +111,7 @@ def memory_for_texels(runtime: Runtime, address: int, size: int) -> View:
 
 
 def _resource(runtime: Runtime, c: Any) -> Resource:
-    return resource_of(c, *(partial(each, runtime) for each in (as_python, array_at, memory_for_texels)))
+    return resource_of(c, partial(as_python, runtime), partial(array_at, runtime), partial(memory_for_texels, runtime))
 
 
 @serves_arrays("cudaCreateTextureObject")

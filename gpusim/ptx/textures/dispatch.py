@@ -91,7 +91,8 @@ class _ObjectUse:
         if not (isinstance(place, Address) and isinstance(place.base, tuple) and len(place.base) == 2):
             raise unsupported("a texture that is no object, or has a separate sampler", instruction.site)
         self.handle, coordinates = place.base[0], each(place.base[1])
-        self.layer, self.coordinates = (coordinates[0], coordinates[1:]) if geometry[0] == "a" else (None, coordinates)
+        self.layer: Any = coordinates[0] if geometry[0] == "a" else None
+        self.coordinates = coordinates[geometry[0] == "a" :]
         self.results = [] if is_store else registers_in(instruction.operands[0])
         self.wanted = [channel for channel, result in enumerate(self.results[:4]) if result in read]
 

@@ -1,6 +1,6 @@
 """What the code for a texture or surface object depends on, and the record that holds the rest."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -84,4 +84,5 @@ class Binding(NamedTuple):
 
 
 def offset_of(field: str) -> int:
-    return int((RECORD.fields or {})[field][1])
+    fields: Any = RECORD.fields
+    return int(fields[field][1])

@@ -11,7 +11,7 @@ from ..syntax import Address, Register
 from .samplers import GEOMETRIES, Sampler, offset_of
 from .writer import PtxWriter
 
-F = np.float32
+F: Any = np.float32
 WEIGHT_BITS = 8
 WHOLE, FACES = 1 << WEIGHT_BITS, 6
 GATHERED = ((0, 1), (1, 1), (1, 0), (0, 0))  # the corners that tld4 gives, in order
@@ -91,7 +91,7 @@ class TextureReader:
             return write(f"selp.{kind}", for_z, write(f"selp.{kind}", for_y, for_x, is_y), is_z)
 
         is_negative, down = write("setp.lt.f32", by_axis(x, y, z), F(0)), write("neg.f32", y)
-        sign, length = write("selp.f32", F(-1), F(1), is_negative), by_axis(*lengths)
+        sign, length = write("selp.f32", F(-1), F(1), is_negative), by_axis(along_x, along_y, along_z)
         signed_z = write("mul.f32", z, sign)
         pair = by_axis(write("neg.f32", signed_z), x, write("mul.f32", x, sign)), by_axis(down, signed_z, down)
         face = write("add.u32", by_axis(0, 2, 4, "u32"), write("selp.u32", 1, 0, is_negative))
