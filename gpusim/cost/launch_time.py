@@ -67,7 +67,7 @@ def estimate_launch(
     written = {buffer for buffer in buffers if isinstance(buffer, Allocation)}
     try:
         if program.has_real_calls:
-            raise Blind("It uses recursion, malloc or a call through a pointer, whose cost the model does not know.")
+            raise Blind("It uses recursion, malloc, launches or a call through a pointer, whose cost is not known.")
         profile = profile_of(program, run, space, setting.stale, setting.deadline)
         code = assembling.result(setting.deadline - time.monotonic() if setting.deadline < math.inf else None)
         estimate = _timed(run.kernel, profile, code, lines_of(program), program.shared_bytes(run.geometry), setting)

@@ -271,11 +271,3 @@ def own_fragment(who: str) -> str:
         f"{who} passes another address or row length than lane 0 of its warp. A fragment belongs to the whole warp: "
         "work out its place from the warp's number, not the thread's."
     )
-
-
-def misaligned_fragment(who: str, offset: int, pitch: int) -> str:
-    fault = f"starts {offset} bytes past a multiple of 32" if offset else f"has rows that start {pitch} bytes apart"
-    return (
-        f"The fragment of {who} {fault}. A fragment must start at a multiple of 32 bytes, "
-        "and its rows a multiple of 16 bytes apart."
-    )

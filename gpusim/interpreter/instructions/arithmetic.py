@@ -46,8 +46,11 @@ PACKED: dict[str, Operation] = {
     "dp4a": integers.dot_of_bytes,
     "dp2a.lo": partial(integers.dot_of_halves, high=False),
     "dp2a.hi": partial(integers.dot_of_halves, high=True),
-    "vabsdiff4": partial(integers.differences_of_bytes, summed=False),
-    "vabsdiff4.add": partial(integers.differences_of_bytes, summed=True),
+    **{
+        f"vabsdiff{4 // size}{'.add' * summed}": partial(integers.differences_of_parts, size=size, summed=summed)
+        for size in (1, 2)
+        for summed in (False, True)
+    },
 }
 COMPUTING = {
     *("mov", "cvt", "cvta", "selp", "setp", "set", "testp", "addc", "subc", "madc"),

@@ -149,9 +149,9 @@ def dot_of_halves(a: Array, b: Array, c: Array, high: bool) -> Array:
     return sum(map(operator.mul, _numbers_in(a, 2), _numbers_in(b, 1)[2 * high :]), c).astype(c.dtype)
 
 
-def differences_of_bytes(a: Array, b: Array, c: Array, summed: bool) -> Array:
-    sizes = [np.abs(x - y) for x, y in zip(_numbers_in(a, 1), _numbers_in(b, 1), strict=True)]
-    return sum(sizes, c).astype(c.dtype) if summed else pack([size.astype(np.uint8) for size in sizes], c.dtype)
+def differences_of_parts(a: Array, b: Array, c: Array, size: int, summed: bool) -> Array:
+    sizes = [np.abs(x - y) for x, y in zip(_numbers_in(a, size), _numbers_in(b, size), strict=True)]
+    return sum(sizes, c).astype(c.dtype) if summed else pack([each.astype(f"u{size}") for each in sizes], c.dtype)
 
 
 def _divide(a: Array, b: Array) -> Array:

@@ -139,11 +139,12 @@ def _flops(block: BasicBlock) -> Counter[tuple[Site, str]]:
 
 def slow_lines(code: list[Instruction], counters: Counters, has_float64_array: bool) -> Iterator[tuple[Site, str]]:
     run = counters.run
+    textured = {i.site for i in code if i.op == "check"}  # a card keeps a CUDA array in tiles, and not in rows
     for (site, region), tally in counters.traffic.items():
         for way in ("load", "store"):
             requests, sectors = tally[f"global_{way}_requests"], tally[f"global_{way}_sectors"]
             needed = tally[f"global_{way}_bytes"] / costs.SECTOR
-            if requests >= ENOUGH_REQUESTS and sectors >= max(3 * needed, 8 * requests):
+            if requests >= ENOUGH_REQUESTS and sectors >= max(3 * needed, 8 * requests) and site not in textured:
                 yield (
                     site,
                     f"A warp's {way} of {region.label.name} here touches {sectors / requests:.0f} sectors "
