@@ -2,8 +2,7 @@
 
 from . import constants, matrices, mixed_types, solvers, transfers, triangles, vectors  # they fill the table
 from .addresses import call_with_pointers
-from .contract import Call, CublasError, Operand, Settings, checked_mode, integer, short
+from .contract import NOT_SUPPORTED, Call, CublasError, Operand, Settings, checked_mode, integer, short
 from .lt_layouts import Descriptor
 from .lt_matmul import described_product, matmul_arguments
-from .mixed_types import NOT_SUPPORTED
 from .routine import LIMITED_BY_ARITHMETIC, ROUTINES, SCALARS, BlasCall, Routine, as_memory, batch_of

@@ -13,6 +13,7 @@ from ...findings import ShortError
 from . import constants as _constants
 from .formats import FORMATS
 
+NOT_SUPPORTED = "CUBLAS_STATUS_NOT_SUPPORTED"
 WHOLE = (int, np.integer)
 Call = SimpleNamespace  # a call's arguments by name, and its `dtype`
 

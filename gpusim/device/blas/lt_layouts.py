@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .constants import OP_C, OP_N
-from .contract import Call, CublasError, ElementLayout, Operand
+from .contract import NOT_SUPPORTED, Call, CublasError, ElementLayout, Operand
 from .formats import FORMATS, FP8, type_name
-from .mixed_types import FACTOR, NOT_SUPPORTED
+from .mixed_types import FACTOR
 from .routine import routine
 
 Descriptor = SimpleNamespace

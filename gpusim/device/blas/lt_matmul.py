@@ -85,7 +85,7 @@ def _is_factor(name: str) -> Callable[[Call], bool]:
 
 
 _SINGLE = Operand(lambda c: ONE, dtype=lambda c: np.float32, optional=lambda c: True)
-_OPERANDS = {
+_OPERANDS: dict[str, Any] = {
     "alpha": FACTOR._replace(optional=lambda c: not _is_factor("alpha")(c)),
     "beta": FACTOR._replace(optional=lambda c: not _is_factor("beta")(c)),
     "alphas": _factors("alphas"),

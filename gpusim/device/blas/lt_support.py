@@ -1,5 +1,7 @@
 """Which products cuBLASLt takes on an H100. Its search for an algorithm and the product itself both ask here."""
 
+from collections.abc import Container
+
 from .constants import OP_N
 from .contract import COMPUTE_NAMES, Call, CublasError
 from .epilogues import EPILOGUES
@@ -10,7 +12,7 @@ POINTER_MODES = range(5)
 
 
 def _check_values(c: Call) -> None:
-    choices = {
+    choices: dict[str, Container[int]] = {
         "compute_type": COMPUTE_NAMES,
         "scale_type": FORMATS,
         "pointer_mode": POINTER_MODES,

@@ -6,12 +6,11 @@ from typing import Any
 
 from . import vectors  # noqa: F401 (its routines must be in the table)
 from .constants import C_32F, C_64F, COMPUTE_16F, COMPUTE_32F, R_8I, R_16BF, R_16F, R_32F, R_32I, R_64F
-from .contract import COMPUTE_NAMES, Call, CublasError, Operand
+from .contract import COMPUTE_NAMES, NOT_SUPPORTED, Call, CublasError, Operand
 from .formats import type_name, wide_dtype
 from .matrices import GEMM, GEMV, OF_GEMV, A, B, C, gemm, gemv, with_batches
 from .routine import ROUTINES, routine, scalar
 
-NOT_SUPPORTED = "CUBLAS_STATUS_NOT_SUPPORTED"
 # For each compute type, the types of (A and B, C) that go with it, and the type of their alpha and beta.
 _SINGLE = {(R_32F, R_32F): R_32F, (C_32F, C_32F): C_32F}
 _MIXED = {(narrow, wide): R_32F for narrow in (R_16F, R_16BF) for wide in (narrow, R_32F)}

@@ -21,7 +21,7 @@ ROUTINES: dict[str, "Routine"] = {}
 ONE = ElementLayout((1,), (1,), "scalars")
 FACTORS = ("alpha", "beta", "cosine", "sine")
 SCALARS = (*FACTORS, "result")  # what the pointer mode is about
-LIMITED_BY_ARITHMETIC = re.compile("gemm|matmul|symm|hemm|syr2?k|her2?k|trmm|trsm|getr|matinv")
+LIMITED_BY_ARITHMETIC = re.compile("gemm|matmul|symm|hemm|syr2?k|her2?k|trmm|trsm|getr|matinv|geqrf|gels")
 _S_D_C_Z = (np.float32, np.float64, np.complex64, np.complex128)
 
 

@@ -120,7 +120,7 @@ def _add_to_y(c: Call, a: Any) -> None:
 @routine(
     family("gbmv"),
     "handle, trans, m, n, kl, ku, alpha, a, lda, x, incx, beta, y, incy",
-    **OF_GEMV | {"a": Operand(lambda c: _band(c, c.m, c.kl, c.ku))},
+    **dict[str, Any](OF_GEMV, a=Operand(lambda c: _band(c, c.m, c.kl, c.ku))),
 )
 def _gbmv(c: Call) -> None:
     """GEMV for a band with kl diagonals below the main one, and ku above it."""

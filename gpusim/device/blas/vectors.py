@@ -105,11 +105,11 @@ def _rotm(c: Call) -> None:
         c.x[...], c.y[...] = blas("rotm", c)(c.x, c.y, c.param)
 
 
-@_level_1(
-    family("rotg", "sd"),
-    "handle, a, b, c, s",
-    **{name: scalar(written=True)._replace(updated=name in "ab", follows_mode=True) for name in "abcs"},
-)
+_GIVES = scalar(written=True)._replace(follows_mode=True)
+_CHANGES = _GIVES._replace(updated=True)
+
+
+@_level_1(family("rotg", "sd"), "handle, a, b, c, s", a=_CHANGES, b=_CHANGES, c=_GIVES, s=_GIVES)
 def _rotg(c: Call) -> None:
     """The cosine and sine that rotate (a, b) to (r, 0). a becomes r, and b a number from which both can be had."""
     (a,), (b,) = c.a, c.b

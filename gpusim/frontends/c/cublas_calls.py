@@ -9,14 +9,17 @@ import numpy as np
 
 from ...array_kinds import View
 from ...device import Place
-from ...device.blas import ROUTINES, SCALARS, CublasError, Routine, Settings, call_with_pointers, checked_mode
+from ...device.blas import ROUTINES, SCALARS, Call, CublasError, Routine, Settings, call_with_pointers, checked_mode
+from ...device.blas.constants import GEMM_DEFAULT
 from ...h100 import PROPERTIES
 from .calls import CPointer, Failure, serves
 from .memcpy import TO_DEVICE, TO_HOST, copy_rows
 from .state import Runtime
 
 STATUS_OF = {"host-pointer": "CUBLAS_STATUS_MAPPING_ERROR", "device-pointer": "CUBLAS_STATUS_MAPPING_ERROR"}
-WORKSPACE_ALIGNMENT = 256
+WORKSPACE_ALIGNMENT, POINTER_BYTES = 256, 8
+# The other routines end in _v2, since their plain names belong to the legacy API of cublas.h.
+BEYOND_BLAS = re.compile("_|hgemm|geam|dgmm|3m|rkx")
 
 
 def _handle(runtime: Runtime, number: int) -> Settings:
@@ -101,6 +104,10 @@ class _Pointees:
             elif self._memory.block_behind(address):
                 message += " Is there an & too many?"
             raise Failure("", message, "host-pointer")
+        if dtype.kind != "V" and address % dtype.itemsize:
+            raise Failure(
+                "", f"{name} must start at a multiple of {dtype.itemsize} bytes, an element's size.", "argument"
+            )
         data = found[0].allocation.data[found[1] :]
         return View(
             self._runtime.device, found[0].allocation, data[: data.size // dtype.itemsize * dtype.itemsize].view(dtype)
@@ -179,6 +186,28 @@ def run_routine(
         runtime.wait((settings.stream if settings else given.get("stream")) or runtime.device.queues.default)
 
 
+def _call_groups(routine: Routine, runtime: Runtime, handle: int, *arguments: Any) -> None:
+    """Each group is a batch with sizes and factors of its own. The tables of matrices run on from one to the next."""
+    *shared, groups, counts = arguments[:-1] if routine.name.endswith("_ex") else arguments
+    given = dict(zip(routine.parameters[1:], shared, strict=False))
+    fixed = {"compute_type": arguments[-1], "algo": GEMM_DEFAULT} if routine.name.endswith("_ex") else {}
+    words = {name: value for name, value in given.items() if name not in routine.operands and "type" not in name}
+    if groups < 0:
+        raise CublasError(f"The number of groups is {groups}.")
+    routine.rule(call := Call(**given | fixed, dtype=routine.dtype))
+    factor_bytes = np.dtype(routine.operands["alpha"].dtype(call)).itemsize
+    for group in range(groups):
+        sizes = {name: _element(array, group) for name, array in (words | {"batch_size": counts}).items()}
+        _call(routine, runtime, handle, *((given | sizes | fixed)[name] for name in routine.parameters[1:]))
+        given |= {name: given[name] + factor_bytes for name in ("alpha", "beta")}
+        given |= {name: given[name] + sizes["batch_size"] * POINTER_BYTES for name in "abc"}
+
+
+def _element(array: CPointer, index: int) -> int:
+    size = array.runtime.ffi.sizeof(array.ctype.item)
+    return int.from_bytes(array.runtime.memory.read_host(array + index * size, size), "little", signed=True)
+
+
 def _in_64_bits(routine: Routine) -> Routine:
     """Its sizes are wider, which matters only where it gives a position."""
     if not re.match("i.?am(ax|in)", routine.name):
@@ -198,5 +227,9 @@ for _mode in ("pointer_mode", "atomics_mode", "math_mode"):
 serves("cublasGetSmCountTarget")(partial(_get_mode, "sm_count_target"))
 for _routine in (routine for routine in ROUTINES.values() if "desc" not in routine.parameters):
     _name = f"cublas{_in_camel_case(_routine.name)}"
-    serves(_name, f"{_name}_v2")(partial(_call, _routine))
-    serves(f"{_name}_64", f"{_name}_v2_64")(partial(_call, _in_64_bits(_routine)))
+    _name += "" if BEYOND_BLAS.search(_routine.name) else "_v2"
+    serves(_name)(partial(_call, _routine))
+    serves(f"{_name}_64")(partial(_call, _in_64_bits(_routine)))
+for _batched in ("sgemm_batched", "dgemm_batched", "gemm_batched_ex"):
+    _name = f"cublas{_in_camel_case(_batched).replace('Batched', 'GroupedBatched')}"
+    serves(_name, f"{_name}_64")(partial(_call_groups, ROUTINES[_batched]))

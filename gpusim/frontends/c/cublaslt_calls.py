@@ -28,6 +28,8 @@ NO_ALGORITHM = (
     "Its algorithm was never filled in. Check the status of cublasLtMatmulAlgoGetHeuristic and the number of results "
     "that it found, or pass NULL."
 )
+# By the end of a capability's name, its value. The others are 0, and its lists of tiles and stages are empty.
+CAPABILITIES = {"BYTES": 1, "STRIDED_BATCH_SUPPORT": 1, "RESULT_SUPPORT": 1, "MODE_MASK": 31, "EPILOGUE_MASK": 1023}
 # By the end of an attribute's name, the feature that any value but 0 asks for.
 LACKING = {
     "plane_offset": "planar complex matrices",
@@ -129,6 +131,20 @@ def try_algorithm(runtime: Runtime, *arguments: Any) -> None:
         described_product(Call(**_of_a_product(runtime, *product)))
     _check_algorithm(algorithm)
     result.set(RESULT | {"algo": {"data": list(algorithm.get().data)}})
+
+
+@serves("cublasLtMatmulAlgoCapGetAttribute")
+def capability(runtime: Runtime, algorithm: CPointer, which: int, address: int, size: int, written: CPointer) -> None:
+    _check_algorithm(algorithm)
+    if not (name := runtime.ffi.typeof("cublasLtMatmulAlgoCapAttributes_t").elements.get(which)):
+        raise CublasError(f"{which} is not a capability of an algorithm.")
+    value = next((value for end, value in CAPABILITIES.items() if name.endswith(end)), 0)
+    data = b"" if name.endswith("IDS") else value.to_bytes(8 if name.endswith("FLAGS") else 4, "little")
+    if 0 < size < len(data):
+        raise CublasError(f"{name} takes {len(data)} bytes, not {size}.")
+    runtime.memory.write_host(address, data[:size])
+    if written:
+        written.set(len(data))
 
 
 def _run(runtime: Runtime, name: str, given: dict[str, Any], stream: int) -> None:

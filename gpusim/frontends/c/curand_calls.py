@@ -84,6 +84,9 @@ def _generate(distribution: str, runtime: Runtime, number: int, address: int, co
         cure = "Is there an & too many?" if memory.block_behind(address) else ON_THE_HOST
         message = f"Its output must be device memory, but is {'the memory of the host' if address else 'null'}. {cure}"
         raise Failure("CURAND_STATUS_LAUNCH_FAILURE", message, "host-pointer")
+    if address % dtype.itemsize:
+        message = f"Its output must start at a multiple of {dtype.itemsize} bytes, an element's size."
+        raise Failure("CURAND_STATUS_LAUNCH_FAILURE", message, "argument")
     if runtime.is_doomed:
         return runtime.wait()
     (block, offset), options = found, runtime.in_stream(runtime.stream(generator.stream))

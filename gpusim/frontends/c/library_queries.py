@@ -60,7 +60,7 @@ def get_capacity(runtime: Runtime, out: CPointer) -> None:
 
 
 @serves("cublasLoggerConfigure", "cublasSetLoggerCallback", "cublasLtLoggerForceDisable")
-@serves(*(f"cublasLtLogger{name}" for name in ("SetCallback", "OpenFile", "SetLevel", "SetMask")))
+@serves(*(f"cublasLtLogger{name}" for name in ("SetCallback", "SetFile", "OpenFile", "SetLevel", "SetMask")))
 def configure_log(runtime: Runtime, is_on: int = 0, *others: int) -> None:
     if is_on:
         runtime.reports.say(NO_LOG)
