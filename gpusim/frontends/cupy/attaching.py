@@ -16,6 +16,7 @@ from ..host_arrays import HostArray
 from ..session import SESSION
 from . import cuda_calls, fourier, linear_algebra, products, random_numbers, sorts_and_sums, texture_calls
 from .cupy_kernels import CuPyModule, Recipe
+from .nvtx_ranges import FOR_NVTX
 from .raw_arguments import checked_call
 from .redirection import Redirection, prototypes, wrap_method
 from .refusals import FEATURES, LibraryShim, refusing
@@ -77,6 +78,7 @@ def _serve_libraries() -> None:
     _serve_in(cupy.cuda.thrust, "Thrust", sorts_and_sums.FOR_THRUST)
     _serve_in(cupy.cuda.cub, "CUB", sorts_and_sums.FOR_CUB)
     _serve_in(cupy.random._generator_api, "cuRAND", {})
+    vars(cupy.cuda.nvtx).update(FOR_NVTX)
     cupy._core.set_reduction_accelerators([])  # CUB's templates take seconds to compile
     type(cupy.fft.config).set_cufft_callbacks = staticmethod(refusing("cuFFT's callbacks"))
     random_numbers.draw_with_numpy()
