@@ -8,6 +8,7 @@ from typing import Any
 from .command_log import decode, encode
 
 PLAIN = (type(None), bool, int, float, str)
+WITH = ("__enter__", "__exit__")
 
 
 class Uses:
@@ -26,7 +27,7 @@ class Uses:
             return decode(data, lambda spy: self._things[spy["spy"]])
 
         self._things.append(None)  # which stays, if it raises
-        if name.startswith("_"):  # the log is the student's, and such names lead out of the exercise
+        if name.startswith("_") and name not in WITH:  # the log is the student's, and such names lead out of the exercise
             raise AttributeError(name)
         used, options = self._things[number], {key: thing(value) for key, value in named.items()}
         self._things[-1] = getattr(used, name) if name else used(*thing(given), **options)
@@ -64,3 +65,9 @@ class _Spy:
 
     def __call__(self, *given: Any, **named: Any) -> Any:
         return self._uses.use(self._number, "", given, named)
+
+    def __enter__(self) -> Any:
+        return self.__getattr__("__enter__")()
+
+    def __exit__(self, *error: object) -> None:
+        self.__getattr__("__exit__")(None, None, None)
