@@ -35,8 +35,7 @@ NO_DEBUGGER = (
 )
 OVERFLOW = (
     "{who} runs out of stack here. Each thread has {limit:,} bytes, and every call that has not yet returned takes "
-    "some. Does the recursion always reach its end? If so, use a loop, or ask for more before the launch, with "
-    "cudaDeviceSetLimit(cudaLimitStackSize, bytes)."
+    "some. Does the recursion always reach its end? If so, use a loop, or raise cudaLimitStackSize before the launch."
 )
 STACK_GROWTH = 4
 UNOPTIMISED_STACK = 16  # times the limit, for a build whose frames are larger than those that a card would run
@@ -144,7 +143,9 @@ class Execution:
         if overflow:
             who = run.geometry.name(*run.geometry.named_in(overflow.message)[0]).capitalize()
             message = OVERFLOW.format(who=who, limit=self._stack_limit)
-            run.findings[run.findings.index(overflow)] = replace(overflow, message=message, array="")
+            run.findings[run.findings.index(overflow)] = replace(
+                overflow, message=message, array="", topic="stack overflow"
+            )
 
     def _with_cause_of_null(self, finding: Finding) -> Finding:
         if finding.address is None or base_of(finding.address):
