@@ -27,7 +27,9 @@ class Uses:
             return decode(data, lambda spy: self._things[spy["spy"]])
 
         self._things.append(None)  # which stays, if it raises
-        if name.startswith("_") and name not in WITH:  # the log is the student's, and such names lead out of the exercise
+        if (
+            name.startswith("_") and name not in WITH
+        ):  # the log is the student's, and such names lead out of the exercise
             raise AttributeError(name)
         used, options = self._things[number], {key: thing(value) for key, value in named.items()}
         self._things[-1] = getattr(used, name) if name else used(*thing(given), **options)

@@ -378,11 +378,18 @@ def _move(copy: Copy) -> None:
     if isinstance(source, View):
         source.allocation.notice_the_hosts_writes(source.offset, source.nbytes)
     if isinstance(source, View) and source.allocation.written is not None and not target.allocation.is_shared:
-        flags = source.allocation.written[source.offset :][: source.nbytes]
-        target.allocation.flags()[target.offset :][: target.nbytes] = flags
+        _flags_under(target)[...] = _flags_under(source)
         target.allocation.forget_if_all_written()
-    else:
+    elif target.contents.flags.forc:
         target.allocation.mark_written(target.offset, target.nbytes)
+    elif target.allocation.written is not None:
+        _flags_under(target)[...] = True
+
+
+def _flags_under(array: View) -> np.ndarray:
+    """Whether each byte of each element is written. A copy's rows may lie apart."""
+    shape, strides = (*array.shape, array.itemsize), (*array.strides, 1)
+    return np.ndarray(shape, bool, array.allocation.flags(), array.offset, strides)
 
 
 DEVICE = Device()

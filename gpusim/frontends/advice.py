@@ -15,6 +15,7 @@ IN_PYTHON = {
     "too many registers": "Or have the compiler use fewer, which may be slower: __launch_bounds__(threads) in C++, "
     "and cuda.jit(launch_bounds=threads) in Python.",
     "meant race": 'If the race is meant, and an old value does no harm, kernel.allow("race") admits it.',
+    "stack overflow": "In Python that is cupy.cuda.runtime.deviceSetLimit(0, bytes).",
     "full heap": "For more, pass the kernel an array to work in.",
 }
 IN_NUMBA = IN_PYTHON | {
@@ -39,6 +40,7 @@ IN_C = {
     "too many registers": "Or declare the kernel with __launch_bounds__(threads), so that the compiler uses fewer, "
     "which may be slower.",
     "meant race": _MEANT,
+    "stack overflow": "The call for that is cudaDeviceSetLimit(cudaLimitStackSize, bytes).",
     "full heap": "For more, call cudaDeviceSetLimit(cudaLimitMallocHeapSize, bytes) before the first launch.",
     "unwritten array": "Memory from cudaMalloc, cudaMallocManaged or cudaMallocHost holds garbage until it is written. "
     "Is a cudaMemset or a copy missing, or was its size a count of elements where bytes are wanted?",

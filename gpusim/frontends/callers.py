@@ -21,7 +21,7 @@ PLUMBING = {contextlib.__file__, functools.__file__, "<frozen runpy>"}
 def library_of(file: str) -> str:
     """By the packages' real folders, since a user's may have the same names, and may be reached by a link."""
     if file.endswith((".pyx", ".pxd", ".pxi")):  # Cython names its sources by a relative path
-        return file.partition("/")[0]
+        return file.replace("\\", "/").partition("/")[0]
     return next((name for name in LIBRARIES if os.path.realpath(file).startswith(_folders(name))), "")
 
 

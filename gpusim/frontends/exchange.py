@@ -55,13 +55,15 @@ def borrowed(values: Sequence[Any], stream: Any = 0) -> Iterator[list[Any]]:
 
 
 def stream_meant(named: Any) -> Stream | int:
-    """The simulator's, or the handle of a GPU's. Work that names none goes to CuPy's current stream."""
+    """The simulator's, one that mirrors a GPU's, or else the GPU's handle. None is CuPy's current stream."""
     if isinstance(named, Stream):
         return named
     cupy = sys.modules.get("cupy")
     named = named or (cupy and cupy.cuda.get_current_stream())
     handle = named if isinstance(named, int) else int(getattr(named, "ptr", 0))
-    return SESSION.stream(handle) if SESSION.has_begun else handle
+    if SESSION.has_begun:
+        return SESSION.stream(handle)
+    return SESSION.mirrors.get(handle, handle) if isinstance(named, int) else SESSION.mirror(handle)
 
 
 def _order(first: int, second: int) -> None:

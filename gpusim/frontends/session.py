@@ -36,6 +36,7 @@ class Session:
         self.reports = Reports()
         self.sanitizer = Sanitizer(self.reports)
         self._streams, self._numbers = {PER_THREAD_STREAM: Stream(PER_THREAD_STREAM)}, count(0x1000, 0x10)
+        self.mirrors = {0: DEVICE.queues.default}  # of a GPU's streams whose waits are heard of, by handle
         self._pinned: dict[int, int] = {}  # sizes, by the host's address
         self._shared: WeakValueDictionary[int, Allocation] = WeakValueDictionary()  # by the host's address
 
@@ -73,6 +74,10 @@ class Session:
         if handle not in self._streams:
             raise UserError(f"The stream {handle:#x} was never created on the simulator, or has been destroyed.")
         return self._streams[handle]
+
+    def mirror(self, handle: int) -> Stream:
+        """It is given no work, and serves to follow the order of a GPU's."""
+        return self.mirrors.get(handle) or self.mirrors.setdefault(handle, Stream(handle))
 
     def wait(self, until: Stream | Event | None = None) -> None:
         with DEVICE.heap.lock:

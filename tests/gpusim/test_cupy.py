@@ -295,10 +295,9 @@ def test_times_are_labelled_as_estimates(simulated_cp, capsys):
     ("call", "words"),
     [
         ("cp.cuda.Stream().begin_capture()", "CUDA graphs"),
-        ("cp.cuda.texture.CUDAarray(cp.cuda.texture.ChannelFormatDescriptor(32, 0, 0, 0, 2), 4)", "textures"),
         ("cp.cuda.MemoryAsyncPool()", "memory pools"),
         ("cp.cuda.cub.device_scan(cp.ones(4), 0)", "device_scan"),
-        ("cp.cublas.syrk('N', cp.eye(2))", "cupy.cublas.syrk .*dsyrk"),
+        ("__import__('cupyx.lapack').lapack.posv(cp.eye(2), cp.ones(2))", "cupyx.lapack.posv .*cuSOLVER"),
         ("cp.RawKernel(code, 'scale', enable_cooperative_groups=True)((1,), (1,), (0, 0, 0))", "cooperative"),
     ],
 )

@@ -108,6 +108,25 @@ def test_numbas_copies_overlap_by_the_same_rule(cp, count, is_pinned, overlaps):
     assert (there.direction, back.direction, back.start < there.end) == ("to the device", "to the host", overlaps)
 
 
+def test_the_timeline_follows_events(cp):
+    import cupyx
+
+    host, device, (first, second) = (
+        cupyx.zeros_pinned(2**18, "f"),
+        cp.zeros(2**18, "f"),
+        (cp.cuda.Stream() for _ in "12"),
+    )
+
+    def there_and_back():
+        device.set(host, first)
+        second.wait_event(first.record())
+        device.get(second, out=host, blocking=False)
+        second.synchronize()
+
+    there, back = gpulab.profile(there_and_back, run=True).timeline.intervals
+    assert (back.start, back.stream) == (there.end, there.stream + 1)
+
+
 def test_ncus_table_is_read_from_among_a_programs_own_output():
     output = '"hello"\n"ID","Process ID","Kernel Name","a.sum"\n"","","","byte"\n"0","7","k(int, float)","1,024.5"\n'
     assert read_ncu(output) == [("k(int, float)", {"ID": 0, "Process ID": 7, "a.sum": 1024.5})]

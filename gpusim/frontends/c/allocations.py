@@ -84,6 +84,8 @@ def free(runtime: Runtime, address: int, stream: int | None = None) -> None:
         problem = "CUDA did not allocate this pointer. Memory from malloc goes to free, and that from new to delete."
     elif block.freed:
         problem = f"This is {block}, which was already {block.fate}"
+    elif block.is_reserved:
+        problem = "These addresses were reserved, so they go to cuMemUnmap, and then to cuMemAddressFree."
     elif block.kind == "variable":
         problem = "This is a __device__ variable, or memory from a kernel's malloc or new, which a kernel must free."
     elif address != block.allocation.address:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ...device import Place, Reports
 from ...findings import Finding
-from .calls import Failure
+from .calls import NO_MEMORY, Failure
 
 MOST_FAILED = 100
 
@@ -27,7 +27,9 @@ class FailedCall:
     @property
     def is_unchecked(self) -> bool:
         text = self.place().text
-        is_dropped = self.is_launch or not text or re.search(r"(^|[;{)]|else)\s*cu(da|blas|rand)?[A-Z]\w*\s*\(", text)
+        is_dropped = (
+            self.is_launch or not text or re.search(r"(^|[;{)]|else)\s*(cu(da|blas|rand)?|nvrtc)[A-Z]\w*\s*\(", text)
+        )
         return bool(is_dropped) and not self.is_noticed
 
     def finding(self) -> Finding:
@@ -73,5 +75,7 @@ class Causes:
     def _report(self, calls: list[FailedCall]) -> None:
         self._failed = [failed for failed in self._failed if failed not in calls]
         for failed in calls:
+            if (cause := failed.failure.cause) and cause != NO_MEMORY and cause in self._reported:
+                continue
             self._reported |= {failed.failure.cause} if failed.is_unchecked else set()
             self._reports.add(failed.finding())

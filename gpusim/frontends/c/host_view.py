@@ -47,6 +47,7 @@ class Block:
     cause: Hashable = None  # of the findings about it once it is freed
     pitch: int = 0
     pool: Pool | None = None  # as that of cudaMallocAsync has
+    is_reserved: bool = False  # by cuMemAddressReserve
     host: int = 0  # where registered memory really is
     itemsize: int = 0  # of its elements, once a kernel's parameter has told
     uses: dict[str, tuple[int, Place] | None] = field(default_factory=dict)  # for slips.py, as is the next
@@ -62,6 +63,8 @@ class Block:
         return f"freed on {self.freed and self.freed()}.{self.why_freed()}"
 
     def __str__(self) -> str:
+        if self.is_reserved:
+            return f"what cuMemMap and cuMemSetAccess have made usable of the addresses from {self.made()}"
         return "a variable on the device" if self.kind == "variable" else f"the {self.kind} memory from {self.made()}"
 
 
@@ -76,7 +79,7 @@ class ProgramMemory:
         self.used, self.graph_pool = 0, Pool()
         self._next_slot = 0
 
-    def allocate(self, kind: str, size: int) -> Block:
+    def check_room(self, size: int) -> None:
         if self.used + size > PROPERTIES["totalGlobalMem"]:
             raise Failure(
                 "cudaErrorMemoryAllocation", f"It asks for {size:,} bytes, which is more than the card has left."
@@ -86,8 +89,11 @@ class ProgramMemory:
             raise CannotServe(
                 f"It asks for {size / 2**30:.1f} GiB, and the simulator's limit is {limit}. Use a smaller problem."
             )
+
+    def allocate(self, kind: str, size: int, at: int | None = None) -> Block:
+        self.check_room(size)
         is_shared = kind in ("managed", "pinned")
-        allocation = self._device.heap.allocate((size,), np.dtype(np.uint8), self._free_slot() if is_shared else None)
+        allocation = self._device.heap.allocate((size,), np.dtype(np.uint8), self._free_slot() if is_shared else at)
         if is_shared:
             self._share(allocation)
             self._device.share(allocation)

@@ -21,10 +21,11 @@ from ...device import Device, Listener, Reports, listening, too_long
 from ...device.blas import CublasError
 from ...errors import CallFailed, Refused
 from ...findings import Finding, SimulatorError
-from . import crashes, ending, streams
+from . import contexts, crashes, ending, streams
 from .calls import NO_MEMORY, SERVED, CannotServe, Failure, Hook, as_python, error_for
 from .causes import FailedCall
 from .executables import reads_the_hosts_clock, refuse_if_unfit
+from .features import refusal
 from .process import BadAddress, Call, Ended, Process
 from .shims import PER_THREAD, Shims, unpacked_shims
 from .state import LOST, Runtime
@@ -36,7 +37,8 @@ CALL_SECONDS = 1e-3
 MFD_CLOEXEC = 1
 OVERFLOWED = range(2**64 - 2**36, 2**64 - 2**16)  # sizes from a negative int. The very largest are asked for as a test
 IGNORE_STICKY = re.compile(
-    r"__cuda(?!Launch)|cublas|curand|nvtx|cuGetError|cuda(Get(Error|Last|Device)|PeekAt|DeviceReset|DeviceGetAttr|\w+Version)"
+    r"__cuda(?!Launch)|cublas|curand|nv|cuda(Get(Error|Last|Device)|PeekAt|DeviceReset|DeviceGetAttr|\w+Version)"
+    r"|cu(Init|Get|Driver|Device|Ctx(Destroy|Push|Pop|[GS]etCurrent))"
 )
 UNSAFE_IN_A_CAPTURE = re.compile(
     r"cuda(Malloc(|Pitch|3D|Host|Managed|Array|3DArray)|Free(|Host|Array)|Host(Alloc|Register|Unregister))"
@@ -69,8 +71,8 @@ def simulate_program(
     if most_bytes:
         options["preexec_fn"] = partial(_limit_files, most_bytes)
     with ExitStack() as cleanup:
-        shims = cleanup.enter_context(unpacked_shims(variables, SERVED))
-        refuse_if_unfit(program := Path(command[0]), shims.libraries.keys())
+        shims = cleanup.enter_context(unpacked_shims(variables, SERVED, program := Path(command[0])))
+        refuse_if_unfit(program, shims.libraries.keys())
         ours, theirs = map(cleanup.enter_context, socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET))
         # From the C library, since some of conda's Pythons lack os.memfd_create.
         cleanup.callback(os.close, shared_file := ctypes.CDLL(None).memfd_create(b"gpulab", MFD_CLOEXEC))
@@ -191,11 +193,11 @@ class _Server:
         if name in ("signal", "free"):
             return crashes.on_signal(runtime, self.seconds) if name == "signal" else crashes.on_free(runtime)
         if name not in SERVED:
-            raise CannotServe(f"The simulator has no {name.removesuffix('_v2')}.")
+            raise CannotServe(refusal(runtime, name))
         runtime.device.queues.now += call.host_seconds * (call.host_seconds > NOTICEABLE_SECONDS)
         arguments = []
         try:
-            if runtime.thread.is_in_a_host_function and not re.match(r"__|\w+Get(Error|Status)", name):
+            if runtime.thread.is_in_a_host_function and not re.match(r"__|nv|\w+Get(Error|Status)", name):
                 raise Failure("cudaErrorNotPermitted", IN_A_HOST_FUNCTION, "argument")
             if self.hook and self.hook(name):
                 return 0
@@ -209,13 +211,14 @@ class _Server:
             runtime.ffi.memmove(packed, call.arguments, len(call.arguments))
             fields = [field for field, _ in runtime.ffi.typeof(packed).item.fields if field != "none"]
             arguments = [as_python(runtime, getattr(packed, field)) for field in fields]
+            contexts.admit(runtime, name, arguments)
             result = SERVED[name](runtime, *arguments) or 0
         except Failure as failure:
             result = self._failed(name, _with_overflow(failure, arguments))
         except CallFailed as error:
             result = self._failed(name, Failure(error.error, error.reason, error.kind), is_news=bool(error.kind))
-        except Refused as refusal:  # of work that was captured or put off
-            result = self._failed(name, Failure("cudaErrorInvalidValue", str(refusal), refusal.kind))
+        except Refused as late:  # of work that was captured or put off
+            result = self._failed(name, Failure("cudaErrorInvalidValue", str(late), late.kind))
         except CublasError as error:
             result = self._failed(name, Failure(error.status, str(error).partition(": ")[2], "argument"))
         except BadAddress:
@@ -227,7 +230,7 @@ class _Server:
         return result
 
     def _failed(self, name: str, failure: Failure, is_news: bool = True) -> int:
-        runtime, name = self.runtime, name.removesuffix("_v2")
+        runtime, name = self.runtime, re.sub(r"_v\d$", "", name)
         if failure.error.startswith("cuda"):
             failure.error = error_for(runtime, name, failure)
         if failure.error.startswith("cuda"):

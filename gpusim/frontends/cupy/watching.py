@@ -2,6 +2,7 @@
 
 import gc
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -15,7 +16,7 @@ from cuda.bindings import driver as bindings
 from cupy_backends.cuda.api import driver, runtime
 
 from ...array_kinds import View, is_cupy, to_host
-from ...device import DEVICE, Copy, Launch, announce, listeners, listening, report
+from ...device import DEVICE, Copy, Event, Launch, announce, listeners, listening, report
 from ...device.blas import ROUTINES, BlasCall, Settings, call_with_pointers
 from ...errors import Refused, Unavailable
 from ...findings import Finding
@@ -86,6 +87,7 @@ def _redirection() -> Redirection:
     wrap_method(cupy.cuda.Function, "__call__", _raw_call)
     heard: dict[str, Callable[..., Any]] = {"launchKernel": _launch}
     heard |= dict.fromkeys(("memcpy", "memcpyAsync"), _copy) | dict.fromkeys(("memset", "memsetAsync"), _set_bytes)
+    heard |= {name: partial(_order, follow) for name, follow in ORDERS.items()}
     heard |= {name: partial(_refuse, f"CUDA's {name}") for name in UNFOLLOWED}
     modules = {name: driver if name.startswith("launch") else runtime for name in heard}
     return Redirection({(at, name): partial(_heard, heard[name], getattr(at, name)) for name, at in modules.items()})
@@ -146,6 +148,21 @@ def _has_simulated(arrays: Iterable[Any]) -> bool:
 
 # Work
 
+_events = defaultdict[int, Event](Event)  # that mirror the GPU's, by handle
+ORDERS: dict[str, Callable[..., object]] = {
+    "eventRecord": lambda event, stream: DEVICE.queues.record(_events[event], SESSION.mirror(stream)),
+    "streamWaitEvent": lambda stream, event, flags=0: DEVICE.queues.hold(SESSION.mirror(stream), _events[event]),
+    "eventSynchronize": lambda event: DEVICE.queues.wait(_events[event]),
+    "streamSynchronize": lambda stream: DEVICE.queues.wait(SESSION.mirror(stream)),
+    "deviceSynchronize": DEVICE.queues.wait,
+}
+
+
+def _order(follow: Callable[..., object], usual: Callable[..., None], *arguments: int) -> None:
+    """So that a timeline knows what waits for what."""
+    usual(*arguments)
+    follow(*arguments)
+
 
 def _copy(usual: Callable[..., None], to: int, origin: int, size: int, *others: int) -> None:
     def side(address: int) -> Any:
@@ -165,7 +182,7 @@ def _copy(usual: Callable[..., None], to: int, origin: int, size: int, *others: 
     kinds = [runtime.pointerGetAttributes(address).type for address in (to, origin)]
     copy = Copy(target, source, is_pinned=runtime.memoryTypeHost in kinds)
     for stream in others[1:]:  # only memcpyAsync has one
-        copy.stream, copy.is_synchronous = stream, False
+        copy.stream, copy.is_synchronous = SESSION.mirror(stream).ptr, False
     announce("on_copy", copy, partial(usual, to, origin, size, *others))
 
 
@@ -218,7 +235,7 @@ def _launch(usual: Callable[..., None], function: int, *configuration: int) -> N
         for ours, theirs in variables:
             ours[:] = theirs.get()
     try:
-        launch: Launch = kernel.launch(sizes, arguments, _array_at, stream=stream)
+        launch: Launch = kernel.launch(sizes, arguments, _array_at, stream=SESSION.mirror(stream).ptr)
         if not ((is_traced.get() or bool)() or _has_simulated(launch.arrays.values())):
             return announce("on_launch", launch, partial(usual, function, *configuration))
         DEVICE.launch(launch)
