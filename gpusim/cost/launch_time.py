@@ -94,6 +94,9 @@ def _timed(
         raise Fatal("launch", Site(), message.replace("few shared", "little shared"))
     demands = demands_of(profile, code, ptx_blocks, card, room, setting.is_cold)
     cycles, total = _ceilings_of(demands, card, room, geometry.blocks)
+    if (waited := profile.waited * -(-geometry.blocks // (card.sms * room.blocks))) > total:
+        seconds = card.seconds(waited) + card.launch_seconds(is_first=True)
+        return LaunchEstimate(kernel, seconds, "Its threads wait for the clock.")
     ceilings = {name: float(card.seconds(value)) for name, value in cycles.items() if value}
     ceilings["launch"] = card.launch_seconds(is_first=False)  # the least that a launch costs
     ceilings = dict(sorted(ceilings.items(), key=lambda ceiling: -ceiling[1]))

@@ -17,6 +17,7 @@ from ..heap import Array
 from ..interpreter.addressing import AddressSpace
 from ..interpreter.batch import BlockBatch
 from ..interpreter.budget import TooLarge
+from ..interpreter.instructions.operands import CardClock
 from ..interpreter.interpreting import BATCH_THREADS, interpret
 from ..interpreter.observers import SECTOR, Observer, distinct
 from ..interpreter.program import Program
@@ -24,6 +25,7 @@ from ..interpreter.regions import Region
 from ..interpreter.requests import Target
 from ..interpreter.run import Run
 from ..ptx import addresses, backward_slice, conditions
+from ..ptx.timers import TIME
 from .skipping import SECOND_JUMP, Skipper, countable_loops
 
 LINE = 128
@@ -87,6 +89,7 @@ class Profile:
     patterns: defaultdict[Instance, dict[tuple[bytes, bytes], float]] = field(default_factory=lambda: defaultdict(dict))
     written: set[int] = field(default_factory=set)  # the addresses of such arrays
     steering: set[int] = field(default_factory=set)  # those of the arrays whose data decides paths or addresses
+    waited: int = 0  # the most cycles that a thread's own clock counted, if a loop waits for it
     is_steered: bool = False  # whether any of those is in global memory, where each block has data of its own
 
     @property
@@ -117,6 +120,10 @@ class _Profiler(Observer):
 
     def started(self, batch: BlockBatch) -> None:
         self.skippers[batch.first_turn] = Skipper(self.program, self.loops, batch)
+
+    def ended(self, batch: BlockBatch) -> None:
+        if self.program.waits_for_clock:
+            self.profile.waited = max(self.profile.waited, int(batch.values[TIME.name].max()) - CardClock.cycle)
 
     def entering(self, pc: int, batch: BlockBatch) -> None:
         if time.monotonic() > self.deadline:

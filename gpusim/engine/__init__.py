@@ -4,10 +4,11 @@ and finds the same faults in it as the interpreter would.
 simulation                        whether a launch goes to the interpreter or to the engine
 unoptimised                       a rehearsal, for the faults that the optimiser deletes
 block_samples, sampling           the few blocks of a large launch that the interpreter counts
-engine, chunks                    running the grid on all cores, in short time slices, and stopping endless loops
+engine, chunks, loop_progress     running the grid on all cores, in short time slices, and stopping endless loops
 records, reporter                 the shadows and marks beside the arrays, and the findings that come of them
 frame_layout, frames              the memory of one running block, as the machine code and Python each see it
 rounds                            the machine code that starts blocks, and lets threads through barriers
+barrier_table                     that which serves named barriers and mbarriers
 access_log, race_search, stamps   the accesses that could race, the search among them, and what puts two in order
 translation, yield_points         a kernel's control flow, and where a thread stops so that others can run
 alias_sets, array_rows            the arrays that each memory instruction can reach

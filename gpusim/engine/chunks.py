@@ -14,12 +14,12 @@ from ..interpreter.barrier_faults import absent_from_grid
 from ..interpreter.budget import TooLarge, deadlock, timeout
 from .frame_layout import Wait
 from .frames import BlockSnapshot, Frame
+from .loop_progress import Countdown, Extent
 from .records import ChunkRecords, CompiledLaunch
 
 SLICE, SHORT_SLICE = 2**26, 2**20  # instructions, of which a core runs some 5 to 10 a nanosecond
 FOLLOWING_SLICE = 2**13  # for each thread, so that the interpreter can repeat it
 PATIENCE = 2**33  # for a block that reaches no new part of any array
-LONGEST = 2**38  # for a block whose loop is counting its way to its end
 MAX_WORK = 2**44
 FRAME_COST, GRID_DISCOUNT = 2**16, 2**5  # of a turn between grid barriers. A whole grid may take longer than a block
 QUIET_SLICES = 100  # beyond two for each waiting block, in which nothing changes, and that make a deadlock
@@ -27,47 +27,11 @@ QUIET_SLICES = 100  # beyond two for each waiting block, in which nothing change
 Follow = Callable[[BlockSnapshot, set[int]], bool]  # is told which basic blocks a slice ran; returns whether to go on
 
 
-class _Reach:
-    """How far a block's loops have come through their arrays. A loop that keeps reaching further has an end."""
-
-    def __init__(self, frame: Frame) -> None:
-        self.low = self.high = frame.latest_offsets
-        self.block = -1
-
-    def has_grown(self, frame: Frame) -> bool:
-        offsets, is_new = frame.latest_offsets, self.block != frame["block"]
-        has_grown = is_new or bool(((offsets < self.low) | (offsets > self.high)).any())
-        self.low = offsets if is_new else np.minimum(self.low, offsets)
-        self.high = offsets if is_new else np.maximum(self.high, offsets)
-        self.block = frame["block"]
-        return has_grown
-
-
-class _Countdown:
-    """How far a block's loops are from their bounds. One that keeps coming closer, and fast enough, has an end."""
-
-    def __init__(self, frame: Frame) -> None:
-        self._depths, self._block = frame.loop_depths, -1
-        self._closest, self._spent = np.zeros((2, self._depths.size))
-
-    def has_come_closer(self, frame: Frame) -> bool:
-        distances, self._spent = frame.take_distances(), self._spent + frame["spent"]
-        if self._block != frame["block"]:
-            self._block, self._closest[:] = frame["block"], 0
-        is_closer = (distances > 0) & (distances < self._closest)
-        will_end = is_closer & (distances * self._spent < LONGEST * (self._closest - distances))
-        is_first = (distances > 0) & (self._closest == 0)
-        self._closest[is_closer | is_first], self._spent[is_closer | is_first] = distances[is_closer | is_first], 0
-        if (has_turned := will_end | is_first).any():  # so the loops inside start again
-            self._closest[(self._depths > self._depths[has_turned].min()) & ~is_first] = 0
-        return bool(will_end.any())
-
-
 class Chunk:
     def __init__(self, launch: CompiledLaunch, blocks: range, follow: Follow | None = None) -> None:
         self.launch, self.blocks, self._unstarted, self._follow = launch, blocks, blocks, follow
         self._program = program = launch.translation.program
-        self.frames: dict[Frame, tuple[_Reach, _Countdown]] = {}
+        self.frames: dict[Frame, tuple[Extent, Countdown]] = {}
         self.records = ChunkRecords(launch)
         self.finished = self.spent = self._quiet = self._grids_work = 0
         self._held: list[Frame] = []  # at a grid barrier
@@ -80,7 +44,7 @@ class Chunk:
     def _new_frame(self) -> Frame:
         frame = Frame(self.launch, self.records)
         # A new dict, since another thread may be reading the old.
-        self.frames = self.frames | {frame: (_Reach(frame), _Countdown(frame))}
+        self.frames = self.frames | {frame: (Extent(frame), Countdown(frame))}
         return frame
 
     def slices(self) -> Iterator[None]:
@@ -139,24 +103,32 @@ class Chunk:
         self.launch.run.lately = np.flatnonzero(frame.visits - visits == (frame.visits - visits).max()).tolist()
         if frame["finished"] > finished:
             self.finished += frame["finished"] - finished
-            if self.spent > PATIENCE and self.spent / self.finished * self.launch.run.geometry.blocks > MAX_WORK:
-                raise TooLarge
+            self._check_size(0)
             self._idle.clear()
             self._lately[:], self._quiet = False, 0
             return False
         is_waiting = not has_grown and bool(self._is_for_waiting[ran].all())
         self._quiet = self._quiet + 1 if is_waiting and frame["changes"] == changes else 0
-        if countdown.has_come_closer(frame):
+        if countdown.has_come_closer(frame, frame["spent"] + FRAME_COST * frame["is_at_grid_barrier"]):
             self._idle[frame] = self._idle[None] = self._quiet = 0
+            self._check_size(countdown.work_left * (not self.finished and not is_waiting))
         elif not (has_grown or self._quiet):
             self._count_as_idle(frame, None if is_waiting else frame, ran, spent)
         self._waiting_in = ran
         return is_waiting
 
+    def _check_size(self, left: float) -> None:
+        """By the blocks that have started, each of which has this much work left."""
+        each = self.spent / max(self.finished, len(self.frames)) + left
+        if self.spent > PATIENCE and each * self.launch.run.geometry.blocks > MAX_WORK:
+            raise TooLarge("it would take more than about half an hour on one core")
+
     def _count_as_idle(self, frame: Frame, account: Frame | None, ran: Array, spent: int) -> None:
         self._idle[account] += spent
         self._lately |= ran & (self._idle[account] > PATIENCE // 2)
         if self._idle[account] > PATIENCE:
+            if site := self.frames[frame][1].too_long:
+                raise TooLarge(f"the loop on {site} is nearing its end, but one block would need minutes or more")
             self.failure = timeout(self._basic_blocks(self._lately), self._who(frame))
 
     def _basic_blocks(self, chosen: Array) -> list:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..bitfields import fields
+from ..findings import Site
 from ..geometry import WARP
 from .emitter import I64, IrPointer
 
@@ -65,13 +66,23 @@ class FrameField(NamedTuple):
 
     row, table   of an alias set with one array, or with several
     latest       the offset of the latest access, for a check in a loop
-    distance     1 + the greatest lately from a counter to its bound, by the loop's depth and the test's number
+    distance     1 + the greatest lately from a counter to its bound, or that float's bits, for a LoopTest
     remark       1 + the block, the thread and the two numbers of a check that let the thread go on
     origin       the number of the row in which an origin last found garbage
     """
 
     what: str
     of: Any
+
+
+class LoopTest(NamedTuple):
+    """A comparison by which threads leave a loop."""
+
+    number: int
+    depth: int
+    is_only_exit: bool
+    is_float: bool
+    site: Site
 
 
 class Item(NamedTuple):

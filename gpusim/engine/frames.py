@@ -28,7 +28,7 @@ from .alias_sets import AliasSet
 from .barrier_table import COUNTS, MOST_BARRIERS, TABLE_IS_FULL, entry_bytes
 from .copy_queues import QUEUE_BYTES
 from .emitter import I64
-from .frame_layout import BLOCK_FIELDS, RESUME, WAIT, WARP_BYTES, FrameField, Wait
+from .frame_layout import BLOCK_FIELDS, RESUME, WAIT, WARP_BYTES, FrameField, LoopTest, Wait
 from .records import ArrayShadow, ChunkRecords, CompiledLaunch, address_of, biased, fields_of
 from .stamps import FIRST_TIME, KNOWN_BYTES, block_shift
 
@@ -124,7 +124,7 @@ class Frame:
             [self._block_fields[name].offset // I64.itemsize for name in names]
             for names in (self._named("latest"), self._named("distance"))
         )
-        self.loop_depths = np.array([name.of[0] for name in self._named("distance")], int)
+        self.loop_tests: list[LoopTest] = [name.of for name in self._named("distance")]
 
     def _keep(self, memory: Array) -> int:
         self._pointed_to.append(memory)
@@ -246,7 +246,9 @@ class Frame:
     def take_distances(self) -> Array:
         """For each test of a loop, its greatest since they were last taken, or 0."""
         distances, self._record[self._distances] = self._record[self._distances], 0
-        return distances.astype(float)
+        return np.nan_to_num(
+            np.where([test.is_float for test in self.loop_tests], distances.view(float), distances), posinf=0
+        )
 
     @property
     def waits(self) -> Array:

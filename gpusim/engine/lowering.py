@@ -19,12 +19,12 @@ from ..interpreter.instructions import (
 )
 from ..interpreter.machine import Machine
 from ..interpreter.program import Program
-from ..ptx import BARRIERS, IndexNote, Instruction, backward_slice, conditions, each
+from ..ptx import BARRIERS, TYPES, IndexNote, Instruction, backward_slice, conditions, each
 from . import barriers, copy_queues, tensor_cores
 from .access_log import AccessLog
 from .alias_sets import AliasSet, Shape
 from .emitter import I64
-from .frame_layout import FrameField
+from .frame_layout import FrameField, LoopTest
 from .garbage import MOVES, UnwrittenLowering
 from .loads_and_stores import MemoryLowering
 from .thread import ThreadEmitter
@@ -40,14 +40,17 @@ def is_plain_barrier(instruction: Instruction) -> bool:
 
 
 def _loop_tests(program: Program) -> dict[Instruction, FrameField]:
-    """The comparisons of integers by which threads leave loops."""
+    """The comparisons by which threads leave loops."""
     tests: dict[Instruction, FrameField] = {}
-    for pc, basic_block in enumerate(program.basic_blocks):
-        around = [loop for loop in program.loops.values() if pc in loop]
-        if not all(loop.issuperset(basic_block.successors) for loop in around):
-            deciding = backward_slice(basic_block.code, conditions(basic_block.code))
-            for test in (i for i in basic_block.code if i in deciding and i.op == "setp" and i.modifiers[-1][0] != "f"):
-                tests[test] = FrameField("distance", (len(around), len(tests)))
+    blocks = program.basic_blocks
+    exits = [{pc for pc in loop if not loop.issuperset(blocks[pc].successors)} for loop in program.loops.values()]
+    for pc in sorted(set().union(*exits)):
+        deciding = backward_slice(blocks[pc].code, conditions(blocks[pc].code))
+        own = [i for i in blocks[pc].code if i in deciding and i.op == "setp"]
+        depth, is_only_exit = sum(pc in loop for loop in program.loops.values()), len(own) == 1 and {pc} in exits
+        for test in (i for i in own if i.modifiers[-1] in TYPES):
+            is_float = TYPES[test.modifiers[-1]].kind == "f"
+            tests[test] = FrameField("distance", LoopTest(len(tests), depth, is_only_exit, is_float, test.site))
     return tests
 
 
@@ -135,9 +138,9 @@ class Opcodes:
         if any(own is not None for own in tags) and (self.unwritten.follows or instruction.op in MOVES):
             spread = tags_of_results(instruction, computation, list(map(self.code.lift, values)), tags)
         if instruction in self._loop_tests:
-            a, b = (self.code.lift(value, I64).at(0) for value in values[:2])
-            field = thread.block_record.add(self._loop_tests[instruction], I64, 1)
-            thread.frame[field, 0] = np.maximum(thread.frame[field, 0], np.abs(a - b) + 1)
+            thread.block_record.add(field := self._loop_tests[instruction], I64, 1)
+            a, b = (self.code.lift(value).at(0).astype(float if field.of.is_float else I64) for value in values[:2])
+            thread.frame[field, 0] = np.maximum(thread.frame[field, 0], np.abs(a - b).view(I64) + 1)
         for (result, _), value, own in zip(results, each(function(*values)), spread, strict=True):
             thread.write(result, value, own)
 

@@ -109,8 +109,8 @@ class Simulation:
         except Lacks as lack:
             run.sample, run.skips_iterations = [], False
             return self._interpret_whole(f"the engine for large launches lacks {lack}")
-        except TooLarge:
-            raise self._too_large("it would take more than about half an hour on one core") from None
+        except TooLarge as why:
+            raise self._too_large(str(why)) from None
         except MemoryError:
             raise self._too_large("checking it needs more memory than is free") from None
         program.known_large.add(case)

@@ -4,6 +4,7 @@ program, layout, instructions/    a kernel made ready: its variables placed, and
 kernel_heap                       the heap of malloc in a kernel
 run                               what goes into a launch, and the account of it
 interpreting, scheduler, parking  which blocks run together, and which of their threads go next
+barrier_unit, barrier_faults      named barriers and mbarriers, and the findings about those and grid barriers
 batch, tags, budget               their registers, the unwritten values in those, and the limits on their work
 machine, atomics                  carrying out an access
 requests, regions, addressing     what it asks for, and the array in which that falls

@@ -30,7 +30,7 @@ from ..ptx import (
 from ..ptx.synchronising import with_plain_barriers
 from ..ptx.syntax import OTHER_BARRIERS
 from ..ptx.textures import Binding, with_objects
-from ..ptx.timers import TIME, with_timers
+from ..ptx.timers import STRIDE, TIME, with_timers
 from .instructions import PRED, U32, CheckedReader, Decoder, Reader, Step, decode, offer_of, require
 from .instructions.collectives import asks_of
 from .layout import Layout, Storage
@@ -60,6 +60,7 @@ class DecodedBasicBlock(BasicBlock):
     meeting: int = 0  # lanes at warp-wide instructions with the same number can take part together
     requests: list[Request]
     carried: list[Register] | None  # if it starts a loop that waits for others, those that pass between iterations
+    may_give_up: bool  # whether that loop can also end by a count
     cost: int
     thread_work: int
     is_stop: bool  # whether threads wait at its start until the debugger lets them go
@@ -89,7 +90,9 @@ class Program:
             speculative = speculative_loads(self.code, blocks, pointers)
             waits = find_waits(blocks, live := live_registers(blocks))
             decoder = Decoder(blocks, self.layout.addresses, pointers, waits.flag_loads, speculative)
-            self.basic_blocks = [_decoded(decoder, block, waits.carried.get(n)) for n, block in enumerate(blocks)]
+            self.basic_blocks = [
+                _decoded(decoder, block, waits.carried.get(n), n in waits.may_give_up) for n, block in enumerate(blocks)
+            ]
         except Unsupported:
             raise SimulatorError(f"The PTX of {entry} is malformed.") from None
         _number_meetings(self.basic_blocks)
@@ -100,6 +103,7 @@ class Program:
         self.grid_barriers = [instruction.site for instruction in self.code if instruction.op == "grid_barrier"]
         self.has_barrier_unit = any(instruction.op == "barrier_unit" for instruction in self.code)
         self.reads_clock = TIME in code[0].written
+        self.waits_for_clock = any(STRIDE in instruction.read for instruction in code)
         self.has_own_fences = any(instruction.is_fence and instruction.ptx_line for instruction in self.code)
         self.has_real_calls = linked.has_real_calls
         self.loops, self.waits = loops(blocks), waits
@@ -151,7 +155,9 @@ def _number_meetings(basic_blocks: list[DecodedBasicBlock]) -> None:
             passed[successor] |= passed[pc]
 
 
-def _decoded(decoder: Decoder, block: BasicBlock, carried: list[Register] | None) -> DecodedBasicBlock:
+def _decoded(
+    decoder: Decoder, block: BasicBlock, carried: list[Register] | None, may_give_up: bool
+) -> DecodedBasicBlock:
     jump, first = block.jump, block.body[0] if block.body else None
     choose = mask = gathers = offer = None
     if jump and jump.op == "brx":
@@ -183,6 +189,7 @@ def _decoded(decoder: Decoder, block: BasicBlock, carried: list[Register] | None
         offer=offer,
         requests=decoder.requests[earlier:],
         carried=carried,
+        may_give_up=may_give_up,
         cost=cost,
         thread_work=work,
         is_stop=bool(first and first.op == "stop"),

@@ -155,6 +155,8 @@ class Scheduler:
             raise TooLarge
         if (spent := self.budget.spend(pc, slots)) is not None:
             for start in filter(self.parking.is_hopeless, self.budget.loop_around(pc)):
+                if self.basic_blocks[start].may_give_up:
+                    raise TooLarge
                 raise self.deadlock(start, spent, slots.size, 0)
             raise timeout([self.basic_blocks[n] for n in self.budget.loop_around(pc)], self.batch.name(spent))
         if basic_block.choose is None:

@@ -82,11 +82,12 @@ def _memory(instruction: Instruction) -> list[str]:
 class Waits(NamedTuple):
     carried: dict[int, list[Register]]  # by each such loop's first block, the registers that pass between iterations
     flag_loads: set[Instruction]  # the loads that poll what is waited for
+    may_give_up: set[int]  # the loops that can also end by a count or a clock
 
 
 def find_waits(blocks: list[BasicBlock], live: list[set[Register]]) -> Waits:
     """A loop waits if one of its branches depends on an atomic, or on a load that can see another thread's write."""
-    everything, waits = [instruction for block in blocks for instruction in block.body], Waits({}, set())
+    everything, waits = [instruction for block in blocks for instruction in block.body], Waits({}, set(), set())
     if not any(i.op == "atom" or i.op in FENCES or FRESH.intersection(i.modifiers) for i in everything):
         return waits
     for header, members in loops(blocks).items():
@@ -95,6 +96,10 @@ def find_waits(blocks: list[BasicBlock], live: list[set[Register]]) -> Waits:
         if acquires := [i for i in backward_slice(code, conditions(code)) if _can_see_others(i, is_fenced)]:
             written = {register for instruction in code for register in instruction.written}
             waits.carried[header] = list(written & live[header])
+            exits = (blocks[n].code[-1] for n in members if not members.issuperset(blocks[n].successors))
+            tests = (backward_slice(code, i.read) for i in backward_slice(code, conditions(exits)) if i.op == "setp")
+            if any(makers.isdisjoint(acquires) and {i.op for i in makers} & {"add", "sub"} for makers in tests):
+                waits.may_give_up.add(header)
             # An acquire before the loop, which the compiler or the programmer has put there, is the same acquire.
             marks = {mark for acquire in acquires if acquire.op == "ld" for mark in _marks(acquire)}
             waits.flag_loads.update(i for i in everything if _can_see_others(i, is_fenced) and marks & _marks(i))

@@ -396,3 +396,27 @@ def test_a_sample_has_the_ends_and_its_weights_add_up_to_the_grid(grid):
     for sample in (for_faults, for_estimates):
         assert (sample.blocks[0], sample.blocks[-1]) == (0, geometry.blocks - 1)
         assert sample.weights.sum() == pytest.approx(geometry.blocks)
+
+
+@pytest.mark.parametrize(
+    ("loops", "blocks", "why"),
+    [
+        ("for (long long j = 0; j < 99999ll * n; ++j)", 1, "the loop on line 3 is nearing its end"),
+        ("for (int j = 0; j < n; ++j) for (int k = 0; k < n / 99; ++k)", 1, "the loop on line 3 is nearing its end"),
+        ("for (int j = 0; j < 9 * n; ++j)", N // 256, "half an hour"),
+    ],
+)
+def test_a_loop_that_would_end_too_late_is_too_large_and_not_endless(monkeypatch, short_samples, loops, blocks, why):
+    monkeypatch.setattr(chunks, "PATIENCE", 2**28)
+    [finding] = traced(f"float s = t; {loops} s = s / 2 + 1; out[i] = s;", blocks)[0].findings
+    assert finding.kind == "launch" and why in finding.message
+
+
+@pytest.mark.parametrize(
+    "loop", ["for (float j = 0; j < n / 32; ++j)", "for (int j = 0; j < n / 32 && *(volatile float*)x; ++j)"]
+)
+def test_a_long_loop_that_counts_is_neither_a_timeout_nor_a_deadlock(monkeypatch, short_samples, loop):
+    monkeypatch.setattr(chunks, "PATIENCE", 2**24)
+    monkeypatch.setattr(chunks, "SLICE", 2**20)
+    trace, out = traced(f"float s = t; {loop} s = s / 2 + 1; out[i] = s;", blocks=1)
+    assert not any(finding.is_fault for finding in trace.findings) and (out[:256] == 2).all()
