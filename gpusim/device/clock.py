@@ -15,6 +15,7 @@ from ..interpreter import Program, Run
 from .blas import BlasCall
 from .durations import LaunchTimes, SampledLaunch, step_of
 from .execution import Execution
+from .graphs import GRAPHS_SAVING
 from .queues import Event
 from .repeats import Repeats
 from .work import Copy, Launch, LibraryCall
@@ -91,7 +92,8 @@ class EventClock:
             do()
             return 0
         program = launch.code.for_estimate(launch.values, self._heap).program
-        start = self.card.launch_seconds(self._is_first())
+        start = self.card.launch_seconds(is_first := self._is_first())
+        start *= 1 - GRAPHS_SAVING * (launch.is_in_a_graph and not is_first)
         history, sampled = self._histories[program], self._times.known(launch, execution.placed)
         if not sampled and history.since_event < MOST_BETWEEN_EVENTS and history.sampled < MOST:
             sampled = self._sample(execution, history)

@@ -64,7 +64,7 @@ class Device:
         self.signalled = WeakKeyDictionary[Allocation, Event]()  # the end of the latest kernel that signals there
         self.dormant = WeakSet[Allocation]()  # a graph's own memory, while it is not allocated
         self.stream_meant: Callable[[Any], Any] = lambda named: named  # by work that names none of ours
-        self.has_worked = False
+        self.has_worked = self._is_apart = False
         self._current_stream = self.queues.default  # that of the work whose arrays are being staged
 
     # Memory
@@ -287,6 +287,16 @@ class Device:
             self._submit(call, call.name, accesses, self.clock.of_work(call))
 
     @contextmanager
+    def apart(self) -> Iterator[None]:
+        """For copies that gpulab makes for its own ends, which must not count as waits of the program's."""
+        with self.heap.lock:
+            was_apart, self._is_apart = self._is_apart, True
+            try:
+                yield
+            finally:
+                self._is_apart = was_apart
+
+    @contextmanager
     def _staged(
         self, work: Work, arrays: Mapping[str, Any], is_read_only: Callable[[str], bool]
     ) -> Iterator[dict[str, View]]:
@@ -304,7 +314,7 @@ class Device:
         return work.stream if isinstance(work.stream, Stream) else self._current_stream
 
     def _submit(self, work: Work, what: str, accesses: Accesses, seconds: float, **results: Any) -> None:
-        if work.is_synchronous and not seconds and self.queues.is_idle:  # so it changes no order and no time
+        if self._is_apart or (work.is_synchronous and not seconds and self.queues.is_idle):  # no order or time changes
             return
         work.operation, self.has_worked = Operation(what, work.place, self._stream_of(work), **results), True
         self.queues.submit(work.operation, accesses, work.direction, seconds)

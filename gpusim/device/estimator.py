@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from ..limits import check_resources
 from .blas import BlasCall
 from .device import DEVICE, Device
 from .durations import LaunchTimes, SampledLaunch, step_of
+from .graphs import GRAPHS_SAVING
 from .listener import Listener, Proceed, listening
 from .staging import Staging
 from .work import Copy, Direction, Launch, LibraryCall, Work
@@ -119,6 +121,8 @@ class Estimator(Listener):
         if sampled.error:
             raise sampled.error
         step = sampled.estimate.after_other_work(self._card) if self.steps else sampled.estimate
+        if self.steps and launch.is_in_a_graph:
+            step = replace(step, seconds=step.seconds - GRAPHS_SAVING * self._card.launch_seconds(is_first=False))
         launch.is_timed = False  # once is enough
         self._between_copies(launch, step, [a for name, a in arrays.items() if not code.is_read_only(name)], proceed)
         others = map(self.device.whole, filter(None, map(self.device.heap.find, sampled.others_written)))
@@ -146,7 +150,7 @@ class Estimator(Listener):
         return self._changes, tuple(hash(a.tobytes()) for a in launch.arrays.values() if not is_on_device(a))
 
     def _sample(self, launch: Launch, variables: dict[str, Any]) -> SampledLaunch:
-        with self.device.heap.lock, listening(alone=True):
+        with self.device.apart(), listening(alone=True):
             placed = Staging(self.device, launch.arrays, lambda name: True).placed
             for name, allocation in variables.items():
                 with suppress(KeyError, TypeError):  # it is not one that the host can set

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -62,7 +63,8 @@ def _short(file: str) -> str:
 
 
 def in_words(finding: Finding) -> str:
-    file = f"{_short(finding.file)}:" if finding.file else "line "
+    is_a_cell = re.search(r"ipykernel_\d+|<ipython-input", finding.file)  # whose file has a name that means nothing
+    file = f"{_short(finding.file)}:" if finding.file and not is_a_cell else "line "
     place = f", {file}{finding.line}" if finding.line else ""
     kind = f"a remark ({finding.kind})" if not finding.is_fault else finding.kind
     quote = f"\n    {finding.source.strip()}" if finding.source else ""

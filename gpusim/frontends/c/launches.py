@@ -151,6 +151,8 @@ def launch(
         work.is_cooperative, work.around = is_cooperative, around
         runtime.device.launch(work)
     except Refused as refusal:
+        if capture := runtime.device.captures.of.get(stream):
+            capture.is_spoilt = True
         message = refusal.finding(kernel.name, kernel.site).advised(IN_C).message
         if refusal.topic == "too many registers":
             raise Failure("cudaErrorLaunchOutOfResources", message) from None

@@ -204,7 +204,7 @@ class _Server:
             if not IGNORE_STICKY.match(name) and (name != "cudaSetDevice" or runtime.sticky == LOST):
                 runtime.check_card()
             if runtime.device.captures.of and UNSAFE_IN_A_CAPTURE.fullmatch(name):
-                runtime.device.captures.check_unsafe()
+                streams.check_unsafe(runtime, name, call.arguments)
             if name == "cudaDeviceReset":
                 runtime.device.before_a_wait()
             packed = runtime.ffi.new(f"struct {name}_arguments*")

@@ -181,3 +181,10 @@ def elapsed(runtime: Runtime, out: CPointer, *handles: int) -> None:
     for caveat in runtime.device.clock.caveats:
         runtime.reports.say(caveat)
     out.set(1000 * runtime.device.seconds_between(start, end))
+
+
+def check_unsafe(runtime: Runtime, name: str, arguments: bytes) -> None:
+    """For a call that some modes of capture forbid. A captured event has an error of its own."""
+    if "Event" in name and (event := runtime.handles.get(int.from_bytes(arguments[:8], "little"))):
+        runtime.device.captures.check_wait(event)
+    runtime.device.captures.check_unsafe()
