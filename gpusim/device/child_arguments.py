@@ -24,10 +24,14 @@ OWNERS = {"local": "thread", "shared": "block"}
 _escaping: WeakKeyDictionary[Program, dict[int, str]] = WeakKeyDictionary()
 
 
+def launcher_of(parent: "Execution") -> Any:
+    """Its kernel. Only one of a built module can be compiled so that it launches, and it knows the module's others."""
+    return parent.launch.code
+
+
 def kernel_and_values(parent: "Execution", work: ChildLaunch) -> tuple[Any, dict[str, Struct]]:
-    """Raises Refused. Only a kernel of a built module can launch, and it knows the others of that."""
-    launcher: Any = parent.launch.code
-    if (kernel := launcher.kernel_at(work.kernel)) is None:
+    """Raises Refused."""
+    if (kernel := launcher_of(parent).kernel_at(work.kernel)) is None:
         raise Refused("launch", NO_KERNEL)
     return kernel, kernel.values_in(work.parameters, partial(_array_at, parent.heap))
 

@@ -17,6 +17,7 @@ from ..heap import Allocation, Array
 from ..interpreter import Footprint
 from ..interpreter.device_runtime import TAIL, ChildLaunch, Command, Transfer
 from ..interpreter.kernel_heap import PENDING_LAUNCHES
+from ..ptx.device_runtime import PENDING
 from ..spans import Spans
 from .child_arguments import check_pointers, kernel_and_values
 from .child_races import Effects, Siblings
@@ -25,22 +26,25 @@ from .work import Launch
 if TYPE_CHECKING:
     from .execution import Execution
 
-MOST_GENERATIONS = 2**14
+MOST_GENERATIONS = 2**16
 ENDLESS = (
     f"This launch is the last of a chain of {MOST_GENERATIONS:,}, each made by the one before. Does the recursion "
     "have a case in which it stops?"
 )
 UNSEEN = "Nothing in the kernel looked at that error, and the host never hears of it. Call cudaGetLastError() after it."
-TOO_MANY = (
-    "This grid makes {count:,} launches, and a card keeps room for {limit:,} that have not finished. Those beyond may "
-    "fail. Raise that with cudaDeviceSetLimit(cudaLimitDevRuntimePendingLaunchCount, n), or launch fewer, larger grids."
+ROOM = (
+    "A card has room for {limit:,} launches from kernels that have not finished, and the rest fail with "
+    f"cudaErrorLaunchPendingCountExceeded. Raise that with cudaDeviceSetLimit({PENDING}, n), or launch fewer grids."
 )
+TOO_DEEP = f"Each of these grids waits for the one that it has launched. Does the recursion ever stop? {ROOM}"
+TOO_MANY = f"This grid makes {{count:,}} launches, which can come faster than they finish. {ROOM}"
 
 
 class _Grid:
     """One that has ended, with the commands that it has left."""
 
-    def __init__(self, execution: "Execution", command: tuple[int, Command] | None = None) -> None:
+    def __init__(self, execution: "Execution", command: tuple[int, Command] | None = None, depth: int = 0) -> None:
+        self.depth = depth  # how many of the launches that led here are unfinished. A tail's parent has finished
         self.execution, self.command, self.siblings = execution, command, Siblings(execution)
         numbered = enumerate(execution.launch.run.runtime.commands)
         self.waiting: Iterator[tuple[int, Command]] = iter(sorted(numbered, key=lambda pair: pair[1].stream == TAIL))
@@ -52,6 +56,7 @@ class _Grid:
 class Children:
     def __init__(self, root: "Execution") -> None:
         self._root, self._run, self._heap = root, root.launch.run, root.heap
+        self._room = self._run.runtime.limit_on(PENDING_LAUNCHES)
         self._seen = {(finding.kind, finding.file, finding.line) for finding in self._run.findings}
 
     @property
@@ -67,8 +72,10 @@ class Children:
                 try:
                     if len(grids) > MOST_GENERATIONS:
                         raise Refused("timeout", ENDLESS)
+                    if (depth := grid.depth + (numbered[1].stream != TAIL)) > self._room:
+                        raise Refused("launch", TOO_DEEP.format(limit=self._room))
                     if child := self._do(grid, *numbered):
-                        grids.append(_Grid(child, numbered))
+                        grids.append(_Grid(child, numbered, depth))
                         unseen += self._about_calls(child)
                 except Refused as refusal:
                     self._add(refusal.finding("", numbered[1].site), grid, numbered[1])
@@ -99,8 +106,11 @@ class Children:
                 who = run.geometry.name(failure.caller.block, failure.caller.thread)
                 message = f"This call fails in {who}, with {failure.name}. {failure.why} {UNSEEN}"
                 yield about(failure.caller.site, "suspect" if failure.is_harmless else "unchecked", message)
-        if (count := len(run.runtime.commands)) > (limit := run.runtime.limit_on(PENDING_LAUNCHES)):
-            yield about(run.runtime.commands[limit].site, "suspect", TOO_MANY.format(count=count, limit=limit))
+        if len(commands := run.runtime.commands) > self._room:
+            # One thread is slower to launch than a card is to run small grids. Thousands at once are not.
+            is_sure = len({(command.block, command.thread) for command in commands}) > 2 * self._room
+            message = TOO_MANY.format(count=len(commands), limit=self._room)
+            yield about(commands[self._room].site, "unchecked" if is_sure else "suspect", message)
 
     def _do(self, grid: _Grid, number: int, command: Command) -> "Execution | None":
         if isinstance(command.work, ChildLaunch):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..array_kinds import View, address
+from ..compile import PythonKernel
 from ..engine import Reach, reach, rehearse, simulate
 from ..errors import CompileError
 from ..findings import SURVIVABLE, Finding, SimulatorError, Stopped
@@ -19,6 +20,7 @@ from ..interpreter.kernel_heap import STACK_SIZE
 from ..interpreter.layout import DRIVERS_LABELS
 from ..limits import check_resources
 from ..ptx import ARENA, CALL_STACK, FROM_MEMORY, PointerSource
+from .child_arguments import launcher_of
 from .children import Children
 from .repeats import Repeats
 from .resources import check_fit
@@ -38,7 +40,8 @@ OVERFLOW = (
     "some. Does the recursion always reach its end? If so, use a loop, or raise cudaLimitStackSize before the launch."
 )
 STACK_GROWTH = 4
-UNOPTIMISED_STACK = 16  # times the limit, for a build whose frames are larger than those that a card would run
+# Times the limit, for the builds whose frames are larger than those that a card would run.
+UNOPTIMISED_STACK, NUMBAS_STACK = 16, 1.5
 
 
 class Execution:
@@ -96,6 +99,7 @@ class Execution:
         launch, run = self.launch, self.launch.run
         if self.program.layout.calls_the_runtime:
             run.runtime.limit_on = kernel_heap_in(self.heap).limit_on
+            run.runtime.check_launch = launcher_of(self).check_child
         if launch.replay_takers:
             replay = self._replay()
             for take in launch.replay_takers:
@@ -129,7 +133,9 @@ class Execution:
     def _simulate(self) -> None:
         """A large stack is slow, and programs ask for far more than they use. So it grows only when it overflows."""
         layout, run = self.program.layout, self.launch.run
-        limit = max(self._stack_limit * (1 if self.launch.optimise else UNOPTIMISED_STACK), layout.least_stack_bytes)
+        slack = NUMBAS_STACK if isinstance(self.launch.code, PythonKernel) else 1
+        slack = slack if self.launch.optimise else UNOPTIMISED_STACK
+        limit = max(int(slack * self._stack_limit), layout.least_stack_bytes)
         layout.resize_stack(min(layout.stack_bytes, limit))
         put_back = Repeats().restorer(self.reach.writes if 0 < layout.stack_bytes < limit else ())
         while True:

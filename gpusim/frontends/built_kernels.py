@@ -27,6 +27,7 @@ from ..geometry import WARP, Geometry
 from ..h100 import CAPABILITY, CARD_NAME, CARVEOUTS, PROPERTIES
 from ..heap import Allocation, Heap
 from ..interpreter import Program, Storage, allocate_variables
+from ..limits import check_resources
 from ..ptx import Variable, function_address, parse, source_name
 
 KERNEL, BRACE = re.compile(r"(?m)^(?:\.\w+\s+)?\.entry\s+([\w$]+)\s*\([^;{]*\{"), re.compile("[{}]")
@@ -113,6 +114,11 @@ class BuiltKernel(Code):
             self._children[entry] = self.module.built.get(entry) or self._sibling(entry)
         return self._children[entry]
 
+    def check_child(self, address: int, shape: Geometry) -> None:
+        """Raises Refused. It builds no program, since a launch is under way; so static shared memory waits."""
+        if child := self.kernel_at(address):
+            check_resources(shape, 0, self._parsed.functions[child.entry].max_threads, child.allowed_shared or 0)
+
     def _sibling(self, entry: str) -> "BuiltKernel":
         return BuiltKernel(self.module, entry, self._heap)
 
@@ -157,8 +163,15 @@ class BuiltKernel(Code):
         placed = zip(self.parameters, self._offsets, strict=True)
         return {name: with_arrays(name, buffer[at : at + size], dtype, find) for (name, size, dtype), at in placed}
 
+    def _signature(self) -> str:
+        """Without the parameters' names. That of an extern "C" kernel is only in its source."""
+        if self.entry != self.name:
+            return subprocess.run(["c++filt", self.entry], capture_output=True, text=True).stdout.strip()
+        found = re.search(rf"\b{re.escape(self.name)}\s*(\([^()]*\))\s*\{{", self._source)
+        return re.sub(r"__restrict(__)?|\w+\s*(?=[,)])", "", found[1]) if found else ""
+
     def _pointees(self, count: int) -> list[np.dtype | None]:
-        spelt = subprocess.run(["c++filt", self.entry], capture_output=True, text=True).stdout.strip()
+        spelt = self._signature()
         while (simpler := re.sub(r"<[^<>]*>|\(\*\) \[[\d\]\[ ]*\]", lambda m: "*" * (m[0][0] == "("), spelt)) != spelt:
             spelt = simpler
         types = re.sub(r"\b(const|volatile|unsigned|signed|restrict)\b", "", spelt.rpartition("(")[2][:-1]).split(",")

@@ -11,14 +11,14 @@ from typing import Any, ClassVar, NamedTuple
 from ..errors import Refused
 from ..findings import Site
 from ..geometry import Geometry
-from ..h100 import ATTRIBUTES, SHARED_BYTES_OPT_IN
+from ..h100 import ATTRIBUTES
 from ..heap import Array
 from ..limits import geometry
 from ..ptx.device_runtime import ERROR_TEXTS, ERRORS, PER_THREAD
 
 INVALID_VALUE, NO_MEMORY, BAD_CONFIGURATION, BAD_DIRECTION, BAD_DEVICE, BAD_HANDLE = 1, 2, 9, 21, 101, 400
 LEGACY_STREAM, THREADS_STREAM, TAIL_STREAM, FIRE_AND_FORGET = 1, 2, 3, 4
-NON_BLOCKING, NO_TIMING = 1, 2  # the only flags of a stream, and of an event
+STREAM_FLAGS, EVENT_FLAGS = {0: "cudaStreamDefault", 1: "cudaStreamNonBlocking"}, {2: "cudaEventDisableTiming"}
 ON_THE_DEVICE = (3, 4)  # the directions cudaMemcpyDeviceToDevice and cudaMemcpyDefault
 TAIL = "tail"
 
@@ -75,6 +75,7 @@ class FailedCall(Exception):
 @dataclass
 class DeviceRuntime:
     limit_on: Callable[[int], int] = lambda what: 0
+    check_launch: Callable[[int, Geometry], None] = lambda kernel, shape: None  # raises Refused
     commands: list[Command] = field(default_factory=list)
     failures: list[FailedCall] = field(default_factory=list)
     # The grid's own accesses after it had given so many commands, by their lines. Each is an observer of footprints.
@@ -122,9 +123,9 @@ class DeviceRuntime:
             return TAIL if handle == TAIL_STREAM else next(_handles)
         return _known(handle, self._streams, "stream")
 
-    def _create(self, table: dict[Any, Any], flags: int, needed: int, name: str) -> int:
-        if flags != needed:
-            raise FailedCall(INVALID_VALUE, f"In a kernel, this call needs the flag {name}.")
+    def _create(self, table: dict[Any, Any], flags: int, known: dict[int, str]) -> int:
+        if flags not in known:
+            raise FailedCall(INVALID_VALUE, f"In a kernel, this call needs the flag {' or '.join(known.values())}.")
         table[handle := next(_handles)] = {}
         return handle
 
@@ -159,11 +160,9 @@ class DeviceRuntime:
 
     def _launch(self, kernel: int, buffer: int, grid: int, block: int, shared: int, stream: int) -> None:
         try:
-            shape = geometry(_dim3(grid), _dim3(block), shared)
+            self.check_launch(kernel, shape := geometry(_dim3(grid), _dim3(block), shared))
         except Refused as refusal:
             raise FailedCall(BAD_CONFIGURATION, str(refusal), is_harmless=0 in _dim3(grid)) from None
-        if shared > SHARED_BYTES_OPT_IN:
-            raise FailedCall(BAD_CONFIGURATION, f"No block can have {shared:,} bytes of shared memory.")
         self._enqueue(ChildLaunch(kernel, shape, self._caller.bytes_at(buffer).tobytes() if buffer else b""), stream)
 
     def _copy(self, target: int, source: int, size: int, direction: int, stream: int) -> None:
@@ -189,14 +188,14 @@ class DeviceRuntime:
         "Memcpy2DAsync": _copy_rows,
         "MemsetAsync": _fill,
         "Memset2DAsync": _fill_rows,
-        "StreamCreateWithFlags": lambda r, flags: r._create(r._streams, flags, NON_BLOCKING, "cudaStreamNonBlocking"),
-        "EventCreateWithFlags": lambda r, flags: r._create(r._events, flags, NO_TIMING, "cudaEventDisableTiming"),
+        "StreamCreateWithFlags": lambda r, flags: r._create(r._streams, flags, STREAM_FLAGS),
+        "EventCreateWithFlags": lambda r, flags: r._create(r._events, flags, EVENT_FLAGS),
         "StreamDestroy": lambda r, handle: r._destroy(r._streams, handle, "stream"),
         "EventDestroy": lambda r, handle: r._destroy(r._events, handle, "event"),
         "EventRecord": _record,
         "EventRecordWithFlags": _record,
         "StreamWaitEvent": _wait,
-        "Malloc": lambda r, address: _allocated(address),
+        "Malloc": lambda r, address, size: _allocated(address, size),
         "GetErrorName": lambda r, code: _place_of_text(code, 0),
         "GetErrorString": lambda r, code: _place_of_text(code, 1),
         "GetDevice": lambda r: 0,
@@ -217,7 +216,9 @@ def _dim3(packed: int) -> tuple[int, ...]:
     return tuple(packed >> 32 * axis & 2**32 - 1 for axis in range(3))
 
 
-def _allocated(address: int) -> int:
+def _allocated(address: int, size: int) -> int:
+    if not size:
+        raise FailedCall(INVALID_VALUE, "A kernel cannot allocate 0 bytes.", is_harmless=True)
     if not address:
         why = "The heap from which kernels allocate is full. The host can enlarge it with cudaLimitMallocHeapSize."
         raise FailedCall(NO_MEMORY, why)

@@ -11,12 +11,15 @@ from .parser import parse
 
 PREFIX = "__cudaCDP2"
 PARAMETER_BUFFER = "launch_parameters"  # the linker gives it the size that the module's kernels need
+PENDING = "cudaLimitDevRuntimePendingLaunchCount"
 ERRORS = {
     0: ("cudaSuccess", "no error"),
     1: ("cudaErrorInvalidValue", "invalid argument"),
     2: ("cudaErrorMemoryAllocation", "out of memory"),
     9: ("cudaErrorInvalidConfiguration", "invalid configuration argument"),
     21: ("cudaErrorInvalidMemcpyDirection", "invalid copy direction for memcpy"),
+    69: ("cudaErrorLaunchPendingCountExceeded", f"launch failed because launch would exceed {PENDING}"),
+    98: ("cudaErrorInvalidDeviceFunction", "invalid device function"),
     101: ("cudaErrorInvalidDevice", "invalid device ordinal"),
     400: ("cudaErrorInvalidResourceHandle", "invalid resource handle"),
     -1: ("unrecognized error code", "unrecognized error code"),
@@ -92,7 +95,7 @@ _TEXT = """
     ld.param.b64 %b64, [answer+8];
     add.u64 %address, %b64, $error_texts;
     st.param.b64 [result], %address;"""
-_MALLOC = ".param .b64 got; call (got), malloc, (p1);" + _served("Malloc", ["got"], "b64")
+_MALLOC = ".param .b64 got; call (got), malloc, (p1);" + _served("Malloc", ["got", "p1"], "b64")
 
 DEVICE_RUNTIME = parse(
     "\n".join(

@@ -57,7 +57,7 @@ class Linker:
         self._stack = Stack(partial(stack_frames, module.text, kernel.name))
         self._is_for_the_debugger = any(instruction.op == "stop" for instruction in kernel.body)
         self._inline(kernel, {p.name: p.name for p in kernel.parameters}, (), Site())
-        self.code, stack = self._stack.finished([*self.code, Instruction("exit")])
+        self.code, stack = self._stack.finished(kernel.name, [*self.code, Instruction("exit")])
         self.variables |= {variable.name: variable for variable in stack}
         if ARENA in self.variables:
             self.code = with_heap_checks(self.code, {p.name for p in kernel.parameters})

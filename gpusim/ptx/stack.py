@@ -63,11 +63,11 @@ class Routine:
             name = operand.base if isinstance(operand, Address) else operand
             if not isinstance(name, str) or name not in self.offsets:
                 continue
+            at = self.offsets[name]
             if step.op in ("mov", "cvta"):
-                operands = step.operands[0], FRAME, self.offsets[name]
-                return replace(step, op="add", modifiers=("u64",), operands=operands)
+                return replace(step, op="add", modifiers=("u64",), operands=(step.operands[0], FRAME, at))
             if isinstance(operand, Address):
-                place = Address(FRAME, self.offsets[name] + operand.offset)
+                place = Address(FRAME, at + operand.offset)
                 holds = (HOLDS + self.label + name,) * ("param" in step.modifiers)
                 modifiers = (*holds, *("local" if word == "param" else word for word in step.modifiers))
                 operands = (*step.operands[:position], place, *step.operands[position + 1 :])
@@ -103,7 +103,7 @@ class Stack:
         self._calls[instruction := Instruction("call", site=site)] = _Call(callee, actuals, back, starts)
         return instruction
 
-    def finished(self, code: list[Instruction]) -> tuple[list[Instruction], list[Variable]]:
+    def finished(self, kernel: str, code: list[Instruction]) -> tuple[list[Instruction], list[Variable]]:
         """The kernel's whole code, and the variables that it needs."""
         if not self._calls and not any(instruction.op in STACK_OPS for instruction in code):
             return code, []
@@ -114,8 +114,9 @@ class Stack:
             routine.stack_bytes = _rounded(max(known.get(routine.function.name, arrays), LINK_BYTES), LINK_BYTES)
         ratios = (-(-routine.frame_bytes // routine.stack_bytes) for routine in self._routines)
         scale = _rounded(max([1, *ratios]), ALIGNMENT // LINK_BYTES)
-        size = max([USUAL_STACK_BYTES, *(routine.stack_bytes for routine in self._routines)])  # as a driver sees to
-        start = [Instruction("mov", ("u32",), pair) for pair in ((DEPTH, 0), (BASE, 0), (SCALE, scale))]
+        own, frames = known.get(kernel, 0), {routine.function.name: routine.stack_bytes for routine in self._routines}
+        size = max(USUAL_STACK_BYTES, own + sum(frames.values()))  # a driver makes room for all that does not recurse
+        start = [Instruction("mov", ("u32",), pair) for pair in ((DEPTH, own), (BASE, 0), (SCALE, scale))]
         sizes = {CALL_STACK: size, FRAMES: scale * size}
         return [*start, *self._written_out(code)], [Variable(v, "local", TYPES["b8"], n) for v, n in sizes.items()]
 

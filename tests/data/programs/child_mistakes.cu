@@ -42,12 +42,21 @@ __global__ void passes_shared(int* a) {
 __global__ void long_memset(int* a) {
     cudaMemsetAsync(a, 0, 257);  // memset: out-of-bounds
 }
+__global__ void nothing() {}
+__global__ void endless() {
+    endless<<<1, 1>>>();  // endless: launch
+}
+__global__ void crowd() {
+    nothing<<<1, 1>>>();  // survivable: unchecked
+}
 
 int main(int, char** words) {
     int *a, host;
     cudaStream_t stream;
+    cudaDeviceSetLimit(cudaLimitDevRuntimePendingLaunchCount, 32);
     cudaMalloc(&a, 256), cudaMemset(a, 0, 256), cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
     if (!strcmp(words[1], "overrun")) overrun<<<1, 1>>>(a);
+    if (!strcmp(words[1], "endless")) endless<<<1, 1>>>();
     if (!strcmp(words[1], "local")) passes_local<<<1, 1>>>(a);
     if (!strcmp(words[1], "shared")) passes_shared<<<1, 1>>>(a);
     if (!strcmp(words[1], "memset")) long_memset<<<1, 1>>>(a);
@@ -56,6 +65,7 @@ int main(int, char** words) {
         hosts_stream<<<1, 1>>>(a, stream);
         reads_too_early<<<1, 1>>>(a);
         two_blocks<<<2, 1>>>(a);
+        crowd<<<1, 96>>>();
         racy_child<<<1, 1>>>(a);
         cudaDeviceSynchronize();
         nested<<<1, 1, 0, stream>>>(a, 0);

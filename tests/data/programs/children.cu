@@ -58,7 +58,7 @@ __global__ void with_copies(int* a) {
     cudaMalloc(&spare, N * sizeof(int));
     fill<<<1, N>>>(spare, 1000);
     cudaMemcpyAsync(a, spare, N * sizeof(int), cudaMemcpyDeviceToDevice);
-    cudaMemsetAsync(a + 1, 0xFF, 2 * sizeof(int));
+    cudaMemsetAsync(a + 1, 0, 2 * sizeof(int));
     cudaMemcpy2DAsync(a + 8, 16, spare, 32, 8, 3, cudaMemcpyDeviceToDevice);
     cudaMemset2DAsync(a + 40, 32, 0, 4, 3);
     show<<<1, 1>>>(a, N);
