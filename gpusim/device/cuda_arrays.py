@@ -7,13 +7,15 @@ from typing import Any
 
 from ..array_kinds import View
 from ..findings import SimulatorError
-from ..h100 import ATTRIBUTES, PROPERTIES
+from ..h100 import PROPERTIES
 from ..heap import Allocation
 from ..ptx.textures import TexelFormat
 
 LAYERED, SURFACE, CUBEMAP, GATHER, COLOUR_ATTACHMENT, SPARSE, DEFERRED = 1, 2, 4, 8, 32, 64, 128  # an array's flags
 CHANNEL_KINDS = "suf"  # by cudaChannelFormatKind
-NORMALISED_KINDS, NO_KIND = range(5, 17), 3
+NO_KIND = 3
+NORMALISED = dict(enumerate((TexelFormat(k, n, True) for k in ("u8", "u16", "s8", "s16") for n in (1, 2, 4)), 5))
+MOST_LINEAR_TEXELS = 2**30  # what cudaDeviceGetTexture1DLinearMaxWidth gives, which is more than the attribute
 # By an array's geometry, how the names of the device's limits end.
 LIMITS = {"1d": "1D", "2d": "2D", "row": "2D", "3d": "3D", "a1d": "1DLayered", "a2d": "2DLayered"}
 LIMITS |= {"cube": "Cubemap", "acube": "CubemapLayered"}
@@ -32,8 +34,10 @@ class TextureError(Exception):
 def texel_format(description: Any) -> TexelFormat:
     """From anything with the fields of a cudaChannelFormatDesc."""
     bits, kind = [description.x, description.y, description.z, description.w], description.f
-    if kind > NO_KIND:
-        raise SimulatorError("The simulator has no normalised, planar or block-compressed channel formats.")
+    if (texel := NORMALISED.get(kind)) and bits == [channel_description(texel).get(name, 0) for name in "xyzw"]:
+        return texel
+    if kind > NO_KIND and not texel:
+        raise SimulatorError("The simulator has no planar, packed or block-compressed channel formats.")
     channels, letter = 4 - bits.count(0), CHANNEL_KINDS[kind] if 0 <= kind < NO_KIND else ""
     if (
         not letter
@@ -50,7 +54,8 @@ def texel_format(description: Any) -> TexelFormat:
 
 
 def channel_description(texel: TexelFormat) -> dict[str, int]:
-    return dict.fromkeys("xyzw"[: texel.channels], 8 * texel.dtype.itemsize) | {"f": CHANNEL_KINDS.index(texel.kind[0])}
+    kind = next((n for n, each in NORMALISED.items() if each == texel), CHANNEL_KINDS.index(texel.kind[0]))
+    return dict.fromkeys("xyzw"[: texel.channels], 8 * texel.dtype.itemsize) | {"f": kind}
 
 
 @dataclass(eq=False)
@@ -118,6 +123,9 @@ def sides_of_copy(
         raise TextureError("Each side is an array or a pointer, and two arrays need elements of one size.")
     box, sides = (c.extent.depth, c.extent.height, c.extent.width * (size := sizes.pop())), []
     for array, pointer, at in zip(arrays, (c.dstPtr, c.srcPtr), (c.dstPos, c.srcPos), strict=True):
+        if not array and box[0] > 1 and pointer.ysize < box[1]:
+            message = f"A pitched pointer's ysize is {pointer.ysize:,}, and the copy has {box[1]:,} rows in each layer."
+            raise TextureError(message, "cudaErrorInvalidPitchValue")
         address = number(pointer.ptr) + (at.z * pointer.ysize + at.y) * pointer.pitch + at.x
         pitched = address, pointer.pitch, pointer.pitch * pointer.ysize
         sides.append(array.corner(at.x * size, at.y, at.z, box) if array else pitched)
@@ -197,7 +205,7 @@ def _as_list(limit: int | list[int]) -> list[int]:
 def linear_resource(memory: View, texel: TexelFormat) -> Resource:
     """`memory` has its bytes."""
     _check_alignment(memory)
-    if (width := memory.nbytes // texel.size) > (most := ATTRIBUTES["MaxTexture1DLinearWidth"]):
+    if (width := memory.nbytes // texel.size) > (most := MOST_LINEAR_TEXELS):
         raise TextureError(f"A texture over linear memory has at most {most:,} elements, and this has {width:,}.")
     return Resource(memory.allocation, memory.offset, texel, "linear", (width, 1, 1), memory.nbytes)
 
@@ -210,9 +218,9 @@ def pitched_resource(find: Callable[[int], View], texel: TexelFormat, width: int
             f"The pitch is {pitch:,} bytes. It must be a multiple of {unit}, and no less than a row of {width:,} "
             f"elements, which takes {width * texel.size:,}. cudaMallocPitch gives such a pitch."
         )
-    if not all(0 < side <= most for side, most in zip((width, height, pitch), limits, strict=True)):
-        raise TextureError(f"The width, height and pitch must be from 1 to {limits}, and are {[width, height, pitch]}.")
-    _check_alignment(memory := find((height - 1) * pitch + width * texel.size))
+    if not all(side <= most for side, most in zip((width, height, pitch), limits, strict=True)):
+        raise TextureError(f"The width, height and pitch must be at most {limits}, and are {[width, height, pitch]}.")
+    _check_alignment(memory := find(height and (height - 1) * pitch + width * texel.size))
     return Resource(memory.allocation, memory.offset, texel, "2d" if height > 1 else "row", (width, height, 1), pitch)
 
 

@@ -28,6 +28,7 @@ from .cuda_arrays import (
 from .queues import Place
 
 ADDRESS_MODES, FILTERS = ("wrap", "clamp", "mirror", "border"), ("point", "linear")  # in the order of CUDA's numbers
+HALF_LACKS = 13  # bits of a float32's fraction
 ARRAY, MIPMAP, LINEAR, PITCHED = range(4)  # cudaResourceType
 
 
@@ -154,17 +155,19 @@ def _sampler_for(resource: Resource, settings: TextureSettings) -> Sampler:
     choices = settings.filter, settings.scales_values, settings.mipmap_filter
     if not (set(settings.address_modes) <= set(range(len(ADDRESS_MODES))) and set(choices) <= {0, 1}):
         raise TextureError("The texture's description has a mode that does not exist. Set it all to zero first.")
-    if settings.scales_values and (texel.dtype.kind == "f" or texel.dtype.itemsize == 4):
-        message = f"cudaReadModeNormalizedFloat is for integers of 8 or 16 bits, and these channels are {texel.dtype}."
-        raise TextureError(f"{message} Use cudaReadModeElementType.", "cudaErrorInvalidNormSetting")
-    if (settings.filter or (is_mipmapped and settings.mipmap_filter)) and not (
-        texel.dtype.kind == "f" or settings.scales_values
-    ):
+    is_float, can_scale = texel.dtype.kind == "f", texel.dtype.kind != "f" and texel.dtype.itemsize < 4
+    if texel.is_normalised and not settings.scales_values:
+        raise TextureError("A normalised format needs cudaReadModeNormalizedFloat.", "cudaErrorInvalidNormSetting")
+    is_filtered = settings.filter or (is_mipmapped and settings.mipmap_filter)
+    if is_filtered and not (is_float or (can_scale and settings.scales_values)):
         message = (
             f"Linear filtering gives floats, and this texture gives {texel.dtype}. Use cudaFilterModePoint, or "
             "channels of floats, or cudaReadModeNormalizedFloat for integers of 8 or 16 bits."
         )
         raise TextureError(message, "cudaErrorInvalidFilterSetting")
+    if settings.scales_values and not can_scale:
+        message = f"cudaReadModeNormalizedFloat is for integers of 8 or 16 bits, and these channels are {texel.dtype}."
+        raise TextureError(f"{message} Use cudaReadModeElementType.", "cudaErrorInvalidNormSetting")
     is_cube = "cube" in geometry
     if (is_cube and settings.is_seamless and settings.filter) or (is_mipmapped and settings.anisotropy > 1):
         raise SimulatorError("The simulator has no anisotropic filtering, nor filtering across a cubemap's seams.")
@@ -190,7 +193,12 @@ def _record_of(resource: Resource) -> Any:
 
 
 def _border(sampler: Sampler, colour: Sequence[float]) -> np.ndarray:
-    values = np.array(colour, np.float32) * (np.arange(4) < sampler.format.channels)
+    """The colour is cut to the texture's format. For plain integers, a card takes the floats' bits."""
+    values, dtype = np.array(colour, np.float32), sampler.format.dtype
+    if sampler.scales_values:
+        return (values.clip(-1 * (dtype.kind == "i"), 1) * np.iinfo(dtype).max).astype(np.int32).view(np.uint32)
+    if dtype == np.float16:
+        return (values.view(np.uint32) >> HALF_LACKS << HALF_LACKS).view(np.float32).astype(dtype).view(np.uint16)
     return values.view(np.uint32)
 
 

@@ -8,7 +8,6 @@ from ...array_kinds import View
 from ...device import cuda_arrays
 from ...device.cuda_arrays import CudaArray, MipmappedArray, Resource, TextureError, channel_description, texel_format
 from ...device.texture_objects import TextureSettings, objects_in, resource_of
-from ...h100 import ATTRIBUTES
 from ...heap import Allocation
 from .calls import CannotServe, CPointer, Failure, Handler, as_python, serves
 from .state import Runtime
@@ -100,7 +99,7 @@ def describe_array(runtime: Runtime, channels: CPointer, extent: CPointer, flags
 serves("cudaGetChannelDesc")(
     lambda runtime, out, handle: out.set(channel_description(array_at(runtime, handle).format))
 )
-serves("cudaDeviceGetTexture1DLinearMaxWidth")(lambda runtime, out, *_: out.set(ATTRIBUTES["MaxTexture1DLinearWidth"]))
+serves("cudaDeviceGetTexture1DLinearMaxWidth")(lambda runtime, out, *_: out.set(cuda_arrays.MOST_LINEAR_TEXELS))
 
 
 def memory_for_texels(runtime: Runtime, address: int, size: int) -> View:

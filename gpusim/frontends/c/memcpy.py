@@ -215,7 +215,7 @@ def copy_rows(
     kind: int,
     stream: int | None = None,
 ) -> None:
-    if height == 1 and width > min(to_pitch, pitch):
+    if height == 1 and width > min(to_pitch or width, pitch or width):
         raise Failure("cudaErrorInvalidValue", "A pitch is smaller than the row. Both count bytes.", "argument")
     _copy(runtime, Endpoint(to, to_pitch), Endpoint(origin, pitch), (1, height, width), kind, stream)
 

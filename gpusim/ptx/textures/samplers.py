@@ -17,7 +17,7 @@ RECORD = np.dtype(
         ("sort", "u4"),  # its place among the binding's sorts
         ("size", "u4", 3),  # in texels. The last counts the layers, if there are any
         ("pitch", "u4"),
-        ("border", "u4", 4),  # the bits of each channel's result
+        ("border", "u4", 4),  # the bits that each channel would store
         ("level_bias", "f4"),
         ("level_range", "f4", 2),
         ("level_starts", "u4", MOST_LEVELS),  # in bytes
@@ -40,6 +40,7 @@ GEOMETRIES = {
 class TexelFormat(NamedTuple):
     kind: str  # PTX's type of one channel
     channels: int
+    is_normalised: bool = False  # whether it can be read only as floats between 0 or -1 and 1
 
     @property
     def dtype(self) -> np.dtype:

@@ -1,19 +1,16 @@
-"""From a texture's coordinates to its values: the address modes, the formats, and filtering with 8-bit weights."""
+"""From a texture's coordinates to its texels and their weights, in the fixed point that an H100 was seen to use."""
 
 from collections.abc import Collection, Sequence
 from functools import reduce
-from itertools import product
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..syntax import Address, Register
+from .channels import WEIGHT_BITS, WHOLE, F, as_result, blended
 from .samplers import GEOMETRIES, Sampler, offset_of
 from .writer import PtxWriter
 
-F: Any = np.float32
-WEIGHT_BITS = 8
-WHOLE, FACES = 1 << WEIGHT_BITS, 6
+COORDINATE_BITS = 21  # of a normalised one, after the point
+FAR, FACES = 2 << COORDINATE_BITS, 6  # beyond the first, every coordinate gives the same
 GATHERED = ((0, 1), (1, 1), (1, 0), (0, 0))  # the corners that tld4 gives, in order
 Channels = dict[int, Any]  # the values of those that the kernel uses
 
@@ -23,6 +20,9 @@ class Tap(NamedTuple):
 
     offset: Register  # in bytes. It is always inside the texture
     is_outside: Register | None  # with a border
+
+
+Share = tuple[list[Tap], Any]  # a texel, and its weight in 256ths
 
 
 class TextureReader:
@@ -40,33 +40,34 @@ class TextureReader:
         write = self.write
         is_outside = write("setp.ge.u32", index, write.field("size"))
         offset = write("mul.lo.u32", write("selp.u32", 0, index, is_outside), self.sampler.format.size)
-        return self._texel([Tap(offset, is_outside)])
+        return self._value([([Tap(offset, is_outside)], WHOLE)])
 
     def sample(self, coordinates: Sequence[Any], layer: Any, level: Any) -> Channels:
         write, filtering = self.write, self.sampler.mipmap_filter
         if "cube" in self.sampler.geometry:
             coordinates, layer = self._on_a_face(coordinates, layer)
+        if self.sampler.geometry in ("1d", "row"):  # a card takes it for one row, and tex1D reads along its edge
+            coordinates = [*coordinates, F(0)][: 1 + (self.sampler.address_modes[1] == "border")]
         if not filtering:
-            return self._in_level(coordinates, layer, None)
+            return self._value(self._around(coordinates, layer, None, WHOLE))
         level = write("add.f32", level, write.field("level_bias"))
         level = write("min.f32", write("max.f32", level, write.field("level_range")), write.field("level_range", 1))
         fixed = write("cvt.rmi.s32.f32", write("mul.f32", level, F(WHOLE)))
         if filtering == "point":
-            return self._in_level(
-                coordinates, layer, write("shr.s32", write("add.s32", fixed, WHOLE // 2), WEIGHT_BITS)
-            )
+            nearest = write("shr.s32", write("add.s32", fixed, WHOLE // 2), WEIGHT_BITS)
+            return self._value(self._around(coordinates, layer, nearest, WHOLE))
         low, high, weight = self._neighbours(fixed)
-        both = [self._in_level(coordinates, layer, each) for each in (low, high)]
-        return self._weighted(both, [write("sub.s32", WHOLE, weight), weight])
+        finer = self._around(coordinates, layer, low, write("sub.s32", WHOLE, weight))
+        return self._value(finer + self._around(coordinates, layer, high, weight))
 
     def gather(self, coordinates: Sequence[Any]) -> list[Any]:
         """The one channel that is wanted, from the four texels that a linear filter would use."""
         self._enter(None, None)
         taps = []
         for axis in range(2):
-            low = self.write("shr.s32", self._fixed_point(coordinates[axis], axis), WEIGHT_BITS)
+            low = self.write("shr.s32", self._from_the_middle(coordinates[axis], axis), WEIGHT_BITS)
             taps.append([self._tap(index, axis) for index in (low, self.write("add.s32", low, 1))])
-        return [value for x, y in GATHERED for value in self._texel([taps[0][x], taps[1][y]]).values()]
+        return [value for x, y in GATHERED for value in self._value([([taps[0][x], taps[1][y]], WHOLE)]).values()]
 
     def level_for(self, gradients: Sequence[Sequence[Any]]) -> Register:
         """The one in which the longer step is a texel long."""
@@ -116,18 +117,25 @@ class TextureReader:
             layer = write("min.u32", layer, write("sub.u32", self._sizes[2], 1))
             self._start = write("mad.lo.u32", layer, self._strides[2], self._start)
 
-    def _in_texels(self, x: Any, axis: int) -> Any:
+    def _fixed_point(self, x: Any, axis: int, bits: int) -> Register:
+        """The coordinate in texels, with so many bits after the point, rounded down."""
         write, mode = self.write, self.sampler.address_modes[axis]
         if not self.sampler.scales_coordinates:
-            return x
-        if period := {"wrap": 1, "mirror": 2}.get(mode):
-            x = write("fma.rn.f32", write("cvt.rmi.f32.f32", write("mul.f32", x, F(1 / period))), F(-period), x)
-        return write("mul.f32", x, write("cvt.rn.f32.u32", self._sizes[axis]))
+            return write("cvt.rmi.s32.f32", write("mul.ftz.f32", x, F(1 << bits)))
+        x = write("cvt.rmi.f32.f32", write("mul.ftz.f32", x, F(1 << COORDINATE_BITS)))
+        if period := {"wrap": 1, "mirror": 2}.get(mode, 0) << COORDINATE_BITS:
+            x = write(
+                "sub.f32", x, write("mul.f32", write("cvt.rmi.f32.f32", write("mul.f32", x, F(1 / period))), F(period))
+            )
+        fixed = write("max.s32", write("min.s32", write("cvt.rmi.s32.f32", x), FAR), -FAR)
+        return write(
+            "cvt.u32.u64", write("shr.s64", write("mul.wide.s32", fixed, self._sizes[axis]), COORDINATE_BITS - bits)
+        )
 
-    def _fixed_point(self, x: Any, axis: int) -> Register:
-        """How far it is from the middle of the first texel, in 256ths of one."""
-        scaled = self.write("fma.rm.f32", self._in_texels(x, axis), F(WHOLE), F(0.5 - WHOLE / 2))
-        return self.write("cvt.rmi.s32.f32", scaled)
+    def _from_the_middle(self, x: Any, axis: int) -> Register:
+        """Of the first texel, to the nearest 256th."""
+        halves = self.write("max.s32", self._fixed_point(x, axis, WEIGHT_BITS + 1), -(2**30))
+        return self.write("shr.s32", self.write("sub.s32", halves, WHOLE - 1), 1)
 
     def _neighbours(self, fixed: Register) -> tuple[Register, Register, Register]:
         """The two places around it, and the second's weight. One with no weight is not read: it may be unwritten."""
@@ -145,54 +153,45 @@ class TextureReader:
             index = write("min.s32", index, write("mad.lo.s32", size, 2, write("not.b32", index)))
         return Tap(write("mul.lo.u32", write.clamped(index, size), self._strides[axis]), is_outside)
 
-    # Values
-
-    def _in_level(self, coordinates: Sequence[Any], layer: Any, level: Any) -> Channels:
-        write, axes = self.write, list(enumerate(coordinates[: self.axes]))
+    def _around(self, coordinates: Sequence[Any], layer: Any, level: Any, whole: Any) -> list[Share]:
+        """The texels that have a part in a value from one level, whose weights add up to `whole`."""
         self._enter(layer, level)
         if not self.sampler.is_linear:
-            return self._texel([self._tap(write("cvt.rmi.s32.f32", self._in_texels(x, n)), n) for n, x in axes])
-        pairs, weights = [], list[Any]([WHOLE])
-        for axis, x in axes:
-            *places, weight = self._neighbours(self._fixed_point(x, axis))
-            pairs.append([self._tap(index, axis) for index in places])
-            weights = [part for whole in weights for part in self._split(whole, weight)]
-        return self._weighted([self._texel(taps) for taps in product(*pairs)], weights)
+            return [([self._tap(self._fixed_point(x, axis, 0), axis) for axis, x in enumerate(coordinates)], whole)]
+        shares: list[Share] = [([], whole)]
+        for axis in (axis for axis in (2, 0, 1) if axis < len(coordinates)):  # the order decides how weights round
+            *places, weight = self._neighbours(self._from_the_middle(coordinates[axis], axis))
+            pair = [self._tap(index, axis) for index in places]
+            shares = [
+                ([*taps, tap], part)
+                for number, (taps, total) in enumerate(shares)
+                for tap, part in zip(pair, self._split(total, weight, axis == 1 and number % 2 == 0), strict=True)
+            ]
+        return shares
 
-    def _split(self, whole: Any, weight: Register) -> tuple[Register, Register]:
+    def _split(self, whole: Any, weight: Register, ties_go_down: bool) -> tuple[Register, Register]:
         """The products of weights have 8 bits too."""
-        part = self.write("shr.u32", self.write("mad.lo.u32", whole, weight, WHOLE // 2), WEIGHT_BITS)
-        return self.write("sub.u32", whole, part), part
+        write = self.write
+        part = write("shr.u32", write("mad.lo.u32", whole, weight, WHOLE // 2 - ties_go_down), WEIGHT_BITS)
+        return write("sub.u32", whole, part), part
 
-    def _weighted(self, texels: Sequence[Channels], weights: Sequence[Any]) -> Channels:
-        write, totals = self.write, dict[int, Any].fromkeys(self.wanted, F(0))
-        for texel, weight in zip(texels, weights, strict=True):
-            share = write("mul.f32", write("cvt.rn.f32.u32", weight), F(1 / WHOLE))
-            totals = {channel: write("fma.rn.f32", texel[channel], share, total) for channel, total in totals.items()}
-        return totals
+    # Values
+
+    def _value(self, shares: Sequence[Share]) -> Channels:
+        texels, weights = [self._texel(taps) for taps, _ in shares], [weight for _, weight in shares]
+        if len(shares) == 1:
+            return {n: as_result(self.write, self.sampler, n, stored) for n, stored in texels[0].items()}
+        return {n: blended(self.write, self.sampler, n, [texel[n] for texel in texels], weights) for n in texels[0]}
 
     def _texel(self, taps: Sequence[Tap]) -> Channels:
-        write, (kind, count) = self.write, self.sampler.format
+        """As it is stored."""
+        write, kind, count = self.write, self.sampler.format.kind, self.sampler.format.channels
         stored = tuple(write.register(kind) for _ in range(count))
         address = write.address(reduce(lambda total, tap: write("add.u32", total, tap.offset), taps, self._start))
-        write.emit(f"ld.global{f'.v{count}' * (count > 1)}.{kind}", stored if count > 1 else stored[0], address)
-        values = {channel: self._result(stored[channel], channel) if channel < count else 0 for channel in self.wanted}
+        form = f"b{8 * stored[0].dtype.itemsize}"
+        write.emit(f"ld.global{f'.v{count}' * (count > 1)}.{form}", stored if count > 1 else stored[0], address)
+        values = {channel: stored[channel] for channel in self.wanted if channel < count}
         if borders := [tap.is_outside for tap in taps if tap.is_outside]:
             is_outside = reduce(lambda *both: write("or.pred", *both), borders)
-            return {n: write("selp.b32", write.field("border", n), value, is_outside) for n, value in values.items()}
+            return {n: write(f"selp.{form}", write.field("border", n), old, is_outside) for n, old in values.items()}
         return values
-
-    def _result(self, stored: Register, channel: int) -> Register:
-        """In 32 bits."""
-        write, (kind, _) = self.write, self.sampler.format
-        if not self.sampler.scales_values:
-            return stored if stored.dtype.itemsize == 4 else write(f"cvt.{kind[0]}32.{kind}", stored)
-        value = write("div.rn.f32", write(f"cvt.rn.f32.{kind}", stored), F(np.iinfo(stored.dtype).max))
-        if self.sampler.is_srgb and channel < 3:
-            curved = write("lg2.approx.f32", write("fma.rn.f32", value, F(1 / 1.055), F(0.055 / 1.055)))
-            curved, straight = (
-                write("ex2.approx.f32", write("mul.f32", curved, F(2.4))),
-                write("mul.f32", value, F(1 / 12.92)),
-            )
-            return write("selp.f32", straight, curved, write("setp.le.f32", value, F(0.04045)))
-        return write("max.f32", value, F(-1)) if kind[0] == "s" else value

@@ -10,6 +10,10 @@ from ..syntax import TYPES, Address, Instruction, Register
 from .samplers import RECORD, Fault, offset_of
 
 
+class TextureUnitStep(Instruction):
+    """A card does this in its texture units, so it counts as none of the kernel's arithmetic."""
+
+
 @dataclass(eq=False)
 class Check(Instruction):
     """Ends the launch if its first operand is true. The other two are numbers for the {} in the fault's words."""
@@ -27,7 +31,7 @@ class PtxWriter:
     def emit(self, name: str, *operands: Any, guard: Register | None = None) -> None:
         (op, *modifiers), original = name.split("."), self._original
         place: Any = {"positions": original.positions, "ptx_line": original.ptx_line, "site": original.site}
-        self._code.append(Instruction(op, tuple(modifiers), operands, guard, **place))
+        self._code.append(TextureUnitStep(op, tuple(modifiers), operands, guard, **place))
 
     def register(self, kind: str) -> Register:
         return Register(next(self._names), TYPES[kind])
