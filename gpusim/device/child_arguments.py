@@ -13,7 +13,7 @@ from ..heap import Heap, base_of, whole_elements
 from ..interpreter import Program
 from ..interpreter.device_runtime import ChildLaunch
 from ..ptx import PointerSource
-from ..ptx.device_runtime import PARAMETER_BUFFER
+from ..ptx.runtime_library import PARAMETER_BUFFER
 
 if TYPE_CHECKING:
     from .execution import Execution

@@ -44,7 +44,7 @@ class Effects:
     stored: dict[int, tuple[Array, Array]] = field(default_factory=dict)
 
 
-class _Done(NamedTuple):
+class _Sibling(NamedTuple):
     number: int
     command: Command
     effects: Effects
@@ -58,7 +58,7 @@ class Siblings:
         self._all = Effects(f"the launch of {run.kernel}", {}, program.has_own_fences)
         self._all.acquires = any(request.acquires for request in program.requests)
         self._pieces = defaultdict(list, {key: [spans] for key, spans in (run.footprint or {}).items()})
-        self._ledgers = defaultdict[tuple[int, str], Ledger[_Done]](Ledger)
+        self._ledgers = defaultdict[tuple[int, str], Ledger[_Sibling]](Ledger)
         self._later = [
             (count, site, self._with_values(Effects("", seen.footprint(), self._all.releases, self._all.acquires)))
             for (count, site), seen in reversed(run.runtime.later_accesses.items())
@@ -79,7 +79,7 @@ class Siblings:
                 report(self._race(APART, command.site, effects, key, earlier, kind))
         for key, spans in effects.footprint.items():
             if spans.starts.size:
-                self._ledgers[key].add(number + 1, spans, _Done(number, command, effects))
+                self._ledgers[key].add(number + 1, spans, _Sibling(number, command, effects))
         self._check_the_parent(number + 1, report)
 
     def finish(self, report: Report) -> Effects:
@@ -103,7 +103,7 @@ class Siblings:
                 effects.stored[start] = places, allocation.data[places]
         return effects
 
-    def _conflicts(self, effects: Effects) -> Iterator[tuple[tuple[int, str], _Done, str]]:
+    def _conflicts(self, effects: Effects) -> Iterator[tuple[tuple[int, str], _Sibling, str]]:
         """For each access, the latest command of each kind that has used the same bytes."""
         for (start, ours), spans in effects.footprint.items():
             for kind in (kind for kind in ("write", "atomic", "read") if kind != ours or kind == "write"):
@@ -113,7 +113,9 @@ class Siblings:
                 if kind != ours or not _agree(earlier.effects, effects, start):
                     yield (start, ours), earlier, kind
 
-    def _race(self, form: str, site: Site, effects: Effects, key: tuple[int, str], first: _Done, kind: str) -> Finding:
+    def _race(
+        self, form: str, site: Site, effects: Effects, key: tuple[int, str], first: _Sibling, kind: str
+    ) -> Finding:
         words = {"second": effects.what, "verb": VERBS[key[1]], "array": self._parent.name_at(key[0])}
         message = form.format(**words, first=first.effects.what, site=first.command.site, earlier=VERBS[kind])
         return Finding.at(site, "race", message, self._parent.launch.code.name)

@@ -17,7 +17,7 @@ from ..heap import Allocation, Array
 from ..interpreter import Footprint
 from ..interpreter.device_runtime import TAIL, ChildLaunch, Command, Transfer
 from ..interpreter.kernel_heap import PENDING_LAUNCHES
-from ..ptx.device_runtime import PENDING
+from ..ptx.runtime_library import PENDING
 from ..spans import Spans
 from .child_arguments import check_pointers, kernel_and_values
 from .child_races import Effects, Siblings
@@ -122,6 +122,10 @@ class Children:
         root, parent = self._root.launch, grid.execution
         code, values = kernel_and_values(parent, work)
         check_pointers(parent, values)
+        for name in code.unwritten_in(work.written):
+            who = grid.who(command.block, command.thread).capitalize()
+            message = f"{who} passes the child a value for {name} that nothing has written. Set it first."
+            self._add(Finding.at(command.site, "uninitialized", message, parent.launch.code.name))
         launch = Launch(
             code,
             work.geometry,

@@ -149,14 +149,23 @@ class BuiltKernel(Code):
         return list(zip(names, sizes, self._pointees(len(sizes)), strict=True))
 
     @cached_property
+    def _alignments(self) -> list[str]:
+        """Empty for a parameter that is no struct."""
+        return PARAMETER.findall(self.module.kernels[self.entry].partition(")")[0])
+
+    @cached_property
     def _offsets(self) -> list[int]:
         """Of its parameters, in the buffer with which a kernel launches it."""
         offsets, end = [], 0
-        alignments = PARAMETER.findall(self.module.kernels[self.entry].partition(")")[0])
-        for (_, size, _), alignment in zip(self.parameters, alignments, strict=True):
+        for (_, size, _), alignment in zip(self.parameters, self._alignments, strict=True):
             offsets.append(end + -end % int(alignment or size))
             end = offsets[-1] + size
         return offsets
+
+    def unwritten_in(self, written: bytes) -> list[str]:
+        """The parameters that lack a value, by the flags of that buffer. A struct's padding may, so structs pass."""
+        placed = zip(self.parameters, self._offsets, self._alignments, strict=True)
+        return [name for (name, size, _), at, is_struct in placed if not (is_struct or all(written[at : at + size]))]
 
     def values_in(self, buffer: bytes, find: Callable[[int, np.dtype | None], Any]) -> dict[str, Struct]:
         """`find` gives the array that starts at an address, if any."""

@@ -14,7 +14,7 @@ from ..geometry import Geometry
 from ..h100 import ATTRIBUTES
 from ..heap import Array
 from ..limits import geometry
-from ..ptx.device_runtime import ERROR_TEXTS, ERRORS, PER_THREAD
+from ..ptx.runtime_library import ERROR_TEXTS, ERRORS, PER_THREAD
 
 INVALID_VALUE, NO_MEMORY, BAD_CONFIGURATION, BAD_DIRECTION, BAD_DEVICE, BAD_HANDLE = 1, 2, 9, 21, 101, 400
 LEGACY_STREAM, THREADS_STREAM, TAIL_STREAM, FIRE_AND_FORGET = 1, 2, 3, 4
@@ -29,13 +29,14 @@ class Caller(NamedTuple):
     block: int
     thread: int
     site: Site
-    bytes_at: Callable[[int], Array]  # as it sees them, up to their array's end
+    variable_at: Callable[[int], tuple[Array, Array]]  # one of its own: the bytes, and which have been written
 
 
 class ChildLaunch(NamedTuple):
     kernel: int  # its address
     geometry: Geometry
     parameters: bytes
+    written: bytes  # 1 for each of those that is
 
 
 class Transfer(NamedTuple):
@@ -60,7 +61,7 @@ class Command(NamedTuple):
 
 
 @dataclass(eq=False)
-class FailedCall(Exception):
+class RuntimeFailure(Exception):
     code: int
     why: str
     is_harmless: bool = False  # as a launch of no blocks is
@@ -77,10 +78,10 @@ class DeviceRuntime:
     limit_on: Callable[[int], int] = lambda what: 0
     check_launch: Callable[[int, Geometry], None] = lambda kernel, shape: None  # raises Refused
     commands: list[Command] = field(default_factory=list)
-    failures: list[FailedCall] = field(default_factory=list)
+    failures: list[RuntimeFailure] = field(default_factory=list)
     # The grid's own accesses after it had given so many commands, by their lines. Each is an observer of footprints.
     later_accesses: dict[tuple[int, Site], Any] = field(default_factory=dict)
-    _last_errors: dict[tuple[int, int], FailedCall] = field(default_factory=dict)
+    _last_errors: dict[tuple[int, int], RuntimeFailure] = field(default_factory=dict)
     _configurations: dict[tuple[int, int, int], tuple[int, ...]] = field(default_factory=dict)
     _streams: dict[Hashable, dict[Hashable, int]] = field(default_factory=dict)  # what each has come after
     _events: dict[int, dict[Hashable, int]] = field(default_factory=dict)
@@ -97,7 +98,7 @@ class DeviceRuntime:
             return self._last_error(forget=name == "GetLastError"), 0
         try:
             return 0, self.CALLS[name.removesuffix(PER_THREAD)](self, *arguments) or 0
-        except FailedCall as failure:
+        except RuntimeFailure as failure:
             failure.caller, failure.is_seen = caller, is_checked
             self.failures.append(failure)
             self._last_errors[caller.block, caller.thread] = failure
@@ -125,7 +126,7 @@ class DeviceRuntime:
 
     def _create(self, table: dict[Any, Any], flags: int, known: dict[int, str]) -> int:
         if flags not in known:
-            raise FailedCall(INVALID_VALUE, f"In a kernel, this call needs the flag {' or '.join(known.values())}.")
+            raise RuntimeFailure(INVALID_VALUE, f"In a kernel, this call needs the flag {' or '.join(known.values())}.")
         table[handle := next(_handles)] = {}
         return handle
 
@@ -134,7 +135,7 @@ class DeviceRuntime:
 
     def _for_events(self, handle: int) -> dict[Hashable, int]:
         if handle in (TAIL_STREAM, FIRE_AND_FORGET):
-            raise FailedCall(INVALID_VALUE, "Events do not work in the tail-launch and fire-and-forget streams.")
+            raise RuntimeFailure(INVALID_VALUE, "Events do not work in the tail-launch and fire-and-forget streams.")
         return self._streams.setdefault(self._stream(handle), {})
 
     def _record(self, event: int, stream: int, flags: int = 0) -> None:
@@ -162,8 +163,9 @@ class DeviceRuntime:
         try:
             self.check_launch(kernel, shape := geometry(_dim3(grid), _dim3(block), shared))
         except Refused as refusal:
-            raise FailedCall(BAD_CONFIGURATION, str(refusal), is_harmless=0 in _dim3(grid)) from None
-        self._enqueue(ChildLaunch(kernel, shape, self._caller.bytes_at(buffer).tobytes() if buffer else b""), stream)
+            raise RuntimeFailure(BAD_CONFIGURATION, str(refusal), is_harmless=0 in _dim3(grid)) from None
+        data, written = (bytes(each) for each in self._caller.variable_at(buffer)) if buffer else (b"", b"")
+        self._enqueue(ChildLaunch(kernel, shape, data, written), stream)
 
     def _copy(self, target: int, source: int, size: int, direction: int, stream: int) -> None:
         self._copy_rows(target, size, source, size, size, 1, direction, stream)
@@ -171,7 +173,7 @@ class DeviceRuntime:
     def _copy_rows(self, *arguments: int) -> None:
         *rows, direction, stream = arguments
         if direction not in ON_THE_DEVICE:
-            raise FailedCall(BAD_DIRECTION, "A kernel can copy only with cudaMemcpyDeviceToDevice.")
+            raise RuntimeFailure(BAD_DIRECTION, "A kernel can copy only with cudaMemcpyDeviceToDevice.")
         self._enqueue(Transfer(*rows), stream)
 
     def _fill(self, target: int, value: int, size: int, stream: int) -> None:
@@ -208,7 +210,7 @@ class DeviceRuntime:
 def _known(handle: int, table: dict[Any, Any], what: str) -> int:
     if handle not in table:
         why = f"A kernel can use only the {what}s that its own grid has created, and not yet destroyed."
-        raise FailedCall(BAD_HANDLE, f"{why} Those of the host, or of a parent, mean nothing here.")
+        raise RuntimeFailure(BAD_HANDLE, f"{why} Those of the host, or of a parent, mean nothing here.")
     return handle
 
 
@@ -218,10 +220,10 @@ def _dim3(packed: int) -> tuple[int, ...]:
 
 def _allocated(address: int, size: int) -> int:
     if not size:
-        raise FailedCall(INVALID_VALUE, "A kernel cannot allocate 0 bytes.", is_harmless=True)
+        raise RuntimeFailure(INVALID_VALUE, "A kernel cannot allocate 0 bytes.", is_harmless=True)
     if not address:
         why = "The heap from which kernels allocate is full. The host can enlarge it with cudaLimitMallocHeapSize."
-        raise FailedCall(NO_MEMORY, why)
+        raise RuntimeFailure(NO_MEMORY, why)
     return address
 
 
@@ -233,7 +235,7 @@ def _attribute(number: int, device: int) -> int:
     from cuda.bindings.runtime import cudaDeviceAttr
 
     if device:
-        raise FailedCall(BAD_DEVICE, f"There is no device {device}.")
+        raise RuntimeFailure(BAD_DEVICE, f"There is no device {device}.")
     if not (names := [name for name, known in cudaDeviceAttr.__members__.items() if known == number]):
-        raise FailedCall(INVALID_VALUE, f"There is no attribute {number}.")
+        raise RuntimeFailure(INVALID_VALUE, f"There is no attribute {number}.")
     return max((ATTRIBUTES.get(name.removeprefix("cudaDevAttr"), 0) for name in names), key=abs)

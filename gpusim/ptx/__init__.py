@@ -3,8 +3,8 @@
 syntax, parser    what PTX is made of, and how its text is read
 notes             the comments in it that the simulator runs: indices, exceptions and steps
 driver            malloc and free, which a GPU's driver links in
-device_runtime    the calls by which a kernel launches another
-calls, stack      which functions recurse, and the stack on which they do
+runtime_library   the calls by which a kernel launches another
+callees, stack    which functions recurse, and the stack on which they do
 assembler         what ptxas makes of it
 linker            one flat list of instructions for a kernel
 flow              its basic blocks, loops and live registers

@@ -10,12 +10,12 @@ from typing import Any
 from ..findings import Site, Unsupported, unsupported
 from ..heap import HEAP_START, MAPPED_END, SHARED_SPACING
 from .assembler import stack_frames
-from .calls import Call, CallGraph
-from .device_runtime import DEVICE_RUNTIME, PARAMETER_BUFFER, PREFIX
+from .callees import CallGraph, CallSite
 from .driver import ARENA, GRAPH_CONTROL, LIBRARY, RESERVED_SHARED, TILE_BARRIERS
 from .heap_checks import with_heap_checks
+from .runtime_library import DEVICE_RUNTIME, PARAMETER_BUFFER, PREFIX
 from .slices import virtual_lookups
-from .stack import Recursion, Routine, Stack
+from .stack import Recursion, Stack, Subroutine
 from .syntax import (
     TYPES,
     Address,
@@ -92,7 +92,7 @@ class Linker:
         names: dict[str, str],
         callers: tuple[str, ...],
         call: Site,
-        routine: Routine | None = None,
+        routine: Subroutine | None = None,
     ) -> None:
         suffix = f"#{next(self._copies)}"
         names = names | {i.operands[0]: i.operands[0] + suffix for i in function.body if i.op == "label"}
@@ -141,7 +141,7 @@ class Linker:
             if original in lookups:
                 self._check_virtual_table(step.operands[1].base, site)
             if step.op == "call":
-                self._call(Call.of(step), site, (*callers, function.name))
+                self._call(CallSite.of(step), site, (*callers, function.name))
             elif step.op == "ret":
                 self.code.append(Instruction("bra", operands=("return" + suffix,), site=site))
             elif step.op == "targets":
@@ -174,7 +174,7 @@ class Linker:
                 Instruction("label", operands=(differs.name,)),
             ]
 
-    def _call(self, call: Call, site: Site, callers: tuple[str, ...]) -> None:
+    def _call(self, call: CallSite, site: Site, callers: tuple[str, ...]) -> None:
         (results, name, arguments), outer = call, self._recursions
         if not isinstance(name, str):
             self._call_through(call, site, callers)
@@ -210,7 +210,7 @@ class Linker:
     def _call_on_the_stack(self, name: str, cycle: tuple[str, ...], actual: tuple[str, ...], site: Site) -> None:
         new, code = Recursion(), self.code
         if name not in self._recursions:
-            new = {each: Routine(self.module.functions[each], f"routine#{next(self._copies)}") for each in cycle}
+            new = {each: Subroutine(self.module.functions[each], f"routine#{next(self._copies)}") for each in cycle}
         self._recursions = self._recursions | new
         code.append(self._stack.call(self._recursions[name], [self.variables[each] for each in actual], new, site))
         for routine in new.values():
@@ -218,7 +218,7 @@ class Linker:
             self._inline(routine.function, {}, (), site, routine)
         self.code = code
 
-    def _call_through(self, call: Call, site: Site, callers: tuple[str, ...]) -> None:
+    def _call_through(self, call: CallSite, site: Site, callers: tuple[str, ...]) -> None:
         """The pointer is compared with the address of each function that it may lead to."""
         self.has_real_calls, done = True, f"called#{next(self._copies)}"
         for name in self._graph.candidates(call, self.variables):

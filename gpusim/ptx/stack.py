@@ -39,7 +39,7 @@ def _saved_bytes(register: Register) -> int:
 
 
 @dataclass(eq=False)
-class Routine:
+class Subroutine:
     """One copy of a recursive function. Its frame has its results, parameters and local arrays, and then registers."""
 
     function: Function
@@ -75,12 +75,12 @@ class Routine:
         return step
 
 
-Recursion = dict[str, Routine]  # functions that call each other, by name
+Recursion = dict[str, Subroutine]  # functions that call each other, by name
 
 
 @dataclass
 class _Call:
-    callee: Routine
+    callee: Subroutine
     actuals: list[Variable]
     back: str  # a label
     starts: Recursion  # empty unless it is the first call of these routines, whose code then follows it
@@ -94,10 +94,10 @@ class Stack:
         """`on_a_card` gives the size of each function's frame there, if that is known."""
         self._on_a_card = on_a_card
         self._calls: dict[Instruction, _Call] = {}
-        self._routines: dict[Routine, frozenset[Routine]] = {}  # each with those of its recursion
+        self._routines: dict[Subroutine, frozenset[Subroutine]] = {}  # each with those of its recursion
         self._numbers = count()
 
-    def call(self, callee: Routine, actuals: list[Variable], starts: Recursion, site: Site) -> Instruction:
+    def call(self, callee: Subroutine, actuals: list[Variable], starts: Recursion, site: Site) -> Instruction:
         callee.returns.append(back := f"back#{next(self._numbers)}")
         self._routines |= dict.fromkeys(starts.values(), frozenset(starts.values()))
         self._calls[instruction := Instruction("call", site=site)] = _Call(callee, actuals, back, starts)
@@ -120,7 +120,7 @@ class Stack:
         sizes = {CALL_STACK: size, FRAMES: scale * size}
         return [*start, *self._written_out(code)], [Variable(v, "local", TYPES["b8"], n) for v, n in sizes.items()]
 
-    def _measure(self, routine: Routine) -> None:
+    def _measure(self, routine: Subroutine) -> None:
         """A call that may come back into the same routine must keep the registers that are needed after it."""
         blocks = basic_blocks([*routine.code, Instruction("exit")])
         live, routine.frame_bytes = live_registers(blocks), routine.variable_bytes
@@ -133,7 +133,7 @@ class Stack:
                     routine.frame_bytes = max(routine.frame_bytes, size)
                 alive = alive.difference(instruction.written).union(instruction.read)
 
-    def _written_out(self, code: list[Instruction], caller: Routine | None = None) -> Iterator[Instruction]:
+    def _written_out(self, code: list[Instruction], caller: Subroutine | None = None) -> Iterator[Instruction]:
         for instruction in code:
             if instruction in self._calls:
                 steps = self._call(self._calls[instruction], caller)
@@ -146,7 +146,7 @@ class Stack:
                 step.site = step.site if step.site.line else instruction.site
                 yield step
 
-    def _call(self, call: _Call, caller: Routine | None) -> Iterator[Instruction]:
+    def _call(self, call: _Call, caller: Subroutine | None) -> Iterator[Instruction]:
         callee, saves_at = call.callee, caller.variable_bytes if caller else 0
         passed = list(zip(call.actuals, callee.formals, strict=True))
         results, arguments = passed[: len(callee.function.results)], passed[len(callee.function.results) :]
@@ -167,7 +167,7 @@ class Stack:
             yield from self._copy(actual, callee, formal, CALLEE)
         yield from self._registers("ld", call.saved, saves_at)
 
-    def _routine(self, routine: Routine) -> Iterator[Instruction]:
+    def _routine(self, routine: Subroutine) -> Iterator[Instruction]:
         yield Instruction("label", operands=(routine.label,))
         yield from self._written_out(routine.code, routine)
         yield Instruction("mov", ("u32",), (DEPTH, BASE))
@@ -189,7 +189,7 @@ class Stack:
                 yield Instruction("setp", ("ne", "b16"), (register, held, 0))
             offset += size
 
-    def _copy(self, actual: Variable, callee: Routine, formal: Variable, frame: Register) -> Iterator[Instruction]:
+    def _copy(self, actual: Variable, callee: Subroutine, formal: Variable, frame: Register) -> Iterator[Instruction]:
         """An argument to its callee's frame, or a result from there."""
         size, modifiers = min(actual.size or 0, formal.size or 0), (HOLDS + callee.label + formal.name, "local")
         for offset in range(0, size, width := next(width for width in (8, 4, 2, 1) if size % width == 0)):

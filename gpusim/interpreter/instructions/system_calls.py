@@ -25,6 +25,7 @@ UNKNOWN_FIELD = (
     "A GPU's printf does not know {}, and may print garbage for that value and for those after it. It knows the "
     "lengths h, l and ll, and a precision that is written as a number. Cast the value, and use %d or %llu."
 )
+UNSET_ARGUMENT = "{} gives this call a value that nothing has written. Set it first."
 BUILD_THERE = "Construct the object in a kernel, as in new (pointer) Type(...), and copy only plain data from the host."
 FAULTS = {  # by the mark on a trap of the linker's own: the kind of finding, and what the thread does
     "pointer": (
@@ -116,6 +117,14 @@ class _LaterAccesses(Observer):
             self._runtime.later_accesses.setdefault(key, Footprints()).accessing(target)
 
 
+def _local_variable(machine: Machine, slot: int, address: int) -> tuple[np.ndarray, np.ndarray]:
+    """A thread's bytes of it, and which have been written."""
+    region = machine.space.array_at(address)
+    assert region
+    buffer, own = machine.batch.buffer_of(region), slice(start := slot * region.stride, start + region.size)
+    return buffer.data[own], buffer.flags()[own]
+
+
 def call_the_runtime(decoder: Decoder, instruction: Instruction) -> Step:
     (name,), (answer, result, *arguments), site = instruction.modifiers, instruction.operands, instruction.site
     loads = (i for block in decoder.blocks for i in block.body if i.op == "ld" and result in symbols_in(i.operands))
@@ -125,10 +134,13 @@ def call_the_runtime(decoder: Decoder, instruction: Instruction) -> Step:
     def step(machine: Machine) -> None:
         batch, runtime = machine.batch, machine.run.runtime
         for slot in batch.slots:
-            bytes_at = partial(machine.space.bytes_at, batch=batch, slot=slot, site=site)
-            caller = Caller(int(batch.block[slot]), int(batch.thread[slot]), site, bytes_at)
-            numbers = [int.from_bytes(bytes_at(place).tobytes(), "little") for place in places]
-            struct.pack_into("qq", bytes_at(answer_at).data, 0, *runtime.serve(name, caller, numbers, is_checked))
+            variable_at = partial(_local_variable, machine, slot)
+            caller = Caller(int(batch.block[slot]), int(batch.thread[slot]), site, variable_at)
+            given = list(map(variable_at, places))
+            if not all(written.all() for _, written in given):
+                machine.run.report("uninitialized", site, UNSET_ARGUMENT.format(batch.name(slot).capitalize()))
+            numbers = [int.from_bytes(data.tobytes(), "little") for data, _ in given]
+            struct.pack_into("qq", variable_at(answer_at)[0].data, 0, *runtime.serve(name, caller, numbers, is_checked))
         if runtime.commands and not isinstance(machine.observers[0], _LaterAccesses):
             machine.observers.insert(0, _LaterAccesses(runtime))
 

@@ -42,6 +42,12 @@ __global__ void passes_shared(int* a) {
 __global__ void long_memset(int* a) {
     cudaMemsetAsync(a, 0, 257);  // memset: out-of-bounds
 }
+__global__ void passes_garbage(int* a, int at) {
+    __shared__ int tile[2];
+    tile[0] = 1;
+    fill<<<1, 1>>>(a, tile[at]);  // survivable: uninitialized
+    fill<<<1, 1, tile[at] & 4>>>(a, 0);  // survivable: uninitialized
+}
 __global__ void nothing() {}
 __global__ void endless() {
     endless<<<1, 1>>>();  // endless: launch
@@ -66,6 +72,7 @@ int main(int, char** words) {
         reads_too_early<<<1, 1>>>(a);
         two_blocks<<<2, 1>>>(a);
         crowd<<<1, 96>>>();
+        passes_garbage<<<1, 1>>>(a, 1);
         racy_child<<<1, 1>>>(a);
         cudaDeviceSynchronize();
         nested<<<1, 1, 0, stream>>>(a, 0);

@@ -8,7 +8,7 @@ from ..findings import Unsupported
 from .syntax import Function, Instruction, Module, Register, Variable, each
 
 
-class Call(NamedTuple):
+class CallSite(NamedTuple):
     """Its results and arguments are the names of variables."""
 
     results: tuple[str, ...]
@@ -16,7 +16,7 @@ class Call(NamedTuple):
     arguments: tuple[str, ...]
 
     @classmethod
-    def of(cls, instruction: Instruction) -> "Call":
+    def of(cls, instruction: Instruction) -> "CallSite":
         operands = list(instruction.operands)
         results = operands.pop(0) if operands and isinstance(operands[0], tuple) else ()
         if not operands:
@@ -30,7 +30,7 @@ class CallGraph:
         self._reach = cache(self._search)
         self._callees = cache(self._called_by)
 
-    def candidates(self, call: Call, variables: Mapping[str, Variable]) -> list[str]:
+    def candidates(self, call: CallSite, variables: Mapping[str, Variable]) -> list[str]:
         """For a call through a pointer: each function that takes and gives values of the same sizes."""
         if not variables.keys() >= {*call.results, *call.arguments}:
             raise Unsupported
@@ -44,7 +44,7 @@ class CallGraph:
     def _called_by(self, name: str) -> set[str]:
         function, found = self._functions[name], set[str]()
         variables = {variable.name: variable for variable in function.variables}
-        for call in (Call.of(instruction) for instruction in function.body if instruction.op == "call"):
+        for call in (CallSite.of(instruction) for instruction in function.body if instruction.op == "call"):
             found.update([call.target] if isinstance(call.target, str) else self.candidates(call, variables))
         return found & self._functions.keys()
 
