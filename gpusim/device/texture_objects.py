@@ -11,7 +11,7 @@ import numpy as np
 
 from ..array_kinds import View
 from ..compile import Simulated
-from ..findings import SimulatorError
+from ..findings import Finding, SimulatorError
 from ..heap import Heap, whole_elements
 from ..ptx import FROM_MEMORY, PointerSource
 from ..ptx.textures import END, NO_OBJECT, RECORD, Binding, Fault, Sampler
@@ -25,11 +25,16 @@ from .cuda_arrays import (
     pitched_resource,
     texel_format,
 )
+from .listener import Listener, report
 from .queues import Place
 
 ADDRESS_MODES, FILTERS = ("wrap", "clamp", "mirror", "border"), ("point", "linear")  # in the order of CUDA's numbers
 HALF_LACKS = 13  # bits of a float32's fraction
 ARRAY, MIPMAP, LINEAR, PITCHED = range(4)  # cudaResourceType
+NO_FLAG = (
+    "This surface's array was allocated without the flag cudaArraySurfaceLoadStore. An H100 lets that pass, but CUDA "
+    "requires the flag, and other cards may refuse the object. Pass it as the allocation's last argument."
+)
 
 
 class TextureSettings(NamedTuple):
@@ -84,11 +89,14 @@ class TextureObjects:
             record["level_bias"] = settings.level_bias
         return self._add(TextureObject(sampler, resource, record, place, described))
 
-    def new_surface(self, array: Resource, place: Place, described: Any = None) -> int:
+    def new_surface(
+        self, array: Resource, place: Place, described: Any = None, listeners: Sequence[Listener] = ()
+    ) -> int:
+        """`listeners` are the device's own."""
         if not isinstance(array, CudaArray):
             raise TextureError("A surface needs a CUDA array. A kernel writes other memory through a pointer.")
         if not array.flags & SURFACE:
-            raise TextureError("A surface needs an array that was allocated with the flag cudaArraySurfaceLoadStore.")
+            report(Finding.at(place(), "suspect", NO_FLAG), listeners)
         sampler = Sampler(True, array.geometry, array.format)
         return self._add(TextureObject(sampler, array, _record_of(array), place, described))
 

@@ -93,7 +93,6 @@ MISTAKES = {
     "Thread 4 .* at x = 32, and its array has 32 bytes": lambda s: s.run("paint", s.surface(s.array()), 8),
     "x = 1, which is not a multiple of 4": lambda s: s.run("paint", s.surface(s.array()), 1),
     "Linear filtering gives floats": lambda s: s.texture(s.array(PICTURE.view("i4")), LINEAR),
-    "cudaArraySurfaceLoadStore": lambda s: s.surface(s.array(flags=0)),
     "multiple of 512": lambda s: s.linear(s.cp.zeros(9, np.float32)[1:]),
 }
 
@@ -103,6 +102,18 @@ def test_a_mistake_is_found(scene, words):
     with pytest.raises(KernelError, match=words):
         MISTAKES[words](scene)
     faults()
+
+
+def test_a_surface_over_an_array_without_its_flag_gets_a_remark(simulated_cp):
+    scene = Scene(simulated_cp)
+    scene.surface(scene.array(flags=0))
+    [finding] = SESSION.finish()
+    assert finding.kind == "suspect" and "cudaArraySurfaceLoadStore" in finding.message
+
+
+def test_an_infinity_with_no_weight_is_left_out(scene):
+    picture = np.where(PICTURE == 8, np.float32(np.inf), PICTURE)
+    assert scene.run("shift", scene.texture(scene.array(picture), LINEAR)).get()[0] == np.inf
 
 
 def test_unwritten_texels_are_found(scene):

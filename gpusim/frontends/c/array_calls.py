@@ -125,7 +125,7 @@ def create_texture(runtime: Runtime, out: CPointer, what: CPointer, how: CPointe
 @serves_arrays("cudaCreateSurfaceObject")
 def create_surface(runtime: Runtime, out: CPointer, what: CPointer) -> None:
     array = _resource(runtime, described := what.get())
-    out.set(objects_in(runtime.device.heap).new_surface(array, runtime.here(), (described,)))
+    out.set(objects_in(runtime.device.heap).new_surface(array, runtime.here(), (described,), runtime.device.listeners))
 
 
 @serves_arrays("cudaDestroyTextureObject", "cudaDestroySurfaceObject")

@@ -124,7 +124,9 @@ def _create_texture(what: int, how: int) -> int:
     return objects_in(DEVICE.heap).new_texture(_resource(what), settings, users_line())
 
 
-_serves_arrays("createSurfaceObject")(lambda what: objects_in(DEVICE.heap).new_surface(_resource(what), users_line()))
+@_serves_arrays("createSurfaceObject")
+def _create_surface(what: int) -> int:
+    return objects_in(DEVICE.heap).new_surface(_resource(what), users_line(), listeners=DEVICE.listeners)
 
 
 def _copy(box: Triple, to: Triple, origin: Triple, stream: int | None) -> None:

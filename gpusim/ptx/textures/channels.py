@@ -35,8 +35,10 @@ def blended(write: PtxWriter, sampler: Sampler, channel: int, texels: Sequence[A
         scale = np.float64(largest / np.iinfo(sampler.format.dtype).max / WHOLE)
         nearest = write("add.f64", write("mul.f64", write("cvt.rn.f64.s32", total), scale), np.float64(0.5))
         return _scaled(write, write("cvt.rn.f32.f64", write("cvt.rmi.f64.f64", nearest)), largest)
-    values = [write("cvt.ftz.f64.f32", as_result(write, sampler, channel, texel)) for texel in texels]
-    parts = [write("mul.f64", value, write("cvt.rn.f64.u32", n)) for value, n in zip(values, weights, strict=True)]
+    parts = []
+    for texel, weight in zip(texels, weights, strict=True):  # with no weight, even an infinity counts for nothing
+        value = write("selp.f32", as_result(write, sampler, channel, texel), F(0), write("setp.ne.u32", weight, 0))
+        parts.append(write("mul.f64", write("cvt.ftz.f64.f32", value), write("cvt.rn.f64.u32", weight)))
     total = write("mul.f64", reduce(lambda *both: write("add.f64", *both), parts), np.float64(NUDGE / WHOLE))
     return write("cvt.rn.f32.f64", total) if kind == "f32" else write("cvt.f32.f16", write("cvt.rn.f16.f64", total))
 

@@ -29,7 +29,6 @@ class TextureReader:
     def __init__(self, write: PtxWriter, sampler: Sampler, wanted: Collection[int]) -> None:
         self.write, self.sampler, self.wanted = write, sampler, wanted
         self.axes = GEOMETRIES[sampler.geometry][0]
-        self._start: Any = 0  # of the level and the layer
         self._sizes: list[Any] = []
         self._strides: list[Any] = []
 
@@ -101,21 +100,22 @@ class TextureReader:
             face = write("mad.lo.u32", write("min.u32", layer, last), FACES, face)
         return [write("fma.rn.f32", write("div.rn.f32", each, length), F(0.5), F(0.5)) for each in pair], face
 
-    def _enter(self, layer: Any, level: Any) -> None:
-        """Finds the place and the sizes of that part of the texture."""
+    def _enter(self, layer: Any, level: Any) -> Tap:
+        """Finds the sizes of that part of the texture, and gives its start."""
         write, texel = self.write, self.sampler.format.size
-        self._sizes, self._start = [write.field("size", axis) for axis in range(3)], 0
+        self._sizes, start = [write.field("size", axis) for axis in range(3)], write("mov.u32", 0)
         if level is not None:
             self._sizes[: self.axes] = (
                 write("max.u32", write("shr.u32", n, level), 1) for n in self._sizes[: self.axes]
             )
             entry = write("mad.wide.u32", level, 4, write("mov.u64", write.record.base))
-            self._start = write("ld.param.u32", Address(entry, write.record.offset + offset_of("level_starts")))
+            start = write("ld.param.u32", Address(entry, write.record.offset + offset_of("level_starts")))
         pitch = write.field("pitch") if level is None else write("mul.lo.u32", self._sizes[0], texel)
         self._strides = [texel, pitch, write("mul.lo.u32", pitch, self._sizes[1])]
         if layer is not None:
             layer = write("min.u32", layer, write("sub.u32", self._sizes[2], 1))
-            self._start = write("mad.lo.u32", layer, self._strides[2], self._start)
+            start = write("mad.lo.u32", layer, self._strides[2], start)
+        return Tap(start, None)
 
     def _fixed_point(self, x: Any, axis: int, bits: int) -> Register:
         """The coordinate in texels, with so many bits after the point, rounded down."""
@@ -155,10 +155,10 @@ class TextureReader:
 
     def _around(self, coordinates: Sequence[Any], layer: Any, level: Any, whole: Any) -> list[Share]:
         """The texels that have a part in a value from one level, whose weights add up to `whole`."""
-        self._enter(layer, level)
+        start = self._enter(layer, level)
         if not self.sampler.is_linear:
-            return [([self._tap(self._fixed_point(x, axis, 0), axis) for axis, x in enumerate(coordinates)], whole)]
-        shares: list[Share] = [([], whole)]
+            return [([start, *(self._tap(self._fixed_point(x, n, 0), n) for n, x in enumerate(coordinates))], whole)]
+        shares: list[Share] = [([start], whole)]
         for axis in (axis for axis in (2, 0, 1) if axis < len(coordinates)):  # the order decides how weights round
             *places, weight = self._neighbours(self._from_the_middle(coordinates[axis], axis))
             pair = [self._tap(index, axis) for index in places]
@@ -187,7 +187,7 @@ class TextureReader:
         """As it is stored."""
         write, kind, count = self.write, self.sampler.format.kind, self.sampler.format.channels
         stored = tuple(write.register(kind) for _ in range(count))
-        address = write.address(reduce(lambda total, tap: write("add.u32", total, tap.offset), taps, self._start))
+        address = write.address(reduce(lambda *both: write("add.u32", *both), (tap.offset for tap in taps)))
         form = f"b{8 * stored[0].dtype.itemsize}"
         write.emit(f"ld.global{f'.v{count}' * (count > 1)}.{form}", stored if count > 1 else stored[0], address)
         values = {channel: stored[channel] for channel in self.wanted if channel < count}
