@@ -19,6 +19,7 @@ from .twins import OurVariable, answer_of, call_twin, struct_of
 
 END, BUFFER_POINTER, BUFFER_SIZE = range(3)  # the keys of a launch's `extra`
 LOADED = 1
+BY_ADDRESS = "Each entry is the address of a variable that holds an argument, as in {&array, &n}. Is an & missing?"
 OTHER_CONTEXT = (
     "This function's module was loaded in another context than the current one. Each context must load the module "
     "for itself. Or make that context current, with cuCtxSetCurrent."
@@ -54,6 +55,11 @@ def table_of_arguments(runtime: Runtime, kernel: BuiltKernel, table: int, extra:
         message = "The kernel's arguments must be in just one of kernelParams and extra."
         raise Failure("CUDA_ERROR_INVALID_VALUE", message, "argument")
     if not (extra and kernel.parameters):
+        pointers = runtime.process.read(table, 8 * len(kernel.parameters)).view("u8").tolist()
+        for (name, _, _), pointer in zip(kernel.parameters, pointers, strict=True):
+            if (block := runtime.memory.block_at(pointer)) and not block.allocation.is_mapped:
+                message = f"The entry of kernelParams for {name} points to {block}. {BY_ADDRESS}"
+                raise Failure("CUDA_ERROR_INVALID_VALUE", message, "device-pointer")
         yield table
         return
     (start, size), places = _buffer_in(runtime, extra), parameter_places(kernel)
