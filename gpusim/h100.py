@@ -13,7 +13,7 @@ LACKING = ("clusterlaunch",)  # so that a program that asks first can do without
 _saved = json.loads(Path(__file__).with_name("h100_queries.json").read_bytes())
 PROPERTIES: dict[str, Any] = {name: v for name, v in _saved["properties"].items() if name.lower() not in LACKING}
 ATTRIBUTES: dict[str, int] = {name: v for name, v in _saved["attributes"].items() if name.lower() not in LACKING}
-# Those that only the driver's API tells, by number: virtual memory, and its compression.
+# Those that only the driver's API names, by number: virtual memory, and its compression.
 DRIVER_ATTRIBUTES = {102: 1, 107: 1}
 PROPERTIES["name"] += " (simulated)"
 

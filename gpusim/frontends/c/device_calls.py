@@ -3,9 +3,10 @@
 import ctypes
 import re
 
-from ...h100 import ATTRIBUTES, PROPERTIES
+from ...h100 import ATTRIBUTES, DRIVER_ATTRIBUTES, PROPERTIES
 from ...interpreter import initialise_variables, kernel_heap_in
 from .calls import CPointer, Failure, check_flags, serves
+from .contexts import driver_of, end_context
 from .settings import set_flags
 from .state import LOST, RESET, Runtime
 
@@ -47,9 +48,10 @@ def properties(runtime: Runtime, out: CPointer, device: int) -> None:
 def attribute(runtime: Runtime, out: CPointer, number: int, device: int) -> None:
     choose(runtime, device)
     names = [name for name, value in runtime.ffi.typeof("enum cudaDeviceAttr").relements.items() if value == number]
-    if not names:
+    if not 0 < number < runtime.ffi.typeof("CUdevice_attribute").relements["CU_DEVICE_ATTRIBUTE_MAX"]:
         raise Failure("cudaErrorInvalidValue", f"There is no attribute {number}.")
-    out.set(max((ATTRIBUTES.get(name.removeprefix("cudaDevAttr"), 0) for name in names), key=abs))
+    values = (ATTRIBUTES.get(name.removeprefix("cudaDevAttr"), 0) for name in names)
+    out.set(max(values, key=abs, default=DRIVER_ATTRIBUTES.get(number, 0)))
 
 
 @serves("cudaDeviceGetPCIBusId")
@@ -102,17 +104,13 @@ def no_profiler_is_attached(runtime: Runtime) -> None:
 @serves("cudaDeviceReset")
 def reset(runtime: Runtime) -> None:
     """A kernel's attributes and the last error outlast it. After a kernel's fault, nothing brings the card back."""
-    runtime.see(runtime.device.queues.wait())
-    for block in runtime.allocated():
-        runtime.memory.free(block, lambda: f" {RESET}", RESET)
+    runtime.reset_handles.update(end_context(runtime, driver_of(runtime).primary, f" {RESET}", RESET))
     for module in (module for module in runtime.modules.values() if module.storage):
         for allocation in initialise_variables(module.variables.values(), module.storage):
             runtime.device.repeats.changed(allocation)
             runtime.sanitizer.overwritten(allocation)
     for allocation in kernel_heap_in(runtime.device.heap).reset():
         runtime.device.repeats.changed(allocation)
-    runtime.reset_handles.update(runtime.handles)
-    runtime.handles.clear()
     runtime.settings.clear()
     runtime.sticky = runtime.sticky and LOST
 

@@ -10,6 +10,8 @@ from .loading import function_at
 from .state import Runtime
 from .twins import OurVariable, call_twin, struct_of
 
+KERNEL_NODE, COPY_NODE = 0, 1  # CUgraphNodeType
+
 
 def _with_a_kernel(twin: str, runtime: Runtime, *arguments: Any) -> None:
     c, cast = arguments[-1].get(), partial(runtime.ffi.cast, "void*")
@@ -43,3 +45,38 @@ def describe_kernel_node(runtime: Runtime, node: int, out: CPointer) -> None:
     fields = described.value
     sizes = {f"{of}{axis.upper()}": getattr(fields[of], axis) for of in ("gridDim", "blockDim") for axis in "xyz"}
     out.set(fields | sizes)
+
+
+def _with_any_node(name: str, runtime: Runtime, *arguments: Any) -> None:
+    """A CUgraphNodeParams is laid out as the runtime's is, but for kernels and copies."""
+    *others, given = arguments
+    if (kind := given.get().type) not in (KERNEL_NODE, COPY_NODE):
+        call_twin(f"cudaGraph{name.format('')}", runtime, *arguments)
+        return
+    others = [*others[:3], others[-1]] if "Add" in name else others  # without the data of edges
+    if kind == KERNEL_NODE:
+        _with_a_kernel(f"cudaGraph{name.format('Kernel')}", runtime, *others, given.field("kernel"))
+    else:
+        _with_a_copy(f"cudaGraph{name.format('Memcpy')}", runtime, *others, given.field("memcpy", "copyParams"))
+
+
+serves("cuGraphAddNode", "cuGraphAddNode_v2")(partial(_with_any_node, "Add{}Node"))
+serves("cuGraphNodeSetParams")(partial(_with_any_node, "{}NodeSetParams"))
+serves("cuGraphExecNodeSetParams")(partial(_with_any_node, "Exec{}NodeSetParams"))
+
+
+@serves("cuGraphConditionalHandleCreate")
+def create_drivers_condition(runtime: Runtime, out: CPointer, graph: int, context: int, *others: int) -> None:
+    call_twin("cudaGraphConditionalHandleCreate", runtime, out, graph, *others)
+
+
+@serves("cuGraphInstantiate", "cuGraphInstantiate_v2")
+def instantiate_with_a_log(runtime: Runtime, out: CPointer, graph: int, *_: int) -> None:
+    """As before CUDA 12. The header now gives this name to cuGraphInstantiateWithFlags."""
+    call_twin("cudaGraphInstantiate", runtime, out, graph, 0)
+
+
+@serves("cuGraphInstantiateWithParams")
+def instantiate_as_the_driver_describes(runtime: Runtime, out: CPointer, graph: int, description: CPointer) -> None:
+    call_twin("cudaGraphInstantiate", runtime, out, graph, description.get().flags)
+    description.field("result_out").set(0)

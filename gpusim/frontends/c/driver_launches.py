@@ -6,12 +6,11 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from ...device import Stream
 from ...geometry import WARP
 from ...h100 import SMS, THREADS_PER_SM
 from ..built_kernels import BuiltKernel
 from .calls import CPointer, Failure, as_python, serves
-from .contexts import current_context, owner_of
+from .contexts import context_for, owner_of
 from .kernel_attributes import parameter_places
 from .loading import function_at
 from .state import Runtime
@@ -28,10 +27,8 @@ OTHER_CONTEXT = (
 
 def _check_function(runtime: Runtime, function: int, stream: int) -> BuiltKernel:
     kernel = function_at(runtime, function)
-    if function in runtime.handles and (owner := owner_of(runtime, function)):
-        is_named = isinstance(runtime.handles.get(stream), Stream)
-        if owner is not (owner_of(runtime, stream) if is_named else current_context(runtime)):
-            raise Failure("CUDA_ERROR_INVALID_HANDLE", OTHER_CONTEXT, "argument")
+    if function in runtime.handles and owner_of(runtime, function) not in (None, context_for(runtime, stream)):
+        raise Failure("CUDA_ERROR_INVALID_HANDLE", OTHER_CONTEXT, "argument")
     return kernel
 
 
@@ -69,7 +66,8 @@ def table_of_arguments(runtime: Runtime, kernel: BuiltKernel, table: int, extra:
             f"{', '.join(str(offset) for offset, _ in places)}, since each is aligned as its type must be."
         )
         if size < needed:
-            raise Failure("CUDA_ERROR_INVALID_VALUE", message, "argument")
+            raise Failure("CUDA_ERROR_INVALID_VALUE", f"{message} (A GPU's driver does not check this.)", "argument")
+        message += " A struct's sizeof may count padding at its end."
         raise Failure("CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES", message, "argument")
     table = runtime.process.call("malloc", 8 * len(places))
     runtime.process.write(table, struct.pack(f"{len(places)}Q", *(start + offset for offset, _ in places)))

@@ -14,6 +14,11 @@ from .twins import OurVariable, call_twin, in_the_drivers_words, struct_of
 
 HOST, DEVICE, ARRAY, UNIFIED = 1, 2, 3, 4  # CUmemorytype
 READ_AND_WRITE = 3
+# With the letter by which `struct` knows the type of each.
+POINTER_ATTRIBUTES = dict.fromkeys(("CONTEXT", "DEVICE_POINTER", "HOST_POINTER", "BUFFER_ID"), "Q")
+POINTER_ATTRIBUTES |= dict.fromkeys(("RANGE_START_ADDR", "RANGE_SIZE"), "Q")
+POINTER_ATTRIBUTES |= dict.fromkeys(("MEMORY_TYPE", "SYNC_MEMOPS", "IS_MANAGED", "DEVICE_ORDINAL"), "i")
+POINTER_ATTRIBUTES |= dict.fromkeys(("MAPPED", "ACCESS_FLAGS"), "i")
 KINDS = {"": DEFAULT, "HtoD": TO_DEVICE, "DtoH": TO_HOST, "DtoD": ON_DEVICE}
 
 
@@ -131,12 +136,6 @@ def _attributes(runtime: Runtime, block: Block, address: int) -> dict[str, int]:
         "MAPPED": 1,
         "ACCESS_FLAGS": READ_AND_WRITE,
     }
-
-
-POINTER_ATTRIBUTES = dict.fromkeys(("CONTEXT", "DEVICE_POINTER", "HOST_POINTER", "BUFFER_ID"), "Q")  # struct's letters
-POINTER_ATTRIBUTES |= {"RANGE_START_ADDR": "Q", "RANGE_SIZE": "Q"}
-POINTER_ATTRIBUTES |= dict.fromkeys(("MEMORY_TYPE", "SYNC_MEMOPS", "IS_MANAGED", "DEVICE_ORDINAL", "ACCESS_FLAGS"), "i")
-POINTER_ATTRIBUTES |= {"MAPPED": "?"}
 
 
 def _attribute_named(runtime: Runtime, number: int) -> str:

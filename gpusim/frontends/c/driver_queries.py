@@ -6,11 +6,10 @@ from functools import cache
 from pathlib import Path
 
 from ...compile import DRIVER, driver_functions
-from ...h100 import CAPABILITY, DRIVER_ATTRIBUTES, PROPERTIES
+from ...h100 import CAPABILITY, PROPERTIES
 from .calls import CPointer, Failure, check_flags, serves
 from .device_calls import choose, write_string
 from .state import Runtime
-from .twins import call_twin
 
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2  # CUdriverProcAddress_flags
 FOUND, NOT_FOUND, TOO_NEW = range(3)  # CUdriverProcAddressQueryResult
@@ -47,18 +46,6 @@ def capability_of_device(runtime: Runtime, major: CPointer, minor: CPointer, dev
     choose(runtime, device)
     major.set(CAPABILITY[0])
     minor.set(CAPABILITY[1])
-
-
-@serves("cuDeviceGetAttribute")
-def attribute_of_device(runtime: Runtime, out: CPointer, number: int, device: int) -> None:
-    """The runtime has most of them, by the same numbers."""
-    choose(runtime, device)
-    if number in runtime.ffi.typeof("enum cudaDeviceAttr").elements and number not in DRIVER_ATTRIBUTES:
-        call_twin("cudaDeviceGetAttribute", runtime, out, number, device)
-    elif 0 < number < runtime.ffi.typeof("CUdevice_attribute").relements["CU_DEVICE_ATTRIBUTE_MAX"]:
-        out.set(DRIVER_ATTRIBUTES.get(number, 0))
-    else:
-        raise Failure("CUDA_ERROR_INVALID_VALUE", f"There is no attribute {number}.")
 
 
 @serves("cuModuleGetLoadingMode")

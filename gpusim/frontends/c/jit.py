@@ -109,7 +109,7 @@ def add_file(runtime: Runtime, handle: int, kind: int, name: int, *_: int) -> No
 @serves("cuLinkComplete")
 def complete_link(runtime: Runtime, handle: int, out: CPointer, size_out: CPointer) -> None:
     link = _link_at(runtime, handle)
-    cubin = link.options.checked(linked(runtime, link.inputs), "cudaErrorSymbolNotFound", "The linker refuses it:")
+    cubin = link.options.checked(linked(runtime, link.inputs), "cudaErrorUnknown", "The linker refuses it:")
     image = with_ptx(cubin, link.parts)
     link.result = runtime.process.call("malloc", len(image))
     runtime.process.write(link.result, image)

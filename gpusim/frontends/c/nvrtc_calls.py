@@ -1,6 +1,7 @@
 """NVRTC. The real library compiles, here in gpulab's process, which thereby learns each kernel's source and PTX."""
 
 import ctypes
+import re
 from contextlib import chdir
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -8,12 +9,14 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from ...compile import SIMULATED_CAPABILITY
 from .calls import TRANSLATIONS, CPointer, Failure, serves
-from .images import text_at, with_ptx
+from .images import assembled, text_at, with_ptx
 from .kernel_sources import callers_files, sources_of
 from .state import ERROR_TYPES, Runtime
 
 LINE_OPTIONS = (b"-G", b"--device-debug", b"-lineinfo", b"--generate-line-info")
+NEW_TARGET = re.compile(r"\.target sm_90a?")
 RESULTS = ("PTX", "CUBIN", "LTOIR", "OptiXIR", "ProgramLog")
 ERROR_TYPES["NVRTC"] = "nvrtcResult"
 
@@ -21,8 +24,9 @@ ERROR_TYPES["NVRTC"] = "nvrtcResult"
 @dataclass
 class NvrtcProgram:
     real: ctypes.c_void_p
-    texts: dict[str, str]  # its source and its headers, by name
-    files: list[str] = field(default_factory=list)  # in which those may be strings
+    texts: dict[bytes, bytes]  # its source and then its headers, by name
+    files: list[str]  # in which those may be strings
+    names: list[bytes] = field(default_factory=list)  # its name expressions
 
 
 _by_runtime: WeakKeyDictionary[Runtime, dict[int, NvrtcProgram]] = WeakKeyDictionary()
@@ -64,16 +68,22 @@ def _array(strings: list[bytes]) -> Any:
     return (ctypes.c_char_p * len(strings))(*strings)
 
 
+def _new_program(runtime: Runtime, texts: dict[bytes, bytes]) -> ctypes.c_void_p:
+    (title, *titles), (source, *headers), real = texts, texts.values(), ctypes.c_void_p()
+    _call(
+        runtime, "nvrtcCreateProgram", ctypes.byref(real), source, title, len(titles), _array(headers), _array(titles)
+    )
+    return real
+
+
 @serves("nvrtcCreateProgram")
 def create_program(
     runtime: Runtime, out: CPointer, source: int, name: int, count: int, headers: CPointer, names: CPointer
 ) -> None:
-    text, title = text_at(runtime, source), (name and text_at(runtime, name)) or b"default_program"
-    contents, titles = _strings(runtime, headers, count), _strings(runtime, names, count)
-    real = ctypes.c_void_p()
-    _call(runtime, "nvrtcCreateProgram", ctypes.byref(real), text, title, count, _array(contents), _array(titles))
-    pairs = zip((title, *titles), (text, *contents), strict=True)
-    texts = {title.decode(errors="replace"): text.decode(errors="replace") for title, text in pairs}
+    texts = {(name and text_at(runtime, name)) or b"default_program": text_at(runtime, source)}
+    for title, text in zip(_strings(runtime, names, count), _strings(runtime, headers, count), strict=True):
+        texts.setdefault(title, text)
+    real = _new_program(runtime, texts)
     _programs(runtime)[real.value or 0] = NvrtcProgram(real, texts, callers_files(runtime))
     out.set(real.value)
 
@@ -89,12 +99,40 @@ def destroy_program(runtime: Runtime, handle: CPointer) -> None:
 def compile_program(runtime: Runtime, handle: int, count: int, table: CPointer) -> None:
     program, options = _program_at(runtime, handle), _strings(runtime, table, count)
     options += [b"-lineinfo"] * set(options).isdisjoint(LINE_OPTIONS)
+    ptx = _compiled(runtime, program, options)
+    texts = {title.decode(errors="replace"): text.decode(errors="replace") for title, text in program.texts.items()}
+    sources_of(runtime).compiled(ptx, _for_the_simulator(runtime, program, options, ptx), texts, program.files)
+
+
+def _compiled(runtime: Runtime, program: NvrtcProgram, options: list[bytes]) -> str:
     try:
         with chdir(f"/proc/{runtime.process.pid}/cwd"):  # from which its headers are sought
             _call(runtime, "nvrtcCompileProgram", program.real, len(options), _array(options))
     except Failure as failure:
-        raise Failure(failure.error, f"NVRTC says:\n{_text(runtime, program, 'ProgramLog')[:1000]}") from None
-    sources_of(runtime).compiled(_text(runtime, program, "PTX"), program.texts, program.files)
+        log = _text(runtime, program, "ProgramLog")[:1000].strip()
+        raise Failure(failure.error, f"NVRTC says:\n{log}") from None
+    return _text(runtime, program, "PTX")
+
+
+def _for_the_simulator(runtime: Runtime, program: NvrtcProgram, options: list[bytes], ptx: str) -> str:
+    """For an H100, NVIDIA's headers choose instructions that the simulator lacks, though older ones would do."""
+    older = f"{SIMULATED_CAPABILITY[0]}{SIMULATED_CAPABILITY[1]}"
+    if not NEW_TARGET.search(ptx) or assembled(runtime, NEW_TARGET.sub(f".target sm_{older}", ptx), "-c").cubin:
+        return ptx
+    again = NvrtcProgram(_new_program(runtime, program.texts), program.texts, program.files)
+    try:
+        for name in program.names:
+            _call(runtime, "nvrtcAddNameExpression", again.real, name)
+        ptx = _compiled(
+            runtime, again, [re.sub(rb"(sm|compute)_90a?$", f"compute_{older}".encode(), o) for o in options]
+        )
+        runtime.reports.say(
+            f"NVRTC's code for sm_90 has instructions that the simulator lacks, so it runs sm_{older}'s."
+        )
+    except Failure:  # it needs them, and a launch will be refused by the instruction's name
+        pass
+    _call(runtime, "nvrtcDestroyProgram", ctypes.byref(again.real))
+    return ptx
 
 
 def _text(runtime: Runtime, program: NvrtcProgram, what: str) -> str:
@@ -126,8 +164,9 @@ for _what in RESULTS:
 
 @serves("nvrtcAddNameExpression")
 def add_name(runtime: Runtime, handle: int, name: int) -> None:
-    real, problem = _program_at(runtime, handle).real, "Add every name before nvrtcCompileProgram."
-    _call(runtime, "nvrtcAddNameExpression", real, text_at(runtime, name), problem=problem)
+    program, problem = _program_at(runtime, handle), "Add every name before nvrtcCompileProgram."
+    _call(runtime, "nvrtcAddNameExpression", program.real, text := text_at(runtime, name), problem=problem)
+    program.names.append(text)
 
 
 @serves("nvrtcGetLoweredName")

@@ -6,18 +6,18 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from .calls import NO_MEMORY, SERVED, TRANSLATIONS, CannotServe, Failure
-from .features import refusal
+from .calls import NO_MEMORY, SERVED, TRANSLATIONS, Failure
 from .state import Runtime
 
 # These take the arguments of their twins. In a plain name, cuda stands for cu, and a version is left off.
 PLAIN_TWINS = """
-cuDriverGetVersion cuDeviceCanAccessPeer cuProfilerStart cuProfilerStop cuDeviceGetPCIBusId cuDeviceGetByPCIBusId
-cuMemGetInfo_v2 cuMemPrefetchAsync_v2 cuMemAdvise_v2 cuMemRangeGetAttribute cuMemRangeGetAttributes
+cuDriverGetVersion cuDeviceGetAttribute
+cuDeviceCanAccessPeer cuProfilerStart cuProfilerStop cuDeviceGetPCIBusId cuDeviceGetByPCIBusId
+cuMemGetInfo_v2 cuMemPrefetchAsync_v2 cuMemAdvise_v2
 cuStreamCreateWithPriority cuStreamDestroy_v2 cuStreamDestroy cuStreamGetFlags cuStreamGetPriority cuStreamGetDevice
 cuStreamGetId cuStreamQuery cuStreamSynchronize cuStreamWaitEvent cuStreamAddCallback cuStreamAttachMemAsync
 cuStreamSetAttribute cuStreamGetAttribute cuStreamCopyAttributes cuLaunchHostFunc cuCtxResetPersistingL2Cache
-cuEventDestroy_v2 cuEventDestroy cuEventRecord cuEventRecordWithFlags cuEventQuery cuEventSynchronize
+cuEventDestroy_v2 cuEventDestroy cuEventQuery cuEventSynchronize
 cuEventElapsedTime cuEventElapsedTime_v2
 cuDeviceGetDefaultMemPool cuDeviceGetMemPool cuDeviceSetMemPool cuMemPoolCreate cuMemPoolDestroy cuMemPoolTrimTo
 cuMemPoolSetAttribute cuMemPoolGetAttribute cuMemPoolSetAccess cuMemPoolGetAccess
@@ -34,7 +34,7 @@ cuGraphAddEventRecordNode cuGraphEventRecordNodeSetEvent cuGraphEventRecordNodeG
 cuGraphEventWaitNodeSetEvent cuGraphEventWaitNodeGetEvent cuGraphExecEventRecordNodeSetEvent cuGraphAddMemAllocNode
 cuGraphExecEventWaitNodeSetEvent cuGraphAddMemFreeNode cuGraphKernelNodeSetAttribute cuGraphKernelNodeGetAttribute
 cuGraphMemsetNodeSetParams cuGraphMemsetNodeGetParams cuGraphHostNodeGetParams cuGraphMemFreeNodeGetParams
-cuDeviceGraphMemTrim cuDeviceGetGraphMemAttribute cuDeviceSetGraphMemAttribute
+cuGraphMemAllocNodeGetParams cuDeviceGraphMemTrim cuDeviceGetGraphMemAttribute cuDeviceSetGraphMemAttribute
 """
 TWINS = {name: re.sub(r"^cu|(_v\d)$", lambda found: "" if found[1] else "cuda", name) for name in PLAIN_TWINS.split()}
 TWINS |= {
@@ -57,7 +57,6 @@ TWINS |= {
     "cuMemHostRegister": "cudaHostRegister",
     "cuMemHostUnregister": "cudaHostUnregister",
     "cuMemHostGetDevicePointer_v2": "cudaHostGetDevicePointer",
-    "cuMemHostGetFlags": "cudaHostGetFlags",
     "cuArrayDestroy": "cudaFreeArray",
     "cuMipmappedArrayDestroy": "cudaFreeMipmappedArray",
     "cuMipmappedArrayGetLevel": "cudaGetMipmappedArrayLevel",
@@ -121,8 +120,6 @@ def in_the_drivers_words(cause: Hashable = None) -> Iterator[None]:
 def call_twin(twin: str, runtime: Runtime, *arguments: Any) -> int | None:
     """The handler sees the twin's name as that of the call."""
     call = runtime.call
-    if twin not in SERVED:
-        raise CannotServe(refusal(runtime, call.name))
     runtime.call = call._replace(name=twin + "_ptsz" * call.name.endswith(("_ptsz", "_ptds")))
     try:
         with in_the_drivers_words(NO_MEMORY if twin.startswith(("cudaMalloc", "cudaHostAlloc")) else None):

@@ -43,13 +43,11 @@ class Reservation:
     held: dict[int, PhysicalMemory] = field(default_factory=dict)  # those that the block holds
 
     def within(self, address: int, size: int) -> dict[int, MappedRange]:
-        """Those that cover this range exactly."""
-        found, offset = {}, address - self.address
-        while offset < address - self.address + size and offset in self.mapped:
-            found[offset] = self.mapped[offset]
-            offset += found[offset].memory.size
-        if offset != address - self.address + size or not size:
-            raise _invalid("This range must be made of whole mappings from cuMemMap.")
+        """Those in this range, which must not cut one."""
+        start = address - self.address
+        found = {at: each for at, each in self.mapped.items() if -each.memory.size < at - start < size}
+        if any(at < start or at + each.memory.size > start + size for at, each in found.items()):
+            raise _invalid("This range covers only a part of a mapping from cuMemMap.")
         return found
 
 
@@ -191,7 +189,7 @@ def map_memory(runtime: Runtime, address: int, size: int, start: int, handle: in
     offset = address - reservation.address
     if start or size != memory.size:
         raise Failure("CUDA_ERROR_NOT_SUPPORTED", f"It maps all {memory.size:,} bytes of a handle.", "argument")
-    if any(-each.memory.size < at - offset < size for at, each in reservation.mapped.items()):
+    if reservation.within(address, size):
         raise _invalid("Some of this range is mapped already.")
     reservation.mapped[offset] = MappedRange(memory, handle)
 
@@ -199,11 +197,14 @@ def map_memory(runtime: Runtime, address: int, size: int, start: int, handle: in
 @serves("cuMemSetAccess")
 def set_access(runtime: Runtime, address: int, size: int, descriptions: CPointer, count: int) -> None:
     reservation = _reservation_at(runtime, address, size)
+    chosen = reservation.within(address, size).values()
+    if sum(each.memory.size for each in chosen) < size:
+        raise _invalid("Some of this range has not been mapped by cuMemMap.")
     for description in descriptions.listed(count):
         _check_location(runtime, description.location)
         if description.flags not in (NO_ACCESS, READ_AND_WRITE):
             raise CannotServe("The simulator has no mappings that can only be read.")
-        for mapped in reservation.within(address, size).values():
+        for mapped in chosen:
             mapped.is_accessible = description.flags == READ_AND_WRITE
     _remake(runtime, reservation)
     reservations = [each for each in runtime.handles.values() if isinstance(each, Reservation)]

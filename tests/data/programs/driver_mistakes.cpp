@@ -2,6 +2,8 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <string>
 
@@ -10,6 +12,11 @@ extern "C" __global__ void fill(int* out, int n) {
     if (threadIdx.x <= n) out[threadIdx.x] = 1;  // <- kernel out-of-bounds
 }
 __global__ void plain() {}
+)";
+const char* BFLOAT = R"(#include <cuda_bf16.h>
+extern "C" __global__ void fill(int* out, int n) {
+    if (threadIdx.x <= n) out[threadIdx.x] = __hadd(__int2bfloat16_rn(n - 30), __int2bfloat16_rn(out[threadIdx.x] - 6));
+}
 )";
 const char* HEADER = ".version 7.0\n.target sm_80\n.address_size 64\n";
 const char* RACE = R"(.version 7.0
@@ -27,7 +34,9 @@ std::string compiled(const char* source, const char* option) {
     nvrtcProgram program;
     size_t size;
     nvrtcCreateProgram(&program, source, "fill.cu", 0, nullptr, nullptr);
-    nvrtcCompileProgram(program, 1, &option);  // <- syntax unchecked
+    std::string headers = std::string("-I") + getenv("CUDA_HOME") + "/include";
+    const char* options[] = {option, headers.c_str()};
+    nvrtcCompileProgram(program, 2, options);  // <- syntax unchecked
     nvrtcGetCUBINSize(program, &size);
     std::string cubin(size, 0);
     nvrtcGetCUBIN(program, &cubin[0]);
@@ -50,7 +59,7 @@ int main(int, char** argv) {
     CUdeviceptr array = 0, reserved;
     CUmodule module;
     CUfunction fill;
-    int host[32], n = is("kernel") ? 32 : 31;
+    int host[32] = {}, n = is("kernel") ? 32 : 31;
     if (!is("no_init")) cuInit(0);
     cuDeviceGet(&device, 0);  // <- no_init unchecked
     CUcontext context = is("no_context") ? nullptr : new_context();
@@ -60,7 +69,7 @@ int main(int, char** argv) {
     if (is("syntax")) return compiled("__global__ void k() { x = 1; }", "-arch=sm_90").size();
     if (is("old_cubin")) cuModuleLoadData(&module, compiled(SOURCE, "-arch=sm_80").data());  // <- old_cubin unchecked
     if (is("bad_ptx")) cuModuleLoadData(&module, (std::string(HEADER) + "oops;").data());  // <- bad_ptx unchecked
-    std::string image = is("ptx") ? RACE : compiled(SOURCE, "-arch=sm_90");
+    std::string image = is("ptx") ? RACE : compiled(is("bfloat") ? BFLOAT : SOURCE, "-arch=sm_90");
     if (is("kernel")) compiled("\n\n\n__global__ void another_of_the_same_name() {}", "-arch=sm_90");
     cuModuleLoadData(&module, image.data());
     if (is("mangled")) cuModuleGetFunction(&fill, module, "plain");  // <- mangled unchecked
@@ -78,6 +87,7 @@ int main(int, char** argv) {
     cuLaunchKernel(fill, 1, 1, 1, 64, 1, 1, 0, 0, arguments, 0);  // <- unloaded argument
     if (is("swapped")) cuMemcpyHtoD((CUdeviceptr)host, (void*)array, sizeof host);  // <- swapped direction
     cuMemcpyDtoH(host, array, sizeof host);
+    for (int value : host) printf("%d ", value);
 
     CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED};
     properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
