@@ -11,7 +11,7 @@ from gpusim.units import a_card, duration, roughly
 
 from .canvas import BLUE, CYCLE, DARK, GREEN, ORANGE, PALE, SKY, WHITE, Picture, counted, draw_cells
 
-MOST_ON_AN_SM, LETTERS = 40, 75  # the second: that fit across a timeline
+MOST_ON_AN_SM, LETTERS = 40, 80  # the second: that fit across a timeline
 
 
 def timeline(profile: ProfileReport) -> Picture:

@@ -104,7 +104,8 @@ class Timeline:
         if not self.seconds:
             return "Timeline: there is no estimate for any of the work."
         lines = [f"Timeline (estimated): {duration(roughly(self.seconds))} in all"]
-        lines += [self._row(name, spans) for name, spans in (*self.rows.items(), *self.nvtx_rows.items())]
+        lines += [self._row(name, intervals) for name, intervals in self.rows.items()]
+        lines += [self._row(name, ranges) for name, ranges in self.nvtx_rows.items()]
         lines.append(f"  {'':<16}> copy to the device    # kernel, or other work on the device    < copy to the host")
         lines += self._table("Name", self.intervals, sum(each.end - each.start for each in self.intervals))
         if ranges := [each for each in self.ranges if each.row != MARK_ROW]:

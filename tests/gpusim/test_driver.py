@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
+import gpulab
 from gpulab import plots
+from gpulab.core import backend
 from gpusim.compile import LACKING_LIBRARIES, Ran, environment
 from gpusim.cost import card_named
 from gpusim.device import Reports
@@ -121,3 +123,23 @@ def test_nvtx_ranges_span_the_work_inside_them(capfd):
     assert capfd.readouterr().out == "levels 0 1 1\n"
     assert re.search(r"NVTX ranges 2 +\|\[upload-+\]", repr(report.timeline))
     assert {"all", "upload", "uploaded"} <= {text.get_text().strip() for text in plots.timeline(report).axes[0].texts}
+
+
+def test_so_do_cupys(arrays_are_the_simulators):
+    if backend().can_time:
+        pytest.skip("With a GPU, CuPy's ranges go to NVIDIA's tools.")
+    cp, time_range = pytest.importorskip("cupy"), pytest.importorskip("cupyx.profiler").time_range
+    array = cp.zeros(8, "f4")
+
+    def work():
+        with time_range("down"):
+            values = array.get()
+        cp.cuda.nvtx.Mark("between")
+        number = cp.cuda.nvtx.RangeStart("up", 0)
+        array.set(values)
+        cp.cuda.nvtx.RangeEnd(number)
+
+    timeline = gpulab.profile(work, run=True).timeline
+    down, up = timeline.intervals
+    expected = [("down", 0, down.end), ("between", down.end, down.end), ("up", up.start, up.end)]
+    assert [(each.name, each.start, each.end) for each in timeline.ranges] == expected

@@ -16,8 +16,8 @@ FORMATS = {1: (UNSIGNED, 8), 2: (UNSIGNED, 16), 3: (UNSIGNED, 32), 8: (SIGNED, 8
 FORMATS |= {16: (FLOAT, 16), 32: (FLOAT, 32)}  # by CUarray_format: a channel's kind, and its bits
 KINDS = {ARRAY: CudaArray, MIPMAP: MipmappedArray}
 READ_AS_INTEGER, NORMALIZED_COORDINATES, SRGB, SEAMLESS_CUBEMAP = 1, 2, 0x10, 0x40  # a texture's flags
-SHARED_SETTINGS = ("filterMode", "maxAnisotropy", "mipmapFilterMode", "mipmapLevelBias")
-SHARED_SETTINGS += ("minMipmapLevelClamp", "maxMipmapLevelClamp")
+SHARED_SETTINGS = ["filterMode", "maxAnisotropy", "mipmapFilterMode", "mipmapLevelBias"]
+SHARED_SETTINGS += ["minMipmapLevelClamp", "maxMipmapLevelClamp"]
 
 
 def _channels(runtime: Runtime, number: int, count: int) -> dict[str, int]:

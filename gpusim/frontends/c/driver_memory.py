@@ -87,8 +87,16 @@ def copy_a_box(runtime: Runtime, description: CPointer, *stream: int) -> None:
     call_twin("cudaMemcpy3DAsync" if stream else "cudaMemcpy3D", runtime, given, *stream)
 
 
-def _set_rows(size: int, runtime: Runtime, address: int, pitch: int, value: int, *counts: int) -> None:
-    width, height, stream = (*counts, None)[:3]
+def _set_rows(
+    size: int,
+    runtime: Runtime,
+    address: int,
+    pitch: int,
+    value: int,
+    width: int,
+    height: int,
+    stream: int | None = None,
+) -> None:
     if address % size or (height > 1 and pitch % size):
         message = f"Its address and its pitch must be multiples of an element's size, which is {size}."
         raise Failure("CUDA_ERROR_INVALID_VALUE", message, "argument")

@@ -12,7 +12,7 @@ from ...cache import Entry, cached, key_of, scratch_folder, stamp
 from ...h100 import CAPABILITY
 from ..elf import MAGIC, section_of
 from .calls import CannotServe, Failure
-from .modules import HEADER, WRAPPER, best_ptx
+from .modules import HEADER, WRAPPER, best_ptx, ptx_in
 from .process import BadAddress
 from .state import Runtime
 
@@ -96,6 +96,9 @@ def ptx_of(image: bytes) -> list[str]:
             message = f"This cubin is for sm_{target}, and the card is sm_{TARGET}. Only PTX can move to a newer card."
             raise Failure("cudaErrorNoKernelImageForDevice", message)
         return _ptx_of_cubin(image)
+    if (targets := [target for _, target in ptx_in(image)]) and min(targets) > TARGET:
+        message = f"Its PTX is for sm_{min(targets)} and newer cards, and this one is sm_{TARGET}."
+        raise Failure("cudaErrorNoKernelImageForDevice", message)
     if text := best_ptx(image):
         return [text]
     cubins = (image[found.start() :] for found in re.finditer(re.escape(MAGIC), image))

@@ -35,8 +35,8 @@ LIBRARIES = {
 }
 # With this macro, the header also declares the older versions of each function.
 DRIVER_CALLS, DRIVER_INCLUDE = "cu[A-Z]", "#define __CUDA_API_VERSION_INTERNAL\n#include <cuda.h>\n"
-TYPE_HEADERS = ("driver_types.h", "vector_types.h", "library_types.h", "cuda_runtime_api.h", "cublas_api.h")
-TYPE_HEADERS += ("texture_types.h", "surface_types.h", "cublasLt.h", "curand.h", "/cuda.h", "nvrtc.h")
+TYPE_HEADERS: tuple[str, ...] = ("driver_types.h", "vector_types.h", "library_types.h", "cuda_runtime_api.h")
+TYPE_HEADERS += ("cublas_api.h", "texture_types.h", "surface_types.h", "cublasLt.h", "curand.h", "/cuda.h", "nvrtc.h")
 PER_THREAD = re.compile(r"_pt(ds|sz)$")  # the names that nvcc --default-stream per-thread calls
 # Only C++ is told of these. Their factors and arrays are pointers, as those of their twins in single precision are.
 IN_HALVES = re.compile(r"cublas(H|HS[HS]|TS[TS])(?=gem)")
@@ -208,11 +208,12 @@ class _ShimBuilder:
         """`own` is a file of C to build into it."""
         names = {symbol: PER_THREAD.sub("", symbol) for symbol in symbols}
         typed = sorted(name for name in set(names.values()) if name in self._served and name in self._prototypes)
-        head = f"{self._includes}{self._structs(typed)}size_t gpulab_call(const char*, const void*, size_t);\n"
+        head = self._includes + self._structs(typed) if typed else "#include <stddef.h>\n"
+        head += "size_t gpulab_call(const char*, const void*, size_t);\n"
         functions = (_forwarder(s, self._prototypes[name] if name in typed else None) for s, name in names.items())
         options = [str(own), "-pthread", *(f"-D{key}={value}" for key, value in CONSTANTS.items())] if own else []
         options += ["-shared", "-fPIC", f"-Wl,-soname,{soname},--version-script,versions"]
-        versions = f"{soname} {{ global: {'; '.join(symbols)}; }};"
+        versions = f"{soname.replace('-', '_')} {{ global: {'; '.join(symbols)}; }};"
         return {soname: self._gcc(head + "".join(functions), *options, versions=versions)}
 
 
