@@ -26,6 +26,7 @@ SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 NAMES_A_CARD = re.compile(r"-(arch|gencode|code|-gpu-architecture|-generate-code|-gpu-code)\b")
 MORE_OPTIONS = re.compile(r"@|-optf|--options-file")
 BUILD_ADVICE = {
+    r"requires separate compilation mode": "A kernel launches another: add -rdc=true.",
     r"undefined reference to .cublasLt": "It uses cuBLASLt: add -lcublasLt.",
     r"undefined reference to .cublas": "It uses cuBLAS: add -lcublas.",
     r"undefined reference to .curand": "It uses cuRAND's host API: add -lcurand.",
