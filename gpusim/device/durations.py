@@ -27,6 +27,7 @@ from .texture_objects import given_objects
 from .work import Copy, Launch, LibraryCall, parameters_of
 
 ALIGNMENT = 512  # bytes. Where an array starts within these can change the time
+TEXTURES = "It uses textures or surfaces, which the model takes for plain loads and stores."
 
 
 def step_of(work: Copy | BlasCall | LibraryCall, card: Card, is_first: bool) -> Step:
@@ -112,6 +113,7 @@ class LaunchTimes:
             key = self._with_its_data(launch, key, places)
         names = [name for name, array in placed.items() if array.allocation in sampled.written]
         others = sampled.written - {array.allocation for array in placed.values()}
-        estimate = replace(sampled.estimate, doubts=sampled.estimate.doubts + launch.doubts)
+        doubts = launch.doubts + (TEXTURES,) * bool(simulated.program.handles)
+        estimate = replace(sampled.estimate, doubts=sampled.estimate.doubts + doubts)
         self._known[key] = SampledLaunch(estimate, None, names, [allocation.address for allocation in others])
         return self._known[key]
