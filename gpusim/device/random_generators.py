@@ -82,7 +82,9 @@ class RandomGenerator:
         ready = [self.draw(distribution, target.size, *parameters)]
 
         def fill() -> None:
-            target[...] = ready.pop() if ready else self.draw(distribution, target.size, *parameters)
+            target[...] = ready[0] if ready else self.draw(distribution, target.size, *parameters)
+            if self.kind < FIRST_QUASI_KIND:  # a graph that repeats the call goes on; a Sobol sequence does not
+                ready.clear()
 
         return fill
 
@@ -91,3 +93,27 @@ def sobol_table(name: str, bits: int, *which: int) -> bytes:
     """DirectionVectors has a number for each bit of each dimension, and ScrambleConstants one for each dimension."""
     call_curand(f"Get{name}{bits}", ctypes.byref(start := ctypes.c_void_p()), *which)
     return ctypes.string_at(start, MOST_DIMENSIONS * bits // 8 * (bits if which else 1))
+
+
+class SquareHistogram(NamedTuple):
+    """Marsaglia's table. A uniform number picks a column, and gives that if it is below its threshold, or its alias."""
+
+    first: int  # the number that column 0 stands for
+    thresholds: np.ndarray
+    aliases: np.ndarray
+
+
+def poisson_histogram(mean: float) -> SquareHistogram:
+    """It has a column for each number whose probability a double can hold. The richest tops up the poorest, in turn."""
+    from scipy.stats import poisson
+
+    odds = np.exp(poisson.logpmf(np.arange(2 * mean + 1000), mean))
+    first, odds = int(np.flatnonzero(odds)[0]), odds[odds > 0]
+    share, aliases = 1 / odds.size, np.arange(odds.size, dtype=np.uint32)
+    thresholds = (aliases + 1) * share
+    for _ in range(odds.size - 1):
+        poorest, richest = odds.argmin(), odds.argmax()
+        aliases[poorest], thresholds[poorest] = richest, poorest * share + odds[poorest]
+        odds[richest] -= share - odds[poorest]
+        odds[poorest] = share
+    return SquareHistogram(first, thresholds, aliases)

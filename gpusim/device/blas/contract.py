@@ -13,7 +13,7 @@ from ...findings import ShortError
 from . import constants as _constants
 from .formats import FORMATS
 
-NOT_SUPPORTED = "CUBLAS_STATUS_NOT_SUPPORTED"
+INVALID_VALUE, NOT_SUPPORTED = "CUBLAS_STATUS_INVALID_VALUE", "CUBLAS_STATUS_NOT_SUPPORTED"
 WHOLE = (int, np.integer)
 Call = SimpleNamespace  # a call's arguments by name, and its `dtype`
 
@@ -21,7 +21,7 @@ Call = SimpleNamespace  # a call's arguments by name, and its `dtype`
 class CublasError(ShortError):
     """`status` is the name of cuBLAS's status, such as CUBLAS_STATUS_INVALID_VALUE."""
 
-    def __init__(self, message: str, status: str = "CUBLAS_STATUS_INVALID_VALUE") -> None:
+    def __init__(self, message: str, status: str = INVALID_VALUE) -> None:
         super().__init__(f"{status}: {message}")
         self.status, self.reason = status, message
 

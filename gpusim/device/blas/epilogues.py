@@ -7,7 +7,7 @@ import numpy as np
 from .contract import Call
 
 DEFAULT, RELU, BIAS, DRELU, BGRAD, GELU, DGELU, AUX, BGRADA, BGRADB = (2**bit for bit in range(10))
-EPILOGUES = {DEFAULT, BIAS, BGRADA, BGRADB}
+EPILOGUES = {0, DEFAULT, BIAS, BGRADA, BGRADB}
 EPILOGUES |= {forward | bias | aux for forward in (RELU, GELU) for bias in (0, BIAS) for aux in (0, AUX)}
 EPILOGUES |= {backward | AUX | gradient for backward in (DRELU, DGELU) for gradient in (0, BGRAD)}
 GELU_SLOPE, GELU_CUBE = math.sqrt(2 / math.pi), 0.044715  # of the approximation by tanh, which a card uses

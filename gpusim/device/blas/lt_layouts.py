@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .constants import OP_C, OP_N
+from .constants import OP_C, OP_N, R_16BF, R_16F, R_32F, R_64F
 from .contract import NOT_SUPPORTED, Call, CublasError, ElementLayout, Operand
 from .formats import FORMATS, FP8, type_name
 from .mixed_types import FACTOR
 from .routine import routine
 
 Descriptor = SimpleNamespace
-ORDER_COL, ORDER_ROW = 0, 1
+ORDER_COL, ORDER_ROW, ORDER_COL32 = 0, 1, 2
 TILE_COLUMNS = 32
+CONVERSIONS = dict.fromkeys(FLOATS := (R_16F, R_16BF, R_32F, R_64F), FLOATS)  # by the type of a result
 UNUSED = ElementLayout((0,), (1,), "no elements")
 
 
@@ -29,7 +30,7 @@ class TiledOrder(NamedTuple):
 
 
 TILED_ORDERS = {
-    2: TiledOrder(1, lambda row, column: column),  # COL32
+    ORDER_COL32: TiledOrder(1, lambda row, column: column),
     3: TiledOrder(  # COL4_4R2_8C
         8, lambda row, column: row % 2 * 128 + column // 4 * 16 + row // 2 * 4 + column % 4
     ),
@@ -46,7 +47,8 @@ def _places(layout: Descriptor) -> tuple[Any, ...]:
     return ..., group, tile * order.tile_rows * TILE_COLUMNS + order.offset(row, column)
 
 
-def elements_of(name: str, layout: Descriptor) -> ElementLayout:
+def elements_of(name: str, layout: Descriptor, may_repeat_a_line: bool = False) -> ElementLayout:
+    """A leading dimension of 0 repeats one column or row."""
     rows, columns, leading = layout.rows, layout.cols, layout.ld
     words = f"{rows} rows and {columns} columns with a leading dimension of {leading}"
     if min(rows, columns, layout.batch_count, layout.strided_batch_offset) < 0:
@@ -65,8 +67,10 @@ def elements_of(name: str, layout: Descriptor) -> ElementLayout:
 
         one.masked(mask)
     else:
-        raise CublasError(f"The order of {name.upper()} is {layout.order}, which is not a cublasLtOrder_t.")
-    if leading < least:
+        raise CublasError(
+            f"The order of {name.upper()} is {layout.order}, which is not a cublasLtOrder_t.", NOT_SUPPORTED
+        )
+    if leading < least and (leading or not may_repeat_a_line):
         raise CublasError(
             f"The leading dimension of {name.upper()} is {leading}, "
             f"but must be at least {least}, the length of a {line}."
@@ -74,11 +78,11 @@ def elements_of(name: str, layout: Descriptor) -> ElementLayout:
     return one.repeated(layout.batch_count, layout.strided_batch_offset)
 
 
-def lt_matrix(name: str, **options: Any) -> Operand:
+def lt_matrix(name: str, may_repeat_a_line: bool = False, **options: Any) -> Operand:
     """The operand whose layout is the call's `{name}desc`. One with no layout is left out."""
 
     def layout(c: Call) -> ElementLayout:
-        return elements_of(name, described) if (described := getattr(c, f"{name}desc")) else UNUSED
+        return elements_of(name, described, may_repeat_a_line) if (described := getattr(c, f"{name}desc")) else UNUSED
 
     return Operand(layout, **options).typed_by(f"{name}type")
 
@@ -112,6 +116,10 @@ def _transformable(c: Call) -> None:
             raise CublasError(f"op({name}) is {given[0]} by {given[1]}, but C is {shape[0]} by {shape[1]}.")
         if layout and layout.batch_count != c.cdesc.batch_count:
             raise CublasError(f"{name} has a batch count of {layout.batch_count}, and C of {c.cdesc.batch_count}.")
+        if layout and layout.order in TILED_ORDERS.keys() - {ORDER_COL32}:
+            raise CublasError(f"It can write a matrix in the order of {name}, but not read one.", NOT_SUPPORTED)
+        if layout and layout.type not in CONVERSIONS.get(c.ctype, [c.ctype]):
+            raise CublasError(f"It cannot turn {type_name(layout.type)} into {type_name(c.ctype)}.", NOT_SUPPORTED)
         if not layout and getattr(c, name.lower()):
             raise CublasError(f"{name} is given, but its layout is a null pointer.")
 

@@ -24,7 +24,8 @@ FACTOR = scalar().typed_by("scale_type")
 
 
 def combinations_for(compute_type: int) -> dict[tuple[int, int], int]:
-    return _COMBINATIONS.get(COMPUTE_NAMES[compute_type].removesuffix("_PEDANTIC"), _SINGLE)
+    """The fast and pedantic forms of a compute type take what it does."""
+    return _COMBINATIONS[COMPUTE_NAMES[compute_type][: len("COMPUTE_32F")]]
 
 
 def _types_of_a_product(c: Call) -> None:
@@ -67,12 +68,15 @@ _ARITHMETIC = {R_16F: R_32F, R_16BF: R_32F} | {code: code for code in (R_32F, R_
 _REAL = {C_32F: R_32F, C_64F: R_64F}
 
 
-def _types_of_vectors(is_a_length: bool, c: Call) -> None:
+def _types_of_vectors(routine_name: str, c: Call) -> None:
     if c.xtype not in _ARITHMETIC:
         raise CublasError(f"xtype is {type_name(c.xtype)}, but must be a floating-point type.", NOT_SUPPORTED)
     wide, real = _ARITHMETIC[c.xtype], _REAL.get(c.xtype, c.xtype)
-    allowed = {"ytype": [c.xtype], "alphatype": [wide], "resulttype": [real if is_a_length else c.xtype]}
-    allowed |= {"executiontype": [_ARITHMETIC[real], wide] if is_a_length else [wide], "sinetype": [c.xtype, real]}
+    result, execution = {"nrm2": (real, _ARITHMETIC[real]), "asum": (_ARITHMETIC[real], wide)}.get(
+        routine_name, (c.xtype, wide)
+    )
+    allowed = {"ytype": [c.xtype], "alphatype": [wide], "sinetype": [c.xtype, real]}
+    allowed |= {"resulttype": [result], "executiontype": [execution]}
     for name, codes in allowed.items():
         if (given := getattr(c, name, codes[0])) not in codes:
             message = f"With an xtype of {type_name(c.xtype)}, {name} must be {type_name(codes[0])}"
@@ -89,8 +93,8 @@ def _level_1(name: str, plain_name: str, typed: str, takes_execution_type: bool 
     if "sine" in operands:
         operands["cosine"] = operands["sine"]
     parameters = _with_types(", ".join(plain.parameters), typed) + ", executiontype" * takes_execution_type
-    rule = partial(_types_of_vectors, name in ("nrm2", "asum"))
-    routine(f"{name}_ex", parameters, signed="n incx incy", rule=rule, fixed={}, **operands)(plain.host)
+    rule = partial(_types_of_vectors, name)
+    routine(f"{name}_ex", parameters, signed="n incx incy", rule=rule, **operands)(plain.host)
 
 
 _level_1("axpy", "saxpy", "alpha|x|y")

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .constants import DIAG_UNIT, FILL_MODE_LOWER, OP_C, OP_N, OP_T, SIDE_LEFT
-from .contract import Call, CublasError, ElementLayout, Operand, matrix
+from .constants import DIAG_UNIT, FILL_MODE_LOWER, OP_C, OP_T, SIDE_LEFT
+from .contract import Call, ElementLayout, Operand, matrix
 from .matrices import OF_GEMV, OVERWRITTEN_C, SUMMED_Y, C, applied, in_place_of, product, steps_are_not_0
 from .routine import blas, family, for_each, routine, scalar
 from .vectors import NEW_X, REAL, X, Y
@@ -217,14 +217,9 @@ routine(
 )(for_each(_trsm, "ab"))
 
 
-def _op_suits(c: Call) -> None:
-    if c.dtype.kind == "c" and c.trans not in (OP_N, c.mirror):
-        raise CublasError(f"trans must be OP_N or {'OP_C' if c.mirror == OP_C else 'OP_T'} in this routine.")
-
-
 def _syrk(c: Call) -> None:
     """One triangle of C = alpha op(A) op(B)' + beta C. syrk's B is A, and syr2k adds the term's mirror image too."""
-    a, b = (applied(each, c.trans) for each in (c.a, getattr(c, "b", c.a)))
+    a, b = (applied(each, c.trans and c.mirror) for each in (c.a, getattr(c, "b", c.a)))
     term = np.asarray(product(Call(**vars(c) | {"beta": 0}), a, applied(b, c.mirror), c.c))
     _store(c, c.c, term + (applied(term, c.mirror) if c.is_of_rank_2k else 0) + (c.beta * c.c if c.beta else 0))
 
@@ -232,7 +227,7 @@ def _syrk(c: Call) -> None:
 def _describe_rank_k(start: str, letters: str, kind: dict[str, int], factor: Operand) -> None:
     first, last = "handle, uplo, trans, n, k, alpha, a, lda", "beta, c, ldc"
     a, b = (Operand(partial(lambda name, c: matrix(c, name, c.n, c.k, c.trans), name)) for name in "ab")
-    update = partial(routine, rule=_op_suits, a=a, beta=factor, c=C._replace(layout=lambda c: _triangle(c, "c", c.n)))
+    update = partial(routine, a=a, beta=factor, c=C._replace(layout=lambda c: _triangle(c, "c", c.n)))
     once, twice = (kind | {"is_of_rank_2k": answer} for answer in (False, True))
     update(family(f"{start}rk", letters), f"{first}, {last}", fixed=once, alpha=factor)(_syrk)
     update(family(f"{start}rkx", letters), f"{first}, b, ldb, {last}", fixed=once, b=b)(_syrk)

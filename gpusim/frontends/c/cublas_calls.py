@@ -17,7 +17,7 @@ from .memcpy import TO_DEVICE, TO_HOST, copy_rows
 from .state import Runtime
 
 STATUS_OF = {"host-pointer": "CUBLAS_STATUS_MAPPING_ERROR", "device-pointer": "CUBLAS_STATUS_MAPPING_ERROR"}
-WORKSPACE_ALIGNMENT, POINTER_BYTES = 256, 8
+POINTER_BYTES = 8
 # The other routines end in _v2, since their plain names belong to the legacy API of cublas.h.
 BEYOND_BLAS = re.compile("_|hgemm|geam|dgmm|3m|rkx")
 
@@ -48,8 +48,6 @@ def check_workspace(runtime: Runtime, address: int, size: int) -> None:
     if size and not runtime.memory.bytes_at(address, size, "The workspace"):
         message = f"The workspace of {size:,} bytes must be device memory. For none, pass a size of 0."
         raise Failure("CUBLAS_STATUS_INVALID_VALUE", message, "host-pointer")
-    if address % WORKSPACE_ALIGNMENT:
-        raise CublasError(f"The workspace must start at a multiple of {WORKSPACE_ALIGNMENT} bytes.")
 
 
 @serves("cublasSetWorkspace_v2")

@@ -11,8 +11,10 @@ from ...device.blas import (
     CublasError,
     Descriptor,
     Settings,
+    check_workspace_size,
     described_product,
     matmul_arguments,
+    workspace_needed,
 )
 from ...device.blas.constants import POINTER_MODE_DEVICE
 from .calls import CannotServe, CPointer, Failure, serves
@@ -20,16 +22,15 @@ from .cublas_calls import check_workspace, refuse_if_doomed, run_routine
 from .lt_descriptors import found
 from .state import Runtime
 
-# There is one algorithm, which needs no workspace. Its last word tells it from a variable that was never filled in.
+# There is one algorithm for each type of input. Its last word tells it from a variable that was never filled in.
 ALGORITHM_ID, MARK = 0, 0x67707573696D
-ALGORITHM = {"data": [0] * 7 + [MARK]}
-RESULT = {"algo": ALGORITHM, "workspaceSize": 0, "state": 0, "wavesCount": 1.0}
+WORKSPACE_ALIGNMENT = 256
 NO_ALGORITHM = (
     "Its algorithm was never filled in. Check the status of cublasLtMatmulAlgoGetHeuristic and the number of results "
     "that it found, or pass NULL."
 )
 # By the end of a capability's name, its value. The others are 0, and its lists of tiles and stages are empty.
-CAPABILITIES = {"BYTES": 1, "STRIDED_BATCH_SUPPORT": 1, "RESULT_SUPPORT": 1, "MODE_MASK": 31, "EPILOGUE_MASK": 1023}
+CAPABILITIES = {"BYTES": 1, "STRIDED_BATCH_SUPPORT": 1, "RESULT_SUPPORT": 1, "MODE_MASK": 3, "EPILOGUE_MASK": 1023}
 # By the end of an attribute's name, the feature that any value but 0 asks for.
 LACKING = {
     "plane_offset": "planar complex matrices",
@@ -88,22 +89,34 @@ def _as_a_question() -> Iterator[None]:
         raise Failure(error.status, error.reason) from None
 
 
-def _check_algorithm(algorithm: CPointer) -> None:
-    if algorithm.get().data[7] != MARK:
-        raise CublasError(NO_ALGORITHM)
+def _algorithm(input_type: int) -> dict[str, Any]:
+    return {"data": [0] * 6 + [input_type, MARK]}
+
+
+def _check_algorithm(algorithm: CPointer, input_type: int | None = None) -> None:
+    *_, its_type, mark = algorithm.get().data
+    if mark != MARK:
+        raise CublasError(NO_ALGORITHM, NOT_SUPPORTED)
+    if input_type not in (None, its_type):
+        raise Failure(NOT_SUPPORTED, "Its algorithm was chosen for matrices of another type.")
+
+
+def _result(product: Call, algorithm: dict[str, Any]) -> dict[str, Any]:
+    return {"algo": algorithm, "workspaceSize": workspace_needed(product), "wavesCount": 1.0}
 
 
 @serves("cublasLtMatmulAlgoGetHeuristic")
 def search(runtime: Runtime, *arguments: Any) -> None:
-    *product, preference, wanted, results, count = arguments
-    count.set(0)
-    descriptors = _of_a_product(runtime, *product)
-    found(runtime, "MatmulPreference", preference, "The preference")
+    *described, preference, wanted, results, count = arguments
+    product = Call(**_of_a_product(runtime, *described))
+    preferred = found(runtime, "MatmulPreference", preference, "The preference").attributes
     if wanted < 1:
         raise CublasError(f"It is asked for {wanted} algorithms.")
+    count.set(0)
     with _as_a_question():
-        described_product(Call(**descriptors))
-    results.set(RESULT)
+        described_product(product)
+        check_workspace_size(product, preferred.max_workspace_bytes % 2**64)
+    results.set(_result(product, _algorithm(product.atype)))
     count.set(1)
 
 
@@ -121,16 +134,17 @@ def list_algorithms(runtime: Runtime, handle: int, *arguments: Any) -> None:
 def choose_algorithm(runtime: Runtime, handle: int, *arguments: Any) -> None:
     """Whatever its id, the simulator computes the product in the same way."""
     _check_handle(runtime, handle)
-    arguments[-1].set(ALGORITHM)
+    _, _, input_type, *_, out = arguments
+    out.set(_algorithm(input_type))
 
 
 @serves("cublasLtMatmulAlgoCheck")
 def try_algorithm(runtime: Runtime, *arguments: Any) -> None:
-    *product, algorithm, result = arguments
+    *described, algorithm, result = arguments
     with _as_a_question():
-        described_product(Call(**_of_a_product(runtime, *product)))
-    _check_algorithm(algorithm)
-    result.set(RESULT | {"algo": {"data": list(algorithm.get().data)}})
+        described_product(product := Call(**_of_a_product(runtime, *described)))
+    _check_algorithm(algorithm, product.atype)
+    result.set(_result(product, {"data": list(algorithm.get().data)}))
 
 
 @serves("cublasLtMatmulAlgoCapGetAttribute")
@@ -160,10 +174,12 @@ def matmul(runtime: Runtime, handle: int, operation: int, alpha: int, *arguments
     a, a_layout, b, b_layout, beta, c, c_layout, d, d_layout, algorithm, workspace, workspace_bytes, stream = arguments
     descriptors = _of_a_product(runtime, handle, operation, a_layout, b_layout, c_layout, d_layout)
     with _as_a_question():
-        given = matmul_arguments(descriptors, alpha, beta, a=a, b=b, c=c, d=d)
+        given = matmul_arguments(descriptors, workspace_bytes, alpha=alpha, beta=beta, a=a, b=b, c=c, d=d)
     if algorithm:
-        _check_algorithm(algorithm)
+        _check_algorithm(algorithm, descriptors["adesc"].type)
     check_workspace(runtime, workspace, workspace_bytes)
+    if workspace_bytes and workspace % WORKSPACE_ALIGNMENT:
+        raise CublasError(f"The workspace must start at a multiple of {WORKSPACE_ALIGNMENT} bytes.")
     _run(runtime, "lt_matmul", given, stream)
 
 

@@ -1,5 +1,6 @@
 """The calls of cuRAND's host API."""
 
+import struct
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,12 +9,25 @@ import numpy as np
 
 from ...array_kinds import View
 from ...device import LibraryCall
-from ...device.random_generators import DISTRIBUTIONS, SETTINGS, CurandError, RandomGenerator, sobol_table
+from ...device.random_generators import (
+    DISTRIBUTIONS,
+    SETTINGS,
+    CurandError,
+    RandomGenerator,
+    poisson_histogram,
+    sobol_table,
+)
 from .calls import CPointer, Failure, Handler, serves
+from .host_view import Block
 from .state import Runtime
 
 ON_THE_HOST = "To fill an array of the host's, make the generator with curandCreateGeneratorHost."
 ON_THE_DEVICE = "To fill an array on the device, make the generator with curandCreateGenerator."
+# The three structs of curand_discrete.h that a kernel follows, one after another, without the fields for the host.
+DISCRETE_DISTRIBUTION = struct.Struct("8x Q 8x d d i 4x" + "Q 8x I I 8x" + "Q 8x Q 16x")
+SHIFT_OFFSET, HISTOGRAM_OFFSET = 48, 80
+BY_HISTOGRAM, BY_GAUSSIAN = 5, 7  # of curandMethod_t
+MOST_TABLED_MEAN, MOST_MEAN = 4000, 400_000
 
 
 def _serves(name: str) -> Callable[[Handler], Handler]:
@@ -93,6 +107,34 @@ def _generate(distribution: str, runtime: Runtime, number: int, address: int, co
     target = View(runtime.device, block.allocation, block.allocation.data[offset:][:size].view(dtype))
     fill = generator.filling(target.contents, distribution, *parameters)
     runtime.device.call_library(LibraryCall(runtime.call.name, [], [target], fill, **options))
+
+
+@_serves("CreatePoissonDistribution")
+def create_poisson(runtime: Runtime, mean: float, out: CPointer) -> None:
+    """For curand_discrete in a kernel. It is a DISCRETE_DISTRIBUTION, with the columns of its histogram after it."""
+    if not 0 < mean <= MOST_MEAN:
+        raise Failure("CURAND_STATUS_OUT_OF_RANGE", f"Its lambda must be above 0, and {MOST_MEAN:,} at most.")
+    is_tabled = mean <= MOST_TABLED_MEAN
+    first, thresholds, aliases = poisson_histogram(mean) if is_tabled else (0, np.empty(0), np.empty(0))
+    size = DISCRETE_DISTRIBUTION.size
+    block = runtime.memory.allocate("device", size + thresholds.nbytes + aliases.nbytes)
+    start, method = block.allocation.address, BY_HISTOGRAM if is_tabled else BY_GAUSSIAN
+    fields = start + SHIFT_OFFSET, mean**0.5, mean, method, start + HISTOGRAM_OFFSET, first, aliases.size
+    head = DISCRETE_DISTRIBUTION.pack(*fields, start + size, start + size + thresholds.nbytes)
+    block.allocation.data[: block.size] = np.frombuffer(head + thresholds.tobytes() + aliases.tobytes(), np.uint8)
+    block.allocation.mark_written(0, block.size)
+    runtime.handles[start] = block
+    out.set(start)
+
+
+@_serves("DestroyDistribution")
+def destroy_distribution(runtime: Runtime, address: int) -> None:
+    if not isinstance(block := runtime.handles.get(address), Block):
+        message = "This distribution was never given to curandCreatePoissonDistribution, or has been destroyed."
+        raise runtime.bad_handle("CURAND_STATUS_NOT_INITIALIZED", message, address)
+    runtime.wait()
+    runtime.memory.free(block)
+    del runtime.handles[address]
 
 
 def _table(name: str, bits: int, runtime: Runtime, out: CPointer, *which: int) -> None:

@@ -46,6 +46,9 @@ void products() {
     PRODUCT(SINGLE, p.batch(2), p.LAY(D, STRIDED_BATCH_OFFSET, int64_t(8)))  // <- argument: would overlap
     PRODUCT(SINGLE, p.SET(EPILOGUE, CUBLASLT_EPILOGUE_BIAS))  // <- argument: bias is a null pointer
     PRODUCT(SINGLE, p.epilogue(CUBLASLT_EPILOGUE_BIAS), p.SET(BIAS_POINTER, &host[0]))  // <- host-pointer: bias must point to device
+    PRODUCT(SINGLE, p.SET(BIAS_POINTER, p.bias.data))  // <- argument: the EPILOGUE has no bias
+    PRODUCT(SINGLE, p.epilogue(CUBLASLT_EPILOGUE_RELU_AUX), p.SET(EPILOGUE_AUX_LD, int64_t(32)))  // <- argument: counts bits
+    PRODUCT(HALF, p.SET(SCALE_TYPE, F16))  // <- argument: call for R_32F
     PRODUCT(SINGLE, p.alpha = p.factors)  // <- device-pointer: CUBLASLT_POINTER_MODE_DEVICE
     PRODUCT(SINGLE, p.at[C] = fresh)  // <- uninitialized: a beta of 0
     PRODUCT(SINGLE, p.at[C] = fresh, p.beta = &zero)

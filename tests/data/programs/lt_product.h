@@ -55,9 +55,13 @@ struct Product {
     }
     void epilogue(int kind) {
         bool has_mask = kind & 128 && kind & (2 | 8);
-        SET(EPILOGUE, kind), SET(BIAS_POINTER, bias.data);
+        SET(EPILOGUE, kind), SET(BIAS_POINTER, kind & (4 | 16 | 256 | 512) ? bias.data : nullptr);
         if (kind & 128) SET(EPILOGUE_AUX_POINTER, aux.data), SET(EPILOGUE_AUX_LD, int64_t(has_mask ? 128 : 48));
         if (has_mask) aux.type = I8;
+    }
+    void allow(const Buffer& room) {
+        workspace = room, workspace_bytes = room.count * sizeof(double);
+        cublasLtMatmulPreferenceSetAttribute(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace_bytes, sizeof(size_t));
     }
     void batch(int count) {
         for (int i : {A, B, C, D}) LAY(i, BATCH_COUNT, count), LAY(i, STRIDED_BATCH_OFFSET, int64_t(i == B ? 0 : i == A ? 1536 : 512));
