@@ -37,10 +37,12 @@ def _copy_in(queue: Words, number: Any) -> Words:
     return Words(queue.address + (COPIES + number % MOST_IN_FLIGHT * COPY_WORDS) * I64.itemsize)
 
 
-def start_thread(thread: ThreadEmitter) -> None:
-    queue = _queue(thread)
-    queue[STARTED] = queue[LANDED] = queue[COMMITTED] = 0
-    queue[FRAME] = thread.code.address_of(thread.frame.address)
+def start_block(frame: Place) -> None:
+    code = frame.address.code
+    with code.when(frame["queues_at"] != 0), code.each(frame["threads"]) as thread:
+        queue = queue_of(frame, thread)
+        queue[STARTED] = queue[LANDED] = queue[COMMITTED] = 0
+        queue[FRAME] = code.address_of(frame.address)
 
 
 def _landing() -> IrFunction:

@@ -57,7 +57,8 @@ WARP_FIELDS = ["first_state", "state", "mask", "meeting", "members", "action", "
 WARP_ORDER_FIELDS = {
     **dict.fromkeys(("fenced", "acquired", "run_in_block", "run_in_grid", "met_in_block", "met_in_grid"), WARP),
     **dict.fromkeys(("synced", "partly_synced", "run_barrier", "met_barrier", "releasers"), 1),
-    **dict.fromkeys(("arrived_at", "waited_for", "acquired_by_all"), 1),  # with these, it fills whole cache lines
+    **dict.fromkeys(("arrived_at", "waited_for", "acquired_by_all", "knows_all"), 1),
+    "": 7,  # padding, to a cache line
 }
 
 

@@ -20,6 +20,7 @@ from ..interpreter.instructions import (
 from ..interpreter.machine import Machine
 from ..interpreter.program import Program
 from ..ptx import BARRIERS, TYPES, IndexNote, Instruction, backward_slice, conditions, each
+from ..ptx.syntax import OTHER_BARRIERS
 from . import barriers, copy_queues, tensor_cores
 from .access_log import AccessLog
 from .alias_sets import AliasSet, Shape
@@ -98,7 +99,7 @@ class Opcodes:
     def suits_a_group(self, instruction: Instruction) -> bool:
         if instruction.op in ("ld", "ldu", "st"):
             return self.memory.suits_a_group(instruction)
-        return instruction.op in (*COMPUTING, "index", "check", "bra", "exit") or is_plain_barrier(instruction)
+        return instruction.op in (*COMPUTING, *OTHER_BARRIERS, "index", "check", "bra", "exit") or is_plain_barrier(instruction)
 
     def write_basic_block(self, pc: int, is_in_a_loop: bool) -> None:
         basic_block = self.thread.program.basic_blocks[pc]

@@ -125,6 +125,7 @@ class _Checker:
         header = EVENT.replaced(header, KINDS.index(kind))
         code.leave_if((shadow := Words(row := entry[1])[SHADOW]) == 0, done)
         self._shadow, self._row, frame["has_accessed"] = Words(shadow), row, 1
+        self._barrier = self._order.last_barrier(THREAD.of(header))
         shift, nbytes, is_group = self._shadow[SHIFT], NBYTES.of(header), IS_GROUP.of(header) != 0
         cells, changed = nbytes >> shift, CHANGED.of(header)
         with code.when(is_group & (cells == 1) & (kind != "read" or changed == 0)):
@@ -157,7 +158,7 @@ class _Checker:
         memory, that takes in what earlier blocks have left."""
         first = self.frame["first"] & -self._shadow[IS_GLOBAL]
         identity = -1 << self.frame["block_shift"] | THREAD.mask | NEAR
-        is_older = (stamps - first).view(np.uint64) < (self.frame["barrier"] - first).view(np.uint64)
+        is_older = (stamps - first).view(np.uint64) < (self._barrier - first).view(np.uint64)
         return self._order.is_before_grid_barrier(stamps) | is_older | ((stamps ^ ours) & identity == 0)
 
     def _stamps(self, headers: Any) -> Any:

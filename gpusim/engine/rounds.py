@@ -11,7 +11,7 @@ import numpy as np
 from ..geometry import WARP
 from ..heap import UNWRITTEN_WORD
 from ..interpreter.tags import all_written
-from . import barrier_table, race_search
+from . import barrier_table, copy_queues, race_search
 from .emitter import I64, IrFunction
 from .frame_layout import U32, WAIT, WARP_BYTES, Place, Wait, records, warp_of
 from .stamps import Stamps
@@ -60,6 +60,7 @@ class _Rounds:
         with code.each(frame["warps"]) as number:
             (warp := self._warp(number)).set_lanes("state", warp.lanes("first_state"))
         self._stamps.start_block()
+        copy_queues.start_block(frame)
         frame["written_up_to"] = frame["is_short_handed"] = frame["barriers"] = frame["failed_tests"] = 0
         start, flags, first_flags = (code.pointer(frame[f"{name}_at"]) for name in ("private", "flags", "first_flags"))
         tags, size = code.pointer(frame["tags_at"]), frame["private_bytes"]

@@ -114,7 +114,15 @@ class Stamps:
         with self._code.when((warp := self._warp(thread))["waited_for"] != version):
             warp["waited_for"], warp["arrived_at"] = version, 0
             warp["acquired_by_all"] = np.maximum(warp["acquired_by_all"], acquired)
-            self.join(self._clock_of(thread), clock)
+            self.join(own := self._clock_of(thread), clock)
+            least = self._code.variable(I64, np.iinfo(I64).max, WARP)
+            with self._code.each(self.frame["warps"] * KNOWN_BYTES, KNOWN_BYTES) as offset:
+                least.set(np.minimum(least.get(), self._code.load(own + offset, I64, WARP)))
+            warp["knows_all"] = least.get().reduce("min")
+
+    def last_barrier(self, thread: Any) -> Any:
+        """All its block's accesses with a lower stamp come before the thread's next."""
+        return np.maximum(self.frame["barrier"], self._warp(thread)["knows_all"])
 
     def _covered(self, thread: Any) -> Any:
         """For each lane of its warp, the stamp below which that lane's accesses come before the thread's next."""

@@ -18,7 +18,7 @@ from .access_log import ENTRY_BYTES
 from .alias_sets import AliasSet, Shape
 from .emitter import I64
 from .frame_layout import GROUP, RESUME, U32, WAIT, Lanes, Place, Wait
-from .lowering import Lacks, Opcodes, is_plain_barrier
+from .lowering import Lacks, Opcodes
 from .thread import ThreadEmitter
 from .yield_points import YieldPoints
 
@@ -43,7 +43,6 @@ class Translation:
     def __init__(self, program: Program, shapes: dict[AliasSet, Shape], follows: frozenset[str]) -> None:
         """`follows` are the sources of the garbage that it follows."""
         is_short = sum(i.op != "label" for i in program.code) <= SHORT
-        is_short &= not (program.waits.carried or program.copies_asynchronously)
         self.program, self.yield_points = program, YieldPoints(program, at_any_edge=is_short)
         self.thread = thread = ThreadEmitter(program)
         self.code, self.opcodes = thread.code, Opcodes(thread, shapes, follows)
@@ -70,7 +69,7 @@ class Translation:
         meetings = (
             basic_blocks[next_pc].code[0] for next_pc in basic_block.successors if next_pc in self.yield_points.always
         )
-        return all(map(self.opcodes.suits_a_group, basic_block.code)) and all(map(is_plain_barrier, meetings))
+        return all(map(self.opcodes.suits_a_group, basic_block.code)) and all(map(self.opcodes.suits_a_group, meetings))
 
     def _all_threads(self) -> None:
         thread, code, frame = self.thread, self.code, self.thread.frame
@@ -115,8 +114,6 @@ class Translation:
             if not number:
                 thread.values.clear()
                 thread.clear()
-                if self.program.copies_asynchronously:
-                    copy_queues.start_thread(thread)
             if not number and 0 in self.yield_points.always:
                 self._yield(0, sorted(self.program.unwritten, key=lambda register: register.name))
             else:
