@@ -7,6 +7,7 @@ block_samples, sampling           the few blocks of a large launch that the inte
 engine, chunks, loop_progress     running the grid on all cores, in short time slices, and stopping endless loops
 records, reporter                 the shadows and marks beside the arrays, and the findings that come of them
 frame_layout, frames              the memory of one running block, as the machine code and Python each see it
+frame_templates                   what that starts with
 rounds                            the machine code that starts blocks, and lets threads through barriers
 barrier_table                     that which serves named barriers and mbarriers
 access_log, race_search, stamps   the accesses that could race, the search among them, and what puts two in order

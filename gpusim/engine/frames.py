@@ -15,7 +15,8 @@ from ..heap import Allocation, Array, Buffer
 from ..host import lazy_zeros
 from ..interpreter.barrier_faults import BarrierUse, Misuse, misused, waiting_for_ever
 from ..interpreter.batch import BlockBatch
-from ..interpreter.instructions import MAX_PRINTED, SPECIAL
+from ..interpreter.instructions import MAX_PRINTED
+from ..interpreter.instructions.operands import CardClock
 from ..interpreter.machine import Machine
 from ..interpreter.observers import TOO_MANY_BARRIERS
 from ..interpreter.regions import Region
@@ -23,17 +24,19 @@ from ..interpreter.scheduler import divergence
 from ..interpreter.tags import TAGGED_BYTES
 from ..ptx import Register
 from ..ptx.synchronising import NAMED_BARRIERS, Action
+from ..ptx.timers import LAUNCH_CLOCK
 from . import array_rows, jit, rounds
 from .alias_sets import AliasSet
 from .barrier_table import COUNTS, MOST_BARRIERS, TABLE_IS_FULL, entry_bytes
 from .copy_queues import QUEUE_BYTES
 from .emitter import I64
-from .frame_layout import BLOCK_FIELDS, RESUME, WAIT, WARP_BYTES, FrameField, LoopTest, Wait
+from .frame_layout import RESUME, WAIT, WARP_BYTES, Wait
+from .frame_templates import template_for
 from .records import ArrayShadow, ChunkRecords, CompiledLaunch, address_of, biased, fields_of
-from .stamps import FIRST_TIME, KNOWN_BYTES, block_shift
+from .stamps import FIRST_TIME, KNOWN_BYTES
 
 Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)
-CACHE_LINE = 64
+CACHE_LINE, HIGHEST = 64, np.iinfo(I64).max
 NO_ROW = np.zeros(array_rows.ROW, I64)  # which holds no address
 
 
@@ -44,7 +47,8 @@ def shared_machine_code() -> jit.HostCode:
 
 def _aligned(nbytes: int) -> Array:
     memory = np.zeros(nbytes + CACHE_LINE, np.uint8)
-    return memory[-address_of(memory) % CACHE_LINE :][:nbytes]
+    start = -address_of(memory) % CACHE_LINE if nbytes else 0
+    return memory[start : start + nbytes]
 
 
 class Table:
@@ -64,32 +68,23 @@ class Table:
 class Frame:
     def __init__(self, launch: CompiledLaunch, records: ChunkRecords) -> None:
         self.launch, self._records, translation, geometry = launch, records, launch.translation, launch.run.geometry
-        thread, program = translation.thread, translation.program
-        self._block_fields, self._warp_fields = thread.block_record.fields, thread.warp_record.fields
-        self._record = _aligned(thread.block_record.size).view(I64)
-        self._warps = _aligned(geometry.slots // WARP * thread.warp_record.size).reshape(geometry.slots // WARP, -1)
+        self._template = template = template_for(translation, geometry)
+        program, self._places_of_fields, self.loop_tests = translation.program, template.places, template.loop_tests
+        self._record = _aligned(template.record.nbytes).view(I64)
+        self._warps = _aligned(template.warps.size).reshape(template.warps.shape)
+        self._record[:], self._warps[:] = template.record, template.warps
         self._error: BaseException | None = None
         self._run_blocks = jit.Function(shared_machine_code().address)
         self._pointed_to: list[Any] = []  # which must last as long as the frame
-        offered, agreed = (self._warp_fields[name].offset for name in ("offered", "agreed"))
         settings = {
-            "grid_x": geometry.grid[0],
-            "grid_y": geometry.grid[1],
-            "threads": geometry.threads,
-            "warps": len(self._warps),
             "warps_at": address_of(self._warps),
-            "warp_bytes": thread.warp_record.size,
-            "offered_at": offered,
-            "agreed_at": agreed,
-            "exchange_bytes": agreed - offered,
-            "block_shift": block_shift(geometry),
-            "time_mask": (1 << block_shift(geometry)) - 1,
-            "grid_time": FIRST_TIME,
             "findings_at": address_of(records.findings),
             "releases_at": address_of(records.releases),
             **dict.fromkeys(("log_at", "log_end"), address_of(records.entries)),
             **self._lay_out_private_memory(),
         }
+        if program.reads_clock:
+            settings[LAUNCH_CLOCK] = CardClock.cycle
         if translation.opcodes.prints:
             settings["print"] = self._callback(self._print_for)
         if translation.opcodes.log.has_fences:
@@ -106,25 +101,14 @@ class Frame:
             settings["clocks_at"] = self._keep(lazy_zeros(geometry.slots * len(self._warps) * I64.itemsize))
         self._shadows: dict[int, ArrayShadow] = {}
         self._tables: dict[int, Table] = {}  # by their own addresses
-        for name in self._named("row"):
+        for name in self._template.named["row"]:
             self._fill(self.field(name), name.of, launch.alias_sets.regions[name.of][0])
-        for name in self._named("table"):
+        for name in self._template.named["table"]:
             self._make_table(self.field(name), name.of)
         if self._tables:
             settings["find_array"] = self._callback(self._find_array)
         for setting, value in settings.items():
             self[setting] = value
-        batch = BlockBatch(geometry, np.zeros(1, int), 0, set())
-        self._lanes("first_state")[...] = np.where(batch.alive, 0, int(Wait.EXITED)).reshape(-1, WARP)
-        for special in SPECIAL.keys() & self._warp_fields.keys():
-            self._lanes(special)[...] = np.resize(SPECIAL[special](batch), batch.size).astype(int).reshape(-1, WARP)
-        for special in (SPECIAL.keys() & self._block_fields.keys()) - set(BLOCK_FIELDS):
-            self[special] = SPECIAL[special](batch)[0]
-        self._latest, self._distances = (
-            [self._block_fields[name].offset // I64.itemsize for name in names]
-            for names in (self._named("latest"), self._named("distance"))
-        )
-        self.loop_tests: list[LoopTest] = [name.of for name in self._named("distance")]
 
     def _keep(self, memory: Array) -> int:
         self._pointed_to.append(memory)
@@ -169,7 +153,7 @@ class Frame:
         row[array_rows.START], row[array_rows.SIZE], row[array_rows.LOW] = (
             region.base + region.start,
             region.size,
-            np.iinfo(I64).max,
+            HIGHEST,
         )
         if buffer is None:
             start = self._places[region].start
@@ -217,35 +201,31 @@ class Frame:
     # Fields
 
     def field(self, name: Hashable) -> Array:
-        offset, _, count = self._block_fields[name]
-        return self._record[offset // I64.itemsize :][:count]
+        start = self._places_of_fields[name]
+        return self._record[start : start + self._template.block_fields[name].length]
 
     def __getitem__(self, name: str) -> int:
-        return self._record.item(self._block_fields[name].offset // I64.itemsize)
+        return self._record.item(self._places_of_fields[name])
 
     def __setitem__(self, name: str, value: Any) -> None:
-        self._record[self._block_fields[name].offset // I64.itemsize] = value
+        self._record[self._places_of_fields[name]] = value
 
     def _lanes(self, name: Hashable, warps: Array | None = None) -> Array:
-        offset, dtype, count = self._warp_fields[name]
-        return (self._warps if warps is None else warps)[:, offset : offset + count * dtype.itemsize].view(dtype)
-
-    def _named(self, what: str) -> list[FrameField]:
-        return [name for name in self._block_fields if isinstance(name, FrameField) and name.what == what]
+        return self._template.lanes(name, self._warps if warps is None else warps)
 
     @property
     def visits(self) -> Array:
         """For each basic block, how many times a thread has run it."""
-        return self.field("visits")[self.launch.translation.counted_at]
+        return self._record[self._template.visits]
 
     @property
     def latest_offsets(self) -> Array:
         """Those of the latest access that each instruction in a loop made to global memory."""
-        return self._record[self._latest]
+        return self._record[self._template.latest]
 
     def take_distances(self) -> Array:
         """For each test of a loop, its greatest since they were last taken, or 0."""
-        distances, self._record[self._distances] = self._record[self._distances], 0
+        distances, self._record[self._template.distances] = self._record[self._template.distances], 0
         return np.nan_to_num(
             np.where([test.is_float for test in self.loop_tests], distances.view(float), distances), posinf=0
         )
@@ -294,7 +274,7 @@ class Frame:
     def report(self) -> None:
         """Raises Fatal if it has failed, or MustFollow."""
         checks = self.launch.translation.thread.checks
-        for name in self._named("remark"):
+        for name in self._template.named["remark"]:
             after_block, thread, a, b = self.field(name).tolist()
             if after_block:
                 checks[name.of](self._machine(after_block - 1, thread), a, b)
@@ -344,7 +324,8 @@ class Frame:
     def snapshot(self) -> "BlockSnapshot":
         warps = self._warps.copy()
         states = self._lanes("state" if self["is_running"] else "first_state", warps)
-        registers = {name.name: self._lanes(name, warps) for name in self._warp_fields if isinstance(name, Register)}
+        names = self.launch.translation.thread.warp_record.fields
+        registers = {name.name: self._lanes(name, warps) for name in names if isinstance(name, Register)}
         return BlockSnapshot(self.launch, states, registers, _buffers(self._places, self._private.copy()))
 
 

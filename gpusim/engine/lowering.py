@@ -99,7 +99,9 @@ class Opcodes:
     def suits_a_group(self, instruction: Instruction) -> bool:
         if instruction.op in ("ld", "ldu", "st"):
             return self.memory.suits_a_group(instruction)
-        return instruction.op in (*COMPUTING, *OTHER_BARRIERS, "index", "check", "bra", "exit") or is_plain_barrier(instruction)
+        return instruction.op in (*COMPUTING, *OTHER_BARRIERS, "index", "check", "bra", "exit") or is_plain_barrier(
+            instruction
+        )
 
     def write_basic_block(self, pc: int, is_in_a_loop: bool) -> None:
         basic_block = self.thread.program.basic_blocks[pc]

@@ -1,5 +1,6 @@
 """What the engine keeps beside a launch's arrays: their shadows, their marks, and copies to put back."""
 
+import ctypes
 import threading
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -26,7 +27,11 @@ SMALL_SHADOW = 2**25  # bytes of a plane. Each chunk has its own of a larger one
 
 
 def address_of(array: Array) -> int:
-    return array.__array_interface__["data"][0]
+    """The first way is several times as quick."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError):  # it is empty, has gaps or is read-only
+        return array.__array_interface__["data"][0]
 
 
 def biased(array: Array, nbytes: int) -> int:
@@ -106,14 +111,14 @@ class CompiledLaunch:
         return lazy_zeros(blocks * 2 * I64.itemsize), lazy_zeros(blocks * slots * 4)
 
     def footprint(self, chunks: list["ChunkRecords"]) -> Footprint:
-        ranges = defaultdict[tuple[Allocation, str, int], list[Array]](list)
+        ranges = defaultdict[tuple[Allocation, str, int], list[tuple[int, int]]](list)
         for alias_set, region, row in (entry for chunk in chunks for entry in chunk.rows):
             if isinstance(region.buffer, Allocation) and row[HIGH]:
                 key = region.buffer, alias_set.kind, self.alias_sets.shapes[alias_set].marked_bytes
-                ranges[key].append(row[[LOW, HIGH]] - region.base)
+                ranges[key].append((row.item(LOW) - region.base, row.item(HIGH) - region.base))
         pieces = defaultdict[tuple[int, str], list[Spans]](list)
         for (allocation, kind, size), found in ranges.items():
-            spans = Spans.of(*np.transpose(found))
+            spans = Spans.of(*np.array(found).T)
             if size:
                 marks = self._marks[allocation, kind, size]
                 spans = _union([_marked(marks, size, *span) for span in zip(*spans, strict=True)])

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..geometry import WARP
+from ..geometry import WARP, Geometry
 from ..interpreter.instructions import PRED
 from ..interpreter.program import Program
 from ..ptx import Register
@@ -46,6 +46,7 @@ class Translation:
         self.program, self.yield_points = program, YieldPoints(program, at_any_edge=is_short)
         self.thread = thread = ThreadEmitter(program)
         self.code, self.opcodes = thread.code, Opcodes(thread, shapes, follows)
+        self.templates: dict[Geometry, Any] = {}  # of its frames
         self.counted_at = _counted_at(program, self.yield_points)
         self._in_loops = set().union(*program.loops.values())
         self._for_groups = set(filter(self._suits_a_group, range(len(program.basic_blocks)))) if is_short else set()

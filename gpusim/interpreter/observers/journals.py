@@ -63,7 +63,10 @@ class Footprints(Observer):
         reach = (request.used[-1] + 1) * request.dtype.itemsize
         breaks = np.flatnonzero((steps != reach) & (steps != 0))
         pieces = self._pieces[region.base, request.kind.replace("swap", "atomic")]
-        pieces.append(Spans(np.append(starts[:1], starts[breaks + 1]), np.append(starts[breaks], starts[-1:]) + reach))
+        firsts, lasts = starts[:1].copy(), starts[-1:]
+        if breaks.size:
+            firsts, lasts = np.append(firsts, starts[breaks + 1]), np.append(starts[breaks], lasts)
+        pieces.append(Spans(firsts, lasts + reach))
         if len(pieces) > MOST_PIECES:
             pieces[:] = [Spans.union(pieces)]
 
