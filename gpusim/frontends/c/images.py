@@ -27,7 +27,7 @@ NO_PTX = (
 )
 
 
-class Built(NamedTuple):
+class Assembled(NamedTuple):
     """By ptxas or nvlink."""
 
     cubin: bytes  # empty if that failed
@@ -120,17 +120,17 @@ def _ptx_of_cubin(cubin: bytes) -> list[str]:
     raise CannotServe(NO_PTX.format("cubin"))
 
 
-def assembled(runtime: Runtime, text: str, *options: str) -> Built:
+def assembled(runtime: Runtime, text: str, *options: str) -> Assembled:
     """As the driver would, which refuses the same mistakes."""
     target = f"sm_{TARGET}" + "a" * (f".target sm_{TARGET}a" in text)
     return _built_by(runtime, "ptxas", {"input.ptx": text.encode()}, f"-arch={target}", "-v", *options)
 
 
-def linked(runtime: Runtime, inputs: dict[str, bytes]) -> Built:
+def linked(runtime: Runtime, inputs: dict[str, bytes]) -> Assembled:
     return _built_by(runtime, "nvlink", inputs, f"-arch=sm_{TARGET}", "-v")
 
 
-def _built_by(runtime: Runtime, name: str, inputs: dict[str, bytes], *options: str) -> Built:
+def _built_by(runtime: Runtime, name: str, inputs: dict[str, bytes], *options: str) -> Assembled:
     command = str(runtime.shims.toolkit / "bin" / name), *options, *inputs, "-o", "made"
 
     def build() -> Entry:
@@ -141,4 +141,4 @@ def _built_by(runtime: Runtime, name: str, inputs: dict[str, bytes], *options: s
             return {"cubin": b"" if ran.returncode else (folder / "made").read_bytes(), "log": ran.stdout}
 
     entry = cached(key_of(stamp(command[0]), command, inputs), build)
-    return Built(entry["cubin"], entry["log"].decode(errors="replace").strip())
+    return Assembled(entry["cubin"], entry["log"].decode(errors="replace").strip())

@@ -9,8 +9,8 @@ from ..built_kernels import BuiltKernel, FatBinary
 from .calls import CPointer, Failure, serves
 from .contexts import without_an_owner
 from .images import image_at, is_text, path_at, ptx_of
-from .jit import JitOptions, assemble_as_asked, readable
 from .kernel_sources import sources_of
+from .linking import JitOptions, assemble_as_asked, readable
 from .modules import joined
 from .state import Runtime
 from .twins import OurVariable, call_twin
