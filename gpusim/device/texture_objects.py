@@ -234,7 +234,8 @@ def given_objects(
         record["handle"], record["sort"] = handle, binding.sorts.index(sort)
         data = record.tobytes()
         if isinstance(sort, Sampler):
-            arrays[name := labels.get(handle, f"object{handle}")] = _texels_of(objects.live[handle].resource)
+            name = labels.get(handle, f"{'surface' if sort.is_surface else 'texture'} object {handle}")
+            arrays[name] = _texels_of(objects.live[handle].resource)
             pieces += [name, data[RECORD["address"].itemsize :]]
         else:
             pieces.append(data)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...array_kinds import View
 from ...device import STAGED_COPY, Node
-from ...device.cuda_arrays import sides_of_copy
+from ...device.cuda_arrays import Resource, sides_of_copy
 from ...heap import Allocation
 from . import slips
 from .array_calls import array_at, serves_arrays
@@ -40,6 +40,9 @@ def _found(runtime: Runtime, endpoint: Endpoint, box: Box, what: str) -> Found:
         message = f"{what} has a pitch of {endpoint.pitch:,}, and its rows are {box[2]:,} wide. Both count bytes."
         error = "cudaErrorInvalidValue" if "Memset" in runtime.call.name else "cudaErrorInvalidPitchValue"
         raise Failure(error, message, "argument")
+    if isinstance(runtime.handles.get(endpoint.address), Resource):
+        message = f"{what} is a CUDA array, which has no address. Use cudaMemcpy2DToArray, FromArray or cudaMemcpy3D."
+        raise Failure("cudaErrorInvalidValue", message, "argument")
     if endpoint.address in runtime.symbols:
         message = (
             f"{what} is a __device__ or __constant__ variable. The host reaches those by cudaMemcpyToSymbol, "
