@@ -39,11 +39,8 @@ def texel_format(description: Any) -> TexelFormat:
     if kind > NO_KIND and not texel:
         raise SimulatorError("The simulator has no planar, packed or block-compressed channel formats.")
     channels, letter = 4 - bits.count(0), CHANNEL_KINDS[kind] if 0 <= kind < NO_KIND else ""
-    if (
-        not letter
-        or channels not in (1, 2, 4)
-        or set(bits[:channels]) not in ({16}, {32}, {8 if letter != "f" else 16})
-    ):
+    widths = ({16}, {32}) if letter == "f" else ({8}, {16}, {32})
+    if not letter or channels not in (1, 2, 4) or set(bits[:channels]) not in widths:
         message = (
             f"The channel format is not one that a card has: its channels have {bits} bits. It needs 1, 2 or 4 alike, "
             "of integers with 8, 16 or 32 bits, or of floats with 16 or 32. Use float4 for a float3, and int2 for "
@@ -66,7 +63,7 @@ class Resource:
     offset: int
     format: TexelFormat
     geometry: str
-    size: Triple  # width, height, and depth or layers. None is 0
+    size: Triple  # width, height, and depth or layers, each at least 1
     pitch: int
 
 

@@ -1,4 +1,4 @@
-"""The calls that allocate CUDA arrays, and make texture and surface objects. memcpy.py has their copies."""
+"""The calls that allocate CUDA arrays, and make texture and surface objects. array_copies.py has copies."""
 
 from collections.abc import Callable
 from functools import partial
