@@ -13,4 +13,4 @@ dispatch   finds each instruction's object, and checks that it suits
 
 from .dispatch import NO_OBJECT, with_objects
 from .samplers import END, RECORD, Binding, Fault, Sampler, TexelFormat
-from .writer import Check, TextureUnitStep
+from .writer import ObjectCheck, TextureUnitStep

@@ -15,7 +15,7 @@ class TextureUnitStep(Instruction):
 
 
 @dataclass(eq=False)
-class Check(Instruction):
+class ObjectCheck(Instruction):
     """Ends the launch if its first operand is true. The other two are numbers for the {} in the fault's words."""
 
     fault: Fault = Fault("", "")  # noqa: RUF009
@@ -56,7 +56,7 @@ class PtxWriter:
         self.label(skip)
 
     def fail_if(self, condition: Register | int, fault: Fault, a: Any = 0, b: Any = 0) -> None:
-        self._code.append(Check("check", operands=(condition, a, b), site=self._original.site, fault=fault))
+        self._code.append(ObjectCheck("check", operands=(condition, a, b), site=self._original.site, fault=fault))
 
     def field(self, name: str, index: int = 0) -> Register:
         dtype = RECORD[name].base
