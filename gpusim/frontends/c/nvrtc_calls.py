@@ -1,6 +1,7 @@
 """NVRTC. The real library compiles, here in gpulab's process, which thereby learns each kernel's source and PTX."""
 
 import ctypes
+import os
 import re
 from contextlib import chdir
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from .state import ERROR_TYPES, Runtime
 
 LINE_OPTIONS = (b"-G", b"--device-debug", b"-lineinfo", b"--generate-line-info")
 NEW_TARGET = re.compile(r"\.target sm_90a?")
+USUAL_TOOLKIT = b"/usr/local/cuda/"  # which programs name, to find its headers
 RESULTS = ("PTX", "CUBIN", "LTOIR", "OptiXIR", "ProgramLog")
 ERROR_TYPES["NVRTC"] = "nvrtcResult"
 
@@ -98,6 +100,8 @@ def destroy_program(runtime: Runtime, handle: CPointer) -> None:
 @serves("nvrtcCompileProgram")
 def compile_program(runtime: Runtime, handle: int, count: int, table: CPointer) -> None:
     program, options = _program_at(runtime, handle), _strings(runtime, table, count)
+    if not os.path.exists(USUAL_TOOLKIT):
+        options = [option.replace(USUAL_TOOLKIT, os.fsencode(runtime.shims.toolkit) + b"/") for option in options]
     options += [b"-lineinfo"] * set(options).isdisjoint(LINE_OPTIONS)
     ptx = _compiled(runtime, program, options)
     texts = {title.decode(errors="replace"): text.decode(errors="replace") for title, text in program.texts.items()}
