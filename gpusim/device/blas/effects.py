@@ -37,7 +37,8 @@ def _all_written(array: View) -> np.ndarray:
 def accesses_of(call: BlasCall) -> Accesses:
     accesses = []
     for name, array in call.arrays.items():
-        if (used := call.elements_used(name, array.contents)).size:
+        is_ignored = name in call.read_only and not call.is_read(name)
+        if not is_ignored and (used := call.elements_used(name, array.contents)).size:
             spans = Spans.under(used[..., ::-1] if used.strides[-1] < 0 else used, array.allocation.data)
             accesses.append(
                 (array.allocation, StreamAccess("read" if name in call.read_only else "write", spans, name))

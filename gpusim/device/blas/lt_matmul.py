@@ -64,7 +64,9 @@ _OPERANDS: dict[str, Any] = {
     "beta": FACTOR,
     "a": lt_matrix("a"),
     "b": lt_matrix("b"),
-    "c": lt_matrix("c", may_repeat_a_line=True, factor="beta", optional=lambda c: is_zero(c.beta)),
+    "c": lt_matrix(
+        "c", may_repeat_a_line=True, apart="d", in_place=True, factor="beta", optional=lambda c: is_zero(c.beta)
+    ),
     "d": lt_matrix("d", written=True, apart="a b").typed_by("result_type"),
     "bias": _bias(BIAS),
     "bias_gradient": _bias(BGRAD | BGRADA | BGRADB, written=True),

@@ -6,7 +6,7 @@ from typing import Any
 
 from . import vectors  # noqa: F401 (its routines must be in the table)
 from .constants import C_32F, C_64F, COMPUTE_16F, COMPUTE_32F, R_8I, R_16BF, R_16F, R_32F, R_32I, R_64F
-from .contract import COMPUTE_NAMES, NOT_SUPPORTED, Call, CublasError, Operand
+from .contract import COMPUTE_NAMES, NOT_SUPPORTED, Call, CublasError
 from .formats import type_name, wide_dtype
 from .matrices import GEMM, GEMV, OF_GEMV, A, B, C, gemm, gemv, with_batches
 from .routine import ROUTINES, routine, scalar
@@ -87,9 +87,7 @@ def _types_of_vectors(routine_name: str, c: Call) -> None:
 def _level_1(name: str, plain_name: str, typed: str, takes_execution_type: bool = True) -> None:
     """Each operand that is `typed` is followed by its type."""
     plain = ROUTINES[plain_name]
-    operands: dict[str, Operand] = plain.operands | {
-        n: plain.operands[n].typed_by(f"{n}type") for n in typed.split("|")
-    }
+    operands: dict[str, Any] = plain.operands | {n: plain.operands[n].typed_by(f"{n}type") for n in typed.split("|")}
     if "sine" in operands:
         operands["cosine"] = operands["sine"]
     parameters = _with_types(", ".join(plain.parameters), typed) + ", executiontype" * takes_execution_type

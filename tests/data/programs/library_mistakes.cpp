@@ -53,6 +53,7 @@ void products() {
     PRODUCT(SINGLE, p.at[C] = fresh)  // <- uninitialized: a beta of 0
     PRODUCT(SINGLE, p.at[C] = fresh, p.beta = &zero)
     PRODUCT(SINGLE, p.at[D] = p.a)  // <- argument: d overlaps a
+    PRODUCT(SINGLE, p.at[C] = (float*)p.d + 32)  // <- argument: c overlaps d
     Product p(SINGLE);
     MATMUL(&p.best.algo);  // <- argument: never filled in
     cublasLtMatrixLayoutSetAttribute(p.layouts[A], CUBLASLT_MATRIX_LAYOUT_LD, &one, 4);  // <- argument: LD takes 8 bytes, not 4
