@@ -17,7 +17,11 @@ class Spans(NamedTuple):
     @classmethod
     def of(cls, starts: Any, ends: Any) -> "Spans":
         """They may overlap, and come in any order."""
-        starts, ends = np.sort(np.ravel(starts)), np.sort(np.ravel(ends))
+        starts, ends = np.array(starts).ravel(), np.array(ends).ravel()
+        if starts.size < 2:
+            return cls(starts, ends)
+        starts.sort()
+        ends.sort()
         gaps = np.flatnonzero(starts[1:] > ends[:-1])
         return cls(np.append(starts[:1], starts[gaps + 1]), np.append(ends[gaps], ends[-1:]))
 

@@ -23,6 +23,7 @@ from .work import Copy, Launch, LibraryCall
 # An estimate takes a good part of a second. Past these numbers, a kernel's launch is run first, and if its work
 # proves to be ALIKE that of one with an estimate, it is scaled from that.
 MOST_BETWEEN_EVENTS, MOST, ALIKE = 6, 80, 1.5
+FEW = 8  # in the place of MOST, for small launches whose data decides their work, as in a search of a graph
 NOT_MEASURED = (
     f"Times from CUDA events are estimates for an {CARD_NAME}, and not measurements. If the host does slow "
     "work of its own between two events, that counts too, for as long as it took on this machine."
@@ -56,6 +57,11 @@ class EventClock:
     @cached_property
     def card(self) -> Card:
         return card_named(CARD_NAME)
+
+    @property
+    def _full(self) -> int:
+        """About how many threads fill the card."""
+        return self.card.sms * 1024
 
     @cached_property
     def _times(self) -> LaunchTimes:
@@ -95,7 +101,8 @@ class EventClock:
         start = self.card.launch_seconds(is_first := self._is_first())
         start *= 1 - GRAPHS_SAVING * (launch.is_in_a_graph and not is_first)
         history, sampled = self._histories[program], self._times.known(launch, execution.placed)
-        if not sampled and history.since_event < MOST_BETWEEN_EVENTS and history.sampled < MOST:
+        is_brief = program in self._times.steered and launch.geometry.blocks * launch.geometry.slots < self._full
+        if not sampled and history.since_event < MOST_BETWEEN_EVENTS and history.sampled < (FEW if is_brief else MOST):
             sampled = self._sample(execution, history)
         updated = set[Allocation]()
         if not sampled and program in self._times.steered:
@@ -126,4 +133,4 @@ class EventClock:
     def _size(self, run: Run) -> _Size | None:
         """None if the launch was skipped, or failed."""
         threads = run.geometry.blocks * run.geometry.slots
-        return _Size(max(threads, self.card.sms * 1024), run.thread_work / threads) if run.thread_work else None
+        return _Size(max(threads, self._full), run.thread_work / threads) if run.thread_work else None

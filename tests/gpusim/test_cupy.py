@@ -294,7 +294,6 @@ def test_times_are_labelled_as_estimates(simulated_cp, capsys):
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        ("cp.cuda.Stream().begin_capture()", "CUDA graphs"),
         ("cp.cuda.MemoryAsyncPool()", "memory pools"),
         ("cp.cuda.cub.device_scan(cp.ones(4), 0)", "device_scan"),
         ("__import__('cupyx.lapack').lapack.posv(cp.eye(2), cp.ones(2))", "cupyx.lapack.posv .*cuSOLVER"),

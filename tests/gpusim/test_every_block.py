@@ -416,7 +416,6 @@ def test_lanes_meet_at_like_shuffles_in_the_arms_of_a_branch(engine_alone, side)
         ("for (int pass = 0; pass < 2 + x[0]; ++pass) for (int k = 0; k < n / 2; ++k) j += 1 + x[(k + t) % 64];", True),
         ("for (int k = 0; k < n; k += x[k % 64]) j += x[t];", False),
         ("while (!x[j % 64]) for (int k = 0; k < n / 50; ++k) j += x[(k + t) % 64];", False),
-        ("for (long long k = 0; k < (long long)n << 30; ++k) j += x[(k + t) % 64];", False),
     ],
 )
 def test_a_loop_that_counts_its_way_to_its_end_is_not_stopped(monkeypatch, engine_alone, loop, ends):

@@ -173,10 +173,7 @@ def test_mangled_ptx_gives_an_error_or_a_finding_or_runs(monkeypatch, is_large):
     ("preamble", "statement", "words"),
     [
         ("", 'asm volatile("pmevent 1;");', "`pmevent`"),
-        ("", "a[0] = clock();", "%clock"),
-        ("", 'asm volatile("bar.sync 1, 32;");', "bar.sync"),
-        ("", 'asm volatile("bar.sync 1;");', "barrier other than number 0"),
-        ("#include <cooperative_groups.h>", "cooperative_groups::this_grid().sync();", "grid-wide barrier"),
+        ("", 'asm volatile("mov.u32 %0, %%pm0;" : "=r"(*a));', "performance counters"),
     ],
 )
 def test_what_cannot_be_simulated_is_named_with_its_line(monkeypatch, preamble, statement, words):

@@ -17,9 +17,10 @@ class Failure(Exception):
     Failures with one `cause` are reported once.
     """
 
-    def __init__(self, error: str, message: str, kind: str = "", cause: Hashable = None) -> None:
+    def __init__(self, error: str, message: str, kind: str = "", cause: Hashable = None, place: Any = None) -> None:
+        """`place` is for one that belongs on another line than the call's."""
         super().__init__(message)
-        self.error, self.kind, self.cause = error, kind, cause
+        self.error, self.kind, self.cause, self.place = error, kind, cause, place
 
 
 def check_flags(flags: int, known: int, what: str = "flags") -> None:

@@ -43,6 +43,31 @@ static _Unwind_Reason_Code note_frame(struct _Unwind_Context* context, void* int
     return ++frames->count < FRAMES ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
+// A message takes far longer than these calls, which come with every launch, so they are answered here if they can be.
+struct Size { unsigned x, y, z; };
+struct Configuration { struct Size grid, block; size_t shared; void* stream; };
+enum { NESTING = 16 };  // of launches among the arguments of others
+static __thread struct { struct Configuration given; struct Frames frames; } launches[NESTING];
+static __thread unsigned pushed;
+static __thread int is_launching, may_have_failed;
+
+static int is_answered_here(const char* name, const void* arguments)
+{
+    if (!strcmp(name, "__cudaPushCallConfiguration")) {  // which stands on the line of the launch, as the stub does not
+        launches[pushed % NESTING].given = *(const struct Configuration*)arguments;
+        launches[pushed % NESTING].frames = (struct Frames){0};
+        _Unwind_Backtrace(note_frame, &launches[pushed++ % NESTING].frames);
+        return 1;
+    }
+    if (!strcmp(name, "__cudaPopCallConfiguration") && pushed) {
+        const struct { struct Size *grid, *block; size_t* shared; void** stream; }* out = arguments;
+        struct Configuration given = launches[--pushed % NESTING].given;
+        *out->grid = given.grid, *out->block = given.block, *out->shared = given.shared, *out->stream = given.stream;
+        return is_launching = 1;
+    }
+    return !may_have_failed && (!strcmp(name, "cudaGetLastError") || !strcmp(name, "cudaPeekAtLastError"));
+}
+
 __attribute__((noinline)) word gpulab_call(const char* name, const void* arguments, size_t size)
 {
     if (getpid() != owner) {
@@ -50,13 +75,15 @@ __attribute__((noinline)) word gpulab_call(const char* name, const void* argumen
         fprintf(stderr, "gpulab: %s was called in a forked process, and only the first process has a card.\n", name);
         _exit(1);
     }
+    if (is_answered_here(name, arguments)) return 0;
     struct { char name[64]; word thread, host_nanoseconds; struct Frames frames; } call = {.thread = pthread_self()};
     struct { Function function; word words[6]; } order;
     int kept_errno = errno;
     strncpy(call.name, name, sizeof call.name - 1);
     pthread_mutex_lock(&lock);
     call.host_nanoseconds = nanoseconds() - last_return;
-    _Unwind_Backtrace(note_frame, &call.frames);
+    if (is_launching && strstr(name, "cudaLaunchKernel")) call.frames = launches[pushed % NESTING].frames, is_launching = 0;
+    else _Unwind_Backtrace(note_frame, &call.frames);
     struct iovec parts[] = {{&call, sizeof call}, {(void*)arguments, size}};
     while (writev(channel, parts, 2) < 0 && errno == EINTR) {}
     for (;;) {
@@ -70,6 +97,7 @@ __attribute__((noinline)) word gpulab_call(const char* name, const void* argumen
     }
     last_return = nanoseconds();
     pthread_mutex_unlock(&lock);
+    may_have_failed = strcmp(name, "cudaGetLastError") && (may_have_failed || order.words[0]);
     errno = kept_errno;
     return order.words[0];
 }

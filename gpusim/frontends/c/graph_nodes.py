@@ -11,7 +11,7 @@ from ...array_kinds import View
 from ...device import RELAXED, Executable, Graph, Node, Stream
 from ...heap import Allocation
 from .calls import SERVED, CannotServe, CPointer, Failure, as_python, serves
-from .graphs import handle_in, nodes_at
+from .graph_calls import handle_in, nodes_at
 from .pools import get_hint, graph_allocation, set_hint
 from .state import Runtime
 

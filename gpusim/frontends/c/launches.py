@@ -1,6 +1,7 @@
 """The calls that register kernels and variables, and that launch kernels."""
 
 import os
+import struct
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
@@ -13,6 +14,7 @@ from ...compile import Struct
 from ...device import Launch, named_for_the_user
 from ...errors import Refused
 from ...findings import Finding
+from ...heap import HEAP_END, MAPPED_START
 from ...interpreter import allocate_variables
 from ...limits import geometry
 from ..advice import IN_C
@@ -23,10 +25,12 @@ from .modules import joined, parts_in
 from .state import Runtime
 from .symboliser import text_of
 
-LOWEST_HOST_ADDRESS = 2**16
+LOWEST_HOST_ADDRESS, FEW_WORDS = 2**16, 64
 COOPERATIVE = 2  # cudaLaunchAttributeID
 BAD_POINTERS = ("stale pointer", "stray pointer")
 NOT_LAUNCHED = "This calls a kernel like a plain function, so it does not run. Launch it with <<<grid, block>>>."
+# A suspect argument says more about a bad pointer than any general advice, so that is added only if there is none.
+ADVICE = {topic: words for topic, words in IN_C.items() if topic not in BAD_POINTERS}
 
 
 class _Suspect(NamedTuple):
@@ -69,22 +73,12 @@ def register_managed_variable(runtime: Runtime, handle: int, out: CPointer, symb
     out.set(block.allocation.address)
 
 
-@serves("__cudaPushCallConfiguration")
-def push_configuration(runtime: Runtime, *configuration: Any) -> None:
-    """This call stands on the line of the launch. The launch itself comes from a stub on the kernel's line."""
-    runtime.thread.configurations.append((*configuration, runtime.here()))
-
-
-@serves("__cudaPopCallConfiguration")
-def pop_configuration(runtime: Runtime, *outs: CPointer) -> None:
-    if not runtime.thread.configurations:
-        caller = runtime.symboliser.of(runtime.call.frames, other_than=runtime.here()())  # which is the kernel's line
-        runtime.thread.launch_place = lambda: caller
-        runtime.report("suspect", NOT_LAUNCHED)
-        raise Failure("cudaErrorMissingConfiguration", "It has no grid and no block.")
-    *configuration, runtime.thread.launch_place = runtime.thread.configurations.pop()
-    for out, value in zip(outs, configuration, strict=True):
-        out.set(value)
+@serves("__cudaPushCallConfiguration", "__cudaPopCallConfiguration")
+def pop_nothing(runtime: Runtime, *outs: CPointer) -> None:
+    """channel.c keeps the configurations, and passes a call on only if there is none."""
+    caller = runtime.symboliser.of(runtime.call.frames, other_than=runtime.here()())  # which is the kernel's line
+    runtime.causes.add(Finding.at(caller, "suspect", NOT_LAUNCHED))
+    raise Failure("cudaErrorMissingConfiguration", "It has no grid and no block.", place=lambda: caller)
 
 
 @serves("__cudaGetKernel", "cudaGetKernel")
@@ -118,7 +112,7 @@ def launch(
     kernel, stream, memory = kernel_at(runtime, stub), runtime.stream(handle), runtime.memory
     if runtime.is_doomed:
         return
-    values, suspects, copied = dict[str, Struct](), list[_Suspect](), set[Block]()
+    values, suspects, copied = dict[str, Struct](), list[Callable[[], _Suspect | None]](), set[Block]()
     given = [
         memory.read_host(runtime.process.word_at(arguments + 8 * number), size).tobytes()
         for number, (_, size, _) in enumerate(kernel.parameters)
@@ -136,7 +130,7 @@ def launch(
             runtime.process.write(registered.host, registered.allocation.data)
             runtime.sanitizer.reaches_the_host(registered.allocation)
         if work.operation and (failure := work.operation.failure):
-            _report(runtime, named_for_the_user(failure), suspects, work)
+            _report(runtime, named_for_the_user(failure), next(filter(None, (s() for s in suspects)), None), work)
 
     try:
         shape = geometry((grid.x, grid.y, grid.z), (block.x, block.y, block.z), shared)
@@ -144,9 +138,7 @@ def launch(
             asks = f"It asks for {shared:,} bytes of dynamic shared memory"
             allowed = f"cudaFuncSetAttribute has allowed {kernel.allowed_shared:,}"
             raise Refused("launch", f"{asks}, and {allowed}.", topic="more shared memory than allowed")
-        # A suspect argument says more about a bad pointer than any general advice.
-        advice = {topic: words for topic, words in IN_C.items() if not (suspects and topic in BAD_POINTERS)}
-        work = Launch(kernel, shape, values, kernel.allowed_shared or 0, advice=advice, **runtime.in_stream(stream))
+        work = Launch(kernel, shape, values, kernel.allowed_shared or 0, advice=ADVICE, **runtime.in_stream(stream))
         work.progress, work.allowed_findings = lambda blocks: runtime.tick(), runtime.reports.allowed
         work.is_cooperative, work.around = is_cooperative, around
         runtime.device.launch(work)
@@ -184,14 +176,16 @@ def _with_arrays(
     name: str,
     data: bytes,
     dtype: np.dtype | None,
-    suspects: list[_Suspect],
+    suspects: list[Callable[[], _Suspect | None]],
     copied: set[Block],
 ) -> Struct:
     """PTX does not say which words of a parameter are pointers. Those that point into an allocation are."""
-    value, memory = Struct([], {}, set()), runtime.memory
-    for start in range(0, len(data), 8):
-        word, label = data[start : start + 8], name if len(data) == 8 else f"{name}.pointer{len(value.arrays) + 1}"
-        address = int.from_bytes(word, "little") * (len(word) == 8)
+    value, memory, end = Struct([], {}, set()), runtime.memory, 0
+    words = struct.unpack_from(f"{len(data) // 8}Q", data)
+    # A large parameter is mostly numbers. The host's stack and heap lie above MAPPED_START, as the device does.
+    lowest = 0 if len(words) <= FEW_WORDS or memory.registered else MAPPED_START
+    for number, address in (pair for pair in enumerate(words) if lowest <= pair[1] < HEAP_END):
+        label = name if len(data) == 8 else f"{name}.pointer{len(value.arrays) + 1}"
         if block := memory.registered_at(address):
             address += block.allocation.address - block.host
             copied.add(block)
@@ -204,18 +198,25 @@ def _with_arrays(
             else:
                 data_from_there = data_from_there.view(dtype)
             value.arrays[label] = View(runtime.device, block.allocation, data_from_there)
-            value.pieces.append(label)
-            block.itemsize = value.arrays[label].itemsize
-            continue
-        value.pieces.append(word)
-        if block and block.freed:
-            suspects.append(_Suspect(f"{label}, which points to {block}. That was {block.fate}", block.cause))
+            value.pieces.extend(filter(None, (data[end : 8 * number], label)))
+            block.itemsize, end = value.arrays[label].itemsize, 8 * number + 8
+        elif block and block.freed:
+            suspects.append(partial(_Suspect, f"{label}, which points to {block}. That was {block.fate}", block.cause))
         elif dtype is not None and not address:
-            suspects.append(_Suspect(f"a null pointer for {label}.", NO_MEMORY))
-        elif not block and address >= LOWEST_HOST_ADDRESS and runtime.process.has(address):
-            cure = _cure_for_the_hosts(runtime, kernel, name, address)
-            suspects.append(_Suspect(f"a pointer to the host's memory for {label}. {cure}"))
+            suspects.append(partial(_Suspect, f"a null pointer for {label}.", NO_MEMORY))
+        elif not block and address >= LOWEST_HOST_ADDRESS:
+            suspects.append(partial(_if_the_hosts, runtime, kernel, name, label, address))
+    value.pieces.extend([data[end:]] * (end < len(data)))
     return value
+
+
+def _if_the_hosts(runtime: Runtime, kernel: BuiltKernel, name: str, label: str, address: int) -> _Suspect | None:
+    """To ask takes a system call, so it is left until a kernel has failed."""
+    if not runtime.process.has(address):
+        return None
+    return _Suspect(
+        f"a pointer to the host's memory for {label}. {_cure_for_the_hosts(runtime, kernel, name, address)}"
+    )
 
 
 def _cure_for_the_hosts(runtime: Runtime, kernel: BuiltKernel, name: str, address: int) -> str:
@@ -230,11 +231,13 @@ def _cure_for_the_hosts(runtime: Runtime, kernel: BuiltKernel, name: str, addres
     return "Pass a pointer from cudaMalloc, and copy the data there first."
 
 
-def _report(runtime: Runtime, failure: Finding, suspects: list[_Suspect], work: Launch) -> None:
+def _report(runtime: Runtime, failure: Finding, suspect: _Suspect | None, work: Launch) -> None:
     """The fault that ended a launch, with what the launch's arguments tell about it."""
+    if failure.topic in BAD_POINTERS and not suspect:
+        failure = failure.advised(IN_C)
     message, cause, arrays = failure.message, None, work.arrays
-    if failure.topic in BAD_POINTERS and suspects:
-        words, cause = suspects[0]
+    if failure.topic in BAD_POINTERS and suspect:
+        words, cause = suspect
         if cause == NO_MEMORY and runtime.empty_allocation:
             words += f" The allocation on {runtime.empty_allocation()} gave one, since its size was 0."
         elif cause == NO_MEMORY:

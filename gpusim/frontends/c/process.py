@@ -23,6 +23,7 @@ HELPERS = (
     "blocks",
 )  # as in channel.c
 LONGEST_STRING = 2**16
+TICK_MICROSECONDS = 100_000
 
 
 class Ended(Exception):
@@ -49,7 +50,8 @@ class Process:
         self.pid, self._channel, self._serve, self._tick = pid, channel, serve, tick
         self._helpers, self._memory = dict[str, int](), -1
         self._strings: dict[bytes, int] = {}
-        channel.settimeout(0.1)
+        # Python's own time-out would cost a second system call for each message.
+        channel.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("2l", 0, TICK_MICROSECONDS))
 
     def started(self, arguments: bytes) -> None:
         self._helpers = dict(zip(HELPERS, struct.unpack(f"{len(HELPERS)}Q", arguments), strict=True))
@@ -67,7 +69,7 @@ class Process:
             self._tick()
             try:
                 message = self._channel.recv(2**12)
-            except TimeoutError:
+            except BlockingIOError:
                 continue
             except ConnectionError:
                 raise Ended from None

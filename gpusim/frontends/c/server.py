@@ -10,7 +10,7 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules
@@ -80,7 +80,7 @@ def simulate_program(
         child = subprocess.Popen(command, env=variables, pass_fds=(theirs.fileno(), shared_file), **options)
         cleanup.enter_context(ended_with_children(child))
         theirs.close()
-        server = _Server(
+        server = _CallServer(
             child, ours, Symboliser(child.pid, variables["CUDA_HOME"]), shims, reports, shared_file, seconds, hook
         )
         cleanup.callback(server.process.close)
@@ -110,7 +110,14 @@ def _with_overflow(failure: Failure, arguments: list[Any]) -> Failure:
     return Failure(failure.error, message, failure.kind, NO_MEMORY)
 
 
-class _Server:
+@cache
+def _packing(ffi: Any, name: str) -> tuple[Any, list[str]]:
+    """The type of a pointer to the struct of a call's arguments, and their names."""
+    pointer = ffi.typeof(f"struct {name}_arguments*")
+    return pointer, [field for field, _ in pointer.item.fields if field != "none"]
+
+
+class _CallServer:
     def __init__(
         self,
         child: subprocess.Popen,
@@ -173,8 +180,6 @@ class _Server:
                 raise
             runtime.report("unsupported", f"{lack}\nSo gpulab stopped the program.")
             raise CannotServe from None
-        if result or call.name != "__cudaPopCallConfiguration":
-            runtime.thread.launch_place = None
         runtime.call = outer
         self.process.answer(result)
 
@@ -207,9 +212,8 @@ class _Server:
                 streams.check_unsafe(runtime, name, call.arguments)
             if name == "cudaDeviceReset":
                 runtime.device.before_a_wait()
-            packed = runtime.ffi.new(f"struct {name}_arguments*")
-            runtime.ffi.memmove(packed, call.arguments, len(call.arguments))
-            fields = [field for field, _ in runtime.ffi.typeof(packed).item.fields if field != "none"]
+            packing, fields = _packing(runtime.ffi, name)
+            runtime.ffi.memmove(packed := runtime.ffi.new(packing), call.arguments, len(call.arguments))
             arguments = [as_python(runtime, getattr(packed, field)) for field in fields]
             contexts.admit(runtime, name, arguments)
             result = SERVED[name](runtime, *arguments) or 0
@@ -241,5 +245,5 @@ class _Server:
             what = "This launch" if name.startswith("__") else name
             runtime.report(failure.kind, f"{what} fails with {failure.error}. {failure}", failure.cause)
         elif is_news and not runtime.sticky:
-            runtime.causes.add_failed(FailedCall(name, failure, runtime.here()))
+            runtime.causes.add_failed(FailedCall(name, failure, failure.place or runtime.here()))
         return runtime.code_of(failure.error)

@@ -41,8 +41,6 @@ T = TypeVar("T")
 @dataclass
 class HostThread:
     last_error: str = "cudaSuccess"
-    configurations: list[Any] = field(default_factory=list)  # of the <<<...>>> whose arguments are being worked out
-    launch_place: Place | None = None
     is_in_a_host_function: bool = False
     stream: Stream = field(default_factory=lambda: Stream(PER_THREAD_STREAM))
 
@@ -94,7 +92,7 @@ class Runtime:
         return self.threads[self.call.thread]
 
     def here(self) -> Place:
-        return self.thread.launch_place or partial(self.symboliser.of, self.call.frames)
+        return partial(self.symboliser.of, self.call.frames)
 
     def in_stream(self, stream: Stream) -> dict[str, Any]:
         """The options of the work that the present call gives to the device."""

@@ -110,7 +110,7 @@ int main(int argc, char** argv)
     CASE(assertion) insist<<<1, 1>>>(0);
     CASE(null) *(volatile int*)argv[argc] = 1;  // <- null crash
     CASE(stack) deep(0);
-    CASE(graph) cudaStreamBeginCapture(s, cudaStreamCaptureModeGlobal);  // <- graph unsupported
+    CASE(shared) { cudaIpcMemHandle_t shared; cudaIpcGetMemHandle(&shared, a); }  // <- shared unsupported
     CASE(endless) { remove("in-time"); for (volatile int i = 0;; i = i + 1) {} }  // <- endless timeout
     CASE(leak) return 0;
 

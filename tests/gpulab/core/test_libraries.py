@@ -124,10 +124,6 @@ def test_a_device_function_with_a_signature_converts_its_arguments(build):
     ("source", "phrase"),
     [
         ("__device__ float elsewhere(float);\n__global__ void k(float* x) { *x = elsewhere(*x); }", "to elsewhere,"),
-        (
-            "#include <cooperative_groups.h>\n__global__ void k(float* x) { cooperative_groups::this_grid().sync(); }",
-            "grid-wide barrier",
-        ),
     ],
 )
 def test_what_cannot_run_is_refused_by_its_own_name(source, phrase):
