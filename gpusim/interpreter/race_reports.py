@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ..findings import Site
 from ..geometry import WARP
 from ..ptx import Address, Instruction, Register, backward_slice, conditions
+from ..ptx.driver import RESERVED_SHARED
 from . import explanations
 from .addressing import AddressSpace
 from .explanations import RacingAccess
@@ -73,6 +74,8 @@ class RaceReports:
         return found
 
     def add(self, race: Race) -> None:
+        if race.region.label.name == RESERVED_SHARED.name:  # where cooperative groups trust a warp to keep in step
+            return
         by_kinds = self._races.setdefault((race.region.base, frozenset((race.first.site, race.second.site))), {})
         by_kinds.setdefault((race.first.kind, race.second.kind), race)
 
