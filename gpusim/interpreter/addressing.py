@@ -1,6 +1,7 @@
 """From addresses to arrays, with the checks of bounds and alignment."""
 
 import math
+import struct
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from ..findings import Fatal, SimulatorError, Site, unsupported
 from ..geometry import Geometry
-from ..heap import Allocation, Array, Buffer, Heap, base_of
+from ..heap import HEAP_END, MAPPED_START, Allocation, Array, Buffer, Heap, base_of
 from ..ptx import FROM_MEMORY, PointerSource, PointerSources
 from . import explanations
 from .batch import BlockBatch
@@ -54,9 +55,9 @@ class AddressSpace:
                 self._arguments[region.base].append(region)
                 piece = np.int64(region.base + region.start + piece.inside).tobytes()
             data += piece
-        for offset in range(0, len(data), POINTER_BYTES):
-            if self._heap.find(int.from_bytes(data[offset : offset + POINTER_BYTES], "little")):
-                self._pointers.setdefault(PointerSource(name, offset), None)
+        for number, word in enumerate(struct.unpack_from(f"<{len(data) // POINTER_BYTES}q", data)):
+            if MAPPED_START // 2 < word < 2 * HEAP_END and self._heap.find(word):  # a large table has few such words
+                self._pointers.setdefault(PointerSource(name, number * POINTER_BYTES), None)
         buffer = Buffer(len(data), is_written=True)
         buffer.data[:] = np.frombuffer(data, np.uint8)
         self._whole[base] = self._pointers[PointerSource(name)] = Region(

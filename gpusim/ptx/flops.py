@@ -9,6 +9,7 @@ from ..findings import Unsupported
 from ..geometry import WARP
 from .flow import BasicBlock
 from .syntax import Instruction
+from .textures import TextureUnitStep
 
 FLOPS = {"fma": 2, "mad": 2} | dict.fromkeys(
     ["add", "sub", "mul", "div", "rcp", "sqrt", "rsqrt", "sin", "cos", "tanh", "lg2", "ex2", "atom", "red"], 1
@@ -26,6 +27,8 @@ def shape_of(instruction: Instruction) -> tuple[int, ...]:
 
 def flops_of(instruction: Instruction) -> int:
     """For each thread."""
+    if isinstance(instruction, TextureUnitStep):
+        return 0
     if "mma" in (instruction.op, *instruction.modifiers):
         return 2 * math.prod(shape_of(instruction)) // WARP
     return (

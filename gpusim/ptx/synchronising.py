@@ -15,6 +15,7 @@ from itertools import count
 from typing import Any
 
 from .pointers import Pointers, PointerSource
+from .slices import backward_slice
 from .syntax import BARRIERS, TYPES, Address, Instruction, Register, symbols_in
 
 NAMED_BARRIERS, MOST_ARRIVALS = 16, 2**20 - 1
@@ -67,7 +68,9 @@ class _Rewriter:
     def __init__(self, code: list[Instruction], files: Mapping[int, str]) -> None:
         self.code, self._files, self._numbers = list[Instruction](), files, count()
         barriers = {i: _number_and_count(i) for i in code if i.op in BARRIERS and "warp" not in i.modifiers}
-        shares_zero = any(len(given) == 2 and given[0] == 0 for given in barriers.values())
+        # Unlike __syncthreads(), two barriers that are written in PTX may meet each other.
+        shares_zero = len({i.site for i, given in barriers.items() if given == (0,) and ".sync 0" in i.site.text}) > 1
+        shares_zero |= any(len(given) == 2 and given[0] == 0 for given in barriers.values())
         named = {
             i
             for i, given in barriers.items()
@@ -75,6 +78,9 @@ class _Rewriter:
         }
         has_grid = any(i.op == "mov" and WORKSPACE in symbols_in(i.operands) for i in code)
         self._pointers = Pointers(code, set()) if has_grid else None
+        effects = (i for i in code if not i.written or any(isinstance(o, Address) for o in i.operands))
+        has_mbarrier = any(i.op == "mbarrier" for i in code)
+        self._used = backward_slice(code, (r for i in effects for r in i.read)) if has_mbarrier else set()
         for self._original in code:
             if self._original in named:
                 self._named(self._original)
@@ -130,6 +136,8 @@ class _Rewriter:
             self._add("st.shared.b64", place, 0)
         else:  # even to invalidate it, which cuda::pipeline does with only a match between its lanes
             self._new("ld.shared.b64", place, kind="u64")
+        if action == Action.TEST and instruction not in self._used:  # a test whose answer is ignored waits for nothing
+            return self._add("mov.pred", operands[0], 0)
         if action == Action.TEST:
             value = self._new("and.b32", value if "parity" in form else self._new("cvt.u32.u64", value), 1)
         answer = self._ask(action, place, value, int("noComplete" in form))

@@ -31,11 +31,12 @@ __global__ void k(const int* in, int* out, int mode) {
         int count = mode == too_high ? 129 : mode == too_low ? 96 : mode == no_count ? 0 : 128;
         if (t == 0 && mode != no_init) __mbarrier_init(bar, count);  // no_count
         if (mode != early_use) __syncthreads();
-        __pipeline_memcpy_async(tile + t, in + t, 4);  // no_wait own_copy not_attached
+        __pipeline_memcpy_async(tile + t, in + t, 4);  // no_wait own_copy ignored_test not_attached
         if (mode != not_attached) __pipeline_arrive_on(bar);  // no_init early_use
         if (mode == no_wait) { __syncthreads(); v = tile[127 - t]; }
         auto token = __mbarrier_arrive(bar);
-        if (mode == own_copy) v = tile[t];
+        if (mode == ignored_test) __mbarrier_test_wait(bar, token);
+        if (mode == own_copy || mode == ignored_test) v = tile[t];
         WAIT(bar, token);  // too_high
         v += tile[127 - t];
         token = __mbarrier_arrive(bar);
@@ -74,6 +75,7 @@ WRONG = {  # the kind of a finding, and some of its words
     "early_use": ("barrier", "nothing has initialised"),
     "no_wait": ("uninitialized", "before it is sure to have landed"),
     "own_copy": ("uninitialized", "before it is sure to have landed"),
+    "ignored_test": ("uninitialized", "before it is sure to have landed"),
     "not_attached": ("uninitialized", "before it is sure to have landed"),
     "no_second_wait": ("race", "tile"),
     "late_write": ("race", "tile"),
@@ -85,7 +87,8 @@ WRONG = {  # the kind of a finding, and some of its words
     "never_full": ("deadlock", "128 threads, but only 96"),
     "split": ("barrier-divergence", "whole warps"),
 }
-CASES = ["mbarrier", *list(WRONG)[:12], "named", "by_way_of_another", *list(WRONG)[12:]]
+FIRST_NAMED = list(WRONG).index("halves")
+CASES = ["mbarrier", *list(WRONG)[:FIRST_NAMED], "named", "by_way_of_another", *list(WRONG)[FIRST_NAMED:]]
 
 GRID = """
 #include <cooperative_groups.h>

@@ -69,7 +69,7 @@ SPECIAL: dict[str, Callable[[BlockBatch], Any]] = {
     "%nsmid": lambda b: [SMS],
     # The halves of the address of a grid barrier's counter. Nothing is there, since the barrier is rewritten.
     "%envreg1": lambda b: [0],
-    "%envreg2": lambda b: [8 * b.geometry.is_cooperative],
+    "%envreg2": lambda b: [256 * b.geometry.is_cooperative],
     LAUNCH_CLOCK: lambda b: [CardClock.cycle],
     "%dynamic_smem_size": lambda b: [b.geometry.shared_bytes],
     **_indices("x", 0),
