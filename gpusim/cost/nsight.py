@@ -186,7 +186,7 @@ class Nsight:
             "sm__warps_active.avg.pct_of_peak_sustained_active": 100 * self.active_warps / card.warps_per_sm,
             "smsp__inst_executed.sum": round(self.instructions),
             "smsp__thread_inst_executed_per_inst_executed.ratio": lanes
-            / sum(n for line, n in issued.items() if counts["warps"][line]),
+            / (sum(n for line, n in issued.items() if counts["warps"][line]) or 1),  # an empty kernel has none
             "smsp__average_warp_latency_per_inst_issued.ratio": sum(stalls.values()),
             **{STALL_METRIC.format(reason): cycles for reason, cycles in stalls.items()},
         }

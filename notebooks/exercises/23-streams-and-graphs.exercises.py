@@ -115,7 +115,9 @@ class Model:
             raise Failed(f"{case}: {self.mistakes[0]}", mistake="Work in the wrong order")
         for what in dict.fromkeys([*wanted, *self.done]):
             if (times := self.done.count(what)) != (owed := wanted.count(what)):
-                cause = " Work that is captured does not run until its graph is launched." * ("step" in what)
+                cause = " Work that is captured does not run until its graph is launched." * (
+                    "step" in what and times < owed
+                )
                 raise Failed(f"{case}: {what} ran {times} times, and should run {owed}.{cause}", mistake="Wrong work")
         if not self.queues.is_idle:
             raise Failed(

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ...device import Node, Stream, StreamAccess
+from ...device.cuda_arrays import Resource
 from ...h100 import PROPERTIES
 from ...spans import Spans
 from .calls import CPointer, Failure, check_flags, serves
@@ -80,7 +81,9 @@ def free(runtime: Runtime, address: int, stream: int | None = None) -> None:
     if not address:
         return
     block, name = runtime.memory.block_at(address), "cudaFreeHost" if "Host" in runtime.call.name else "cudaFree"
-    if block is None:
+    if isinstance(runtime.handles.get(address), Resource):
+        problem = "This is a CUDA array, which cudaFreeArray frees, or with a mipmap, cudaFreeMipmappedArray."
+    elif block is None:
         problem = "CUDA did not allocate this pointer. Memory from malloc goes to free, and that from new to delete."
     elif block.freed:
         problem = f"This is {block}, which was already {block.fate}"

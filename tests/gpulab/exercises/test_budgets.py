@@ -132,6 +132,12 @@ SOUND = {
     "mend-peaks": {"one more comparison": edited("gap = 64", "gap = 48", "= best[0]", "= fmaxf(best[0], best[2])")},
     "faster-decode": {"the intrinsic": edited("powf", "__powf")},
     "faster-row-totals": {"an odd stride": edited(*FLAT_TILE, *["STRIDE", "cols | 1"] * 2)},
+    "row-shares": {
+        "shuffles": edited(
+            "float total = cg::reduce(tile, mine, cg::plus<float>());",
+            "float total = mine; for (int d = 4; d; d /= 2) total += tile.shfl_xor(total, d);",
+        )
+    },
     "faster-smooth": {"room to spare": edited("256 + 2", "1024")},
     "grid-stride-reverse": {
         "one block": on_vector("for (; i < n; i += blockDim.x) out[i] = x[n - 1 - i];", 1, 1024),
@@ -296,6 +302,12 @@ LAZY = {
     "faster-row-totals": {
         "start in 32 banks": edited("[33]", "[32]"),
         "cols = 3,": edited(*FLAT_TILE, *["STRIDE", "cols + 1"] * 2),
+    },
+    "row-shares": {
+        "only its own columns": edited(
+            "cg::reduce(tile, mine, cg::plus<float>());",
+            "0; for (int c = 0; c < cols; ++c) total += x[row * cols + c];",
+        )
     },
     "faster-smooth": {"Block Limit Shared Mem": edited("256 + 2", "8000")},
     "grid-stride-reverse": {"let each thread loop": on_vector("if (i < n) out[i] = x[n - 1 - i];", 0, 256)},
