@@ -108,7 +108,7 @@ class _Server:
     def _arriving(self, entry: Place, thread: Any) -> None:
         self._stamps.arrive(thread, self._vector(entry, GATHERED), entry["version"])
         entry["acquired"] = np.maximum(entry["acquired"], self._stamps.acquired_by(thread))
-        self.frame["failed_tests"] = 0
+        self.frame["failed_tests"], self.frame["changes"] = 0, self.frame["changes"] + 1
 
     # mbarriers
 

@@ -102,6 +102,7 @@ class BarrierUnit:
 
     def _arriving(self, barrier: BarrierState, slots: Array, count: int) -> None:
         barrier.arrived += count
+        self.machine.changes += 1  # so a loop that arrives is not stuck
         self._failed_tests[self.batch.local_block[slots[0]]] = 0
         for observer in self.machine.observers:
             observer.arrived(self.batch, barrier, slots)

@@ -67,6 +67,7 @@ def pass_grid_barrier(machine: Machine, resident: list[Scheduler], blocks: Seque
         first = next(scheduler for scheduler in resident if scheduler.queues.for_grid)
         site = first.basic_blocks[min(first.queues.for_grid)].code[0].site
         raise absent_from_grid(site, machine.run.geometry, waiting[0], np.setdiff1d(blocks, waiting)[0])
+    machine.changes += 1  # so a loop that passes one is not stuck
     for observer in machine.observers:
         observer.grid_barrier()
     for scheduler in resident:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 from ..findings import SimulatorError, Unsupported
@@ -21,10 +21,12 @@ from ..ptx import (
     Module,
     Pointers,
     Register,
+    backward_slice,
     basic_blocks,
     find_waits,
     live_registers,
     loops,
+    registers_in,
     speculative_loads,
 )
 from ..ptx.synchronising import with_plain_barriers
@@ -111,6 +113,13 @@ class Program:
         self.interpreted_work: float = 0  # in all its launches
         self.known_large: set[object] = set()  # the grids and arrays' shapes of its large launches
         self.registers = len({r for instruction in self.code for r in instruction.written})
+
+    @cached_property
+    def stores_the_time(self) -> bool:
+        """If so, a launch may not repeat the results of an earlier one."""
+        stores = (i for i in self.code if i.op in ("st", "atom", "red") and not {"param", "local"} & set(i.modifiers))
+        stored = (register for instruction in stores for register in registers_in(instruction.operands[-1]))
+        return self.reads_clock and any(TIME in i.read for i in backward_slice(self.code, stored))
 
     def bound_to(self, binding: Binding) -> "Program":
         """The same kernel, with the code for these textures and surfaces."""

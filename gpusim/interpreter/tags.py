@@ -29,6 +29,11 @@ def narrowed(tags: Array, itemsize: int) -> Array:
     return on_bytes(tags, BYTES.of(tags) & (1 << itemsize) - 1)
 
 
+def with_bit_field_set(tags: Array) -> Array:
+    """The low byte counts as written, once a mask has cleared room in it for a bit field."""
+    return on_bytes(tags, BYTES.of(tags) & ~1)
+
+
 def computed(tags: Array) -> Array:
     """Arithmetic spoils a whole result, and shows that the garbage is no mere padding."""
     return np.where(tags, tags | BYTES.mask | COMPUTED.mask, 0)

@@ -53,6 +53,12 @@ __global__ void k(const int* in, int* out, int mode) {
         if (t < 32) { tile[t] = t; ARRIVE(1, 64); }
         else if (t < 64) { SYNC(1, 64); ARRIVE(2, 64); }
         else if (t < 96) { SYNC(2, 64); v = tile[t - 64]; }
+    } else if (mode == until_told) {
+        volatile int* told = tile;
+        if (t == 0) *told = 0;
+        __syncthreads();
+        if (t < 32) for (int i = 0; i < 40; i++) { if (i == 39) *told = 1; SYNC(1, 128); SYNC(2, 128); }
+        else do { SYNC(1, 128); v = *told; SYNC(2, 128); } while (!v);
     } else {
         int count = mode == halves ? 64 : mode == ragged ? 100 : mode == unequal && t > 63 ? 96 : 128;
         tile[t] = in[t];
@@ -66,6 +72,7 @@ RIGHT = {
     "mbarrier": 127 - T + (T >= 64) * 2 * (T - 64),
     "named": 127 - T,
     "by_way_of_another": (T // 32 == 2) * (T - 64),
+    "until_told": T >= 32,
 }
 WRONG = {  # the kind of a finding, and some of its words
     "too_high": ("deadlock", r"bars\[0\].*128 of the 129"),
@@ -88,7 +95,7 @@ WRONG = {  # the kind of a finding, and some of its words
     "split": ("barrier-divergence", "whole warps"),
 }
 FIRST_NAMED = list(WRONG).index("halves")
-CASES = ["mbarrier", *list(WRONG)[:FIRST_NAMED], "named", "by_way_of_another", *list(WRONG)[FIRST_NAMED:]]
+CASES = ["mbarrier", *list(WRONG)[:FIRST_NAMED], *list(RIGHT)[1:], *list(WRONG)[FIRST_NAMED:]]
 
 GRID = """
 #include <cooperative_groups.h>
@@ -202,3 +209,34 @@ def test_a_wait_for_the_clock_is_quick_and_overshoots_little(either):
     for out in (first, second):
         kernel[1, 1](out, 10**9)
     assert 1 <= (first[1] - first[0]) / 10**9 < 1.05 and second[0] > first[1]
+
+
+def test_a_cooperative_grid_must_fit_the_card(rotate, cooperative):
+    with simulating():
+        rotate[2 * 132, 1024](x := np.zeros(3 * 132 * 1024, np.int32), 0, -1, -1)
+        assert "room for 264" in found("launch", rotate[2 * 132 + 1, 1024], x, 0, -1, -1).message
+
+
+def test_the_debugger_follows_a_thread_through_grid_barriers(rotate, cooperative):
+    with simulating(), gpulab.trace() as trace:
+        rotate[3, 32](np.zeros(3 * 32, np.int32), 2, -1, -1)
+    line = GRID.split("\n").index("        x[i] = next + 1;") + 1
+    assert trace.watch("next", line, block=1, thread=5) == [69, 6]
+
+
+def test_a_bit_field_that_was_set_is_not_garbage():
+    """cuda::pipeline keeps its state so."""
+    kernel = gpulab.kernel("""__global__ void k(int* out, bool given) {
+        struct { bool first : 1, second : 1; } flags;
+        flags.first = given;
+        if (flags.first) *out = 1;
+    }""")
+    with simulating():
+        kernel[1, 1](out := np.zeros(1, np.int32), True)
+    assert out[0] == 1
+
+
+def test_the_estimate_of_a_wait_for_the_clock_is_that_wait():
+    kernel = gpulab.kernel("__global__ void k(long long cycles) { for (cycles += clock64(); clock64() < cycles;) {} }")
+    with simulating():
+        assert 0.009 < gpulab.estimate(lambda: kernel[1, 32](18_000_000)).seconds < 0.011

@@ -93,6 +93,8 @@ def tags_of_results(
         return [unwritten.through_choice(values, tags)]
     if instruction.op == "mov" and len(computation.results) == len(values):
         return [unwritten.first_of(tags)]
+    if instruction.name == "and.b16" and isinstance(mask := instruction.operands[2], int) and -256 < mask < 0:
+        return [unwritten.with_bit_field_set(unwritten.first_of(tags))]
     converts = instruction.op == "cvt" and any(word == "sat" or "f" in word for word in instruction.modifiers)
     if instruction.op in BITWISE and not converts:
         return unwritten.through_bits(lambda *operands: each(computation.function(*operands)), values, tags)
