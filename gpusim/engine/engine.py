@@ -96,7 +96,7 @@ class Engine:
             buffer.written = np.ones(buffer.data.size, bool) if buffer.written is None else buffer.written
         translation, machine_code = compiled_for(program, sets := alias_sets(), follows)
         keeps_order = program.waits.carried or translation.opcodes.prints or program.layout.uses_malloc
-        keeps_order = keeps_order or program.grid_barriers or run.geometry in habits.have_met
+        keeps_order = keeps_order or bool(program.grid_barriers) or run.geometry in habits.have_met
         worth = min(habits.spent.get(run.geometry, math.inf) / BRIEF, CHUNKS_A_CORE * _cores())
         self._chunks_wanted = 1 if keeps_order or _cores() < 2 else max(int(worth), 1)
         at_risk = max(sum(buffer.data.size for buffer in sets.written), habits.written_bytes * bool(sets.open))

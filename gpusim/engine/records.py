@@ -29,7 +29,7 @@ SMALL_SHADOW = 2**25  # bytes of a plane. Each chunk has its own of a larger one
 def address_of(array: Array) -> int:
     """The first way is several times as quick."""
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
     except (TypeError, ValueError):  # it is empty, has gaps or is read-only
         return array.__array_interface__["data"][0]
 

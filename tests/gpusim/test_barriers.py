@@ -62,7 +62,7 @@ __global__ void k(const int* in, int* out, int mode) {
     } else {
         int count = mode == halves ? 64 : mode == ragged ? 100 : mode == unequal && t > 63 ? 96 : 128;
         tile[t] = in[t];
-        if (mode != never_full || t < 96) SYNC(mode == split ? 1 + t % 2 : 1, count);  // ragged unequal never_full split
+        if (mode != never_full || t < 96) SYNC(1 + (mode == split) * t % 2, count);  // ragged unequal never_full split
         v = tile[127 - t];  // halves
     }
     out[blockIdx.x * 128 + t] = v;
