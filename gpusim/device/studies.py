@@ -47,7 +47,8 @@ class Studies:
                     for allocation in launch.writes:
                         self._repeats.changed(allocation)
             is_as_foreseen = launch.reads <= reads and launch.writes <= writes
-            return is_as_foreseen and not run.output and all(finding.kind in SURVIVABLE for finding in run.findings)
+            repeats = is_as_foreseen and not run.output and not execution.program.stores_the_time
+            return repeats and all(finding.kind in SURVIVABLE for finding in run.findings)
 
         if launch.is_collected or launch.replay_takers:
             with self._repeats.anything_may_change():

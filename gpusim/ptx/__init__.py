@@ -7,6 +7,8 @@ runtime_library   the calls by which a kernel launches another
 callees, stack    which functions recurse, and the stack on which they do
 assembler         what ptxas makes of it
 linker            one flat list of instructions for a kernel
+synchronising     its named barriers, mbarriers and grid barriers, rewritten
+timers            its clocks, rewritten
 flow              its basic blocks, loops and live registers
 slices, pointers  which instructions a value can come from, and which arrays a pointer can
 speculation       the loads that the compiler has taken out of a branch

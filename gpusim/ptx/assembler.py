@@ -62,7 +62,7 @@ def as_one_module(ptx: str, target: int) -> str:
     ptx = re.sub(r"(?m)^[ \t]*\.(loc|file)\s.*", "", ptx)
     header = re.compile(r"(?m)^\.(version|target|address_size)\s.*")
     first_body = ptx.index("\n", ptx.index(".address_size"))  # Numba's float16 brings more modules after the first
-    head = re.sub(r"sm_(\d+)a?", lambda m: f"sm_{min(int(m[1]), target)}", ptx[:first_body])
+    head = re.sub(r"sm_(\d+)a?", lambda m: f"sm_{min(int(m[1]), target)}", ptx[:first_body]).replace(", debug", "")
     ptx = head + header.sub("", ptx[first_body:])
     defined = set(re.findall(r"\.visible \.func\s*(?:\([^)]*\))?\s*([\w$]+)", ptx))
     return re.sub(
