@@ -1,6 +1,7 @@
 """Replays the recorder's command log on the simulator, with other arrays. It runs none of the student's Python."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,7 @@ class Player:
     def do_launch(self, step: dict[str, Any]) -> None:
         arrays, code = {name: self._decode(place) for name, place in step["arrays"].items()}, _LoggedCode(step, self)
         try:
-            shape = geometry(*step["configuration"])
+            shape = replace(geometry(*step["configuration"]), is_cooperative=bool(step["is_cooperative"]))
             self._device.launch(Launch(code, shape, arrays, step["allowed_shared"], advice=ADVICE))
         except Refused as refusal:
             report(refusal.finding(code.name, code.site).advised(ADVICE))

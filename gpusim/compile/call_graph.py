@@ -5,11 +5,17 @@ import re
 FUNCTION = re.compile(r"(?m)^(?:\.\w+\s+)?\.(?:entry|func)\s*(?:\([^)]*\))?\s*([\w$]+)")
 CALL = re.compile(r"\bcall(?:\.uni)?\s+(?:\([^)]*\)\s*,\s*)?([%\w$]+)")
 WAIT = "griddepcontrol.wait"
+GRID = "%envreg2"  # where a cooperative launch puts the address of its grid's barrier
 
 
 def waits_for_earlier_launch(ptx: str, entry: str) -> bool:
     """Then it may be launched before that one has ended."""
     return WAIT in ptx and any(WAIT in text for text in _reached(ptx, entry).values())
+
+
+def waits_for_its_grid(ptx: str, entry: str) -> bool:
+    """Then it needs a cooperative launch."""
+    return GRID in ptx and any(GRID in text for text in _reached(ptx, entry).values())
 
 
 def may_print(ptx: str, entry: str) -> bool:

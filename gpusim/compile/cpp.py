@@ -15,7 +15,7 @@ from ..heap import Allocation, Heap
 from ..interpreter import Program, Storage, allocate_variables
 from ..ptx import Module, Pointers, parse, source_name
 from . import cutlass
-from .call_graph import may_print, waits_for_earlier_launch
+from .call_graph import may_print, waits_for_earlier_launch, waits_for_its_grid
 from .code import (
     SIMULATED_CAPABILITY,
     Code,
@@ -152,6 +152,10 @@ class CppKernel(Code):
         untouched = Pointers(function.body, {formal.name for formal in function.parameters}).read_only()
         pairs = zip(self._parameters, function.parameters, strict=True)
         return {parameter.name for parameter, formal in pairs if parameter.type.is_const and formal.name in untouched}
+
+    @cached_property
+    def is_cooperative(self) -> bool:
+        return waits_for_its_grid(self.module.ptx.text, self.entry)
 
     def is_read_only(self, name: str) -> bool:
         return name in self._read_only

@@ -22,7 +22,9 @@ class PackedLaunch:
 
         self._launch, self._current_stream = driver.launchKernel, get_current_stream
         self._sizes: tuple[int, ...] = native.function, *geometry.grid, *geometry.block, geometry.shared_bytes
-        if native.starts_early:
+        if geometry.is_cooperative:
+            self._launch = lambda *given: driver.launchCooperativeKernel(*given[:-1])
+        elif native.starts_early:
             self._launch, self._sizes = _early_launcher(native.function, geometry), ()
         # A fast path cannot write an enum or a record of Numba's anew, though each passes for a plain value.
         self._is_repeatable = not any(isinstance(value, tuple) for value in values.values())

@@ -127,6 +127,8 @@ def launch_of(
     if len(arguments) != len(names):
         wanted = f"{len(names)} argument{'s' * (len(names) != 1)} ({', '.join(names)})"
         raise Refused("argument", f"{code.name} takes {wanted}, but was given {len(arguments)}.")
+    if isinstance(code, CppKernel) and code.is_cooperative:  # as Numba does for its own, since no other launch works
+        shape = replace(shape, is_cooperative=True)
     return Launch(code, shape, dict(zip(names, code.convert(arguments), strict=True)), **options)
 
 

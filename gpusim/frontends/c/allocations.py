@@ -11,7 +11,7 @@ from .host_view import FREED_BY, Block
 from .owners import why_freed
 from .state import Runtime
 
-PITCH = 512
+PITCH, MAPPED = 512, 2
 ATTACH_GLOBAL, ATTACH_HOST, ATTACH_SINGLE = 1, 2, 4
 TYPES = {"pinned": 1, "registered": 1, "device": 2, "variable": 2, "managed": 3}  # cudaMemoryType
 
@@ -53,7 +53,16 @@ def allocate_managed(runtime: Runtime, out: CPointer, size: int, flags: int) -> 
 @serves("cudaMallocHost", "cudaHostAlloc")
 def allocate_pinned(runtime: Runtime, out: CPointer, size: int, flags: int = 0) -> None:
     check_flags(flags, 7)
-    allocate(runtime, "pinned", out, size)
+    if block := allocate(runtime, "pinned", out, size):
+        runtime.hints[block] = {0: flags}
+
+
+@serves("cudaHostGetFlags")
+def pinned_flags(runtime: Runtime, out: CPointer, address: int) -> None:
+    block = runtime.memory.block_at(address) or runtime.memory.registered_at(address)
+    if not block or block.freed or not block.allocation.is_pinned:
+        raise Failure("cudaErrorInvalidValue", "This is not pinned memory.")
+    out.set(runtime.hints.get(block, {}).get(0, 0) | MAPPED)  # which all of it is
 
 
 @serves("cudaMallocPitch")

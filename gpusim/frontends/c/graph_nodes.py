@@ -230,3 +230,8 @@ def _for_a_node(handler: Any, runtime: Runtime, handle: int, *arguments: Any) ->
 
 serves("cudaGraphKernelNodeSetAttribute")(partial(_for_a_node, set_hint))
 serves("cudaGraphKernelNodeGetAttribute")(partial(_for_a_node, get_hint))
+
+
+@serves("cudaGraphKernelNodeCopyAttributes")
+def copy_hints(runtime: Runtime, to: int, origin: int) -> None:
+    runtime.hints[runtime.find(to, Node)] = dict(runtime.hints.get(runtime.find(origin, Node), {}))

@@ -77,7 +77,7 @@ class Runtime:
         self.reset_handles: set[int] = set()
         self.pointer_modes: dict[int, Place] = {}  # where each of cuBLAS's handles last had its mode set
         self.settings: dict[Any, int] = {}  # that change nothing here, and can be read back
-        self.hints: dict[Any, dict[int, Any]] = {}  # the same, of each stream or node
+        self.hints: dict[Any, dict[int, Any]] = {}  # the same, of each stream, node or allocation
         self.graphs: dict[Any, Graph] = {}  # of the nodes that have handles
         self.conditions: dict[int, tuple[Allocation, int | None]] = {}  # by handle, with the value at each launch
         self._numbered: dict[Hashable, int] = {}

@@ -326,3 +326,15 @@ def test_an_unsuitable_argument_is_named(side, source, value, phrase):
 def test_an_array_in_the_brackets_is_no_stream(kernel):
     with pytest.raises(gpulab.KernelError, match="arguments come after the brackets"):
         kernel[1, 4, np.array([1, 2])]()
+
+
+def test_a_kernel_with_a_grid_barrier_is_launched_cooperatively(side):
+    mirror = gpulab.kernel("""#include <cooperative_groups.h>
+    __global__ void mirror(float* x, float* y) {
+        int i = blockIdx.x * 32 + threadIdx.x;
+        x[i] = i, cooperative_groups::this_grid().sync(), y[i] = x[63 - i];
+    }""")
+    x, y = gpulab.zeros(64), gpulab.zeros(64)
+    for _ in range(2):  # the second takes the fast path
+        mirror[2, 32](x, y)
+    assert y.get().tolist() == list(range(63, -1, -1))
