@@ -59,8 +59,7 @@ class Captures:
             raise CallFailed("cudaErrorIllegalState", "This stream is not being captured.")
         if stream is not capture.origin:
             _spoil([capture], f"{ERROR}Unmatched", "A capture must end in the stream in which it began.")
-        for joined in capture.latest:
-            del self.of[joined]
+        self.abandon(stream)
         _check(capture)
         if capture.mode != RELAXED and capture.thread != self.thread():
             raise CallFailed(f"{ERROR}WrongThread", "A capture must end in the thread in which it began.")
@@ -76,6 +75,12 @@ class Captures:
                 "Record an event in it, and make the first stream wait for that before the capture ends.",
             )
         return capture.graph
+
+    def abandon(self, stream: Stream) -> None:
+        """To destroy the stream in which a capture began ends it."""
+        if (capture := self.of.get(stream)) and capture.origin is stream:
+            for joined in capture.latest:
+                del self.of[joined]
 
     def takes(self, stream: Stream, node: Node) -> bool:
         """Whether the work has gone into a graph."""
@@ -116,7 +121,7 @@ class Captures:
         elif stream is self._queues.default and (blocking := [c for s, c in self.of.items() if s.is_blocking]):
             message = (
                 f"This uses the default stream, which would wait for the stream whose capture began on "
-                f"{blocking[0].place()}. Give the work to that stream, with the call's Async form if it has one."
+                f"{blocking[0].place()}. Give the work to that stream, or end the capture first."
             )
             _spoil(blocking, f"{ERROR}Implicit", message)
         return capture

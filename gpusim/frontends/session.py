@@ -37,6 +37,7 @@ class Session:
         self.sanitizer = Sanitizer(self.reports)
         self._streams, self._numbers = {PER_THREAD_STREAM: Stream(PER_THREAD_STREAM)}, count(0x1000, 0x10)
         self.mirrors = {0: DEVICE.queues.default}  # of a GPU's streams whose waits are heard of, by handle
+        self._captures = DEVICE.captures  # since a stream may be destroyed after Python has dropped this module's names
         self._pinned: dict[int, int] = {}  # sizes, by the host's address
         self._shared: WeakValueDictionary[int, Allocation] = WeakValueDictionary()  # by the host's address
 
@@ -66,7 +67,8 @@ class Session:
         return handle
 
     def destroy_stream(self, handle: int) -> None:
-        self._streams.pop(handle, None)
+        if stream := self._streams.pop(handle, None):
+            self._captures.abandon(stream)
 
     def stream(self, handle: int | None) -> Stream:
         if not handle or handle == LEGACY_STREAM:

@@ -14,7 +14,7 @@ from gpusim.device import RELAXED, Device, Event, Executable, Graph, Node, Opera
 from gpusim.findings import Finding, Site
 from gpusim.spans import Spans
 
-COPY_TICKS, KERNEL_TICKS = 4, 3
+COPY_MS, KERNEL_MS = 4, 3
 
 
 class Part(SimpleNamespace):
@@ -68,12 +68,19 @@ class Model:
             self.device.record((event := event or self._event()).own, own)
             return event
 
+        def wait_event(event: Any) -> None:
+            if not isinstance(event, Part) or not isinstance(event.own, Event):
+                raise TypeError(
+                    f"wait_event takes an event, such as a stream's record() returns, and not {event!r:.30}."
+                )
+            self.device.hold(own, event.own)
+
         return StreamPart(
             own=own,
             entered=self._current,
             use=lambda: self._current.__setitem__(-1, own),
             record=record,
-            wait_event=lambda event: self.device.hold(own, event.own),
+            wait_event=wait_event,
             synchronize=partial(self._wait, own),
             begin_capture=lambda: self.device.captures.begin(own, RELAXED, Site, Graph()),
             end_capture=lambda: Part(launch=partial(self._launch, Executable(self.device.captures.end(own)))),
@@ -83,7 +90,7 @@ class Model:
         self.calls += 1
         self.device.launch_graph(graph, self._meant(stream))
 
-    def queue(self, what: str, ticks: int, unit: str, writes: str, reads: str = "", expects: str = "") -> None:
+    def queue(self, what: str, ms: int, unit: str, writes: str, reads: str = "", expects: str = "") -> None:
         """Work in the current stream, which `expects` that its input was last written by that other work."""
 
         def issue(stream: Stream) -> None:
@@ -104,8 +111,12 @@ class Model:
                 self.mistakes.append(f"{what} needs the result of {expects}, but {reads} holds {held}.")
             self._labels[writes] = what
             self.done.append(what)
-            self.queues.submit(Operation(what, Site, stream), accesses, unit, ticks)
+            self.queues.submit(Operation(what, Site, stream), accesses, unit, ms)
 
+        if self.device.captures.of and self._current[-1] not in self.device.captures.of:
+            raise RuntimeError(
+                "This work goes to another stream than the one that is being captured. Is a `with` missing?"
+            )
         self.calls += 1
         self.device.give(self._current[-1], Node("Kernel", what, issue))
 
@@ -122,19 +133,21 @@ class Model:
         if not self.queues.is_idle:
             raise Failed(
                 f"{case}: your function returned while work was still queued, so its caller could read the results "
-                "too soon. Wait for all of it at the end.",
+                "too soon. Wait for all of it at the end. A stream's synchronize covers only the work that went to that "
+                "stream, and work outside a `with` goes to the default stream.",
                 mistake="Does not wait",
             )
 
-    def require_overlap(self, case: str, ticks: int, advice: str) -> None:
+    def require_overlap(self, case: str, ms: int, advice: str) -> None:
         if 0 < self.calls_at_first_wait < self.calls:
             raise Failed(
                 f"{case}: the order is safe, but the host waits before it has queued everything. "
                 "Leave the waiting to the streams, and call synchronize only at the end.",
                 mistake="The host waits in the loop",
             )
-        if self.queues.now > ticks:
-            message = f"{case}: the order is safe, but it takes {self.queues.now:.0f} ticks, and {ticks} are enough."
+        if self.queues.now > ms:
+            message = f"{case}: the order is safe, but it takes {self.queues.now:.0f} ms, and {ms} are enough."
+            message += f" (Here a copy takes {COPY_MS} ms, and a kernel {KERNEL_MS}.)"
             raise Failed(f"{message} {advice}", mistake="Too little overlap")
 
 
@@ -156,13 +169,13 @@ class Overlap:
             model, case = Model(), f"With {count} piece{'s' * (count > 1)}"
 
             def upload(i: int, queue: Callable[..., None] = model.queue) -> None:
-                queue(f"upload({i})", COPY_TICKS, "in", f"input {i}")
+                queue(f"upload({i})", COPY_MS, "in", f"input {i}")
 
             def compute(i: int, queue: Callable[..., None] = model.queue) -> None:
-                queue(f"compute({i})", KERNEL_TICKS, "SMs", f"output {i}", f"input {i}", f"upload({i})")
+                queue(f"compute({i})", KERNEL_MS, "SMs", f"output {i}", f"input {i}", f"upload({i})")
 
             def download(i: int, queue: Callable[..., None] = model.queue) -> None:
-                queue(f"download({i})", COPY_TICKS, "out", f"result {i}", f"output {i}", f"compute({i})")
+                queue(f"download({i})", COPY_MS, "out", f"result {i}", f"output {i}", f"compute({i})")
 
             with blamed(case):
                 answer(upload, compute, download, count, model.cupy)
@@ -186,10 +199,10 @@ class TwoBuffers:
             model, case = Model(), f"With {count} piece{'s' * (count > 1)}"
 
             def upload(i: int, queue: Callable[..., None] = model.queue) -> None:
-                queue(f"upload({i})", COPY_TICKS, "in", f"buffer {i % 2}")
+                queue(f"upload({i})", COPY_MS, "in", f"buffer {i % 2}")
 
             def compute(i: int, queue: Callable[..., None] = model.queue) -> None:
-                queue(f"compute({i})", KERNEL_TICKS, "SMs", "the state", f"buffer {i % 2}", f"upload({i})")
+                queue(f"compute({i})", KERNEL_MS, "SMs", "the state", f"buffer {i % 2}", f"upload({i})")
 
             with blamed(case):
                 answer(upload, compute, count, model.cupy)
@@ -197,7 +210,7 @@ class TwoBuffers:
             if [what for what in model.done if "compute" in what] != _steps("compute", count):
                 raise Failed(f"{case}: each kernel carries on from the one before, so they must run in order.")
             advice = "An upload needs to wait only for the kernel that used its own buffer, and not for the latest."
-            model.require_overlap(case, COPY_TICKS * count + KERNEL_TICKS, advice)
+            model.require_overlap(case, COPY_MS * count + KERNEL_MS, advice)
         return "Right for 4 counts: no buffer is used too soon, and the copies overlap the kernels.", []
 
 
@@ -207,7 +220,7 @@ class Replay:
     hints = (
         "Make a stream. Inside `with stream:`, call begin_capture, then step() 20 times, and then end_capture.",
         "Capturing runs nothing, so all the steps must come from launches. How many launches is that?",
-        "Call graph.launch() count // 20 times, and then stream.synchronize().",
+        "Still inside the `with`, call graph.launch() count // 20 times, and then stream.synchronize().",
     )
 
     def judge(self, answer: Answer, rng: Generator) -> tuple[str, list[Finding]]:
@@ -236,6 +249,7 @@ EXERCISES = {
         lambda rng, rows, cols: [rng.random((rows, cols), np.float32) + np.float32(0.5)],
         lambda x: x / x.sum(axis=1, keepdims=True),
         terms=lambda rows, cols: cols,
+        when_wrong="A row may have more than 8 columns, so each lane loops: once to add up, and once to store.",
         budgets=[
             Budget(
                 "global_load_bytes",

@@ -20,7 +20,7 @@ def create_stream(runtime: Runtime, out: CPointer, flags: int = 0, priority: int
 
 @serves("cudaStreamDestroy")
 def destroy_stream(runtime: Runtime, handle: int) -> None:
-    runtime.find(handle, Stream)
+    runtime.device.captures.abandon(runtime.find(handle, Stream))
     del runtime.handles[handle]
 
 
