@@ -133,8 +133,8 @@ class Model:
         if not self.queues.is_idle:
             raise Failed(
                 f"{case}: your function returned while work was still queued, so its caller could read the results "
-                "too soon. Wait for all of it at the end. A stream's synchronize covers only the work that went to that "
-                "stream, and work outside a `with` goes to the default stream.",
+                "too soon. Wait for all of it at the end. A stream's synchronize covers only the work that went to "
+                "that stream, and work outside a `with` goes to the default stream.",
                 mistake="Does not wait",
             )
 

@@ -96,7 +96,8 @@ def clone_graph(runtime: Runtime, out: CPointer, handle: int) -> None:
 
 @serves("cudaGraphDestroy")
 def destroy_graph(runtime: Runtime, handle: int) -> None:
-    runtime.forget(graph := runtime.find(handle, Graph), *graph.everything())
+    graph = runtime.find(handle, Graph)
+    runtime.forget(graph, *graph.everything())
 
 
 @serves("cudaGraphDestroyNode")
@@ -120,8 +121,8 @@ def node_type(runtime: Runtime, handle: int, out: CPointer) -> None:
 
 def _give(runtime: Runtime, graph: Graph, count: CPointer, *columns: tuple[CPointer, Sequence[Node]]) -> None:
     """A null array asks only for the count."""
-    room = count.get() if columns[0][0] else None
-    for out, nodes in columns if room else ():
+    room = count.get() if columns[0][0] else len(columns[0][1])
+    for out, nodes in (column for column in columns if column[0]):
         handles = [handle_in(runtime, graph, node) for node in nodes[:room]]
         out.set_all(handles + [0] * (room - len(handles)))
     count.set(len(columns[0][1][:room]))
