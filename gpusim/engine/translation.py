@@ -66,11 +66,14 @@ class Translation:
         return 2 * (QUANTUM + 2 * self.opcodes.log.entries + copy_queues.MOST_IN_FLIGHT) * ENTRY_BYTES
 
     def _suits_a_group(self, pc: int) -> bool:
-        basic_block, basic_blocks = self.program.basic_blocks[pc], self.program.basic_blocks
-        meetings = (
-            basic_blocks[next_pc].code[0] for next_pc in basic_block.successors if next_pc in self.yield_points.always
-        )
-        return all(map(self.opcodes.suits_a_group, basic_block.code)) and all(map(self.opcodes.suits_a_group, meetings))
+        basic_blocks, onward = self.program.basic_blocks, self.program.basic_blocks[pc].successors
+        meetings = [basic_blocks[next_pc].code[0] for next_pc in onward if next_pc in self.yield_points.always]
+        return len(self._asking(pc)) < 2 and all(map(self.opcodes.suits_a_group, basic_blocks[pc].code + meetings))
+
+    def _asking(self, pc: int) -> list[int]:
+        """Its successors that start by asking something of the barrier unit."""
+        successors = self.program.basic_blocks[pc].successors
+        return [way for way in successors if self.yield_points.always.get(way) == Wait.BARRIER_UNIT]
 
     def _all_threads(self) -> None:
         thread, code, frame = self.thread, self.code, self.thread.frame
@@ -175,6 +178,8 @@ class Translation:
             r for way in self.program.basic_blocks[pc].successors for r in self.yield_points.to_keep(pc, way)
         ):
             self.thread.keep(register)
+        for way in self._asking(pc):  # for all of them, which does no harm to those that go elsewhere
+            self.opcodes.write_before_yield(way)
         self.thread.own["state"] = states
 
     def _yield(self, pc: int, kept: list[Register]) -> None:

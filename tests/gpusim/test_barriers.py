@@ -157,6 +157,21 @@ def test_a_mistake_with_a_barrier_is_found_on_its_line(either, barriers, case):
     assert re.search(words, finding.message) and case in finding.source, finding
 
 
+def test_a_fence_and_a_flag_hand_over_what_a_named_barrier_has_ordered(either):
+    kernel = gpulab.kernel("""__global__ void k(int* flag, int* x, bool is_late) {
+        int t = threadIdx.x;
+        if (blockIdx.x == 1 && !is_late) x[t] = t;
+        if (blockIdx.x == 0 && t == 0) while (!atomicAdd(flag, 0)) {}
+        asm volatile("bar.sync 1, 64;" ::: "memory");
+        if (blockIdx.x == 1 && is_late) x[t] = t;
+        if (blockIdx.x == 1 && t == 0) { __threadfence(); atomicExch(flag, 1); }
+        if (blockIdx.x == 0) x[64 + t] = x[63 - t];
+    }""")
+    kernel[2, 64](np.zeros(1, np.int32), x := np.zeros(128, np.int32), False)
+    assert (x[64:] == 63 - T[:64]).all()
+    assert "x[" in found("race", kernel[2, 64], np.zeros(1, np.int32), x, True).message
+
+
 def test_a_grid_barrier_orders_all_blocks(either, rotate, cooperative):
     rotate[20, 1024](x := np.zeros(20 * 1024, np.int32), 3, -1, -1)  # more than the interpreter runs in one batch
     assert (x == np.roll(np.arange(x.size), -3 * 1024) + 3).all()
