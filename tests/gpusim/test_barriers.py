@@ -1,7 +1,6 @@
 """Grid barriers, named barriers and mbarriers order what they should and no more, on the interpreter and the engine."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +8,7 @@ from numba import cuda
 
 import gpulab
 from gpulab.core import simulating
-from gpusim.device import work
+from gpusim.compile import CppKernel
 
 # One kernel holds many cases, since each build takes a second or two. A finding must be on a line that names its case.
 BARRIERS = """
@@ -131,12 +130,6 @@ def rotate():
     return gpulab.kernel(GRID)
 
 
-@pytest.fixture
-def cooperative(monkeypatch):
-    usual = work.geometry
-    monkeypatch.setattr(work, "geometry", lambda *sizes: replace(usual(*sizes), is_cooperative=True))
-
-
 def found(kind, launch, *arguments):
     with pytest.raises(gpulab.KernelError) as error:
         launch(*arguments)
@@ -172,23 +165,24 @@ def test_a_fence_and_a_flag_hand_over_what_a_named_barrier_has_ordered(either):
     assert "x[" in found("race", kernel[2, 64], np.zeros(1, np.int32), x, True).message
 
 
-def test_a_grid_barrier_orders_all_blocks(either, rotate, cooperative):
+def test_a_grid_barrier_orders_all_blocks(either, rotate):
     rotate[20, 1024](x := np.zeros(20 * 1024, np.int32), 3, -1, -1)  # more than the interpreter runs in one batch
     assert (x == np.roll(np.arange(x.size), -3 * 1024) + 3).all()
 
 
 @pytest.mark.parametrize("skipped", range(4))
-def test_each_missing_grid_barrier_is_a_race(either, rotate, cooperative, skipped):
+def test_each_missing_grid_barrier_is_a_race(either, rotate, skipped):
     finding = found("race", rotate[3, 64], np.zeros(3 * 64, np.int32), 2, skipped, -1)
     assert "grid.sync() is probably missing" in finding.message
 
 
-def test_a_block_that_leaves_before_a_grid_barrier(either, rotate, cooperative):
+def test_a_block_that_leaves_before_a_grid_barrier(either, rotate):
     finding = found("deadlock", rotate[3, 64], np.zeros(3 * 64, np.int32), 1, -1, 1)
     assert "block 1 has exited" in finding.message and "grid.sync" in finding.source
 
 
-def test_a_grid_barrier_needs_a_cooperative_launch(either, rotate):
+def test_a_grid_barrier_needs_a_cooperative_launch(either, rotate, monkeypatch):
+    monkeypatch.setattr(CppKernel, "is_cooperative", False)  # as with <<<...>>>
     finding = found("trap", rotate[3, 64], np.zeros(3 * 64, np.int32), 1, -1, -1)
     assert "cudaLaunchCooperativeKernel" in finding.message and "grid.sync" in finding.source
 
@@ -226,13 +220,13 @@ def test_a_wait_for_the_clock_is_quick_and_overshoots_little(either):
     assert 1 <= (first[1] - first[0]) / 10**9 < 1.05 and second[0] > first[1]
 
 
-def test_a_cooperative_grid_must_fit_the_card(rotate, cooperative):
+def test_a_cooperative_grid_must_fit_the_card(rotate):
     with simulating():
         rotate[2 * 132, 1024](x := np.zeros(3 * 132 * 1024, np.int32), 0, -1, -1)
         assert "room for 264" in found("launch", rotate[2 * 132 + 1, 1024], x, 0, -1, -1).message
 
 
-def test_the_debugger_follows_a_thread_through_grid_barriers(rotate, cooperative):
+def test_the_debugger_follows_a_thread_through_grid_barriers(rotate):
     with simulating(), gpulab.trace() as trace:
         rotate[3, 32](np.zeros(3 * 32, np.int32), 2, -1, -1)
     line = GRID.split("\n").index("        x[i] = next + 1;") + 1
