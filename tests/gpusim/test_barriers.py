@@ -182,7 +182,7 @@ def test_a_block_that_leaves_before_a_grid_barrier(either, rotate):
 
 
 def test_a_grid_barrier_needs_a_cooperative_launch(either, rotate, monkeypatch):
-    monkeypatch.setattr(CppKernel, "is_cooperative", False)  # as with <<<...>>>
+    monkeypatch.setattr(CppKernel, "is_cooperative", property(lambda kernel: False))  # as with <<<...>>>
     finding = found("trap", rotate[3, 64], np.zeros(3 * 64, np.int32), 1, -1, -1)
     assert "cudaLaunchCooperativeKernel" in finding.message and "grid.sync" in finding.source
 
