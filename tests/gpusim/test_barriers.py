@@ -1,6 +1,8 @@
 """Grid barriers, named barriers and mbarriers order what they should and no more, on the interpreter and the engine."""
 
+import json
 import re
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -174,6 +176,7 @@ def test_a_grid_barrier_orders_all_blocks(either, rotate):
 def test_each_missing_grid_barrier_is_a_race(either, rotate, skipped):
     finding = found("race", rotate[3, 64], np.zeros(3 * 64, np.int32), 2, skipped, -1)
     assert "grid.sync() is probably missing" in finding.message
+    assert json.dumps(asdict(finding))  # as the findings of a script are passed on
 
 
 def test_a_block_that_leaves_before_a_grid_barrier(either, rotate):

@@ -126,7 +126,7 @@ class Races(Observer):
             block, thread, number = self.ordering.owner(stamp)
             slot, written = slots[position], target.buffer.written
             first = RacingAccess(block, thread, earlier.replace("release", "write"), self._reports.sites[number])
-            second = RacingAccess(batch.block[slot], batch.thread[slot], request.kind, request.site)
+            second = RacingAccess(int(batch.block[slot]), int(batch.thread[slot]), request.kind, request.site)
             byte = target.elements_at(index)[among][position] * itemsize
             if earlier == "read" and first.site != second.site and written is not None and not written[byte]:
                 first, second = second, first  # the read found nothing, so it was meant to come second
