@@ -1,4 +1,4 @@
-"""Runs a built program against shims for libcudart and libcublas, which pass each call to the simulator.
+"""Runs a built program against shims for NVIDIA's libraries, which pass each call to the simulator.
 
 channel.c, shims        the libraries that the program loads, generated from NVIDIA's headers
 process, symboliser     the running program: its memory, its calls, and their source lines
