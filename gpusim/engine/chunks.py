@@ -112,6 +112,8 @@ class Chunk:
         if countdown.has_come_closer(frame, frame["spent"] + FRAME_COST * frame["is_at_grid_barrier"]):
             self._idle[frame] = self._idle[None] = self._quiet = 0
             self._check_size(countdown.work_left * (not self.finished and not is_waiting))
+        elif reach.is_marching:
+            self._idle[frame] = 0
         elif not (has_grown or self._quiet):
             self._count_as_idle(frame, None if is_waiting else frame, ran, spent)
         self._waiting_in = ran

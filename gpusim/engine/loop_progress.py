@@ -12,16 +12,20 @@ class Extent:
     """How far a block's loops have come through their arrays. A loop that keeps reaching further has an end."""
 
     def __init__(self, frame: Frame) -> None:
-        self.low = self.high = frame.latest_offsets
-        self.block = -1
+        self._low = self._high = self._latest = frame.latest_offsets
+        self._block, self._lead = -1, np.zeros(self._latest.size, int)  # its steps onward, less those back
+        self.is_marching = False  # whether an access that has just reached further usually does, as a random one won't
 
     def has_grown(self, frame: Frame) -> bool:
-        offsets, is_new = frame.latest_offsets, self.block != frame["block"]
-        has_grown = is_new or bool(((offsets < self.low) | (offsets > self.high)).any())
-        self.low = offsets if is_new else np.minimum(self.low, offsets)
-        self.high = offsets if is_new else np.maximum(self.high, offsets)
-        self.block = frame["block"]
-        return has_grown
+        offsets, is_new = frame.latest_offsets, self._block != frame["block"]
+        if is_new:
+            self._low = self._high = self._latest = offsets
+            self._block, self._lead[:] = frame["block"], 0
+        is_further = (offsets < self._low) | (offsets > self._high)
+        self._lead += np.where(is_further, 1, -1) * (offsets != self._latest)
+        self._low, self._high, self._latest = np.minimum(self._low, offsets), np.maximum(self._high, offsets), offsets
+        self.is_marching = bool((is_further & (self._lead > 0)).any())
+        return is_new or bool(is_further.any())
 
 
 class Countdown:

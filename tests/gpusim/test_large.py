@@ -420,3 +420,12 @@ def test_a_long_loop_that_counts_is_neither_a_timeout_nor_a_deadlock(monkeypatch
     monkeypatch.setattr(chunks, "SLICE", 2**20)
     trace, out = traced(f"float s = t; {loop} s = s / 2 + 1; out[i] = s;", blocks=1)
     assert not any(finding.is_fault for finding in trace.findings) and (out[:256] == 2).all()
+
+
+def test_a_loop_over_tiles_goes_on_though_its_test_shows_no_count(monkeypatch, short_samples):
+    monkeypatch.setattr(chunks, "PATIENCE", 2**24)
+    monkeypatch.setattr(chunks, "SLICE", 2**18)
+    body = """for (; x[i] > 0; i += 256) {
+        float s = t; for (int j = 0; j < n; ++j) s = s / 2 + 1; out[i] = s; }"""
+    trace, out = traced(body, blocks=1, x=(np.arange(N) < 256 * 100).astype(np.float32), n=2000)
+    assert not any(finding.is_fault for finding in trace.findings) and (out[: 256 * 100] == 2).all()
