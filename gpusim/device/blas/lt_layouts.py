@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .constants import OP_C, OP_N, R_16BF, R_16F, R_32F, R_64F
+from .constants import OP_C, OP_N, R_8I, R_16BF, R_16F, R_32F, R_32I, R_64F
 from .contract import NOT_SUPPORTED, Call, CublasError, ElementLayout, Operand
 from .formats import FORMATS, FP8, type_name
 from .mixed_types import FACTOR
@@ -111,6 +111,8 @@ def _transformable(c: Call) -> None:
     c.atype, c.btype, c.ctype = ((layout or c.cdesc).type for layout in (c.adesc, c.bdesc, c.cdesc))
     if unknown := {c.scale_type, c.atype, c.btype, c.ctype} - (FORMATS.keys() - {*FP8}):
         raise CublasError(f"It cannot convert {type_name(min(unknown))}.", NOT_SUPPORTED)
+    if c.cdesc.order in TILED_ORDERS and c.ctype != R_8I and (c.ctype, c.cdesc.order) != (R_32I, ORDER_COL32):
+        raise CublasError("The tiled orders are for R_8I, and COL32 is for R_32I too.", NOT_SUPPORTED)
     for name, layout, op in (("A", c.adesc, c.desc.transa), ("B", c.bdesc, c.desc.transb)):
         if layout and (given := shape_after(layout, op)) != shape:
             raise CublasError(f"op({name}) is {given[0]} by {given[1]}, but C is {shape[0]} by {shape[1]}.")
@@ -118,6 +120,8 @@ def _transformable(c: Call) -> None:
             raise CublasError(f"{name} has a batch count of {layout.batch_count}, and C of {c.cdesc.batch_count}.")
         if layout and layout.order in TILED_ORDERS.keys() - {ORDER_COL32}:
             raise CublasError(f"It can write a matrix in the order of {name}, but not read one.", NOT_SUPPORTED)
+        if layout and layout.order in TILED_ORDERS and c.cdesc.order in TILED_ORDERS:
+            raise CublasError(f"{name} and C cannot both have a tiled order.", NOT_SUPPORTED)
         if layout and layout.type not in CONVERSIONS.get(c.ctype, [c.ctype]):
             raise CublasError(f"It cannot turn {type_name(layout.type)} into {type_name(c.ctype)}.", NOT_SUPPORTED)
         if not layout and getattr(c, name.lower()):
@@ -137,6 +141,7 @@ def _transformable(c: Call) -> None:
 def _transform(c: Call) -> None:
     """C = alpha op(A) + beta op(B), each in its own type and order."""
     terms = (c.alpha, c.a, c.adesc, c.desc.transa), (c.beta, c.b, c.bdesc, c.desc.transb)
-    store_in(
-        c.c, c.cdesc, sum(factor * matrices_in(a, layout, op) for factor, a, layout, op in terms if factor and layout)
-    )
+    total = sum(factor * matrices_in(a, layout, op) for factor, a, layout, op in terms if factor and layout)
+    if c.ctype == R_8I:  # it wraps round, where a product saturates
+        total = (np.rint(total) + 128) % 256 - 128
+    store_in(c.c, c.cdesc, total)

@@ -14,7 +14,7 @@ from .mixed_types import combinations_for
 ALPHAS_ON_THE_DEVICE = 4  # the pointer mode with a factor for each row, and beta on the host
 FILL_MODE_FULL = 2
 UNSET = -1  # the type of a bias or an auxiliary matrix, which then follows D's
-MASK_ALIGNMENT = 128  # bits
+MASK_ALIGNMENT, AUX_ALIGNMENT = 128, 8  # bits, and elements
 SCALES = ("a_scale", "b_scale", "c_scale", "d_scale", "epilogue_aux_scale")
 MAXIMA = ("amax_d", "epilogue_aux_amax")
 
@@ -79,6 +79,8 @@ def _wrong_shapes(c: Call) -> Iterator[str]:
         yield f"EPILOGUE_AUX_LD is {leading}, but must be at least {c.m}, the number of D's rows."
     if c.desc.epilogue & AUX and c.desc.epilogue & (RELU | DRELU) and c.desc.epilogue_aux_ld % MASK_ALIGNMENT:
         yield f"For ReLU's mask, EPILOGUE_AUX_LD counts bits, and must be a multiple of {MASK_ALIGNMENT}."
+    if c.desc.epilogue & AUX and c.aux_type in (R_16F, R_16BF) and c.desc.epilogue_aux_ld % AUX_ALIGNMENT:
+        yield f"EPILOGUE_AUX_LD must be a multiple of {AUX_ALIGNMENT}, or a card may stop at a misaligned address."
 
 
 def _combinations(c: Call) -> dict[tuple[int, int], int]:

@@ -75,7 +75,8 @@ def _descriptors(runtime: Runtime, kind: str, operation: int, **layouts: int) ->
 
 def _of_a_product(runtime: Runtime, handle: int, operation: int, *layouts: int) -> dict[str, Descriptor]:
     _check_handle(runtime, handle)
-    return _descriptors(runtime, "MatmulDesc", operation, **dict(zip("abcd", layouts, strict=True)))
+    a, b, c, d = layouts
+    return _descriptors(runtime, "MatmulDesc", operation, a=a, b=b, c=c or d, d=d)
 
 
 @contextmanager

@@ -27,7 +27,7 @@ ON_THE_DEVICE = "To fill an array on the device, make the generator with curandC
 DISCRETE_DISTRIBUTION = struct.Struct("8x Q 8x d d i 4x" + "Q 8x I I 8x" + "Q 8x Q 16x")
 SHIFT_OFFSET, HISTOGRAM_OFFSET = 48, 80
 BY_HISTOGRAM, BY_GAUSSIAN = 5, 7  # of curandMethod_t
-MOST_TABLED_MEAN, MOST_MEAN = 4000, 400_000
+LEAST_GAUSSIAN_MEAN, MOST_MEAN = 2000, 400_000
 
 
 def _serves(name: str) -> Callable[[Handler], Handler]:
@@ -114,7 +114,7 @@ def create_poisson(runtime: Runtime, mean: float, out: CPointer) -> None:
     """For curand_discrete in a kernel. It is a DISCRETE_DISTRIBUTION, with the columns of its histogram after it."""
     if not 0 < mean <= MOST_MEAN:
         raise Failure("CURAND_STATUS_OUT_OF_RANGE", f"Its lambda must be above 0, and {MOST_MEAN:,} at most.")
-    is_tabled = mean <= MOST_TABLED_MEAN
+    is_tabled = mean < LEAST_GAUSSIAN_MEAN
     first, thresholds, aliases = poisson_histogram(mean) if is_tabled else (0, np.empty(0), np.empty(0))
     size = DISCRETE_DISTRIBUTION.size
     block = runtime.memory.allocate("device", size + thresholds.nbytes + aliases.nbytes)
