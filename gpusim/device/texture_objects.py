@@ -201,10 +201,11 @@ def _record_of(resource: Resource) -> Any:
 
 
 def _border(sampler: Sampler, colour: Sequence[float]) -> np.ndarray:
-    """The colour is cut to the texture's format. For plain integers, a card takes the floats' bits."""
+    """The colour is rounded to the texture's format. For plain integers, a card takes the floats' bits."""
     values, dtype = np.array(colour, np.float32), sampler.format.dtype
     if sampler.scales_values:
-        return (values.clip(-1 * (dtype.kind == "i"), 1) * np.iinfo(dtype).max).astype(np.int32).view(np.uint32)
+        scaled = values.clip(-1 * (dtype.kind == "i"), 1) * np.iinfo(dtype).max
+        return np.copysign(np.ceil(np.abs(scaled) - 0.5), scaled).astype(np.int32).view(np.uint32)  # ties go to zero
     if dtype == np.float16:
         return (values.view(np.uint32) >> HALF_LACKS << HALF_LACKS).view(np.float32).astype(dtype).view(np.uint16)
     return values.view(np.uint32)

@@ -100,6 +100,7 @@ int main()
     run<CUBES>("cubemaps", over(f2, 4, 4, 12, cudaArrayCubemap | cudaArrayLayered), settings(1, 0, 1), -1, 1);
     run<GATHER>("gather", over(f2, 6, 6, 0, cudaArrayTextureGather), settings(1, 0, 0), -1, 7);
     run<TWO>("half", over(cudaCreateChannelDescHalf2(), 6, 6, 0), settings(1, 0, 0), -1, 7);
+    run<CUBE>("smooth cubemap", over(f2, 4, 4, 6, cudaArrayCubemap), settings(1, 1, 1), -1, 1);
     for (int filter = 0; filter < 2; ++filter) {
         run<TWO>("uchar4", over(cudaCreateChannelDesc<uchar4>(), 6, 6, 0, 0, noise), settings(1, filter, 0, 1), -1, 7);
         run<TWO>("short2", over(cudaCreateChannelDesc<short2>(), 6, 6, 0, 0, noise), settings(1, filter, 0, 1), -1, 7);
@@ -113,6 +114,7 @@ int main()
         copy(array, ramp + 100 * level, cudaMemcpyHostToDevice);
     }
     run<LEVEL>("mipmap", what, settings(0, 0, 1), 0, 4);
+    run<LEVEL>("trilinear", what, settings(0, 1, 1), 0, 4);
     cudaFreeMipmappedArray(what.res.mipmap.mipmap);
 
     char* memory;
@@ -155,6 +157,8 @@ int main()
     SHOW(cudaMemcpy2DArrayToArray(a, 8, 5, b, 16, 2, 24, 2));
     SHOW(cudaMemcpy2DFromArray(got, 32, a, 0, 0, 32, 8, cudaMemcpyDeviceToHost));
     show("copies", got, sizeof got);
+    SHOW(cudaMemcpy2DToArray(a, 0, 0, noise, 0, 32, 1, cudaMemcpyHostToDevice));
+    SHOW(cudaMemcpy2D(memory, 0, noise, 0, 32, 1, cudaMemcpyHostToDevice));
     for (auto array : arrays) cudaFreeArray(array);
     SHOW(cudaFree(memory));
 }
