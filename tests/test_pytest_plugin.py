@@ -64,7 +64,7 @@ def test_expected():
     assert t.findings
 
 def test_unsupported():
-    cp.cuda.Stream().begin_capture()
+    cp.cuda.cub.device_scan(cp.ones(4), 0)
 
 def test_own_mistake():
     assert 1 + 1 == 3
@@ -93,7 +93,7 @@ def test_a_fault_fails_the_test_that_caused_it_and_no_other(output):
 
 def test_the_report_has_the_finding_and_none_of_our_frames(output):
     assert "race in count, test_mine.py:12" in output and "out-of-bounds in fill, test_mine.py:7" in output
-    assert "uninitialized" in output and "CUDA graphs" in output and "assert (1 + 1) == 3" in output
+    assert "uninitialized" in output and "needs a GPU" in output and "assert (1 + 1) == 3" in output
     assert "gpusim/" not in output and "gpulab/core" not in output
 
 

@@ -133,7 +133,7 @@ class Linker:
             step = routine.in_frame(step) if routine else step
             if len(self.code) > MAX_INSTRUCTIONS:
                 raise unsupported(f"a kernel of more than {MAX_INSTRUCTIONS:,} instructions", site)
-            skip, guard = f"skip#{len(self.code)}", step.guard if step.op != "bra" else None
+            skip, guard = f"skip{suffix}#{len(self.code)}", step.guard if step.op != "bra" else None
             if guard:
                 opposite = guard.register if isinstance(guard, Negated) else Negated(guard)
                 self.code.append(Instruction("bra", ("predicated",), (skip,), opposite, site=site))

@@ -94,8 +94,7 @@ def test_start_serves_the_real_lessons_behind_a_token(tmp_path):
         connection.request("GET", path, headers=headers)
         return connection.getresponse()
 
-    names = [*(lesson.name for lesson in lessons()), "programs", "glossary.md", "cheatsheet.md"]
-    names = sorted(names + [lesson.stem for lesson in lessons() if lesson.with_suffix("").is_dir()])
+    names = sorted([*(lesson.name for lesson in lessons()), "programs", "glossary.md", "cheatsheet.md"])
     private = {f"JUPYTER_{kind}_DIR": str(tmp_path / kind) for kind in ("CONFIG", "DATA", "RUNTIME")}
     options = ["--no-browser", "--ip=127.0.0.1", f"--port={port}", "--port-retries=0"]
     command = [sys.executable, "-m", "gpulab", "start", str(tmp_path / "my course"), "--", *options]

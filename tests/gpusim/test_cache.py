@@ -169,7 +169,7 @@ def test_builds_from_two_processes_agree_on_the_names_in_an_unnamed_namespace(tm
 
 
 def test_the_assembler_runs_once_for_each_card(calls):
-    ran, ptx = calls(machine_code, "_run"), ptx_of(STORES.replace("NUMBER", "1"))
+    ran, ptx = calls(machine_code, "run_tool"), ptx_of(STORES.replace("NUMBER", "1"))
     first, again, other = (machine_code.assemble.__wrapped__(ptx, "store", card) for card in ((9, 0), (9, 0), (7, 5)))
     assert first == again != other and len(ran) == 4
 

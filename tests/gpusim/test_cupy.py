@@ -291,18 +291,32 @@ def test_times_are_labelled_as_estimates(simulated_cp, capsys):
     assert result.gpu_times.shape == (1, 10_000) and result.gpu_times.mean() == pytest.approx(estimated.seconds, 0.01)
 
 
+def test_a_cooperative_raw_kernel_on_memory_from_cudas_own_pool(simulated_cp):
+    cp, source = (
+        simulated_cp,
+        """#include <cooperative_groups.h>
+    extern "C" __global__ void pass_on(int* x, int* y) {
+        x[blockIdx.x] = 10 * blockIdx.x;
+        cooperative_groups::this_grid().sync();
+        y[blockIdx.x] = x[(blockIdx.x + 1) % gridDim.x];
+    }""",
+    )
+    with cp.cuda.using_allocator(cp.cuda.MemoryAsyncPool().malloc):
+        x, y = cp.empty(3, "i"), cp.empty(3, "i")
+    cp.RawKernel(source, "pass_on", enable_cooperative_groups=True)((3,), (1,), (x, y))
+    assert y.tolist() == [10, 20, 0]
+
+
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        ("cp.cuda.MemoryAsyncPool()", "memory pools"),
         ("cp.cuda.cub.device_scan(cp.ones(4), 0)", "device_scan"),
         ("__import__('cupyx.lapack').lapack.posv(cp.eye(2), cp.ones(2))", "cupyx.lapack.posv .*cuSOLVER"),
-        ("cp.RawKernel(code, 'scale', enable_cooperative_groups=True)((1,), (1,), (0, 0, 0))", "cooperative"),
     ],
 )
 def test_what_is_lacking_is_refused_by_name(simulated_cp, call, words):
     with pytest.raises(NeedsGpu, match=words):
-        eval(call, {"cp": __import__("cupy.cublas"), "code": SCALE})
+        eval(call, {"cp": __import__("cupy.cublas")})
 
 
 def test_a_singular_matrix_raises_only_if_asked_to(cp):

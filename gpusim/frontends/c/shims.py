@@ -108,7 +108,8 @@ def unpacked_shims(
         for soname, data in (item for entry in entries for item in entry.items()):
             libraries[soname] = folder / f"gpulab-{soname}"
             libraries[soname].write_bytes(data)
-        (folder / "libcuda.so").symlink_to(libraries[DRIVER])  # some programs open it by this name
+        # Some programs open it by this name. A process that is being marked may not make symbolic links.
+        (folder / "libcuda.so").hardlink_to(libraries[DRIVER])
         yield Shims(libraries, _types(builder.types()), builder.real, builder.home)
 
 
