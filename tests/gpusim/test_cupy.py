@@ -301,10 +301,13 @@ def test_a_cooperative_raw_kernel_on_memory_from_cudas_own_pool(simulated_cp):
         y[blockIdx.x] = x[(blockIdx.x + 1) % gridDim.x];
     }""",
     )
-    with cp.cuda.using_allocator(cp.cuda.MemoryAsyncPool().malloc):
+    with cp.cuda.using_allocator((pool := cp.cuda.MemoryAsyncPool()).malloc):
         x, y = cp.empty(3, "i"), cp.empty(3, "i")
     cp.RawKernel(source, "pass_on", enable_cooperative_groups=True)((3,), (1,), (x, y))
     assert y.tolist() == [10, 20, 0]
+    used = pool.used_bytes()
+    del x
+    assert 0 < pool.used_bytes() == used // 2
 
 
 @pytest.mark.parametrize(

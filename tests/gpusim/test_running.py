@@ -195,6 +195,18 @@ def test_a_kernel_that_is_called_like_a_function_is_found(run, tmp_path):
     assert "cudaErrorMissingConfiguration" in output.err
 
 
+def test_a_batch_of_copies_and_a_copy_to_the_same_card(run, tmp_path):
+    (tmp_path / "copies.cu").write_text("""#include <cstdio>
+    int main() { int h[2] = {3, 4}, *d; cudaMalloc(&d, 16); cudaStream_t s; cudaStreamCreate(&s);
+        void* to[] = {d + 1, d}; const void* from[] = {h, h + 1}; size_t sizes[] = {4, 4}, first = 0;
+        cudaMemcpyAttributes how = {}; how.srcAccessOrder = cudaMemcpySrcAccessOrderStream;
+        cudaMemcpyBatchAsync(to, from, sizes, 2, &how, &first, 1, s);
+        cudaMemcpyPeerAsync(d + 2, 0, d, 0, 8, s);
+        cudaMemcpy(h, d + 2, 8, cudaMemcpyDeviceToHost);
+        printf("%d %d %s", h[0], h[1], cudaGetErrorName(cudaMemcpyPeer(d + 2, 1, d, 0, 8))); cudaFree(d); }""")
+    assert run("copies.cu")[1].out == "4 3 cudaErrorInvalidDevice"
+
+
 def test_managed_memory_checks_its_flags_and_a_reset_restores_its_variables(run, tmp_path):
     (tmp_path / "managed.cu").write_text("""#include <cstdio>
     __managed__ int count = 5;

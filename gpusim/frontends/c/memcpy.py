@@ -14,6 +14,7 @@ from ...heap import Allocation
 from . import slips
 from .array_calls import array_at, serves_arrays
 from .calls import CPointer, Failure, as_python, serves
+from .device_calls import choose
 from .host_view import Block
 from .state import Runtime
 
@@ -204,6 +205,19 @@ def _note_size(runtime: Runtime, found: Found, box: Box, use: str, host: int | N
 @serves("cudaMemcpy", "cudaMemcpyAsync")
 def copy(runtime: Runtime, to: int, origin: int, size: int, kind: int, stream: int | None = None) -> None:
     _copy(runtime, Endpoint(to), Endpoint(origin), (1, 1, size), kind, stream)
+
+
+@serves("cudaMemcpyPeer", "cudaMemcpyPeerAsync")
+def copy_to_peer(runtime: Runtime, to: int, device: int, origin: int, other: int, size: int, *stream: int) -> None:
+    """Programs that are written for any number of cards make this call with one too."""
+    choose(runtime, device or other)
+    copy(runtime, to, origin, size, ON_DEVICE, *stream)
+
+
+@serves("cudaMemcpyBatchAsync")
+def copy_several(runtime: Runtime, tos: CPointer, origins: CPointer, sizes: CPointer, count: int, *rest: Any) -> None:
+    for to, origin, size in zip(tos.listed(count), origins.listed(count), sizes.listed(count), strict=True):
+        copy(runtime, to, origin, size, DEFAULT, rest[-1])
 
 
 @serves("cudaMemcpy2D", "cudaMemcpy2DAsync")

@@ -1,5 +1,6 @@
 """CuPy's calls for graphs, which it makes by capture alone, and for the driver's memory pools."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,6 @@ from ..callers import users_line
 from ..exchange import stream_meant
 from ..session import SESSION
 from .cuda_calls import SERVED, held, hold, serves
-from .refusals import refuse
 
 SERVED["graphDestroy"] = SERVED["graphExecDestroy"] = SERVED["free"]
 serves("streamEndCapture")(lambda stream: hold(DEVICE.captures.end(SESSION.stream(stream))))
@@ -41,19 +41,40 @@ def _save(graph: Any, path: str, flags: int) -> None:
     Path(path).write_text(held[graph].in_dot(), "utf-8")
 
 
-# A pool's settings are hints. Its counts of bytes are not kept.
+# A pool's settings are hints. It keeps nothing back here, so it has reserved just what is in use.
 
-LAST_SETTING = 4  # cudaMemPoolAttr
-_pools: dict[int, dict[int, Any]] = {}
-serves("deviceGetDefaultMemPool", "deviceGetMemPool")(lambda device: 1)
+LAST_SETTING, RESERVED, MOST_RESERVED, USED, MOST_USED = range(4, 9)  # cudaMemPoolAttr
+DEFAULT_POOL = 1
+_attributes: defaultdict[int, dict[int, Any]] = defaultdict(dict)
+_taken: dict[int, tuple[int, int]] = {}  # by address: the pool, and the size
+serves("deviceGetDefaultMemPool", "deviceGetMemPool")(lambda device: DEFAULT_POOL)
 serves("memPoolCreate")(hold)
 serves("deviceSetMemPool", "memPoolTrimTo", "memPoolDestroy")(lambda *arguments: None)
-serves("mallocFromPoolAsync")(lambda size, pool, stream: SERVED["mallocAsync"](size, stream))
-serves("memPoolSetAttribute")(lambda pool, number, value: _pools.setdefault(pool, {}).update({number: value}))
+serves("mallocAsync")(lambda size, stream: _take(size, DEFAULT_POOL, stream))
+serves("memPoolSetAttribute")(lambda pool, number, value: _attributes[pool].update({number: value}))
 
 
 @serves("memPoolGetAttribute")
-def _setting(pool: int, number: int) -> Any:
-    if number > LAST_SETTING:
-        refuse("the count of bytes in one of the driver's memory pools")
-    return _pools.get(pool, {}).get(number, int(number < LAST_SETTING))
+def _attribute(pool: int, number: int) -> Any:
+    return _attributes[pool].get(number, int(number < LAST_SETTING))
+
+
+@serves("mallocFromPoolAsync")
+def _take(size: int, pool: int, stream: int) -> int:
+    address: int = SERVED["malloc"](size)
+    _taken[address] = pool, size
+    _count(pool, size)
+    return address
+
+
+@serves("freeAsync")
+def _give_back(address: int, stream: int) -> None:
+    SERVED["free"](address)
+    if taken := _taken.pop(address, None):
+        _count(taken[0], -taken[1])
+
+
+def _count(pool: int, change: int) -> None:
+    used = _attribute(pool, USED) + change
+    _attributes[pool] |= {RESERVED: used, USED: used}
+    _attributes[pool] |= {most: max(used, _attribute(pool, most)) for most in (MOST_RESERVED, MOST_USED)}

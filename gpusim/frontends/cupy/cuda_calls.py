@@ -61,8 +61,8 @@ def _find(handle: int) -> Any:
 # These also run as Python shuts down, so they use no global name.
 
 
-@serves("free", "freeAsync", "eventDestroy", "moduleUnload")
-def _release(handle: int, stream: int = 0, *, forget: Any = held.pop) -> None:
+@serves("free", "eventDestroy", "moduleUnload")
+def _release(handle: int, *, forget: Any = held.pop) -> None:
     forget(handle, None)
 
 
@@ -142,8 +142,8 @@ def asking_for(size: int) -> Iterator[None]:
         _exact_size.reset(token)
 
 
-@serves("malloc", "mallocAsync")
-def _allocate(size: int, stream: int = 0) -> int:
+@serves("malloc")
+def _allocate(size: int) -> int:
     if size > PROPERTIES["totalGlobalMem"]:
         _fail(NO_MEMORY)
     size = exact if 0 < (exact := _exact_size.get()) <= size < exact + POOLS_UNIT else size
