@@ -1,5 +1,6 @@
 """The last operation to use each byte. A stream finishes its work in order, so the earlier ones add nothing."""
 
+from collections.abc import Hashable
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -19,11 +20,13 @@ class Ledger(Generic[T]):
         # From each edge to the next, the bytes belong to the entry of that number. 0 is none.
         self._edges, self._numbers = np.zeros(1, np.int64), np.zeros(1, np.int64)
         self._entries: dict[int, T] = {}
-        self._waiting: dict[int, tuple[Spans, int]] = {}  # most are never asked about, and a loop repeats its spans
+        # Most are never asked about, and a loop repeats its spans.
+        self._waiting: dict[Hashable, tuple[Spans, int]] = {}
 
     def add(self, number: int, spans: Spans, entry: T) -> None:
-        self._waiting.pop(id(spans), None)
-        self.latest, self._entries[number], self._waiting[id(spans)] = number, entry, (spans, number)
+        key = (spans.starts.item(), spans.ends.item()) if spans.starts.size == 1 else id(spans)
+        self._waiting.pop(key, None)
+        self.latest, self._entries[number], self._waiting[key] = number, entry, (spans, number)
         if len(self._waiting) > MOST_WAITING or self._is_cluttered:
             self._merge()
 

@@ -2,7 +2,9 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -68,6 +70,15 @@ static int is_answered_here(const char* name, const void* arguments)
     return !may_have_failed && (!strcmp(name, "cudaGetLastError") || !strcmp(name, "cudaPeekAtLastError"));
 }
 
+// To sleep and be woken takes longer than most calls do, so a thread first looks out for its answer for a while.
+enum { WAKEFUL_NANOSECONDS = 2000000 };
+
+static void look_out_for_an_order(void)
+{
+    struct pollfd watched = {channel, POLLIN};
+    for (word end = nanoseconds() + WAKEFUL_NANOSECONDS; !poll(&watched, 1, 0) && nanoseconds() < end;) sched_yield();
+}
+
 __attribute__((noinline)) word gpulab_call(const char* name, const void* arguments, size_t size)
 {
     if (getpid() != owner) {
@@ -87,6 +98,7 @@ __attribute__((noinline)) word gpulab_call(const char* name, const void* argumen
     struct iovec parts[] = {{&call, sizeof call}, {(void*)arguments, size}};
     while (writev(channel, parts, 2) < 0 && errno == EINTR) {}
     for (;;) {
+        look_out_for_an_order();
         ssize_t received = recv(channel, &order, sizeof order, 0);
         if (received < 0 && errno == EINTR) continue;
         if (received != sizeof order) _exit(1);
