@@ -46,7 +46,7 @@ doctor: lessons
 # mypy takes what time the tests leave as they wait for servers, and reports last.
 test: lint build/learner
 	nice $(RUN) mypy >build/mypy.log 2>&1 & \
-	$(NBVAL) tests notebooks build/learner; tests=$$?; \
+	$(NBVAL) -m "not thorough" tests notebooks build/learner; tests=$$?; \
 	wait $$!; types=$$?; cat build/mypy.log; exit $$((tests | types))
 
 lint: install

@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import signal
 from contextlib import nullcontext
 from importlib import import_module
 from weakref import WeakSet
@@ -19,6 +20,7 @@ collect_ignore = ["data"]  # nbval would run the notebooks there
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 BROWSER_PATIENCE = 300_000  # ms; only a hang comes near it
 gc.set_threshold(100_000, 20, 20)  # compilers make millions of objects, and searching them took a fifth of the time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` ignores it, and tests wait for interrupts
 
 
 def pytest_configure():

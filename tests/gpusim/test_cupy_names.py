@@ -103,6 +103,7 @@ def outcome(cp, name, ours, theirs, is_random):
     return "not called"
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("path", "part"), [(path, n) for path, (_, parts, _) in WALKED.items() for n in range(parts)])
 def test_each_name_is_right_or_refused(simulated_cp, path, part):
     reference, parts, least = WALKED[path]

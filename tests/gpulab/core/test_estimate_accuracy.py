@@ -1,5 +1,7 @@
 """Holds the model behind estimates to times that were measured, on launches that it was not built on."""
 
+import pytest
+
 from benchmarks.launches import accuracy, jobs, metrics
 from gpulab.core import simulating
 
@@ -11,6 +13,7 @@ def test_every_launch_has_its_time_and_is_long_enough_to_be_timed():
     assert 3 * sum(len(times[job]) for job in jobs.set_aside()) >= sum(map(len, times.values()))
 
 
+@pytest.mark.thorough
 def test_the_launches_that_were_set_aside_meet_the_targets():
     """They are the figures that README.md and docs/estimates.md give, to the digits that those show."""
     with simulating():

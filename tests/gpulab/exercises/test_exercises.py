@@ -366,7 +366,13 @@ def test_another_right_answer_passes(row):
     assert gpulab.check(exercise, answer(exercise, replacing(*changes))).passed
 
 
-@pytest.mark.parametrize("exercise", sorted(course_exercises().keys() - BUILT - LIKE_ANOTHER))
+@pytest.mark.parametrize(
+    "exercise",
+    [
+        pytest.param(name, marks=[pytest.mark.thorough] * (name in SLOW_TO_REPLAY))
+        for name in sorted(course_exercises().keys() - BUILT - LIKE_ANOTHER)
+    ],
+)
 def test_the_solution_passes_when_it_is_recorded_and_replayed(exercise):
     assert as_graded(exercise, answer(exercise)).passed
 

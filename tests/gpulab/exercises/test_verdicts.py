@@ -27,7 +27,12 @@ WRONG = [
 
 
 def cases(table):
-    return [pytest.param(name, *row, id=f"{name}: {row[0]}") for name, rows in table.items() for row in rows.items()]
+    """`make test` tries the first answer to each exercise."""
+    return [
+        pytest.param(name, *row, id=f"{name}: {row[0]}", marks=[pytest.mark.thorough] * bool(number))
+        for name, rows in table.items()
+        for number, row in enumerate(rows.items())
+    ]
 
 
 def test_every_budget_meets_answers_of_both_kinds():
