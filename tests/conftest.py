@@ -69,6 +69,14 @@ def simulated_cp(cp):
     return cp
 
 
+@pytest.fixture(params=["interpreter", "engine"])
+def either(request, engine_alone):
+    if request.param == "engine":
+        engine_alone()
+    with simulating():
+        yield
+
+
 @pytest.fixture(scope="session")
 def tools():
     """The variables under which whole programs build."""

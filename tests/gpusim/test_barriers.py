@@ -114,14 +114,6 @@ __global__ void k(int* x, int steps, int skipped, int leaving) {
 }"""
 
 
-@pytest.fixture(params=["interpreter", "engine"])
-def either(request, engine_alone):
-    if request.param == "engine":
-        engine_alone()
-    with simulating():
-        yield
-
-
 @pytest.fixture(scope="module")
 def barriers():
     return gpulab.kernel(BARRIERS.replace("CASES", ", ".join(CASES)))

@@ -51,14 +51,6 @@ def recursive():
     return {name: gpulab.kernel(RECURSIVE, name) for name in ("visit_all", "descend")}
 
 
-@pytest.fixture(params=["interpreter", "engine"])
-def either(request, engine_alone):
-    if request.param == "engine":
-        engine_alone()
-    with simulating():
-        yield
-
-
 def test_numba_recurses(build):
     fibs[1, 11](out := np.zeros(11, np.int64))
     assert out.tolist() == [0, 1, 1, 2, 3, 5, 8, 13, 21, 34, 55]
