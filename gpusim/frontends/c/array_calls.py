@@ -30,9 +30,8 @@ def serves_arrays(*names: str) -> Callable[[Handler], Handler]:
 
 
 def array_at(runtime: Runtime, handle: int, kind: type[Resource] = CudaArray) -> Any:
-    if not isinstance(array := runtime.handles.get(handle), kind):
-        message = f"This is not a {'CUDA' if kind is CudaArray else 'mipmapped'} array. Did its allocation fail?"
-        raise runtime.bad_handle("cudaErrorInvalidResourceHandle", message, handle)
+    message = f"This is not a {'CUDA' if kind is CudaArray else 'mipmapped'} array. Did its allocation fail?"
+    array = runtime.behind(handle, kind, "cudaErrorInvalidResourceHandle", message)
     if (block := runtime.memory.blocks[array.allocation.address]).freed:
         message = f"The CUDA array from {block.made()} was {block.fate}"
         raise Failure("cudaErrorInvalidResourceHandle", message, "freed", block.cause)

@@ -23,10 +23,8 @@ BEYOND_BLAS = re.compile("_|hgemm|geam|dgmm|3m|rkx")
 
 
 def _handle(runtime: Runtime, number: int) -> Settings:
-    if not isinstance(handle := runtime.handles.get(number), Settings):
-        message = "This handle was never given to cublasCreate, or has been destroyed."
-        raise runtime.bad_handle("CUBLAS_STATUS_NOT_INITIALIZED", message, number)
-    return handle
+    message = "This handle was never given to cublasCreate, or has been destroyed."
+    return runtime.behind(number, Settings, "CUBLAS_STATUS_NOT_INITIALIZED", message)
 
 
 @serves("cublasCreate_v2")

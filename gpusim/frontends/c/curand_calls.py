@@ -45,10 +45,8 @@ def _serves(name: str) -> Callable[[Handler], Handler]:
 
 
 def _generator(runtime: Runtime, number: int) -> RandomGenerator:
-    if not isinstance(generator := runtime.handles.get(number), RandomGenerator):
-        message = "This generator was never given to curandCreateGenerator, or has been destroyed."
-        raise runtime.bad_handle("CURAND_STATUS_NOT_INITIALIZED", message, number)
-    return generator
+    message = "This generator was never given to curandCreateGenerator, or has been destroyed."
+    return runtime.behind(number, RandomGenerator, "CURAND_STATUS_NOT_INITIALIZED", message)
 
 
 @_serves("CreateGenerator")
@@ -129,9 +127,8 @@ def create_poisson(runtime: Runtime, mean: float, out: CPointer) -> None:
 
 @_serves("DestroyDistribution")
 def destroy_distribution(runtime: Runtime, address: int) -> None:
-    if not isinstance(block := runtime.handles.get(address), Block):
-        message = "This distribution was never given to curandCreatePoissonDistribution, or has been destroyed."
-        raise runtime.bad_handle("CURAND_STATUS_NOT_INITIALIZED", message, address)
+    message = "This distribution was never given to curandCreatePoissonDistribution, or has been destroyed."
+    block = runtime.behind(address, Block, "CURAND_STATUS_NOT_INITIALIZED", message)
     runtime.wait()
     runtime.memory.free(block)
     del runtime.handles[address]

@@ -75,10 +75,8 @@ def load_file(
 
 
 def _module_at(runtime: Runtime, handle: int) -> LoadedModule:
-    if not isinstance(module := runtime.handles.get(handle), LoadedModule):
-        message = "This module was never loaded, or it has been unloaded, or its context has ended."
-        raise runtime.bad_handle("cudaErrorInvalidResourceHandle", message, handle)
-    return module
+    message = "This module was never loaded, or it has been unloaded, or its context has ended."
+    return runtime.behind(handle, LoadedModule, "cudaErrorInvalidResourceHandle", message)
 
 
 @serves("cuModuleUnload", "cuLibraryUnload", "cudaLibraryUnload")

@@ -146,6 +146,12 @@ class Runtime:
             raise self.bad_handle(error, message, handle)
         return found
 
+    def behind(self, handle: int, kind: type[T], error: str, message: str) -> T:
+        """What a handle stands for. The call fails if that is not of this kind."""
+        if not isinstance(found := self.handles.get(handle), kind):
+            raise self.bad_handle(error, message, handle)
+        return found
+
     def bad_handle(self, error: str, message: str, handle: int) -> Failure:
         if handle in self.reset_handles:
             return Failure(error, f"{message} {RESET}", "argument", RESET)
